@@ -1,0 +1,1 @@
+"""Beam pipelines of tfrecord-kit, which turn images into TFRecord shards."""

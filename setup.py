@@ -1,0 +1,65 @@
+"""Packaging for tfrecord-kit. Tool settings are in pyproject.toml."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+(VERSION,) = re.findall(
+    r'__version__ = "(.+)"', (HERE / "tfrecord_kit" / "__init__.py").read_text(encoding="utf-8")
+)
+
+# What the trainers need beside TensorFlow itself, whose builds conflict with each other.
+TRAINING = ["keras>=3.10", "matplotlib>=3.8", "tensorboard>=2.19"]
+
+setup(
+    name="tfrecord-kit",
+    version=VERSION,
+    description="From a folder of images to a TPU that never waits for input.",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["tfrecord_kit*", "pipelines*", "trainers*"]),
+    package_data={"": ["py.typed", "*.html", "*.css"]},
+    install_requires=[
+        "apache-beam>=2.75",
+        "click>=8.2",
+        "google-cloud-storage>=2.18",
+        "google-crc32c>=1.5",
+        "importlib-resources",  # tensorflow-datasets needs it and doesn't say so.
+        "numpy>=1.26",
+        "opencv-python-headless>=4.10",
+        "pillow>=11.3",
+        "pillow-heif>=1.0",
+        "protobuf>=5.29",
+        "psutil>=5.9",
+        "simplejpeg>=1.8",
+        "tensorflow-datasets>=4.9.10",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "tensorflow": ["tensorflow>=2.19.1", *TRAINING],
+        "tpu": ["tensorflow-tpu==2.19.1", "tensorflow-metadata<1.18", *TRAINING],
+        "dask": ["apache-beam[dask]>=2.75"],
+        "dev": [
+            "build",
+            "cryptography",
+            "gcp-storage-emulator",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-timeout",
+            "pytest-xdist",
+            "ruff",
+        ],
+    },
+    entry_points={"console_scripts": ["tfrk = tfrecord_kit.cli.main:main"]},
+    classifiers=[
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+        "Typing :: Typed",
+    ],
+)

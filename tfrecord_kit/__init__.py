@@ -1,0 +1,30 @@
+"""Exact, parallel tf.data pipelines over TFRecord shards. docs/api.md lists the public names."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfrecord_kit.errors import TfrecordKitError
+    from tfrecord_kit.profiling import profile
+    from tfrecord_kit.reading.dataset import ImageDataset, open_dataset
+    from tfrecord_kit.reading.order import Shuffle
+
+__version__ = "0.1.0"
+__all__ = ["ImageDataset", "Shuffle", "TfrecordKitError", "open_dataset", "profile"]
+
+# Loaded on first use, so that `tfrk --help` and Beam's workers never pay for TensorFlow.
+_HOMES = {
+    "ImageDataset": "tfrecord_kit.reading.dataset",
+    "Shuffle": "tfrecord_kit.reading.order",
+    "TfrecordKitError": "tfrecord_kit.errors",
+    "open_dataset": "tfrecord_kit.reading.dataset",
+    "profile": "tfrecord_kit.profiling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

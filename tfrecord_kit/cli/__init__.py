@@ -1,0 +1,1 @@
+"""The `tfrk` command. Each module parses, calls and prints, and imports what is heavy late."""

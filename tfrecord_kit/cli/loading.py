@@ -1,0 +1,76 @@
+"""Late imports for commands: quiet, and with the fix when a package is missing or shadowed."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import tfrecord_kit
+from tfrecord_kit.errors import InstallError
+
+
+def debugging() -> bool:
+    return bool(os.environ.get("TFRK_DEBUG"))
+
+
+def load_tensorflow(purpose: str) -> None:
+    """Imports TensorFlow without its log noise. `purpose` starts a sentence: "Training"."""
+    if importlib.util.find_spec("tensorflow") is None:
+        raise InstallError(
+            f"{purpose} needs TensorFlow. In a checkout of tfrecord-kit, run:\n"
+            'pip install ".[tensorflow]"    (on a TPU VM: ".[tpu]")\n'
+            'or name the extra where you installed it from: pip install "tfrecord-kit[tensorflow] @ URL"'
+        )
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if debugging():
+        importlib.import_module("tensorflow")
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    warnings.filterwarnings("ignore", module=r"(tensorflow|keras|google)\b")
+    with native_stderr_held_back():
+        importlib.import_module("tensorflow")
+    for logger in ("tensorflow", "absl"):
+        logging.getLogger(logger).setLevel(logging.ERROR)
+
+
+def load_own_package(name: str) -> None:
+    """Makes `import pipelines` or `import trainers` find ours, whatever comes first on the path."""
+    home = Path(tfrecord_kit.__file__).parent.parent
+    source = home / name / "__init__.py"
+    if not source.is_file() or b"tfrecord-kit" not in source.read_bytes():
+        raise InstallError(
+            f"{source.parent}: another distribution has replaced tfrecord-kit's `{name}` package. "
+            "Install tfrecord-kit in a virtual environment of its own."
+        )
+    if name in sys.modules:
+        return
+    spec = PathFinder.find_spec(name, [str(home)])
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+
+
+@contextmanager
+def native_stderr_held_back() -> Iterator[None]:
+    """Drops what C++ writes to stderr before its logging is set up, unless the block fails."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,71 @@
+"""The entry point: finds the subcommand, and turns expected errors into a few lines."""
+
+import importlib
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+from tfrecord_kit import __version__
+from tfrecord_kit.errors import OptionError, TfrecordKitError
+from tfrecord_kit.text import printable
+
+# Each is the function of that name in the module of that name, in the order that --help shows.
+_COMMANDS = (
+    *("demo", "shard", "inspect", "verify", "repair", "adopt", "profile"),
+    *("train", "evaluate", "predict", "bench", "doctor"),
+)
+
+
+def _turn_on_debug(_context: click.Context, _option: click.Parameter, debug: bool) -> None:
+    if debug:
+        os.environ["TFRK_DEBUG"] = "1"  # In the environment, so that worker processes see it.
+
+
+def _with_debug_option(command: click.Command) -> click.Command:
+    if all(option.name != "debug" for option in command.params):
+        help_text = "Show tracebacks, and TensorFlow's and Beam's logs."
+        click.option(
+            "--debug", is_flag=True, expose_value=False, callback=_turn_on_debug, help=help_text
+        )(command)
+    for subcommand in getattr(command, "commands", {}).values():
+        _with_debug_option(subcommand)
+    return command
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"tfrecord_kit.cli.{cmd_name}")
+        return _with_debug_option(getattr(module, cmd_name))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of a pipe goes away.
+        except (TfrecordKitError, OSError) as error:
+            if os.environ.get("TFRK_DEBUG"):
+                raise
+            lines = [printable(line) for line in str(error).split("\n")]
+            click.echo("Error: " + "\n  ".join(lines), err=True)
+            ctx.exit(2 if isinstance(error, OptionError) else 1)
+
+
+@_with_debug_option
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tfrecord-kit")
+def tfrk() -> None:
+    """From a folder of images to a TPU that never waits for input."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Class names may be in any script.
+    tfrk(prog_name="tfrk")

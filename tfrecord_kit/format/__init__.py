@@ -1,0 +1,1 @@
+"""What is on disk: record framing, Example, the block index, the manifest and their names."""

@@ -1,0 +1,179 @@
+"""The manifest: the one file that says what a dataset is. docs/format.md describes each key."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format import naming
+from tfrecord_kit.format.records import crc32c
+from tfrecord_kit.format.typed_json import ShapeError, from_json
+from tfrecord_kit.storage import join, storage_for
+
+FORMAT_VERSION = 1
+MAX_MANIFEST_BYTES = 128_000_000
+
+Encoding = Literal["jpeg", "png", "mixed", "raw"]
+Compression = Literal["gzip", "zlib"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredFile:
+    name: str
+    num_bytes: int
+    crc32c: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard(StoredFile):
+    split: str
+    num_records: int
+    folder: str = ""  # Adopted records may lie in sub-folders, such as train/.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    num_examples: int
+    class_counts: tuple[int, ...]
+
+    @property
+    def unlabelled(self) -> int:
+        return self.num_examples - sum(self.class_counts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    found: int
+    written: int
+    rejected: int = 0
+    ignored: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureKeys:
+    """Where an Example keeps each part. Adopted records have keys of their own, or lack some."""
+
+    image: str = "image"
+    label: str | None = "label"
+    id: str | None = "id"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    name: str
+    build: str
+    classes: tuple[str, ...]
+    encoding: Encoding
+    channels: Literal[1, 3]
+    image_size: tuple[int, int] | None  # (height, width), if all images share it.
+    counts: Counts
+    splits: dict[str, Split]
+    index: StoredFile | None  # Compressed shards have none.
+    shards: tuple[Shard, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    keys: FeatureKeys = FeatureKeys()
+    compression: Compression | None = None
+    sorted_by_class: bool = False
+    shard_root: str | None = None
+
+    def shard_path(self, dataset_folder: str, shard: Shard) -> str:
+        return join(self.shard_root or dataset_folder, shard.folder, shard.name)
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    keys = {"format_version": FORMAT_VERSION, **asdict(manifest), "checksum": _checksum(manifest)}
+    return json.dumps(keys, indent=1).encode() + b"\n"
+
+
+def decode_manifest(data: bytes, path: str) -> Manifest:
+    def refusal(cause: str) -> DataError:
+        return DataError(
+            f"{path}: {cause}. Restore the file, or run `tfrk repair` to copy the records "
+            "to a new dataset."
+        )
+
+    try:
+        keys = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise refusal(f"the manifest is cut off or isn't JSON ({error})") from None
+    version = keys.get("format_version") if isinstance(keys, dict) else None
+    if type(version) is not int or version < 1:
+        raise refusal("the manifest has no valid format_version")
+    if version > FORMAT_VERSION:
+        raise DataError(
+            f"{path}: the dataset has format version {version}, and this tfrecord-kit reads up "
+            f"to version {FORMAT_VERSION}. Upgrade tfrecord-kit."
+        )
+    try:
+        manifest = from_json(Manifest, keys)
+        _check_names(manifest)
+        _check_counts(manifest)
+        checksum = _checksum(manifest)
+    except (ShapeError, RecursionError) as error:
+        raise refusal(f"the manifest is damaged or was edited: {error}") from None
+    if keys.get("checksum", checksum) != checksum:
+        raise DataError(
+            f"{path}: the manifest was edited, as its checksum shows. Restore the file or, if "
+            'the edit is meant, delete its "checksum" key.'
+        )
+    return manifest
+
+
+def find_manifest(folder: str) -> Manifest | None:
+    """The manifest in `folder`, or None if there is no such file."""
+    path = join(folder, naming.MANIFEST)
+    try:
+        data = storage_for(path).read(path, length=MAX_MANIFEST_BYTES + 1)
+    except FileNotFoundError:
+        return None
+    if len(data) > MAX_MANIFEST_BYTES:
+        raise DataError(f"{path}: over 128 MB, so it is no manifest of ours. Move it away.")
+    return decode_manifest(data, path)
+
+
+def _checksum(manifest: Manifest) -> int:
+    # Over a fixed list of values, so that keys which later releases add never change it.
+    index, keys = manifest.index, manifest.keys
+    meaning = [
+        [manifest.build, manifest.classes, manifest.encoding, manifest.channels],
+        [manifest.image_size, keys.image, keys.label, keys.id, manifest.compression],
+        [index.name, index.num_bytes, index.crc32c] if index else None,
+        sorted([name, s.num_examples, s.class_counts] for name, s in manifest.splits.items()),
+        [
+            [s.folder, s.name, s.split, s.num_records, s.num_bytes, s.crc32c]
+            for s in manifest.shards
+        ],
+    ]
+    return crc32c(json.dumps(meaning, separators=(",", ":")).encode())
+
+
+def _check_names(manifest: Manifest) -> None:
+    names = [shard.name for shard in manifest.shards]
+    folders = [part for s in manifest.shards if s.folder for part in s.folder.split("/")]
+    for name in (*names, *folders, *([manifest.index.name] if manifest.index else [])):
+        if name in ("", ".", "..") or any(character in name for character in "/\\\0"):
+            raise ShapeError(f"{name!r} is not a plain file name")
+    if len({(shard.folder, shard.name) for shard in manifest.shards}) < len(names):
+        raise ShapeError("a shard is listed twice")
+
+
+def _check_counts(manifest: Manifest) -> None:
+    records = dict.fromkeys(manifest.splits, 0)
+    for shard in manifest.shards:
+        if shard.split not in records or min(shard.num_records, shard.num_bytes) < 0:
+            raise ShapeError(f"shard {shard.name!r} has an unknown split or a negative size")
+        records[shard.split] += shard.num_records
+    for name, split in manifest.splits.items():
+        if split.num_examples != records[name]:
+            raise ShapeError(f"the examples of split {name!r} aren't the sum of its shards'")
+        counts = split.class_counts
+        if len(counts) != len(manifest.classes) or min((split.unlabelled, *counts)) < 0:
+            raise ShapeError(f"the class counts of split {name!r} don't fit the classes")
+    total = manifest.counts
+    if total.written != sum(records.values()):
+        raise ShapeError("counts.written isn't the sum of the splits")
+    if total.found != total.written + total.rejected + total.ignored:
+        raise ShapeError("counts.found isn't written + rejected + ignored")
+    if min(manifest.image_size or (int(manifest.encoding != "raw"),)) < 1:
+        raise ShapeError("image_size is missing or not positive")

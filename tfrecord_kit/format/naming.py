@@ -1,0 +1,43 @@
+"""The one owner of the file names in a dataset."""
+
+import re
+import unicodedata
+
+MANIFEST = "manifest.json"
+REJECTS = "rejects.jsonl"
+WORK_FOLDER = "_work"
+TFDS_INFO = "dataset_info.json"
+TFDS_FEATURES = "features.json"
+TFDS_LABELS = "label.labels.txt"
+SIDE_FILES = (REJECTS, TFDS_INFO, TFDS_FEATURES, TFDS_LABELS)
+
+_SHARD = re.compile(r"\w+-[\w-]+\.tfrecord-\d{5,}-of-\d{5,}-([0-9a-f]{8})")
+_INDEX = re.compile(r"blocks-([0-9a-f]{8})\.npy")
+
+
+def shard_name(name: str, split: str, number: int, count: int, build: str) -> str:
+    return f"{name}-{split}.tfrecord-{number:05d}-of-{count:05d}-{build}"
+
+
+def index_name(build: str) -> str:
+    return f"blocks-{build}.npy"
+
+
+def build_of(file_name: str) -> str | None:
+    """The build that wrote a shard or an index, or None if the name isn't one of ours."""
+    match = _SHARD.fullmatch(file_name) or _INDEX.fullmatch(file_name)
+    return match[1] if match else None
+
+
+def dataset_name(text: str) -> str:
+    """Makes any text fit for TFDS: a letter, then ASCII letters, digits and underscores."""
+    unaccented = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    name = re.sub(r"\W+", "_", unaccented).strip("_")
+    return name if name[:1].isalpha() else f"images_{name}".rstrip("_")
+
+
+def split_named(word: str) -> str | None:
+    """The usual split that a folder name or a word stands for, in any letter case."""
+    aliases = {"val": "validation", "valid": "validation"}
+    split = aliases.get(word.lower(), word.lower())
+    return split if split in ("train", "validation", "test") else None

@@ -1,0 +1,68 @@
+"""TFRecord framing: length, checksum of the length, payload, checksum of the payload."""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import google_crc32c
+
+from tfrecord_kit.errors import DataError
+
+HEADER = struct.Struct("<QI")
+FOOTER = struct.Struct("<I")
+FRAMING_BYTES = HEADER.size + FOOTER.size
+MAX_RECORD_BYTES = 1 << 30
+
+
+class DamagedRecordError(DataError):
+    def __init__(self, path: str, record: int, offset: int, reason: str) -> None:
+        super().__init__(path, record, offset, reason)
+        self.path, self.record, self.offset, self.reason = path, record, offset, reason
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path}: record {self.record} at byte {self.offset} {self.reason}. "
+            "`tfrk verify` lists all the damage, and `tfrk repair` saves the intact records."
+        )
+
+
+def crc32c(data: bytes, so_far: int = 0) -> int:
+    return int(google_crc32c.extend(so_far, data))
+
+
+def masked_crc(data: bytes) -> int:
+    crc = crc32c(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame(payload: bytes) -> bytes:
+    header = HEADER.pack(len(payload), masked_crc(len(payload).to_bytes(8, "little")))
+    return b"".join((header, payload, FOOTER.pack(masked_crc(payload))))
+
+
+def payload_length(header: bytes) -> int | None:
+    """The length that a record's first 12 bytes state, or None if they are no valid header."""
+    if len(header) < HEADER.size:
+        return None
+    length, crc = HEADER.unpack_from(header)
+    return int(length) if crc == masked_crc(header[:8]) else None
+
+
+def read_records(stream: BinaryIO, path: str) -> Iterator[bytes]:
+    """Yields each payload, and raises at the first damage."""
+    record = offset = 0
+    while header := stream.read(HEADER.size):
+        length = payload_length(header)
+        if length is None:
+            reason = "is cut off" if len(header) < HEADER.size else "has a damaged length"
+            raise DamagedRecordError(path, record, offset, reason)
+        if length > MAX_RECORD_BYTES:
+            reason = f"claims {length:,} bytes, over the limit of 1 GiB"
+            raise DamagedRecordError(path, record, offset, reason)
+        payload, footer = stream.read(length), stream.read(FOOTER.size)
+        if len(footer) < FOOTER.size:
+            raise DamagedRecordError(path, record, offset, "is cut off")
+        if FOOTER.unpack(footer)[0] != masked_crc(payload):
+            raise DamagedRecordError(path, record, offset, "fails its checksum")
+        yield payload
+        record, offset = record + 1, offset + length + FRAMING_BYTES

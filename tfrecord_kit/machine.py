@@ -1,0 +1,29 @@
+"""The cores and memory that this process may use, within a container's limits too."""
+
+import math
+import os
+from pathlib import Path
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = _cgroup_numbers("cpu.max")
+    allowed = math.ceil(quota[0] / quota[1]) if quota else None
+    return min(filter(None, (cores, allowed)), default=1)
+
+
+def available_memory() -> int:
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    limit = _cgroup_numbers("memory.max")
+    return min(free, limit[0] - int(psutil.Process().memory_info().rss)) if limit else free
+
+
+def _cgroup_numbers(name: str) -> list[int]:
+    try:
+        return [int(word) for word in (_CGROUP / name).read_text().split()]
+    except (OSError, ValueError):  # No cgroup, or "max" for no limit.
+        return []

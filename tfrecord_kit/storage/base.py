@@ -1,0 +1,63 @@
+"""What a disk and a bucket both offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple
+
+
+class Entry(NamedTuple):
+    """A file or a folder. Links are followed."""
+
+    path: str
+    size: int = 0
+    version: str = ""  # Changes with the contents: the modification time, or GCS's generation.
+    is_dir: bool = False
+    is_broken_link: bool = False
+    crc32c: int | None = None  # Only GCS stores one.
+
+
+class Storage(ABC):
+    """Reading a missing file raises FileNotFoundError; other failures raise StorageError."""
+
+    parallel_requests: int
+    """How many small requests are worth having in flight at once."""
+
+    @abstractmethod
+    def stat(self, path: str) -> Entry | None: ...
+
+    @abstractmethod
+    def list_dir(self, folder: str) -> Iterator[Entry]:
+        """The files and folders directly in `folder`, in any order; none if it is missing."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[Entry]:
+        """Every file at any depth under `folder`, following links but not loops."""
+
+    @abstractmethod
+    def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
+        """Up to `length` bytes from `offset`; fewer where the file ends."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """A buffered, seekable stream."""
+
+    @abstractmethod
+    def writer(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """A stream whose bytes replace `path` all at once on success, and never otherwise."""
+
+    @abstractmethod
+    def create(self, path: str, data: bytes) -> bool:
+        """Writes `path` whole unless it exists, and says whether this call was the one."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Removes a file, if it is there."""
+
+    @abstractmethod
+    def delete_tree(self, folder: str) -> None:
+        """Removes a folder with all that it holds, if it is there."""
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.writer(path) as stream:
+            stream.write(data)

@@ -1,0 +1,1 @@
+"""Thin trainers of tfrecord-kit, on top of its reader."""
