@@ -1,4 +1,4 @@
-"""The errors that users are expected to meet. Each message gives the file, the cause and the fix."""
+"""The errors that users may meet. Each message gives the file, the cause and the fix."""
 
 
 class TfrecordKitError(Exception):

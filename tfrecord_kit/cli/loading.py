@@ -26,7 +26,7 @@ def load_tensorflow(purpose: str) -> None:
         raise InstallError(
             f"{purpose} needs TensorFlow. In a checkout of tfrecord-kit, run:\n"
             'pip install ".[tensorflow]"    (on a TPU VM: ".[tpu]")\n'
-            'or name the extra where you installed it from: pip install "tfrecord-kit[tensorflow] @ URL"'
+            'or, with its git URL: pip install "tfrecord-kit[tensorflow] @ git+URL"'
         )
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if debugging():

@@ -1,0 +1,156 @@
+"""Finds record files that have no manifest, and the split of each, from their names."""
+
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format import naming
+from tfrecord_kit.format.compression import SNIFF_BYTES, starts_with_record
+from tfrecord_kit.storage import Entry, absolute, base_name, join, parent, storage_for
+
+PathOrPaths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_RECORD_NAME = re.compile(r"tfrec|\.records?\b|-\d+-of-\d+", re.IGNORECASE)
+_OTHER_NAME = re.compile(
+    r"\.(jsonl?|txt|md|csv|npy|idx|index|tfindex|crc|py|ya?ml|jpe?g|png|html)$|tfevents",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d+).*)")
+_TFDS_SHARD = re.compile(r"\w+-([\w-]+)\.tfrecord-\d+-of-\d+(-[0-9a-f]{8})?")
+_MORE_SPLIT_WORDS = {
+    "training": "train",
+    "eval": "validation",
+    "dev": "validation",
+    "testing": "test",
+}
+
+
+@dataclass(frozen=True)
+class RecordFile:
+    path: str
+    size: int
+    split: str
+    version: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordFiles:
+    root: str  # The deepest folder that holds them all.
+    files: tuple[RecordFile, ...]  # Sorted by path.
+    missing: tuple[str, ...]  # Gaps in a folder's -00001-of-00008 numbering.
+    tfds_folder: str | None  # Where TFDS's metadata for these files lies, if there is any.
+
+
+def find_record_files(where: PathOrPaths) -> RecordFiles:
+    """Takes a file, a folder, a glob (`**` spans folders), or a list of those."""
+    paths = [absolute(p) for p in ([where] if isinstance(where, str | os.PathLike) else where)]
+    if not paths:
+        raise DataError("The list of record files is empty. Check the pattern that made it.")
+    found: dict[str, Entry] = {}
+    missing: list[str] = []
+    tfds_folders: list[str] = []
+    for path in paths:
+        entry = storage_for(path).stat(path)
+        if entry and not entry.is_dir and not entry.is_broken_link:
+            found[path] = entry
+            continue
+        is_folder = entry is not None and entry.is_dir
+        entries = list(_visible_files(path) if is_folder else _glob(path))
+        tfds_folders += [parent(e.path) for e in entries if base_name(e.path) == naming.TFDS_INFO]
+        records = {entry.path: entry for entry in entries if _holds_records(entry)}
+        if not records:
+            cause = (
+                "it holds no TFRecord files" if entries or is_folder else "no such file or folder"
+            )
+            raise DataError(f"{path}: {cause}. Check the path; `tfrk shard` makes a dataset.")
+        missing += _numbering_gaps(list(records)) if is_folder else []
+        found |= records
+    if len(tfds_folders) > 1 and len(paths) == 1:
+        raise DataError(
+            f"{paths[0]}: it holds several datasets or versions. Name one of them, such as "
+            f"{max(tfds_folders)}."
+        )
+    root = _common_folder(list(found))
+    files = (RecordFile(p, e.size, _split_of(p, root), e.version) for p, e in sorted(found.items()))
+    return RecordFiles(
+        root=root,
+        files=tuple(files),
+        missing=tuple(missing),
+        tfds_folder=root if tfds_folders == [root] else None,
+    )
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in (naming.WORK_FOLDER, "__MACOSX")
+
+
+def _visible_files(folder: str) -> Iterator[Entry]:
+    for entry in storage_for(folder).walk(folder):
+        if not any(map(_is_hidden, entry.path[len(folder) :].split("/"))):
+            yield entry
+
+
+def _glob(pattern: str) -> Iterator[Entry]:
+    folder, name = parent(pattern), base_name(pattern)
+    if not re.search(r"[*?[]", pattern):
+        return
+    if base_name(folder) == "**":
+        children = (e for top in _folders(parent(folder)) for e in _visible_files(top))
+    else:
+        children = (e for top in _folders(folder) for e in storage_for(top).list_dir(top))
+    for entry in children:
+        child = base_name(entry.path)
+        if (child == name or fnmatchcase(child, name)) and not _is_hidden(child):
+            yield entry
+
+
+def _folders(pattern: str) -> list[str]:
+    if storage_for(pattern).stat(pattern):  # A name with [ in it may be just a name.
+        return [pattern]
+    return [entry.path for entry in _glob(pattern) if entry.is_dir]
+
+
+def _holds_records(entry: Entry) -> bool:
+    name = base_name(entry.path)
+    if entry.is_dir or _OTHER_NAME.search(name):
+        return False
+    # The name is enough, so that a shard whose start is damaged isn't passed over in silence.
+    if _RECORD_NAME.search(name):
+        return True
+    return entry.size > 0 and starts_with_record(
+        storage_for(entry.path).read(entry.path, length=SNIFF_BYTES)
+    )
+
+
+def _numbering_gaps(paths: list[str]) -> Iterator[str]:
+    series: dict[tuple[str, str, int, int], set[int]] = defaultdict(set)
+    for path in paths:
+        if match := _NUMBERED.fullmatch(base_name(path)):
+            prefix = join(parent(path), match[1])
+            series[prefix, match[3], len(match[2]), int(match[4])].add(int(match[2]))
+    for (prefix, suffix, width, count), numbers in series.items():
+        first = int(count in numbers)  # Some writers count from 1.
+        gaps = (n for n in range(first, first + min(count, 100_000)) if n not in numbers)
+        yield from (f"{prefix}{number:0{width}d}{suffix}" for number in gaps)
+
+
+def _common_folder(paths: list[str]) -> str:
+    return posixpath.commonprefix([parent(path) + "/" for path in paths]).rpartition("/")[0] or "/"
+
+
+def _split_of(path: str, root: str) -> str:
+    if match := _TFDS_SHARD.fullmatch(base_name(path)):
+        return naming.split_named(match[1]) or match[1]
+    words = re.findall(r"fold\d+|[a-z]+", path[len(root) :].lower())
+    # The folder that holds everything counts only if its whole name is a split's.
+    for word in (*reversed(words), base_name(root).lower().removeprefix("split-")):
+        if split := naming.split_named(word) or _MORE_SPLIT_WORDS.get(word):
+            return split
+        if re.fullmatch(r"fold\d+", word):
+            return word
+    return "train"
