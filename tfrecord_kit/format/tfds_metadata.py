@@ -1,0 +1,77 @@
+"""The side files with which `tfds.builder_from_directory` opens a dataset, made without TFDS."""
+
+import json
+from typing import Any
+
+from tfrecord_kit.format import naming
+from tfrecord_kit.format.manifest import Manifest
+
+_FEATURES = "tensorflow_datasets.core.features"
+
+
+def tfds_side_files(manifest: Manifest) -> dict[str, bytes]:
+    """The contents by file name, for shards that have our names and our record layout."""
+    return {
+        naming.TFDS_INFO: _as_json(_dataset_info(manifest)),
+        naming.TFDS_FEATURES: _as_json(_features(manifest)),
+        naming.TFDS_LABELS: "".join(f"{name}\n" for name in manifest.classes).encode(),
+    }
+
+
+def _dataset_info(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "name": manifest.name,
+        "version": "1.0.0",
+        "fileFormat": "tfrecord",
+        "supervisedKeys": {"tuple": {"items": [{"featureKey": "image"}, {"featureKey": "label"}]}},
+        "splits": [_split_info(manifest, split) for split in manifest.splits],
+    }
+
+
+def _split_info(manifest: Manifest, split: str) -> dict[str, Any]:
+    shards = [shard for shard in manifest.shards if shard.split == split]
+    return {
+        "name": split,
+        "filepathTemplate": "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}-" + manifest.build,
+        "numBytes": str(sum(shard.num_bytes for shard in shards)),
+        "shardLengths": [str(shard.num_records) for shard in shards],
+    }
+
+
+def _features(manifest: Manifest) -> dict[str, Any]:
+    features = {
+        "image": _image(manifest),
+        "label": _feature(
+            "class_label_feature.ClassLabel", classLabel={"numClasses": str(len(manifest.classes))}
+        ),
+        "id": _feature("text_feature.Text", text={}),
+        "height": _tensor("int64", []),
+        "width": _tensor("int64", []),
+    }
+    return _feature("features_dict.FeaturesDict", featuresDict={"features": features})
+
+
+def _image(manifest: Manifest) -> dict[str, Any]:
+    shape = [*(manifest.image_size or (-1, -1)), manifest.channels]
+    if manifest.encoding == "raw":
+        return _tensor("uint8", shape, encoding="bytes")
+    image = {"dtype": "uint8", "shape": _shape(shape)}
+    encoding = {} if manifest.encoding == "mixed" else {"encodingFormat": manifest.encoding}
+    return _feature("image_feature.Image", image=image | encoding)
+
+
+def _tensor(dtype: str, shape: list[int], encoding: str = "none") -> dict[str, Any]:
+    tensor = {"dtype": dtype, "encoding": encoding, "shape": _shape(shape)}
+    return _feature("tensor_feature.Tensor", tensor=tensor)
+
+
+def _shape(dimensions: list[int]) -> dict[str, list[str]]:
+    return {"dimensions": [str(dimension) for dimension in dimensions]}
+
+
+def _feature(class_name: str, **content: Any) -> dict[str, Any]:
+    return {"pythonClassName": f"{_FEATURES}.{class_name}", **content}
+
+
+def _as_json(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=1).encode() + b"\n"

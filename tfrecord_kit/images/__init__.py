@@ -1,0 +1,31 @@
+"""Turns any image file into bytes that TensorFlow reads correctly, or says why it can't.
+
+Every function is thread-safe, and the codecs release the GIL. Pillow, libheif and OpenCV are
+imported by the first image that needs them: copying plain JPEGs and PNGs needs none.
+"""
+
+from tfrecord_kit.images.formats import SNIFF_BYTES, has_image_extension, sniff_format
+from tfrecord_kit.images.options import ImageOptions
+from tfrecord_kit.images.rejection import MAX_FILE_BYTES, RejectedImage, check_file_size
+from tfrecord_kit.images.storing import (
+    StoredImage,
+    decode_pixels,
+    normalise,
+    normalise_pixels,
+    probe,
+)
+
+__all__ = [
+    "MAX_FILE_BYTES",
+    "SNIFF_BYTES",
+    "ImageOptions",
+    "RejectedImage",
+    "StoredImage",
+    "check_file_size",
+    "decode_pixels",
+    "has_image_extension",
+    "normalise",
+    "normalise_pixels",
+    "probe",
+    "sniff_format",
+]

@@ -1,0 +1,152 @@
+"""The structure of a JPEG file: what its markers say, and the lossless mends that it needs."""
+
+import re
+import struct
+from dataclasses import dataclass, field
+
+from tfrecord_kit.images.rejection import cut_off, damaged, unsupported
+
+END_OF_IMAGE = b"\xff\xd9"
+
+_SOI, _EOI, _SOS, _DRI, _JFIF, _EXIF, _ICC = 0xD8, 0xD9, 0xDA, 0xDD, 0xE0, 0xE1, 0xE2
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # One that ends a scan or starts a segment.
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
+_WHOLE_BLOCKS = b"\x00\x3f\x00"  # A scan of coefficients 0 to 63, with every bit.
+_MAX_SEGMENTS = 20_000
+_MAX_SCANS = 100  # Encoders write about ten, and each costs a pass over the whole image.
+
+
+@dataclass
+class JpegLayout:
+    frame_marker: int = 0
+    precision: int = 0
+    height: int = 0
+    width: int = 0
+    sampling: list[tuple[int, int]] = field(default_factory=list)  # Across and down, per channel.
+    exif: bytes = b""
+    profile_parts: list[bytes] = field(default_factory=list)
+    restart_interval: int = 0
+    scan_headers: list[bytes] = field(default_factory=list)
+    first_scan_start: int = 0
+    mends: list[tuple[int, int, bytes]] = field(default_factory=list)  # Start, end, new bytes.
+
+    @property
+    def progressive(self) -> bool:
+        return self.frame_marker & 3 == 2
+
+    @property
+    def lossless(self) -> bool:
+        return self.frame_marker & 3 == 3
+
+    @property
+    def hierarchical(self) -> bool:
+        return bool(self.frame_marker & 4)
+
+    @property
+    def arithmetic(self) -> bool:
+        return bool(self.frame_marker & 8)
+
+    @property
+    def has_one_scan(self) -> bool:
+        return not self.progressive and self.scan_headers[0][0] >= len(self.sampling)
+
+    @property
+    def profile(self) -> bytes:
+        return b"".join(part[2:] for part in sorted(self.profile_parts))  # Each starts "n of m".
+
+
+def read_layout(data: bytes, *, header_only: bool = False) -> JpegLayout:
+    """Reads up to the first scan, and on to the end where more scans must follow."""
+    layout, position, after_scan = JpegLayout(), 2, False
+    for _ in range(_MAX_SEGMENTS):
+        match = _MARKER.search(data, position)
+        start = match.start() if match else len(data)
+        if not match or data[start + 1] == _EOI:
+            _check_scans_are_complete(layout)
+            return layout
+        if start > position and not after_scan and data[position:start].strip(b"\xff"):
+            layout.mends.append((position, start, b""))
+        marker, length = data[start + 1], int.from_bytes(data[start + 2 : start + 4])
+        position, after_scan = start + 2 + max(length, 2), marker == _SOS
+        if position > len(data):
+            raise cut_off("jpeg")
+        _read_segment(layout, marker, data[start + 4 : position], position)
+        if after_scan and (header_only or layout.has_one_scan):
+            return layout
+    raise damaged("jpeg", f"it has over {_MAX_SEGMENTS:,} segments")
+
+
+def mended(data: bytes, layout: JpegLayout) -> bytes:
+    pieces, position = [], 0
+    for start, end, replacement in layout.mends:
+        pieces += [data[position:start], replacement]
+        position = end
+    return b"".join([*pieces, data[position:]])
+
+
+def only_scan(data: bytes, layout: JpegLayout) -> bytes | None:
+    """The coded data of a file with one scan, or None if no marker ends it."""
+    end = _MARKER.search(data, layout.first_scan_start)
+    return data[layout.first_scan_start : end.start()] if end else None
+
+
+def lacks_restarts(scan: bytes, layout: JpegLayout) -> bool:
+    if not layout.restart_interval:
+        return False
+    across, down = map(max, zip(*layout.sampling, strict=True)) if layout.sampling[1:] else (1, 1)
+    units = -(-layout.width // (8 * across)) * -(-layout.height // (8 * down))
+    return len(_RESTART.findall(scan)) < (units - 1) // layout.restart_interval
+
+
+def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> None:
+    if marker == _SOS:
+        _read_scan_header(layout, body, end)
+    elif marker in _FRAMES:
+        _read_frame_header(layout, marker, body)
+    elif marker == _SOI:
+        raise damaged("jpeg", "a second image starts inside the first")
+    elif layout.scan_headers:
+        return
+    elif marker == _DRI:
+        layout.restart_interval = int.from_bytes(body[:2])
+    elif marker == _JFIF and body.startswith(b"JFIF\0") and body[5:6] not in b"\x01":
+        version = end - len(body) + 5  # libjpeg warns of any major version but 1.
+        layout.mends.append((version, version + 1, b"\x01"))
+    elif marker == _EXIF and body.startswith(b"Exif\0"):
+        layout.exif = layout.exif or body[6:]
+    elif marker == _ICC and body.startswith(b"ICC_PROFILE\0"):
+        layout.profile_parts.append(body[12:])
+
+
+def _read_frame_header(layout: JpegLayout, marker: int, body: bytes) -> None:
+    if layout.frame_marker or len(body) < 9 or len(body) != 6 + 3 * body[5]:
+        raise damaged("jpeg", "its frame header is invalid")
+    layout.frame_marker = marker
+    layout.precision, layout.height, layout.width = struct.unpack_from(">BHH", body)
+    layout.sampling = [divmod(factors, 16) for factors in body[7::3]]
+    if not layout.width or not all(1 <= n <= 4 for pair in layout.sampling for n in pair):
+        raise damaged("jpeg", "its frame header is invalid")
+
+
+def _read_scan_header(layout: JpegLayout, body: bytes, end: int) -> None:
+    if not layout.frame_marker or len(body) < 6 or len(body) != 4 + 2 * body[0]:
+        raise damaged("jpeg", "a scan header is invalid or comes too early")
+    if len(layout.scan_headers) == _MAX_SCANS:
+        raise unsupported(f"a JPEG with over {_MAX_SCANS} scans")
+    layout.scan_headers.append(body)
+    layout.first_scan_start = layout.first_scan_start or end
+    if not (layout.progressive or layout.lossless or body.endswith(_WHOLE_BLOCKS)):
+        layout.mends.append((end - 3, end, _WHOLE_BLOCKS))  # Some phones leave zeros here.
+
+
+def _check_scans_are_complete(layout: JpegLayout) -> None:
+    # libjpeg has no complaint about a file that was cut between two scans.
+    finished: dict[int, int] = {}  # For each channel, a bit per coefficient.
+    for header in layout.scan_headers:
+        first, last, bits = header[-3:] if layout.progressive else _WHOLE_BLOCKS
+        if bits & 15 == 0:
+            for channel in header[1:-3:2]:
+                finished[channel] = finished.get(channel, 0) | (2 << last) - (1 << first)
+    if not finished or list(finished.values()) != [2**64 - 1] * len(layout.sampling):
+        raise cut_off("jpeg")

@@ -1,0 +1,46 @@
+"""How images are to be stored."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tfrecord_kit.errors import OptionError
+from tfrecord_kit.images.rejection import storage_obstacle
+from tfrecord_kit.text import parse_image_size
+
+ImageEncoding = Literal["jpeg", "png", "raw"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions:
+    """With no option set, an image is changed only if TensorFlow would not read it correctly."""
+
+    resize: tuple[int, int] | None = None
+    """Fill this (height, width) and crop the centre."""
+    short_side: int | None = None
+    """Shrink, never enlarge, until the shorter side is this long."""
+    encoding: ImageEncoding | None = None
+    """By default PNG for a lossless source that isn't resized, and JPEG for the rest."""
+    quality: int | None = None
+    """JPEG quality, 90 by default. Giving it re-encodes the JPEGs that would be copied."""
+
+    def __post_init__(self) -> None:
+        if self.encoding not in (None, *get_args(ImageEncoding)):
+            raise OptionError(f"--encoding is jpeg, png or raw, not {self.encoding!r}.")
+        if self.short_side is not None and not _is_whole(self.short_side, 1, 2**31):
+            raise OptionError(f"--short-side is a number of pixels, not {self.short_side!r}.")
+        if self.quality is not None and not _is_whole(self.quality, 1, 100):
+            raise OptionError(f"--quality is a whole number from 1 to 100, not {self.quality!r}.")
+        if self.quality is not None and self.encoding in ("png", "raw"):
+            raise OptionError(f"--quality is for JPEG. Drop it, or --encoding {self.encoding}.")
+        if self.resize is None:
+            return
+        if self.short_side is not None:
+            raise OptionError("--resize and --short-side both set the size. Give only one.")
+        size = parse_image_size(self.resize)
+        object.__setattr__(self, "resize", size)
+        if obstacle := storage_obstacle(*size, self.encoding or "jpeg"):
+            raise OptionError(f"--resize is too large: {obstacle}.")
+
+
+def _is_whole(value: object, least: int, most: int) -> bool:
+    return type(value) is int and least <= value <= most

@@ -1,0 +1,41 @@
+"""EXIF orientation, read here so that copying a camera's JPEG needs no Pillow."""
+
+import struct
+
+from tfrecord_kit.images.source import Pixels
+
+ORIENTATION_TAG = 0x0112
+_LONG = 4
+
+
+def exif_orientation(exif: bytes) -> int:
+    """1 to 8. Like a viewer, takes EXIF that is damaged or out of range to mean upright."""
+    tiff = exif.removeprefix(b"Exif\0\0")
+    order = "<" if tiff.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", tiff, 4)
+        (count,) = struct.unpack_from(order + "H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", tiff, entry)
+            if tag == ORIENTATION_TAG:
+                (value,) = struct.unpack_from(order + "HI"[kind == _LONG], tiff, entry + 8)
+                return int(value) if 1 <= value <= 8 else 1
+    except struct.error:
+        pass
+    return 1
+
+
+def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return size[::-1] if orientation > 4 else size
+
+
+def turn_upright(pixels: Pixels, orientation: int) -> Pixels:
+    if orientation == 1:
+        return pixels
+    import cv2  # Several times faster than copying a strided NumPy view.
+
+    turned = cv2.transpose(pixels) if orientation > 4 else pixels
+    axis = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    if axis is not None:
+        turned = cv2.flip(turned, axis)
+    return turned.reshape(*turned.shape[:2], -1).astype("uint8", copy=False)

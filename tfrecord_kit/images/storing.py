@@ -1,0 +1,164 @@
+"""From a file's bytes, or from pixels, to what a record holds."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from tfrecord_kit.images import colour, resizing
+from tfrecord_kit.images.formats import explain_other_file, sniff_format
+from tfrecord_kit.images.jpeg import JpegSource
+from tfrecord_kit.images.jpeg_markers import read_layout
+from tfrecord_kit.images.options import ImageEncoding, ImageOptions
+from tfrecord_kit.images.orientation import turn_upright, turned_size
+from tfrecord_kit.images.png import PngSource, png_size
+from tfrecord_kit.images.rejection import (
+    RejectedImage,
+    check_file_size,
+    check_pixel_count,
+    storage_obstacle,
+)
+from tfrecord_kit.images.source import Pixels, Source
+
+_DEFAULT_QUALITY = 90
+
+
+class StoredImage(NamedTuple):
+    data: bytes
+    encoding: ImageEncoding
+    height: int
+    width: int
+    conversions: tuple[str, ...] = ()  # Stable words, listed in docs/files.md. None for a copy.
+
+
+def normalise(data: bytes, options: ImageOptions) -> StoredImage:
+    """Makes an image file upright, opaque, 8-bit and sRGB, or raises RejectedImage.
+
+    A grey JPEG or PNG stays grey, for the reader to widen. Raw pixels always have 3 channels.
+    """
+    source = _open(data)
+    check_pixel_count(source.height, source.width)
+    upright = turned_size((source.height, source.width), source.orientation)
+    size = resizing.stored_size(upright, options)
+    resized = bool(options.resize) or size != upright
+    encoding = _choose_encoding(size, options, lossless=source.lossless and not resized)
+    if not resized and _may_copy(source, encoding, options) and (copy := source.checked_bytes()):
+        return StoredImage(copy, encoding, *size, _distinct(source.conversions))
+    pixels = _render(source, size)
+    if encoding == "raw":
+        pixels = _as_rgb(pixels)
+    if size != upright:
+        source.conversions.append("resized")
+    if encoding != source.format:
+        source.conversions.append(f"{source.format}_to_{encoding}")
+    conversions = _distinct(source.conversions) or ("re_encoded",)
+    return StoredImage(_encode(pixels, encoding, options), encoding, *size, conversions)
+
+
+def normalise_pixels(pixels: Pixels, options: ImageOptions) -> StoredImage:
+    """The same for uint8 pixels, height × width × (1 or 3). One channel stays one."""
+    if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,)) or not pixels.size:
+        raise RejectedImage(
+            "unsupported",
+            f"The pixels are {pixels.dtype} {pixels.shape}, not uint8 (height, width, 1 or 3).",
+        )
+    original = pixels.shape[0], pixels.shape[1]
+    size = resizing.stored_size(original, options)
+    resized = bool(options.resize) or size != original
+    encoding = _choose_encoding(size, options, lossless=not resized)
+    data = _encode(resizing.fill(pixels, size), encoding, options)
+    return StoredImage(data, encoding, *size, ("resized",) if size != original else ())
+
+
+def decode_pixels(data: bytes) -> Pixels:
+    """An image file as upright RGB, or RejectedImage."""
+    source = _open(data)
+    check_pixel_count(source.height, source.width)
+    return _as_rgb(_render(source, turned_size((source.height, source.width), source.orientation)))
+
+
+def probe(data: bytes) -> tuple[str, int, int] | None:
+    """The format, height and width in the header, before any orientation. None for no image."""
+    try:
+        match sniff_format(data):
+            case "jpeg":
+                layout = read_layout(data, header_only=True)
+                return "jpeg", layout.height, layout.width
+            case "png":
+                return "png", *png_size(data)
+        source = _open(data)
+    except RejectedImage:
+        return None
+    return source.format, source.height, source.width
+
+
+def _open(data: bytes) -> Source:
+    check_file_size(len(data))
+    format_name = sniff_format(data)
+    if format_name is None:
+        raise explain_other_file(data)
+    if format_name == "jpeg":
+        return JpegSource(data)
+    if format_name == "png":
+        return PngSource(data)
+    from tfrecord_kit.images.pillow import PillowSource
+
+    return PillowSource(data, format_name)
+
+
+def _choose_encoding(
+    size: tuple[int, int], options: ImageOptions, *, lossless: bool
+) -> ImageEncoding:
+    encoding = options.encoding or ("png" if lossless else "jpeg")
+    if obstacle := storage_obstacle(*size, encoding):
+        raise RejectedImage(
+            "too_large",
+            f"The image would be {size[1]:,} wide and {size[0]:,} high, and {obstacle}. "
+            "Give --resize, or a smaller --short-side.",
+        )
+    return encoding
+
+
+def _may_copy(source: Source, encoding: ImageEncoding, options: ImageOptions) -> bool:
+    return (
+        source.format == encoding
+        and not (options.quality and encoding == "jpeg")
+        and source.orientation == 1
+        and not colour.changes_colours(source.profile)
+    )
+
+
+def _render(source: Source, size: tuple[int, int]) -> Pixels:
+    # Resizing comes first, so that the other steps have few pixels to work on.
+    height, width = turned_size(size, source.orientation)
+    pixels = source.decode(shrink=min(source.height / height, source.width / width))
+    pixels = resizing.fill(pixels, (height, width))
+    if source.orientation != 1:
+        source.conversions.append("orientation")
+    pixels = turn_upright(pixels, source.orientation)
+    return colour.to_srgb(pixels, source.profile, source.conversions)
+
+
+def _as_rgb(pixels: Pixels) -> Pixels:
+    return pixels.repeat(3, axis=2) if pixels.shape[2] == 1 else pixels
+
+
+def _encode(pixels: Pixels, encoding: ImageEncoding, options: ImageOptions) -> bytes:
+    if encoding == "raw":
+        return pixels.tobytes()
+    grey = pixels.shape[2] == 1
+    if encoding == "jpeg":
+        colourspace, sampling = ("GRAY", "Gray") if grey else ("RGB", "420")
+        quality = options.quality or _DEFAULT_QUALITY
+        contiguous = np.ascontiguousarray(pixels)
+        return bytes(simplejpeg.encode_jpeg(contiguous, quality, colourspace, sampling, False))
+    from PIL import Image
+
+    stream = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if grey else pixels).save(stream, "png", compress_level=3)
+    return stream.getvalue()
+
+
+def _distinct(conversions: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(conversions))
