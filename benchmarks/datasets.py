@@ -1,0 +1,97 @@
+"""The folders and datasets that rows share. Each is made from the real data once."""
+
+import itertools
+import shutil
+import sys
+from pathlib import Path
+
+from benchmarks.context import TFRK, Context, run
+
+FLOWERS = 3670
+_SMOKE_PHOTOS = 200
+
+
+def photos(context: Context, count: int = FLOWERS) -> Path:
+    """Untouched photos in a folder per class, repeated under new names up to `count`."""
+    originals = jpegs_in(context.source("flowers_original"))
+    return context.prepared(f"photos_{count}", lambda folder: _repeat(originals, count, folder))
+
+
+def large_photos(context: Context, count: int) -> Path:
+    """12-megapixel photos in a folder per class."""
+    source = context.source("flowers_original")
+
+    def build(folder: Path) -> None:
+        distinct = context.scratch()
+        run_apart("benchmarks.synthetic:write_mosaics", source, distinct)
+        _repeat(jpegs_in(distinct), count, folder)
+
+    return context.prepared(f"large_photos_{count}", build)
+
+
+def tiny_files(context: Context, count: int) -> Path:
+    def build(folder: Path) -> None:
+        distinct = context.scratch()
+        run_apart("benchmarks.synthetic:write_tiny_images", distinct)
+        _repeat(jpegs_in(distinct), count, folder)
+
+    return context.prepared(f"tiny_files_{count}", build)
+
+
+def flowers_192(context: Context) -> Path:
+    """A dataset of the flowers at 192 px, of which 19% validate."""
+    source = photos(context, _SMOKE_PHOTOS) if context.smoke else context.source("flowers")
+    options = "--resize", 192, "--val-fraction", 0.19
+    return _sharded(context, "flowers_192", "images", source, options=options)
+
+
+def original_flowers(context: Context, count: int = FLOWERS) -> Path:
+    """A dataset of `count` untouched photos, 66 kB each, all for training."""
+    count = context.sized(count, smoke=_SMOKE_PHOTOS)
+    return _sharded(context, f"originals_{count}", "images", photos(context, count))
+
+
+def mnist(context: Context) -> Path:
+    return _sharded(context, "mnist", "mnist", options=("--source", context.source("mnist")))
+
+
+def tfds_mnist(context: Context) -> Path:
+    """MNIST's training digits as TFDS stores them, a PNG each."""
+    source, count = context.source("mnist"), context.sized(60_000, smoke=1000)
+    build = "benchmarks.contenders.tfds:write_mnist"
+    folder = context.prepared("tfds_mnist", lambda folder: run_apart(build, source, folder, count))
+    return folder / "digits" / "1.0.0"
+
+
+def train_shards(dataset: Path) -> list[Path]:
+    return sorted(dataset.glob("*-train.tfrecord-*"))
+
+
+def jpegs_in(folder: Path) -> list[Path]:
+    # By name, which mixes the classes, so that the first few are a fair sample.
+    return sorted(folder.glob("*/*.jpg"), key=lambda path: (path.name, path.parent))
+
+
+def run_apart(function: str, *arguments: object) -> None:
+    """Calls "module:name" with strings, in another process, so that this one stays small."""
+    call = "import pkgutil, sys; pkgutil.resolve_name(sys.argv[1])(*sys.argv[2:])"
+    run(sys.executable, "-c", call, function, *arguments)
+
+
+def _sharded(
+    context: Context, name: str, *source: object, options: tuple[object, ...] = ()
+) -> Path:
+    return context.prepared(name, lambda folder: run(TFRK, "shard", *source, folder, *options))
+
+
+def _repeat(files: list[Path], count: int, folder: Path) -> None:
+    """Copies each file once, and makes its repeats hard links, which take no room."""
+    copies: dict[Path, Path] = {}
+    for label in {file.parent.name for file in files[:count]}:
+        (folder / label).mkdir()
+    for number, file in zip(range(count), itertools.cycle(files)):
+        repeat = folder / file.parent.name / f"{number}.jpg"
+        if file in copies:
+            repeat.hardlink_to(copies[file])
+        else:
+            copies[file] = shutil.copyfile(file, repeat)

@@ -1,0 +1,145 @@
+"""Writing, as whole processes: start-up counts, for us and for the peers."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import datasets
+from benchmarks.commands import Command
+from benchmarks.context import TFRK, BenchmarkError, Context
+from benchmarks.harness import Contender, Row
+from benchmarks.targets import Limit, Slowdown, Speedup
+from benchmarks.written import describe_records
+
+_LARGE_PHOTOS = 200
+
+
+def _writer(context: Context, source: Path, program: list[object], *options: object) -> Command:
+    dest = context.scratch() / "records"
+    class_counts = list(Counter(path.parent for path in datasets.jpegs_in(source)).values())
+    return Command(
+        [*program, source, dest, *options],
+        output=dest,
+        check=lambda _printed: describe_records(dest, class_counts=class_counts),
+    )
+
+
+def _ours(context: Context, source: Path, *options: object) -> Command:
+    return _writer(context, source, [TFRK, "shard", "images"], *options)
+
+
+def _peer(context: Context, source: Path, module: str, *options: object) -> Command:
+    program: list[object] = [sys.executable, "-m", f"benchmarks.contenders.{module}"]
+    return _writer(context, source, program, *options)
+
+
+def _photos(context: Context, times: int = 1) -> Path:
+    return datasets.photos(context, times * context.sized(datasets.FLOWERS, smoke=20))
+
+
+def _copy(context: Context) -> dict[str, Contender]:
+    source = _photos(context)
+    return {
+        "ours": _ours(context, source),
+        "TFDS": _peer(context, source, "tfds"),
+        "stock Beam": _peer(context, source, "stock_beam"),
+    }
+
+
+def _resize(context: Context) -> dict[str, Contender]:
+    source = _photos(context)
+    return {
+        "ours": _ours(context, source, "--resize", 192),
+        "codelab": _peer(context, source, "codelab", 192),
+        "stock Beam": _peer(context, source, "stock_beam", 192),
+    }
+
+
+def _large(context: Context) -> dict[str, Contender]:
+    source = datasets.large_photos(context, context.sized(_LARGE_PHOTOS, smoke=5))
+    return {
+        "ours": _ours(context, source, "--resize", 192),
+        "codelab": _peer(context, source, "codelab", 192),
+    }
+
+
+def _scale(context: Context) -> dict[str, Contender]:
+    return {
+        "3,670 photos": _ours(context, _photos(context)),
+        "36,700 photos": _ours(context, _photos(context, times=10)),
+    }
+
+
+def _plan(context: Context) -> dict[str, Contender]:
+    count = context.sized(1_000_000, smoke=2000)
+    source, dest = datasets.tiny_files(context, count), context.scratch() / "records"
+    argv = [TFRK, "shard", "images", source, dest, "--dry-run", "--json"]
+    return {"ours": Command(argv, check=_plans(count))}
+
+
+def _plans(count: int) -> Callable[[str], dict[str, Any]]:
+    def check(printed: str) -> dict[str, Any]:
+        found = json.loads(printed)["found"]
+        if found != count:
+            raise BenchmarkError(f"The plan has {found:,} files, and should have {count:,}.")
+        return {"images": found}
+
+    return check
+
+
+def _help(_context: Context) -> dict[str, Contender]:
+    return {"ours": Command([TFRK, "--help"]), "bare Python": Command([sys.executable, "-c", ""])}
+
+
+ROWS = [
+    Row(
+        name="write-copy",
+        title="Write 3,670 photos as they are",
+        unit="s",
+        contenders=_copy,
+        targets=(Speedup(over="TFDS", at_least=2, aim=4), Speedup(over="stock Beam", at_least=4)),
+    ),
+    Row(
+        name="write-resize",
+        title="Write 3,670 photos, resized to 192 px",
+        unit="s",
+        contenders=_resize,
+        targets=(Speedup(over="codelab", at_least=1.5, aim=2.5), Speedup(over="stock Beam")),
+    ),
+    Row(
+        name="write-large",
+        title=f"Write {_LARGE_PHOTOS} photos of 12 megapixels, resized to 192 px",
+        unit="s",
+        contenders=_large,
+        targets=(Speedup(over="codelab", at_least=2.5),),
+    ),
+    Row(
+        name="write-scale",
+        title="Write ten times as many photos",
+        unit="s",
+        contenders=_scale,
+        targets=(
+            Slowdown(of="36,700 photos", over="3,670 photos", at_most=11),
+            Limit(of="36,700 photos", figure="largest_process_bytes", at_most=500e6),
+        ),
+    ),
+    Row(
+        name="write-plan",
+        title="Plan a million tiny files",
+        unit="s",
+        contenders=_plan,
+        targets=(Limit(figure="peak_bytes", at_most=2e9),),
+        repeats=1,
+    ),
+    Row(
+        name="help",
+        title="tfrk --help",
+        unit="s",
+        contenders=_help,
+        targets=(Limit(at_most=0.3, aim=0.1),),
+        repeats=11,
+    ),
+]

@@ -1,0 +1,78 @@
+"""Inputs of sizes that the real data doesn't have."""
+
+import itertools
+import os
+from pathlib import Path
+
+from PIL import Image
+
+from tfrecord_kit.format import naming
+from tfrecord_kit.format.index import block_bytes_for, encode_index
+from tfrecord_kit.format.manifest import Counts, Manifest, Shard, Split, StoredFile, encode_manifest
+from tfrecord_kit.format.records import crc32c
+
+_CAMERA_SIZE = (4000, 3000)
+_TILE_SIZE = (400, 300)
+_RECORDS_PER_SHARD = _RECORD_BYTES = 10_000
+_CLASSES = 1000
+
+
+def write_mosaics(source: str, folder: str) -> None:
+    """A 12-megapixel JPEG per class, tiled from its photos.
+
+    One enlarged photo would be far smoother than a camera's, and so far cheaper to decode.
+    """
+    corners = [range(0, side, step) for side, step in zip(_CAMERA_SIZE, _TILE_SIZE, strict=True)]
+    for class_folder in filter(Path.is_dir, Path(source).iterdir()):
+        mosaic, tiles = Image.new("RGB", _CAMERA_SIZE), sorted(class_folder.glob("*.jpg"))
+        for corner, tile in zip(itertools.product(*corners), itertools.cycle(tiles)):
+            with Image.open(tile) as photo:
+                mosaic.paste(photo.resize(_TILE_SIZE), corner)
+        Path(folder, class_folder.name).mkdir()
+        mosaic.save(Path(folder, class_folder.name, "mosaic.jpg"), quality=90)
+
+
+def write_tiny_images(folder: str) -> None:
+    for label in range(_CLASSES):
+        Path(folder, str(label)).mkdir()
+        Image.new("RGB", (8, 8), label * 16_001).save(Path(folder, str(label), "tiny.jpg"))
+
+
+def write_hollow_dataset(folder: str, num_shards: str) -> None:
+    """A true manifest and index, over 100 MB shards that are sparse files with no records."""
+    count, build = int(num_shards), "00000000"
+    shard_bytes, examples = _RECORDS_PER_SHARD * _RECORD_BYTES, count * _RECORDS_PER_SHARD
+    per_block = block_bytes_for(count * shard_bytes, count) // _RECORD_BYTES
+    blocks = [
+        (first * _RECORD_BYTES, min(per_block, _RECORDS_PER_SHARD - first))
+        for first in range(0, _RECORDS_PER_SHARD, per_block)
+    ]
+    index = encode_index([blocks] * count)
+    Path(folder, naming.index_name(build)).write_bytes(index)
+    names = [naming.shard_name("hollow", "train", number, count, build) for number in range(count)]
+    for name in names:
+        Path(folder, name).touch()
+        os.truncate(Path(folder, name), shard_bytes)
+    class_counts = (examples // _CLASSES,) * _CLASSES
+    manifest = Manifest(
+        name="hollow",
+        build=build,
+        classes=tuple(map(str, range(_CLASSES))),
+        encoding="jpeg",
+        channels=3,
+        image_size=(192, 192),
+        counts=Counts(found=examples, written=examples),
+        splits={"train": Split(num_examples=examples, class_counts=class_counts)},
+        index=StoredFile(name=naming.index_name(build), num_bytes=len(index), crc32c=crc32c(index)),
+        shards=tuple(
+            Shard(
+                name=name,
+                num_bytes=shard_bytes,
+                crc32c=0,
+                split="train",
+                num_records=_RECORDS_PER_SHARD,
+            )
+            for name in names
+        ),
+    )
+    Path(folder, naming.MANIFEST).write_bytes(encode_manifest(manifest))
