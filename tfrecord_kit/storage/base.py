@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 
 class Entry(NamedTuple):
-    """A file or a folder. Links are followed."""
+    """A file or a folder. Links are followed, and a pipe or a device counts as an empty file."""
 
     path: str
     size: int = 0
@@ -37,6 +37,10 @@ class Storage(ABC):
     @abstractmethod
     def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
         """Up to `length` bytes from `offset`; fewer where the file ends."""
+
+    @abstractmethod
+    def read_unchanged(self, entry: Entry) -> bytes | None:
+        """The whole file, or None if it has gone or changed since `entry` was made."""
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:

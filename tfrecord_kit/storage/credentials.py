@@ -60,7 +60,7 @@ def check_tensorflow_can_read(path: str) -> None:
 
 
 def _uses_emulator_without_proxy() -> bool:
-    proxied = os.environ.get("https_proxy") or os.environ.get("HTTPS_PROXY")  # noqa: SIM112
+    proxied = os.environ.get("https_proxy") or os.environ.get("HTTPS_PROXY")
     return bool(os.environ.get("STORAGE_EMULATOR_HOST")) and not proxied
 
 

@@ -1,6 +1,7 @@
 """Storage in Google Cloud Storage. A folder is a prefix that some object has."""
 
 import base64
+import errno
 import gzip
 import io
 import re
@@ -45,6 +46,11 @@ class GcsStorage(Storage):
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
         return _download(path, offset, length)
+
+    def read_unchanged(self, entry: Entry) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return _download(entry.path, generation=int(entry.version))
+        return None
 
     def open(self, path: str) -> BinaryIO:
         blob = _described(path)
@@ -172,11 +178,11 @@ def _split(path: str) -> tuple[str, str]:
     return match[1], match[2] or ""
 
 
-def _blob(path: str, generation: int | None = None) -> Blob:
+def _blob(path: str) -> Blob:
     bucket, name = _split(path)
     if not name:
         raise OptionError(f"{path}: this is a bucket, and a file is needed. Add the file's name.")
-    return connection().client.bucket(bucket).blob(name, generation=generation)
+    return connection().client.bucket(bucket).blob(name)
 
 
 def _described(path: str) -> Blob:
@@ -189,15 +195,17 @@ def _described(path: str) -> Blob:
 def _download(
     path: str, offset: int = 0, length: int | None = None, generation: int | None = None
 ) -> bytes:
+    """With a `generation`, an object that has been replaced counts as missing."""
     if length == 0:
         return b""
-    gcs, blob = connection(), _blob(path, generation)
+    gcs, blob = connection(), _blob(path)
     with gcs.explained(path, "read"):
         try:
             data: bytes = gcs.repeat_if_damaged(
                 lambda: blob.download_as_bytes(
                     start=offset if offset or length else None,
                     end=offset + length - 1 if length else None,
+                    if_generation_match=generation,
                     raw_download=True,
                     single_shot_download=True,  # Resumed halfway, it would skip the checksum.
                     checksum="crc32c",
@@ -207,6 +215,8 @@ def _download(
             )
         except RequestRangeNotSatisfiable:
             return b""
+        except PreconditionFailed as error:
+            raise FileNotFoundError(errno.ENOENT, "Replaced while being read", path) from error
     if blob.content_encoding != "gzip":
         return data
     # Uploaded with `--gzip-local`. A range of the compressed bytes is of no use.

@@ -1,5 +1,6 @@
 """This process's one GCS client, how it retries, and what its failures mean to a user."""
 
+import errno
 import functools
 import os
 import threading
@@ -43,7 +44,7 @@ class Connection:
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         self.credentials = None if emulator else find_credentials()
         credentials = self.credentials or AnonymousCredentials()
-        session = AuthorizedSession(credentials)
+        session = AuthorizedSession(credentials, max_refresh_attempts=1 if self.credentials else 0)
         self.client = Client(project=None, credentials=credentials, _http=session)
         session.configure_mtls_channel()
         if not session.is_mtls:
@@ -80,7 +81,7 @@ class Connection:
             cause = error.cause if isinstance(error, api_errors.RetryError) else error
             status, detail = _status_and_detail(cause)
             if status == 404 and action in ("read", "delete") and "bucket does not" not in detail:
-                raise FileNotFoundError(2, "No such object", path) from error
+                raise FileNotFoundError(errno.ENOENT, "No such object", path) from error
             raise StorageError(f"{path}: {self._explain(cause, action)}") from error
 
     def _explain(self, error: Exception, action: str) -> str:

@@ -19,7 +19,11 @@ _FIXES = {
     errno.EDQUOT: "Free some space, then run the same command again.",
     errno.EACCES: "Check its permissions.",
     errno.EROFS: "Write somewhere else.",
+    errno.EMFILE: "Raise the limit with `ulimit -n`.",
 }
+_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+# What FAT, SMB and FUSE mounts answer when asked for a hard link or a flush that they lack.
+_UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)
 
 
 class LocalStorage(Storage):
@@ -29,13 +33,13 @@ class LocalStorage(Storage):
         with _explained(path):
             try:
                 status = os.stat(path)
+            except ValueError:  # No file's name holds a null character.
+                return None
             except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                if error.errno not in _MISSING:
                     raise
                 return Entry(path, is_broken_link=True) if os.path.islink(path) else None
-        if stat.S_ISDIR(status.st_mode):
-            return Entry(path, is_dir=True)
-        return Entry(path, status.st_size, str(status.st_mtime_ns))
+        return _entry(path, status)
 
     def list_dir(self, folder: str) -> Iterator[Entry]:
         missing = suppress(FileNotFoundError, NotADirectoryError)
@@ -56,38 +60,91 @@ class LocalStorage(Storage):
                 yield entry
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
-        with _explained(path), open(path, "rb") as stream:
+        with _explained(path), _open_regular(path) as stream:
+            # A length from a damaged header must not decide how much memory is taken.
+            left = os.fstat(stream.fileno()).st_size - offset
+            if left <= 0:
+                return b""
             stream.seek(offset)
-            return stream.read(length)
+            return stream.read(left if length is None else min(left, length))
+
+    def read_unchanged(self, entry: Entry) -> bytes | None:
+        if not entry.size:
+            return b"" if self.stat(entry.path) == entry else None
+        try:
+            descriptor = os.open(entry.path, os.O_RDONLY | os.O_NONBLOCK)  # It may be a pipe now.
+            try:
+                data = os.read(descriptor, entry.size)
+                while len(data) < entry.size and (more := os.read(descriptor, entry.size)):
+                    data += more
+                now = _entry(entry.path, os.fstat(descriptor))
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno in (*_MISSING, errno.EISDIR):
+                return None
+            raise _storage_error(entry.path, error) from error
+        return data if now == entry and len(data) == entry.size else None
 
     def open(self, path: str) -> BinaryIO:
         with _explained(path):
-            return open(path, "rb", buffering=1 << 20)
+            return _open_regular(path, buffering=1 << 20)
 
     @contextmanager
     def writer(self, path: str) -> Iterator[BinaryIO]:
         with _temporary_beside(path) as temporary:
             with _durable(temporary) as stream:
                 yield stream
-            os.replace(temporary, path)
+            with _removal_explained(path):
+                os.replace(temporary, path)
 
     def create(self, path: str, data: bytes) -> bool:
         with _temporary_beside(path) as temporary:
             with _durable(temporary) as stream:
                 stream.write(data)
             try:
-                os.link(temporary, path)  # Unlike O_EXCL, nobody can see it half written.
+                with _removal_explained(path):
+                    _publish_if_absent(temporary, path)
             except FileExistsError:
                 return False
         return True
 
     def delete(self, path: str) -> None:
-        with _explained(path), suppress(FileNotFoundError):
+        with _explained(path), suppress(FileNotFoundError, NotADirectoryError):
             os.remove(path)
 
     def delete_tree(self, folder: str) -> None:
-        with _explained(folder), suppress(FileNotFoundError):
-            shutil.rmtree(folder)
+        while os.path.isdir(folder):  # rmtree gives up at a file that someone else has removed.
+            with _explained(folder), suppress(FileNotFoundError):
+                shutil.rmtree(folder)
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    if stat.S_ISREG(status.st_mode):
+        return Entry(path, status.st_size, str(status.st_mtime_ns))
+    return Entry(path, is_dir=stat.S_ISDIR(status.st_mode))
+
+
+def _open_regular(path: str, buffering: int = -1) -> BinaryIO:
+    try:
+        mode = os.stat(path).st_mode
+    except NotADirectoryError as error:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from error
+    if stat.S_ISDIR(mode):
+        raise StorageError(f"{path}: this is a folder, and a file is needed. Check the path.")
+    if not stat.S_ISREG(mode):
+        raise StorageError(f"{path}: this is a pipe or a device. Save its contents to a file.")
+    return open(path, "rb", buffering=buffering)
+
+
+def _publish_if_absent(temporary: str, path: str) -> None:
+    try:
+        os.link(temporary, path)  # Unlike O_EXCL, nobody can see it half written.
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        open(path, "xb").close()  # The next best: it is empty for a moment, and then whole.
+        os.replace(temporary, path)
 
 
 @contextmanager
@@ -95,7 +152,11 @@ def _durable(path: str) -> Iterator[BinaryIO]:
     with open(path, "wb", buffering=1 << 20) as stream:
         yield stream
         stream.flush()
-        os.fsync(stream.fileno())
+        try:
+            os.fsync(stream.fileno())
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
 
 
 @contextmanager
@@ -112,11 +173,26 @@ def _temporary_beside(path: str) -> Iterator[str]:
 
 
 @contextmanager
+def _removal_explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise StorageError(
+            f"{path}: it was removed while being written. Is another job writing there? "
+            "Stop that one, then run the same command again."
+        ) from error
+
+
+@contextmanager
 def _explained(path: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
         raise
     except OSError as error:
-        fix = _FIXES.get(error.errno or 0, "Check the path and the disk, then try again.")
-        raise StorageError(f"{path}: {error.strerror or error}. {fix}") from error
+        raise _storage_error(path, error) from error
+
+
+def _storage_error(path: str, error: OSError) -> StorageError:
+    fix = _FIXES.get(error.errno or 0, "Check the path and the disk, then try again.")
+    return StorageError(f"{path}: {error.strerror or error}. {fix}")

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 
 
 def is_gcs(path: str) -> bool:
@@ -10,7 +11,7 @@ def is_gcs(path: str) -> bool:
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """The path as other processes can use it, with no slash at the end."""
-    path = os.fspath(path)
+    path = re.sub("^gs:/(?!/)", "gs://", os.fspath(path))  # What pathlib makes of gs://.
     return path.rstrip("/") if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
@@ -19,7 +20,9 @@ def join(folder: str, *names: str) -> str:
 
 
 def parent(path: str) -> str:
-    return posixpath.dirname(path.rstrip("/"))
+    """A bucket, like the root of a disk, is its own parent."""
+    path = path.rstrip("/") or path
+    return path if is_gcs(path) and path.count("/") == 2 else posixpath.dirname(path)
 
 
 def base_name(path: str) -> str:

@@ -1,4 +1,4 @@
-"""gcp-storage-emulator, with what it lacks: paging, preconditions, ranges and repeatable uploads."""
+"""gcp-storage-emulator, with what it lacks: paging, preconditions, ranges and repeated chunks."""
 
 import base64
 import io

@@ -1,0 +1,122 @@
+"""Here the client asks for GCS's real host name, which the loopback proxy answers for."""
+
+import json
+import os
+
+import pytest
+from google.auth.compute_engine import _metadata
+from google.auth.exceptions import RefreshError
+from google.oauth2.credentials import Credentials
+
+from tfrecord_kit.errors import StorageError
+from tfrecord_kit.storage import credentials, gcs_client, storage_for
+from tfrecord_kit.storage.credentials import check_tensorflow_can_read
+
+
+@pytest.fixture(autouse=True)
+def outside_the_emulator(gcs, monkeypatch):
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    gcs_client.forget_connection()
+    yield
+    gcs_client.forget_connection()
+    credentials._has_metadata_server.cache_clear()
+
+
+@pytest.fixture
+def logged_out(monkeypatch):
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS")
+    monkeypatch.delenv("GOOGLE_AUTH_TOKEN_FOR_TESTING")
+
+
+def read(path):
+    return storage_for(path).read(path)
+
+
+def test_a_login_is_sent_with_each_request(gcs):
+    assert read(gcs.put("file", b"x")) == b"x"
+
+    (request,) = gcs.server.requests
+    assert request.origin == "https://storage.googleapis.com"
+    assert request.headers["Authorization"] == "Bearer test-token"
+
+
+def test_without_credentials_a_public_bucket_is_read_and_a_private_one_explained(gcs, logged_out):
+    assert read(gcs.put("file", b"x")) == b"x"
+
+    gcs.server.intercept = lambda request: None if request.headers["Authorization"] else 401
+    with pytest.raises(StorageError, match=r"no Google credentials .*\nRun `gcloud auth"):
+        read(gcs.path("file"))
+
+
+def test_an_expired_login_is_explained(gcs, monkeypatch):
+    def refuse(*_):
+        raise RefreshError("invalid_grant: Token has been expired or revoked.")
+
+    monkeypatch.setattr(Credentials, "refresh", refuse)
+    gcs.server.intercept = lambda _: 401
+
+    with pytest.raises(StorageError, match=r"refused your credentials.*revoked.*\nRun `gcloud"):
+        read(gcs.path("file"))
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (None, "can't be read"),
+        ("<html>", "not a Google credentials file"),
+        ('{"installed": {}}', "not a Google credentials file"),
+        ('{"type": "service_account"}', "unusable"),
+    ],
+)
+def test_a_bad_credentials_file_is_named(gcs, tmp_path, monkeypatch, contents, cause):
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    if contents:
+        (tmp_path / "key.json").write_text(contents)
+
+    with pytest.raises(StorageError, match=rf"key\.json: .*{cause}"):
+        read(gcs.path("file"))
+
+
+def test_off_google_cloud_neither_client_keeps_looking_for_a_machine_account(
+    gcs, logged_out, monkeypatch
+):
+    pings = []
+    monkeypatch.setattr(_metadata, "ping", lambda _request, **limits: pings.append(limits))
+    monkeypatch.setattr(_metadata, "detect_gce_residency_linux", lambda: False)
+    monkeypatch.setenv("NO_GCE_CHECK", "false")
+
+    assert read(gcs.put("file", b"x")) == b"x"
+    check_tensorflow_can_read(gcs.url)
+
+    assert pings == [{"timeout": 2, "retry_count": 1}]
+    assert os.environ["NO_GCE_CHECK"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("kind", "usable"),
+    [
+        ("authorized_user", True),
+        ("service_account", True),
+        ("external_account", False),
+        ("impersonated_service_account", False),
+    ],
+)
+def test_credentials_that_tensorflow_cannot_use_are_refused(
+    gcs, logged_out, tmp_path, monkeypatch, kind, usable
+):
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    (tmp_path / "application_default_credentials.json").write_text(json.dumps({"type": kind}))
+
+    check_tensorflow_can_read(str(tmp_path))
+    if usable:
+        check_tensorflow_can_read(gcs.url)
+    else:
+        with pytest.raises(StorageError, match=rf"TensorFlow can't use .*{kind}.*\nRun `gcloud"):
+            check_tensorflow_can_read(gcs.url)
+
+
+def test_an_emulator_that_tensorflow_would_bypass_is_refused(gcs, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"STORAGE_EMULATOR_HOST": gcs.server.url})
+
+    with pytest.raises(StorageError, match="TensorFlow ignores it"):
+        check_tensorflow_can_read(gcs.url)
