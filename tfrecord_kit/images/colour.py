@@ -3,48 +3,49 @@
 import functools
 import io
 import itertools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfrecord_kit.images.source import Pixels
+from tfrecord_kit.images import matrix_profile
+from tfrecord_kit.images.source import Pixels, Source
 
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
 
+_Converter = Callable[[Pixels], Pixels]
+
 _MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _CHANNELS = {b"GRAY": 1, b"RGB ": 3, b"CMYK": 4}
-# sRGB profiles come in many makes, so one is known by what it does: it moves colours by less
-# than this on average, in levels of 255.
-_SRGB_TOLERANCE = 1.5
+_SRGB_TOLERANCE = 4.5  # Levels of 255, on average. A plain gamma of 2.2 is within it.
 
 
-def changes_colours(profile: bytes | None) -> bool:
-    return bool(profile and _transform_for(profile))
-
-
-def to_srgb(pixels: Pixels, profile: bytes | None, conversions: list[str]) -> Pixels:
-    """Grey or RGB. Like a viewer, ignores a profile that is damaged or for other channels."""
+def to_srgb(pixels: Pixels, source: Source) -> Pixels:
+    """Grey or RGB."""
     channels = pixels.shape[2]
     if channels == 4:
-        conversions.append("cmyk")
-    if profile and _profile_channels(profile) == channels and (found := _transform_for(profile)):
-        conversions.append("colour_profile")
-        return _apply(found, pixels)[..., :channels]
-    return _apply(None, pixels) if channels == 4 else pixels
+        source.conversions.append("cmyk")
+    if convert := converter_for(source, channels):
+        source.conversions.append("colour_profile")
+        return convert(pixels)[..., :channels]
+    return _through_pillow(None, pixels) if channels == 4 else pixels
 
 
-def _profile_channels(profile: bytes) -> int | None:
-    return _CHANNELS.get(profile[16:20])
+def converter_for(source: Source, channels: int) -> _Converter | None:
+    """None for sRGB. Like a viewer, ignores a profile that is damaged or for other channels."""
+    if source.profile:
+        fits = _CHANNELS.get(source.profile[16:20]) == channels
+        return _icc_converter(source.profile, channels) if fits else None
+    return matrix_profile.from_coded_primaries(source.primaries) if channels == 3 else None
 
 
-@functools.lru_cache(maxsize=32)
-def _transform_for(profile: bytes) -> "ImageCmsTransform | None":
+@functools.lru_cache(maxsize=64)
+def _icc_converter(profile: bytes, channels: int) -> _Converter | None:
+    if channels == 3 and (matrix := matrix_profile.from_icc(profile)):
+        return None if matrix.is_like_srgb() else matrix
     from PIL import ImageCms
 
-    channels = _profile_channels(profile)
-    if channels is None:
-        return None
     try:
         transform = ImageCms.buildTransform(
             ImageCms.ImageCmsProfile(io.BytesIO(profile)),
@@ -54,14 +55,15 @@ def _transform_for(profile: bytes) -> "ImageCmsTransform | None":
         )
     except (ImageCms.PyCMSError, OSError):
         return None
+    convert = functools.partial(_through_pillow, transform)
     if channels == 4:
-        return transform
+        return convert
     samples = np.array([list(itertools.product(range(0, 256, 17), repeat=channels))], np.uint8)
-    shift = np.abs(_apply(transform, samples).astype(int) - samples).mean()
-    return transform if shift > _SRGB_TOLERANCE else None
+    shift = np.abs(convert(samples).astype(int) - samples).mean()
+    return convert if shift > _SRGB_TOLERANCE else None
 
 
-def _apply(transform: "ImageCmsTransform | None", pixels: Pixels) -> Pixels:
+def _through_pillow(transform: "ImageCmsTransform | None", pixels: Pixels) -> Pixels:
     from PIL import Image
 
     height, width, channels = pixels.shape

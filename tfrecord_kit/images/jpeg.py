@@ -8,11 +8,13 @@ import simplejpeg
 
 from tfrecord_kit.images import jpeg_markers
 from tfrecord_kit.images.orientation import exif_orientation
-from tfrecord_kit.images.rejection import cut_off, damaged, unsupported
+from tfrecord_kit.images.rejection import check_pixel_count, cut_off, damaged, unsupported
 from tfrecord_kit.images.source import Pixels, Source
 
 _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _FAST_SHRINKS = (8, 4, 2)  # libjpeg-turbo's other scales have no SIMD code.
+# Zeros first, since an arithmetic coder leaves out those that its data ends with.
+_FILLER = bytes(16) + bytes(range(37, 255, 3))
 
 
 class JpegSource(Source):
@@ -31,10 +33,13 @@ class JpegSource(Source):
         self.profile = layout.profile
         if variant := _unsupported_variant(layout):
             raise unsupported(variant)
+        check_pixel_count(self.height, self.width)
+        if len(layout.sampling) != 4 and not self.lossless:
+            self.plain_channels = len(layout.sampling)
+        if layout.arithmetic:  # Its decoder makes up missing data in silence.
+            self._check_is_whole()
 
     def checked_bytes(self) -> bytes | None:
-        if len(self._layout.sampling) == 4 or self.lossless:
-            return None
         # The smallest grey decode still reads every coded bit, and does little else.
         checked = self._decode_strictly("GRAY", 8)
         return None if checked is None else self._data
@@ -44,7 +49,8 @@ class JpegSource(Source):
         colourspace = _COLOURSPACES[len(self._layout.sampling)]
         pixels = None if self.lossless else self._decode_strictly(colourspace, factor)
         if pixels is None:
-            return self._decode_leniently(factor)
+            self._check_is_whole()
+            return self._decode_leniently(self._data, factor)
         return ~pixels if colourspace == "CMYK" else pixels  # Adobe's inverted inks are the norm.
 
     def _decode_strictly(self, colourspace: str, factor: int) -> Pixels | None:
@@ -58,14 +64,15 @@ class JpegSource(Source):
         if "premature end" in complaint or "0xd9 instead of RST" in complaint:
             raise cut_off("jpeg")
         if stray := re.search(r"(\d+) extraneous bytes", complaint):
-            self._check_is_whole(int(stray[1]))
+            end = jpeg_markers.end_of_last_scan(self._data, self._layout)
+            if self._data.endswith(bytes(int(stray[1]) + 64), 0, end):
+                raise cut_off("jpeg")  # The picture itself ends in an unfinished download's zeros.
+            self.conversions.append("repaired")
         elif "subsampling" not in complaint and "Adobe color transform" not in complaint:
             raise damaged("jpeg", complaint.rpartition(": ")[2])
         return None
 
     def _decode_with_end_marker(self, colourspace: str, factor: int) -> Pixels:
-        if self._layout.arithmetic:  # Its decoder makes up missing data in silence.
-            raise cut_off("jpeg")
         data = self._data + jpeg_markers.END_OF_IMAGE
         try:
             pixels = self._turbo_decode(data, colourspace, factor)
@@ -76,30 +83,27 @@ class JpegSource(Source):
         return pixels
 
     def _turbo_decode(self, data: bytes, colourspace: str, factor: int) -> Pixels:
-        height, width = -(-self.height // factor), -(-self.width // factor)
+        height, width = (-(-side // factor) * (factor > 1) for side in (self.height, self.width))
         pixels: Pixels = simplejpeg.decode_jpeg(
             data, colourspace, min_height=height, min_width=width
         )
         return pixels
 
-    def _check_is_whole(self, stray_bytes: int) -> None:
-        """libjpeg reports only its first complaint, so stray bytes could hide a cut."""
-        self.conversions.append("repaired")
-        if not self._layout.has_one_scan:
-            return  # Reading the layout has counted the scans.
-        scan = jpeg_markers.only_scan(self._data, self._layout)
-        if scan is None or jpeg_markers.lacks_restarts(scan, self._layout):
-            raise cut_off("jpeg")
-        if scan.endswith(bytes(stray_bytes + 64)):  # The picture itself ends in a download's zeros.
+    def _check_is_whole(self) -> None:
+        """For when libjpeg won't say: bytes after the end of a whole picture can't change it."""
+        end = jpeg_markers.end_of_last_scan(self._data, self._layout)
+        filled = self._data[:end] + _FILLER + self._data[end:]
+        if not np.array_equal(*(self._decode_leniently(data, 8) for data in (self._data, filled))):
             raise cut_off("jpeg")
 
-    def _decode_leniently(self, factor: int) -> Pixels:
+    def _decode_leniently(self, data: bytes, factor: int) -> Pixels:
         from PIL import JpegImagePlugin
 
         try:
-            image = JpegImagePlugin.JpegImageFile(io.BytesIO(self._data))
+            image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+            image.decodermaxblock = len(data)  # The arithmetic decoder can't wait for more.
             if not self.lossless:
-                image.draft(None, (-(-self.width // factor), -(-self.height // factor)))
+                image.draft(None, (max(1, self.width // factor), max(1, self.height // factor)))
             image.load()
         except (OSError, SyntaxError, ValueError) as error:
             raise cut_off("jpeg") if "truncated" in str(error) else damaged("jpeg", error) from None

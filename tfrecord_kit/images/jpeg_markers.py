@@ -8,10 +8,10 @@ from tfrecord_kit.images.rejection import cut_off, damaged, unsupported
 
 END_OF_IMAGE = b"\xff\xd9"
 
-_SOI, _EOI, _SOS, _DRI, _JFIF, _EXIF, _ICC = 0xD8, 0xD9, 0xDA, 0xDD, 0xE0, 0xE1, 0xE2
+_SOI, _EOI, _SOS, _JFIF, _EXIF, _ICC = 0xD8, 0xD9, 0xDA, 0xE0, 0xE1, 0xE2
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_OF_INTEREST = _FRAMES | {_SOI, _SOS, _JFIF, _EXIF, _ICC}
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # One that ends a scan or starts a segment.
-_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _WHOLE_BLOCKS = b"\x00\x3f\x00"  # A scan of coefficients 0 to 63, with every bit.
 _MAX_SEGMENTS = 20_000
 _MAX_SCANS = 100  # Encoders write about ten, and each costs a pass over the whole image.
@@ -26,9 +26,8 @@ class JpegLayout:
     sampling: list[tuple[int, int]] = field(default_factory=list)  # Across and down, per channel.
     exif: bytes = b""
     profile_parts: list[bytes] = field(default_factory=list)
-    restart_interval: int = 0
     scan_headers: list[bytes] = field(default_factory=list)
-    first_scan_start: int = 0
+    last_scan_start: int = 0
     mends: list[tuple[int, int, bytes]] = field(default_factory=list)  # Start, end, new bytes.
 
     @property
@@ -71,7 +70,8 @@ def read_layout(data: bytes, *, header_only: bool = False) -> JpegLayout:
         position, after_scan = start + 2 + max(length, 2), marker == _SOS
         if position > len(data):
             raise cut_off("jpeg")
-        _read_segment(layout, marker, data[start + 4 : position], position)
+        if marker in _OF_INTEREST:
+            _read_segment(layout, marker, data[start + 4 : position], position)
         if after_scan and (header_only or layout.has_one_scan):
             return layout
     raise damaged("jpeg", f"it has over {_MAX_SEGMENTS:,} segments")
@@ -85,18 +85,10 @@ def mended(data: bytes, layout: JpegLayout) -> bytes:
     return b"".join([*pieces, data[position:]])
 
 
-def only_scan(data: bytes, layout: JpegLayout) -> bytes | None:
-    """The coded data of a file with one scan, or None if no marker ends it."""
-    end = _MARKER.search(data, layout.first_scan_start)
-    return data[layout.first_scan_start : end.start()] if end else None
-
-
-def lacks_restarts(scan: bytes, layout: JpegLayout) -> bool:
-    if not layout.restart_interval:
-        return False
-    across, down = map(max, zip(*layout.sampling, strict=True)) if layout.sampling[1:] else (1, 1)
-    units = -(-layout.width // (8 * across)) * -(-layout.height // (8 * down))
-    return len(_RESTART.findall(scan)) < (units - 1) // layout.restart_interval
+def end_of_last_scan(data: bytes, layout: JpegLayout) -> int:
+    if marker := _MARKER.search(data, layout.last_scan_start):
+        return marker.start()
+    raise cut_off("jpeg")
 
 
 def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> None:
@@ -108,8 +100,6 @@ def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> Non
         raise damaged("jpeg", "a second image starts inside the first")
     elif layout.scan_headers:
         return
-    elif marker == _DRI:
-        layout.restart_interval = int.from_bytes(body[:2])
     elif marker == _JFIF and body.startswith(b"JFIF\0") and body[5:6] not in b"\x01":
         version = end - len(body) + 5  # libjpeg warns of any major version but 1.
         layout.mends.append((version, version + 1, b"\x01"))
@@ -135,7 +125,7 @@ def _read_scan_header(layout: JpegLayout, body: bytes, end: int) -> None:
     if len(layout.scan_headers) == _MAX_SCANS:
         raise unsupported(f"a JPEG with over {_MAX_SCANS} scans")
     layout.scan_headers.append(body)
-    layout.first_scan_start = layout.first_scan_start or end
+    layout.last_scan_start = end
     if not (layout.progressive or layout.lossless or body.endswith(_WHOLE_BLOCKS)):
         layout.mends.append((end - 3, end, _WHOLE_BLOCKS))  # Some phones leave zeros here.
 

@@ -1,8 +1,8 @@
 """Every format that isn't on the hot path, through Pillow."""
 
+import importlib
 import io
 import re
-import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tfrecord_kit.images import containers
 from tfrecord_kit.images.orientation import ORIENTATION_TAG, exif_orientation
 from tfrecord_kit.images.rejection import (
     MAX_PIXELS,
@@ -28,22 +29,35 @@ if Image.MAX_IMAGE_PIXELS is not None:
 warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
 
 _SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _DNG_VERSION = 254, 258, 262, 50706
-_OFFSET_AND_LENGTH_TAGS = ((273, 279), (324, 325))  # Of strips, and of tiles.
+_PLUGINS = {
+    "avif": ("PIL.AvifImagePlugin", "AvifImageFile"),
+    "bmp": ("PIL.BmpImagePlugin", "BmpImageFile"),
+    "gif": ("PIL.GifImagePlugin", "GifImageFile"),
+    "heic": ("pillow_heif", "HeifImageFile"),
+    "jpeg2000": ("PIL.Jpeg2KImagePlugin", "Jpeg2KImageFile"),
+    "png": ("PIL.PngImagePlugin", "PngImageFile"),
+    "pnm": ("PIL.PpmImagePlugin", "PpmImageFile"),
+    "tiff": ("PIL.TiffImagePlugin", "TiffImageFile"),
+    "webp": ("PIL.WebPImagePlugin", "WebPImageFile"),
+}
 
 
 class PillowSource(Source):
     def __init__(self, data: bytes, format_name: str) -> None:
         self.format, self._data = format_name, data
         self.conversions = []
+        self._tags: dict[int, Any] = {}  # A TIFF's.
         with self._failures_as_rejections():
             self._image = image = _open(data, format_name)
-            self._tags: dict[int, Any] = dict(getattr(image, "tag_v2", {}))
+            self._tags = dict(getattr(image, "tag_v2", {}))
             if _DNG_VERSION in self._tags or self._tags.get(_SUBFILE_TYPE) == 1:
                 raise unsupported("a camera's raw file, or a TIFF that starts with a preview")
             self.width, self.height = image.size
             self.lossless = self._is_lossless()
             profile, exif = image.info.get("icc_profile"), image.info.get("exif")
         self.profile = profile if isinstance(profile, bytes) else None
+        if format_name in ("avif", "heic"):
+            self.primaries = containers.coded_primaries(data)
         self.orientation = exif_orientation(exif) if isinstance(exif, bytes) else 1
         if self._tags.get(ORIENTATION_TAG) in range(2, 9):  # Pillow turns a TIFF by itself.
             self.conversions.append("orientation")
@@ -61,7 +75,13 @@ class PillowSource(Source):
             return self._scale_to_8_bit(np.asarray(image))
         if 16 in self._tags.get(_BITS_PER_SAMPLE, ()):
             self.conversions.append("16_bit")  # Pillow has scaled the colours.
-        mode = "L" if image.mode in ("1", "L", "LA") else "CMYK" if image.mode == "CMYK" else "RGB"
+        mode = (
+            "L"
+            if image.mode in ("1", "L", "LA", "La")
+            else "CMYK"
+            if image.mode == "CMYK"
+            else "RGB"
+        )
         if not image.has_transparency_data:
             return np.asarray(image if image.mode == mode else image.convert(mode))
         image = image.convert(mode + "A")
@@ -88,7 +108,7 @@ class PillowSource(Source):
 
     def _is_lossless(self) -> bool:
         if self.format == "webp":
-            return _is_lossless_webp(self._data)
+            return containers.is_lossless_webp(self._data)
         if self.format == "tiff":
             return "jpeg" not in self._image.info.get("compression", "")
         return self.format not in ("avif", "heic", "jpeg2000")
@@ -114,60 +134,20 @@ class PillowSource(Source):
 
     def _rejection_for(self, complaint: str) -> RejectedImage:
         ends_early = re.search("truncated|not enough (image )?data|end of file", complaint, re.I)
-        if ends_early or self._promises_more_bytes():
+        if ends_early or containers.promises_more_bytes(self._data, self.format, self._tags):
             return cut_off(self.format)
         if re.search("unsupported|unknown (pixel mode|compression)", complaint, re.I):
             return unsupported(f"this kind of {self.format.upper()} ({complaint})")
         return damaged(self.format, complaint or "the decoder gives no reason")
 
-    def _promises_more_bytes(self) -> bool:
-        data = self._data
-        if self.format == "webp":
-            return 8 + int.from_bytes(data[4:8], "little") > len(data)
-        if self.format == "tiff":
-            return self._tiff_end() > len(data)
-        if self.format in ("avif", "heic"):
-            return _end_of_boxes(data) != len(data)
-        return False
-
-    def _tiff_end(self) -> int:
-        ends = [2 + int.from_bytes(self._data[4:8], "little" if self._data[0] == 73 else "big")]
-        for offsets, lengths in _OFFSET_AND_LENGTH_TAGS:
-            tags = getattr(self, "_tags", {})
-            pieces = zip(tags.get(offsets, ()), tags.get(lengths, ()), strict=False)
-            ends += [sum(piece) for piece in pieces if all(type(n) is int for n in piece)]
-        return max(ends)
-
 
 def _open(data: bytes, format_name: str) -> Image.Image:
     # By the plugin's class, because Image.open hides why a file failed, and imports every plugin.
-    import importlib
-
-    plugin = {"webp": "WebP", "jpeg2000": "Jpeg2K", "pnm": "Ppm", "heic": "Heif"}.get(
-        format_name, format_name.capitalize()
-    )
-    module = "pillow_heif" if format_name == "heic" else f"PIL.{plugin}ImagePlugin"
-    image: Image.Image = getattr(importlib.import_module(module), f"{plugin}ImageFile")(
-        io.BytesIO(data)
-    )
+    module, plugin = _PLUGINS[format_name]
+    try:
+        image: Image.Image = getattr(importlib.import_module(module), plugin)(io.BytesIO(data))
+    except OSError as error:
+        if "BMP bitfields" not in str(error):
+            raise
+        return Image.fromarray(containers.bit_field_bmp_pixels(data))
     return image
-
-
-def _is_lossless_webp(data: bytes) -> bool:
-    position = 12
-    while position + 8 <= len(data):
-        kind, length = struct.unpack_from("<4sI", data, position)
-        if kind.startswith(b"VP8") and kind != b"VP8X":
-            return bool(kind == b"VP8L")
-        position += 8 + (16 if kind == b"ANMF" else length + length % 2)  # Into the first frame.
-    return False
-
-
-def _end_of_boxes(data: bytes) -> int:
-    position = 0
-    while position + 8 <= len(data):
-        length = int.from_bytes(data[position : position + 4])
-        if length == 1:
-            length = int.from_bytes(data[position + 8 : position + 16])
-        position += length if length >= 8 else len(data) - position
-    return position

@@ -31,23 +31,23 @@ class PngSource(Source):
         for kind, chunk in _chunks(data):
             if kind == b"IDAT":
                 self._pixel_chunks.append(chunk)
-            elif kind in (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"eXIf", b"acTL"):
+            elif kind in (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"cICP", b"eXIf", b"acTL"):
                 self._other_chunks.setdefault(kind, bytes(chunk))
         if not self._pixel_chunks:
             raise cut_off("png")
         self._depth, self._colour_type = data[24:26]
         self.orientation = exif_orientation(self._body(b"eXIf"))
         self.profile = _inflate_profile(self._body(b"iCCP"))
+        self.primaries = int.from_bytes(self._body(b"cICP")[:1])
         if b"acTL" in self._other_chunks:
             self.conversions.append("first_frame")
+        interlaced = any(data[26:29])
+        if self._depth == 8 and not interlaced and b"tRNS" not in self._other_chunks:
+            self.plain_channels = {_GREY: 1, _RGB: 3}.get(self._colour_type)
 
     def checked_bytes(self) -> bytes | None:
-        channels = {_GREY: 1, _RGB: 3}.get(self._colour_type)
-        interlaced = any(self._data[26:29])
-        if not channels or self._depth != 8 or interlaced or b"tRNS" in self._other_chunks:
-            return None
         stream = b"".join(chunk[8:-4] for chunk in self._pixel_chunks)
-        if not _holds_exactly(stream, self.height, 1 + self.width * channels):
+        if not _holds_exactly(stream, self.height, 1 + self.width * (self.plain_channels or 0)):
             return None
         return self._with_only(b"IHDR")
 

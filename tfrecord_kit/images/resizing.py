@@ -24,6 +24,8 @@ def fill(pixels: Pixels, size: tuple[int, int]) -> Pixels:
         return window
     import cv2
 
-    method = cv2.INTER_AREA if shrink > 1 else cv2.INTER_CUBIC
+    # Below a factor of 2, which is all that a scaled JPEG decode leaves, bilinear still weighs
+    # every pixel, and takes a third of the time.
+    method = cv2.INTER_AREA if shrink >= 2 else cv2.INTER_LINEAR
     resized = cv2.resize(window, size[::-1], interpolation=method)
     return resized.reshape(*size, channels).astype("uint8", copy=False)

@@ -18,10 +18,12 @@ class Source(ABC):
     lossless: bool
     orientation: int = 1  # EXIF's, 1 to 8.
     profile: bytes | None = None  # ICC.
+    primaries: int = 0  # What newer formats give in place of a profile: a number of ITU-T H.273.
     conversions: list[str]  # What reading has had to change so far.
+    plain_channels: int | None = None  # 1 or 3, for a kind of file that TensorFlow reads.
 
     def checked_bytes(self) -> bytes | None:
-        """The file, if TensorFlow can decode it silently and without our re-encoding it."""
+        """The file, if TensorFlow can decode it silently. Only asked if it has plain channels."""
         return None
 
     @abstractmethod

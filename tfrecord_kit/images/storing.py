@@ -29,7 +29,7 @@ class StoredImage(NamedTuple):
     encoding: ImageEncoding
     height: int
     width: int
-    conversions: tuple[str, ...] = ()  # Stable words, listed in docs/files.md. None for a copy.
+    conversions: tuple[str, ...] = ()  # Stable words, listed in docs/files.md. A copy has none.
 
 
 def normalise(data: bytes, options: ImageOptions) -> StoredImage:
@@ -125,7 +125,8 @@ def _may_copy(source: Source, encoding: ImageEncoding, options: ImageOptions) ->
         source.format == encoding
         and not (options.quality and encoding == "jpeg")
         and source.orientation == 1
-        and not colour.changes_colours(source.profile)
+        and source.plain_channels is not None
+        and not colour.converter_for(source, source.plain_channels)
     )
 
 
@@ -137,7 +138,7 @@ def _render(source: Source, size: tuple[int, int]) -> Pixels:
     if source.orientation != 1:
         source.conversions.append("orientation")
     pixels = turn_upright(pixels, source.orientation)
-    return colour.to_srgb(pixels, source.profile, source.conversions)
+    return colour.to_srgb(pixels, source)
 
 
 def _as_rgb(pixels: Pixels) -> Pixels:
