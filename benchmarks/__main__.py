@@ -63,8 +63,6 @@ def main(
         return
     if docs and (smoke or only):
         raise click.UsageError("--docs takes whole measurements: leave out --smoke and --only.")
-    # Unwinding ends the contenders' processes.
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     out = out / "smoke" if smoke else out
     context = Context(data=data, out=out, smoke=smoke, turn_seconds=0.2 if smoke else seconds)
     shown = results.load_saved(rows, out) if saved else _run(rows, context, repeats, only)
@@ -126,4 +124,6 @@ def _write_reports(out: Path, *, docs: bool) -> None:
 
 
 if __name__ == "__main__":
+    # Unwinding ends the contenders' processes.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     main(prog_name="python -m benchmarks")

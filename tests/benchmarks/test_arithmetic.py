@@ -1,0 +1,97 @@
+import json
+
+import pytest
+
+from benchmarks import results, tables
+from benchmarks.chart import draw_chart
+from benchmarks.harness import Row
+from benchmarks.samples import Sample, median, spread
+from benchmarks.targets import Limit, Slowdown, Speedup
+
+
+def turns(*values, peak=1000):
+    costs = {"seconds": 2, "cpu_seconds": 3, "peak_bytes": peak, "largest_process_bytes": peak}
+    return [Sample(value=value, **costs) for value in values]
+
+
+def race(name, ours, peer):
+    targets = (Speedup(over="peer", at_least=2),)
+    row = Row(name=name, title=f"Race {name}", unit="images/s", contenders=dict, targets=targets)
+    return results.result_of(row, {"ours": turns(*ours), "peer": turns(*peer)})
+
+
+def test_an_outlier_moves_the_spread_but_not_the_median():
+    assert median(turns(10, 100, 8)) == 10
+    assert spread(turns(10, 100, 8)) == pytest.approx(9.2)
+
+
+@pytest.mark.parametrize(
+    ("unit", "measured", "met"), [("images/s", "4.00×", True), ("s", "0.25×", False)]
+)
+def test_a_higher_rate_is_faster_and_a_longer_time_is_slower(unit, measured, met):
+    samples = {"ours": turns(8), "peer": turns(2)}
+
+    speedup = Speedup(over="peer", at_least=2).judge(samples, unit)
+    slowdown = Slowdown(of="peer", over="ours", at_most=2).judge(samples, unit)
+
+    assert (speedup.measured, speedup.met) == (measured, met)
+    assert (slowdown.measured, slowdown.met) == (measured, not met)
+
+
+@pytest.mark.parametrize(("unit", "best", "ratio"), [("images/s", "b", 0.5), ("s", "a", 0.25)])
+def test_among_several_peers_the_fastest_is_the_one_to_beat(unit, best, ratio):
+    samples = {"ours": turns(4), "a": turns(1), "b": turns(8)}
+
+    verdict = Speedup(over=("a", "b")).judge(samples, unit)
+
+    assert verdict.claim == f"ours against {best}, the best peer"
+    assert (verdict.measured, verdict.met) == (f"{ratio:.2f}×", None)
+
+
+def test_no_verdict_is_given_when_a_rival_did_not_run():
+    samples = {"ours": turns(4), "a": turns(1)}
+
+    assert Speedup(over=("a", "b"), at_least=1).judge(samples, "s") is None
+
+
+def test_a_memory_limit_is_held_against_the_worst_turn():
+    samples = {"ours": [*turns(1, 1, peak=10**8), *turns(1, peak=6 * 10**8)]}
+
+    verdict = Limit(figure="peak_bytes", at_most=5e8).judge(samples, "s")
+
+    assert (verdict.measured, verdict.target, verdict.met) == ("600.0 MB", "≤ 500.0 MB", False)
+
+
+def test_rows_that_ran_apart_are_merged_and_a_rerun_replaces_its_row(tmp_path):
+    first, second, rerun = race("a", [1], [1]), race("b", [9, 6, 3], [2]), race("a", [5], [1])
+    for result in (first, second, rerun):
+        results.save(result, tmp_path)
+
+    merged = results.load_saved([first.row, second.row, race("never", [1], [1]).row], tmp_path)
+    results.write_merged(merged, tmp_path / "all.json")
+
+    rows = json.loads((tmp_path / "all.json").read_text())["rows"]
+    assert {row["name"]: row["verdicts"][0]["measured"] for row in rows} == {
+        "a": "5.00×",
+        "b": "3.00×",
+    }
+
+
+def test_the_manual_gets_new_tables_and_keeps_its_prose(tmp_path):
+    page = tmp_path / "benchmarks.md"
+    page.write_text("Before\n<!-- results -->\nstale\n<!-- end of results -->\nAfter\n")
+
+    tables.update_manual([race("a", [3000], [2000])], page)
+
+    text = page.read_text()
+    assert "| Race a (`a`) | ours against peer | 1.50× | ≥ 2× |  | MISSED |" in text
+    assert "stale" not in text
+    assert text.startswith("Before\n")
+    assert text.endswith("After\n")
+
+
+def test_the_chart_labels_each_bar_with_its_median(tmp_path):
+    draw_chart([race("a", [3100, 3000, 1], [2000])], tmp_path / "chart.svg")
+
+    chart = (tmp_path / "chart.svg").read_text()
+    assert all(label in chart for label in ("Race a", "3,000 images/s", "2,000 images/s"))
