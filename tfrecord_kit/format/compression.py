@@ -2,6 +2,9 @@
 
 import io
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO
 
 from tfrecord_kit.errors import DataError
@@ -13,10 +16,23 @@ SNIFF_BYTES = 4096
 MAX_SWELLING = 250
 _SWELLING_ALLOWANCE = 64_000_000
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
+_STEP_IN, _STEP_OUT = 1 << 15, 1 << 20
+
+SWELLS = f"swells to over {MAX_SWELLING} times its size, which is the limit"
 
 
 class DamagedStreamError(DataError):
     """The compression itself is damaged, so nothing after this point can be read."""
+
+    def __init__(self, path: str, compression: Compression, cause: str) -> None:
+        super().__init__(path, compression, cause)
+        self.path, self.compression, self.cause = path, compression, cause
+
+    def __str__(self) -> str:
+        fix = "Restore the file, or run `tfrk repair` to save the records before the damage."
+        if self.cause == SWELLS:
+            fix = "If that is meant, decompress it first."
+        return f"{self.path}: the {self.compression} stream {self.cause}. {fix}"
 
 
 def detect_compression(first_bytes: bytes) -> Compression | None:
@@ -44,52 +60,77 @@ def open_records(path: str, compression: Compression | None) -> BinaryIO:
     return io.BufferedReader(_Inflater(stream, compression, path)) if compression else stream
 
 
+def new_compressor(compression: Compression) -> Any:
+    return zlib.compressobj(wbits=_WINDOW_BITS[compression])
+
+
+def inflate(chunks: Iterable[bytes], compression: Compression, path: str) -> Iterator[bytes]:
+    """Yields all that can be decoded before any damage, then raises DamagedStreamError."""
+    bytes_in = bytes_out = 0
+    # Output waits while it is out of proportion, so that nobody works through a bomb's start.
+    waiting: list[bytes] = []
+    try:
+        for consumed, data in _inflate_members(chunks, compression, path):
+            bytes_in, bytes_out = bytes_in + consumed, bytes_out + len(data)
+            waiting += [data] if data else []
+            if bytes_out <= MAX_SWELLING * bytes_in:
+                yield from waiting
+                waiting = []
+            elif bytes_out > _SWELLING_ALLOWANCE:
+                waiting = []
+                raise DamagedStreamError(path, compression, SWELLS)
+    except DamagedStreamError:
+        yield from waiting
+        raise
+    yield from waiting
+
+
+def _inflate_members(
+    chunks: Iterable[bytes], compression: Compression, path: str
+) -> Iterator[tuple[int, bytes]]:
+    """Yields (stored bytes consumed, their output). Joined gzip files are one valid file."""
+    member = None
+    for pending in (c[at : at + _STEP_IN] for c in chunks for at in range(0, len(c), _STEP_IN)):
+        data = b""
+        while pending or (member and len(data) == _STEP_OUT):
+            member = member or zlib.decompressobj(_WINDOW_BITS[compression])
+            before = member.copy()
+            try:
+                data = member.decompress(pending, _STEP_OUT)
+            except zlib.error as error:
+                yield len(pending), _output_before_error(before, pending)
+                detail = str(error).rpartition(": ")[2]
+                raise DamagedStreamError(path, compression, f"is damaged ({detail})") from None
+            rest = member.unused_data if member.eof else member.unconsumed_tail
+            yield len(pending) - len(rest), data
+            member, pending = None if member.eof else member, rest
+    if member:
+        raise DamagedStreamError(path, compression, "is cut off")
+
+
+def _output_before_error(member: Any, stored: bytes) -> bytes:
+    # A call that fails returns nothing, so the last good output takes one byte at a time.
+    output = bytearray()
+    with suppress(zlib.error):
+        for at in range(len(stored)):
+            output += member.decompress(stored[at : at + 1])
+    return bytes(output)
+
+
 class _Inflater(io.RawIOBase):
     def __init__(self, stream: BinaryIO, compression: Compression, path: str) -> None:
-        self._stream, self._compression, self._path = stream, compression, path
-        self._member: Any = None
-        self._pending = b""
-        self._bytes_in = self._bytes_out = 0
+        self._stream = stream
+        self._output = inflate(iter(partial(stream.read, _STEP_IN), b""), compression, path)
+        self._unread = memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        while True:
-            if not self._pending:
-                self._pending = self._stream.read(1 << 14)
-                self._bytes_in += len(self._pending)
-            at_end = not self._pending
-            if at_end and self._member is None:
-                return 0
-            if data := self._inflate(min(len(buffer), 1 << 20)):
-                buffer[: len(data)] = data
-                return len(data)
-            if at_end and self._member is not None:
-                raise self._damage("is cut off")
-
-    def _inflate(self, limit: int) -> bytes:
-        member = self._member or zlib.decompressobj(_WINDOW_BITS[self._compression])
-        try:
-            data = member.decompress(self._pending, limit)
-        except zlib.error as error:
-            raise self._damage(f"is damaged ({error})") from None
-        # Joined gzip files are one valid file, so another member may follow.
-        self._member = None if member.eof else member
-        self._pending = member.unused_data if member.eof else member.unconsumed_tail
-        self._bytes_out += len(data)
-        if self._bytes_out > max(_SWELLING_ALLOWANCE, MAX_SWELLING * self._bytes_in):
-            raise DamagedStreamError(
-                f"{self._path}: the {self._compression} stream swells to over {MAX_SWELLING} "
-                "times its size, which is the limit. If that is meant, decompress it first."
-            )
-        return data
-
-    def _damage(self, cause: str) -> DamagedStreamError:
-        return DamagedStreamError(
-            f"{self._path}: the {self._compression} stream {cause}. Restore the file, or run "
-            "`tfrk repair` to save the records before the damage."
-        )
+        unread = self._unread or memoryview(next(self._output, b""))
+        count = min(len(buffer), len(unread))
+        buffer[:count], self._unread = unread[:count], unread[count:]
+        return count
 
     def close(self) -> None:
         self._stream.close()

@@ -1,0 +1,1 @@
+"""Inspect, verify, repair and adopt any TFRecords, with no need of TensorFlow."""

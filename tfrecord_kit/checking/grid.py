@@ -1,0 +1,137 @@
+"""A picture of labelled samples: as they are stored, or as a model would be given them."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from tfrecord_kit.checking.record_check import BadRecordError, Checked, check_record, id_text
+from tfrecord_kit.checking.scanner import Damage
+from tfrecord_kit.checking.schema import Schema, image_keys_error, schema_of
+from tfrecord_kit.checking.stored import Found, compression_of, parsed_records
+from tfrecord_kit.checking.target import ShardFile, Target
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.compression import SNIFF_BYTES
+from tfrecord_kit.images import RejectedImage, decode_pixels
+from tfrecord_kit.storage import storage_for
+from tfrecord_kit.text import printable
+
+_COLUMNS, _SAMPLES = 8, 32
+_TILE, _CAPTION, _MARGIN = 160, 22, 6
+
+Tile = tuple[Image.Image, str]
+
+
+def stored_tiles(target: Target, split: str | None) -> list[Tile]:
+    schema = schema_of(target)
+    if schema.keys is None:
+        raise image_keys_error(target)
+    split, tiles = split or target.splits[0], []
+    for found in _spread(target.files_of(split)):
+        if not isinstance(found.record, Damage):
+            with suppress(BadRecordError, RejectedImage):
+                checked = check_record(found.record, schema, split, read_header=True)
+                caption = _caption(checked.label, schema.classes or (), checked.class_name)
+                tiles.append(_tile(_pixels(checked, schema), caption))
+    if not tiles:
+        raise DataError(
+            f"{target.folder}: split {split!r} has no image that can be decoded. "
+            "`tfrk inspect --head 1` shows what a record holds."
+        )
+    return tiles
+
+
+def augmented_tiles(
+    path: str, split: str, augment: Sequence[str], image_size: tuple[int, int] | None
+) -> list[Tile]:
+    """The first training batch, from the real reader."""
+    import tensorflow as tf
+
+    from tfrecord_kit.reading.dataset import open_dataset
+
+    data = open_dataset(path)
+    size = image_size or data.image_size or (_TILE, _TILE)
+    batches = data.train_batches(split, batch_size=_SAMPLES, image_size=size, augment=augment)
+    try:
+        images, labels = next(batches.as_numpy_iterator())
+    except tf.errors.OpError as error:
+        raise data.explain(error) from None
+    return [
+        _tile(
+            image,
+            _mixed_caption(label, data.classes) if label.ndim else _caption(label, data.classes),
+        )
+        for image, label in zip(images, labels, strict=True)
+    ]
+
+
+def save_grid(tiles: list[Tile], out: str) -> None:
+    width, height = _TILE + _MARGIN, _TILE + _CAPTION + _MARGIN
+    columns, rows = min(_COLUMNS, len(tiles)), -(-len(tiles) // _COLUMNS)
+    sheet = Image.new("RGB", (columns * width + _MARGIN, rows * height + _MARGIN), "white")
+    draw, font = ImageDraw.Draw(sheet), _font()
+    for number, (image, caption) in enumerate(tiles):
+        left, top = _MARGIN + number % _COLUMNS * width, _MARGIN + number // _COLUMNS * height
+        sheet.paste(image, (left, top))
+        while draw.textlength(caption, font) > _TILE:
+            caption = caption[:-2] + "…"
+        draw.text((left, top + _TILE + 3), caption, "black", font)
+    stream = io.BytesIO()
+    sheet.save(stream, "png")
+    storage_for(out).write(out, stream.getvalue())
+
+
+def _spread(files: list[ShardFile]) -> Iterator[Found]:
+    """Records from evenly spaced places, so that sorted shards still show every class."""
+    ends = np.cumsum([0, *(file.size for file in files)])
+    places = np.arange(_SAMPLES if ends[-1] else 0) * ends[-1] // _SAMPLES
+    owners = np.searchsorted(ends, places, side="right") - 1
+    for owner, count in Counter(owners.tolist()).items():
+        file = files[owner]
+        if compression_of(storage_for(file.path).read(file.path, length=SNIFF_BYTES)):
+            yield from islice(parsed_records(file), count)
+            continue
+        reached = 0
+        for start in (places[owners == owner] - ends[owner]).tolist():
+            for found in islice(parsed_records(file, max(start, reached)), 1):
+                reached = found.offset + 1
+                yield found
+
+
+def _pixels(checked: Checked, schema: Schema) -> Any:
+    if schema.is_raw and checked.header:
+        return np.frombuffer(checked.image, np.uint8).reshape(*checked.header[1:], -1)
+    return decode_pixels(checked.image)
+
+
+def _tile(pixels: Any, caption: str) -> Tile:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    scale = _TILE / max(image.size)
+    # Small images keep their pixels visible.
+    method = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS
+    image = image.resize([max(1, round(side * scale)) for side in image.size], method)
+    return ImageOps.pad(image, (_TILE, _TILE), color="white"), printable(caption)[:80]
+
+
+def _caption(label: int, classes: Sequence[str], given_name: bytes = b"") -> str:
+    if label < 0:
+        return "no label"
+    name = classes[label] if label < len(classes) else id_text(given_name)
+    return str(label) if name in ("", str(label)) else f"{label}: {name}"
+
+
+def _mixed_caption(shares: Any, classes: Sequence[str]) -> str:
+    largest = [label for label in np.argsort(-shares)[:2] if shares[label] >= 0.005]
+    return ", ".join(f"{shares[label]:.0%} {classes[label]}" for label in largest)
+
+
+def _font() -> Any:
+    try:
+        return ImageFont.truetype("DejaVuSans.ttf", 13)  # It has more scripts than Pillow's own.
+    except OSError:
+        return ImageFont.load_default(13)

@@ -1,0 +1,62 @@
+"""A row for each good record, in temporary files, so that memory doesn't grow with the data."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from tfrecord_kit.checking.record_check import Checked, id_text
+
+ROW = np.dtype(
+    [
+        ("digest", "<u8"),  # Of the image.
+        ("record", "<i8"),  # Counted from the start of the ledger's stretch.
+        ("offset", "<i8"),
+        ("id_start", "<i8"),
+        ("id_bytes", "<i4"),
+        ("size", "<i4"),  # With the framing.
+        ("label", "<i4"),
+    ]
+)
+_PACKED_ROW = struct.Struct("<Qqqqiii")
+_ROWS_AT_ONCE = 1 << 16
+
+Rows = NDArray[np.void]
+
+
+class Ledger(NamedTuple):
+    path: str
+    first_record: int = 0  # Where in its shard the stretch begins.
+
+    def rows(self) -> Iterator[Rows]:
+        with open(self.path, "rb") as stream:
+            while data := stream.read(_ROWS_AT_ONCE * ROW.itemsize):
+                yield np.frombuffer(data, ROW)
+
+    def id_of(self, row: np.void) -> str:
+        with open(self.path + ".ids", "rb") as stream:
+            stream.seek(int(row["id_start"]))
+            return id_text(stream.read(int(row["id_bytes"])))
+
+
+class LedgerWriter:
+    def __init__(self, path: str) -> None:
+        self._rows, self._ids = open(path, "wb"), open(path + ".ids", "wb")  # noqa: SIM115
+        self._id_start = 0
+
+    def add(self, record: int, offset: int, size: int, checked: Checked) -> None:
+        digest, id_bytes = xxh3_64_intdigest(checked.image), self._ids.write(checked.id)
+        self._rows.write(
+            _PACKED_ROW.pack(digest, record, offset, self._id_start, id_bytes, size, checked.label)
+        )
+        self._id_start += id_bytes
+
+    def __enter__(self) -> "LedgerWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._rows, self._ids:
+            pass

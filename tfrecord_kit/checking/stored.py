@@ -1,0 +1,89 @@
+"""Opens a shard, or a stretch of one, for scanning."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from tfrecord_kit.checking.scanner import NO_END, Damage, Scanner
+from tfrecord_kit.checking.target import ShardFile
+from tfrecord_kit.format.compression import detect_compression, inflate, starts_with_record
+from tfrecord_kit.format.example import Record
+from tfrecord_kit.format.manifest import Compression
+from tfrecord_kit.format.records import crc32c
+from tfrecord_kit.storage import storage_for
+
+NOT_AN_EXAMPLE = "is neither an Example nor a SequenceExample"
+_CHUNK_BYTES = 1 << 20
+_EMPTY_EXAMPLE_BYTES = 4
+
+
+def compression_of(first_bytes: bytes) -> Compression | None:
+    compression = detect_compression(first_bytes)
+    # One damaged plain header in 500 looks like zlib's two bytes, so those need proof.
+    return None if compression == "zlib" and not starts_with_record(first_bytes) else compression
+
+
+class StoredScan:
+    """Scans the records that start from `start` up to `stop`, and sums those stored bytes."""
+
+    def __init__(self, file: ShardFile, start: int = 0, stop: int = NO_END) -> None:
+        self.crc32c = 0
+        self._stream = storage_for(file.path).open(file.path)
+        self._stream.seek(start)
+        self._unsummed = stop - start
+        first = self._read()
+        self.compression = None if start else compression_of(first)
+        chunks = self._chunks(first)
+        if self.compression:
+            self.scanner = Scanner(inflate(chunks, self.compression, file.path))
+        else:
+            self.scanner = Scanner(chunks, start=start, stop=stop, stored_size=file.size)
+
+    def _chunks(self, chunk: bytes) -> Iterator[bytes]:
+        while chunk:
+            yield chunk
+            chunk = self._read()
+
+    def _read(self) -> bytes:
+        chunk = self._stream.read(_CHUNK_BYTES)
+        self.crc32c = crc32c(chunk[: self._unsummed], self.crc32c)
+        self._unsummed = max(0, self._unsummed - len(chunk))
+        return chunk
+
+    def __enter__(self) -> "StoredScan":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stream.close()
+
+
+def parse_record(payload: bytes) -> Any | None:
+    try:
+        record = Record.FromString(payload)
+    except DecodeError:
+        return None
+    # Protobuf accepts any other message too, as nothing but unknown fields.
+    is_ours = record.features.feature or record.feature_lists.feature_list
+    return record if is_ours or len(payload) <= _EMPTY_EXAMPLE_BYTES else None
+
+
+class Found(NamedTuple):
+    offset: int
+    size: int
+    record: Any  # The parsed message, or a Damage.
+
+
+def parsed_records(file: ShardFile, start: int = 0) -> Iterator[Found]:
+    """For a look at a few records: those from the first that starts at or after `start`."""
+    with StoredScan(file, start) as scan:
+        if start:
+            scan.scanner.skip_to_a_record()
+        for offset, payload in scan.scanner:
+            if isinstance(payload, Damage):
+                yield Found(offset, 0, payload)
+            else:
+                record = parse_record(payload)
+                yield Found(
+                    offset, len(payload), Damage(NOT_AN_EXAMPLE) if record is None else record
+                )
