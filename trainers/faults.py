@@ -1,0 +1,29 @@
+"""Turns TensorFlow's errors in the middle of a run into ones that name a cause and a fix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tensorflow as tf
+
+from tfrecord_kit import ImageDataset
+from trainers.errors import DeviceError
+from trainers.files import first_line
+
+
+@contextmanager
+def faults_explained(data: ImageDataset | None) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise DeviceError(
+            "The device ran out of memory. Lower --batch-size or --image-size."
+        ) from error
+    except tf.errors.OpError as error:
+        if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
+            raise DeviceError(
+                f"A worker or a server went away: {first_line(error)}\n"
+                "Run the same command again when it is back."
+            ) from error
+        if data is not None and "IteratorGetNext" in error.message:
+            raise data.explain(error) from error
+        raise

@@ -1,0 +1,102 @@
+"""What a user chooses: how to train, and on what. None leaves the choice to the recipe."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from tfrecord_kit.errors import OptionError
+
+if TYPE_CHECKING:
+    from tfrecord_kit import Shuffle
+
+MAX_CPU_REPLICAS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """The devices to run on."""
+
+    strategy: str = "auto"
+    tpu: str | None = None
+    zone: str | None = None
+    project: str | None = None
+    tpu_timeout: float = 60.0
+    cpu_replicas: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_choice(self, "strategy", "auto", "tpu", "mirrored", "multi-worker", "single")
+        _check_positive(self, "tpu_timeout")
+        _check_counts(self, "cpu_replicas")
+        if (self.cpu_replicas or 0) > MAX_CPU_REPLICAS:
+            raise OptionError(f"--cpu-replicas can be {MAX_CPU_REPLICAS} at most.")
+        if self.names_a_tpu and self.strategy not in ("auto", "tpu"):
+            raise OptionError(
+                f"--tpu, --zone and --project don't go with --strategy {self.strategy}. "
+                "Leave one side out."
+            )
+        if self.cpu_replicas and (self.names_a_tpu or self.strategy not in ("auto", "mirrored")):
+            raise OptionError("--cpu-replicas goes only with --strategy auto or mirrored.")
+
+    @property
+    def names_a_tpu(self) -> bool:
+        return bool(self.tpu or self.zone or self.project)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """How to train. Each field is the flag of that name in docs/training.md."""
+
+    epochs: int | None = None
+    steps_per_epoch: int | None = None
+    batch_size: int | None = None
+    image_size: int | tuple[int, int] | None = None
+    lr: float | None = None
+    augment: Sequence[Any] | None = None
+    train_split: str | Sequence[str] | None = None
+    val_split: str | Sequence[str] | None = None
+    weights: str | None = None
+    backbone: str | None = None
+    seed: int = 0
+    precision: str | None = None
+    loop: str | None = None
+    steps_per_execution: int | None = None
+    xla: bool | None = None
+    cache: Literal["encoded", "decoded"] | None = None
+    shuffle: Shuffle | None = None
+    checkpoint_seconds: float = 120.0
+
+    def __post_init__(self) -> None:
+        _check_counts(self, "epochs", "steps_per_epoch", "batch_size", "steps_per_execution")
+        _check_positive(self, "lr", "checkpoint_seconds")
+        _check_choice(self, "precision", None, "float32", "mixed_bfloat16", "mixed_float16")
+        _check_choice(self, "loop", None, "keras", "custom")
+        if not 0 <= self.seed < 2**31:
+            raise OptionError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        if self.backbone and self.weights:
+            raise OptionError("A backbone brings its own weights. Leave --weights out.")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _check_choice(options: object, name: str, *choices: str | None) -> None:
+    if (value := getattr(options, name)) not in choices:
+        listed = ", ".join(filter(None, choices))
+        raise OptionError(f"{flag(name)} can't be {value!r}. Choose from {listed}.")
+
+
+def _check_positive(options: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
+            raise OptionError(f"{flag(name)} must be a number above 0, not {value}.")
+
+
+def _check_counts(options: object, *names: str) -> None:
+    for name in names:
+        value = getattr(options, name)
+        if value is not None and not (isinstance(value, int) and 0 < value < 2**31):
+            raise OptionError(f"{flag(name)} must be a whole number from 1 up, not {value}.")

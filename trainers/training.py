@@ -1,0 +1,171 @@
+"""`train`: check, build, resume, loop, and write the results."""
+
+import os
+from functools import partial
+from typing import Any
+
+import keras
+
+from tfrecord_kit.format.records import crc32c
+from tfrecord_kit.text import plural
+from trainers import pictures, run_folder, run_state
+from trainers.checkpoints import restore_checkpoint
+from trainers.custom_loop import train_with_custom_loop
+from trainers.errors import RunError
+from trainers.faults import faults_explained
+from trainers.feed import Feed, distribute
+from trainers.files import save_keras_file
+from trainers.keras_loop import train_with_keras
+from trainers.layer_tuning import set_precision
+from trainers.learner import Execution, Learner, choose_execution
+from trainers.learning_rate import LearningRate
+from trainers.options import Hardware, TrainOptions
+from trainers.planning import Plan, make_plan
+from trainers.recipes import recipe_for
+from trainers.reporting import Reporter, figures_of
+from trainers.run_folder import RunFolder
+from trainers.run_state import FinishedRun, RunState
+from trainers.scoring import Score, Scorer
+from trainers.splits import Data, opened
+from trainers.strategy import Devices, start_devices
+from trainers.tracker import Tracker
+
+_LOOPS = {"keras": train_with_keras, "custom": train_with_custom_loop}
+
+
+def train(
+    model: str,
+    data: Data,
+    out: str | os.PathLike[str],
+    *,
+    options: TrainOptions | None = None,
+    hardware: Hardware | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Trains `model` on `data`, or resumes the run in `out`, and returns its metrics.json."""
+    options = options or TrainOptions()
+    recipe_for(model, has_backbone=bool(options.backbone))  # A misspelt name shouldn't cost a TPU.
+    folder = RunFolder(os.fspath(out))
+    earlier = None if overwrite else folder.earlier_state()
+    devices = start_devices(hardware or Hardware())
+    reporter = Reporter(progress)
+    reporter.say(f"Strategy: {devices.describe()}.")
+
+    execution = choose_execution(options, devices)
+    plan = make_plan(model, opened(data), options, devices, earlier=earlier)
+    state = folder.resumed(earlier, plan.settings) if earlier else RunState(settings=plan.settings)
+    for remark in filter(None, (*plan.remarks, execution.remark)):
+        reporter.say(remark)
+    with faults_explained(plan.data):
+        return _run(plan, state, folder, execution, reporter)
+
+
+def _run(
+    plan: Plan, state: RunState, folder: RunFolder, execution: Execution, reporter: Reporter
+) -> dict[str, Any]:
+    devices, settings, first_step = plan.devices, state.settings, state.step
+    _check_workers_agree(state, folder, devices)
+    if devices.is_chief:
+        folder.check_writable()
+    feed = Feed(plan.train_pipeline(first_step), devices)
+    validation = distribute(plan.validation_pipeline, devices) if settings.val_split else None
+    learner = _learner(plan, state, folder)
+    reporter.say(_describe(plan, learner))
+    if first_step:
+        reporter.say(f"Resuming at step {first_step:,} of {settings.steps:,}.")
+    elif devices.is_chief:
+        folder.clear()
+
+    scorer = Scorer(learner.model, devices, xla=execution.xla)
+
+    def validate() -> Score | None:
+        if validation is None:
+            return None
+        with reporter.bar("Validation", plan.data.num_examples(settings.val_split)) as bar:
+            return scorer.score(validation, bar.advance)
+
+    tracker = Tracker(
+        state,
+        learner,
+        feed,
+        folder,
+        validate=validate,
+        reporter=reporter,
+        checkpoint_seconds=plan.options.checkpoint_seconds,
+    )
+    if first_step < settings.steps:
+        tracker.follow(partial(_LOOPS[execution.loop], learner, feed, execution=execution))
+    score = tracker.score or validate()
+
+    metrics = {
+        "model": settings.model,
+        "parameters": learner.model.count_params(),
+        "strategy": devices.name,
+        "strategy_reason": devices.reason,
+        "replicas": devices.replicas,
+        "loop": execution.loop,
+        "steps_per_execution": execution.steps_per_execution,
+        "precision": settings.precision,
+        "batch_size": settings.batch_size,
+        "image_size": list(settings.image_size),
+        "lr": settings.lr.peak,
+        "resumed_from_step": first_step,
+        "val_examples": score.examples if score else 0,
+        **figures_of(state),
+    }
+    if devices.is_chief:
+        _write_results(folder, plan, state, learner.model, score)
+        folder.write_metrics(metrics)
+    devices.from_every_worker(0)  # A worker that left early would look to the chief like a fault.
+    return metrics
+
+
+def _learner(plan: Plan, state: RunState, folder: RunFolder) -> Learner:
+    settings = plan.settings
+    keras.utils.set_random_seed(settings.seed)
+    model = plan.build_model(with_weights=state.step == 0)
+    learner = Learner(
+        model, plan.devices, learning_rate=LearningRate(settings), precision=settings.precision
+    )
+    if state.step:
+        restore_checkpoint(folder.file(run_folder.CHECKPOINT), state, learner)
+    return learner
+
+
+def _check_workers_agree(state: RunState, folder: RunFolder, devices: Devices) -> None:
+    if len(set(devices.from_every_worker(crc32c(run_state.encode(state))))) > 1:
+        raise RunError(
+            f"{folder.path}: the workers differ in their settings, data or checkpoint. Give each "
+            "the same command, and an --out that all can read, such as gs://."
+        )
+
+
+def _describe(plan: Plan, learner: Learner) -> str:
+    settings = plan.settings
+    height, width = settings.image_size
+    return (
+        f"Training {settings.model} ({plural(learner.model.count_params(), 'parameter')}) on "
+        f"{plural(plan.data.num_examples(settings.train_split), 'image')} at {height}x{width}: "
+        f"{plural(settings.epochs, 'epoch')} of {plural(settings.steps_per_epoch, 'step')}, "
+        f"batch {settings.batch_size:,}, {settings.lr.shape} learning rate {settings.lr.peak:.3g}, "
+        f"{settings.precision}."
+    )
+
+
+def _write_results(
+    folder: RunFolder, plan: Plan, state: RunState, model: keras.Model, score: Score | None
+) -> None:
+    settings = plan.settings
+    set_precision(model, "float32")  # The weights are float32 anyway, and so it runs anywhere.
+    save_keras_file(model, folder.file(run_folder.MODEL))
+    folder.write(run_folder.CLASSES, "".join(f"{name}\n" for name in settings.classes).encode())
+    folder.write(run_folder.CURVES, pictures.draw_curves(state.history))
+    folder.write(run_folder.LEARNING_RATE, pictures.draw_learning_rate(settings))
+    if score:
+        confusion = pictures.draw_confusion(score.confusion, settings.classes)
+        folder.write(run_folder.CONFUSION, confusion)
+        predictions = pictures.draw_predictions(score.sample, settings.classes)
+        folder.write(run_folder.PREDICTIONS, predictions)
+    finished = FinishedRun(settings=settings, preprocessing=plan.preprocessing)
+    folder.write(run_folder.RUN, run_state.encode(finished))
