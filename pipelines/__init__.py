@@ -1,1 +1,43 @@
 """Beam pipelines of tfrecord-kit, which turn images into TFRecord shards."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipelines.label_join import LabelFile
+    from pipelines.options import ShardOptions
+    from pipelines.runner import shard_images
+    from pipelines.source import Loader, SourceImage
+    from pipelines.summary import ShardSummary
+    from pipelines.transforms import ListImages, WriteImageShards
+
+__all__ = [
+    "LabelFile",
+    "ListImages",
+    "Loader",
+    "ShardOptions",
+    "ShardSummary",
+    "SourceImage",
+    "WriteImageShards",
+    "shard_images",
+]
+
+# Loaded on first use, so that the processes which only write shards never pay for Beam.
+_HOMES = {
+    "LabelFile": "pipelines.label_join",
+    "ListImages": "pipelines.transforms",
+    "Loader": "pipelines.source",
+    "ShardOptions": "pipelines.options",
+    "ShardSummary": "pipelines.summary",
+    "SourceImage": "pipelines.source",
+    "WriteImageShards": "pipelines.transforms",
+    "shard_images": "pipelines.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,97 @@
+"""Beam's own options, checked, and with the defaults that each runner needs."""
+
+import importlib.util
+from collections.abc import Sequence
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    PipelineOptions,
+    StandardOptions,
+    TypeOptions,
+)
+
+from tfrecord_kit.errors import InstallError, OptionError
+
+_PARTITIONS_FOR_AN_UNKNOWN_CLUSTER = 4
+
+
+def parse_beam_options(beam_args: Sequence[str]) -> PipelineOptions:
+    flags = list(beam_args)
+    if flags and not flags[0].startswith("-"):
+        raise OptionError(
+            f"{flags[0]}: one argument too many. Quote a path that has spaces; Beam's options go "
+            "after `--`, like `-- --runner=DaskRunner`."
+        )
+    options = _parsed(flags)
+    if "dask" in runner_name(options):
+        _load_dask_runner()  # Only then does Beam know its options.
+        options = _parsed(flags)
+        _choose_dask_partitions(options)
+    # DirectRunner would download Prism, and run the job in other processes.
+    if runner_name(options) in ("", "direct", "directrunner"):
+        options.view_as(StandardOptions).runner = "FnApiRunner"
+    # Inferring types from bytecode takes longer than a small job does.
+    options.view_as(TypeOptions).pipeline_type_check = False
+    return options
+
+
+def runner_name(options: PipelineOptions) -> str:
+    return str(options.view_as(StandardOptions).runner or "").lower()
+
+
+def runs_in_this_process(pipeline: beam.Pipeline) -> bool:
+    direct = pipeline.options.view_as(DirectOptions)
+    is_embedded = direct.direct_num_workers == 1 and direct.direct_running_mode == "in_memory"
+    return is_embedded and type(pipeline.runner).__name__ == "FnApiRunner"
+
+
+def guard_against_lost_elements(pipeline: beam.Pipeline) -> None:
+    """In its multi_threading mode, FnApiRunner drops what is written during a timed flush."""
+    if pipeline.options.view_as(DirectOptions).direct_running_mode == "multi_threading":
+        from apache_beam.runners.portability.fn_api_runner import worker_handlers
+
+        worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
+
+
+def _parsed(flags: list[str]) -> PipelineOptions:
+    try:
+        options = PipelineOptions(flags)
+        if flags:
+            options.get_all_options()
+    except SystemExit:  # argparse has said why.
+        raise OptionError("Beam refused the options after `--`.") from None
+    return options
+
+
+def _load_dask_runner() -> None:
+    if importlib.util.find_spec("distributed") is None:
+        raise InstallError(
+            "DaskRunner needs Dask. In a checkout of tfrecord-kit, run:\n"
+            'pip install ".[dask]"\n'
+            'or name the extra where you installed it from: pip install "tfrecord-kit[dask] @ URL"'
+        )
+    importlib.import_module("apache_beam.runners.dask.dask_runner")
+
+
+def _choose_dask_partitions(options: PipelineOptions) -> None:
+    """One for each thread of the cluster. Left to itself, DaskRunner ignores the cluster's size."""
+    from apache_beam.runners.dask.dask_runner import DaskOptions
+    from distributed import Client
+
+    dask = options.view_as(DaskOptions)
+    if dask.npartitions or dask.partition_size:
+        return
+    threads = 0
+    if dask.address or dask.scheduler_file:
+        where = {"address": dask.address, "scheduler_file": dask.scheduler_file}
+        timeout = {"timeout": dask.timeout} if isinstance(dask.timeout, int) else {}
+        try:
+            with Client(**where, **timeout, set_as_default=False) as client:
+                threads = sum(client.nthreads().values())
+        except (OSError, ValueError) as error:
+            raise OptionError(
+                f"{dask.address or dask.scheduler_file}: no Dask scheduler answers ({error}). "
+                "Check that it runs, and its address."
+            ) from error
+    dask.npartitions = threads or _PARTITIONS_FOR_AN_UNKNOWN_CLUSTER

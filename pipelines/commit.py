@@ -1,0 +1,242 @@
+"""The last step: adds up the receipts, judges the rejects and publishes the dataset."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import cast
+
+from pipelines.destination import Contents
+from pipelines.job import Job
+from pipelines.options import allowed_rejects, shaping_options
+from pipelines.plan import NO_SOURCE_NAME, Plan
+from pipelines.receipt import Receipt
+from pipelines.summary import ShardSummary, SplitSummary, find_warnings
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format import naming
+from tfrecord_kit.format.index import encode_index
+from tfrecord_kit.format.manifest import (
+    Counts,
+    Encoding,
+    Manifest,
+    Split,
+    StoredFile,
+    find_manifest,
+)
+from tfrecord_kit.format.records import crc32c
+
+
+class _Totals:
+    """Sums the receipts as they stream by: with many classes, together they are large."""
+
+    def __init__(self) -> None:
+        self.receipts: list[Receipt] = []
+        self.labels: dict[str, Counter[int]] = defaultdict(Counter)
+        self.rejects: Counter[str] = Counter()
+        self.conversions: Counter[str] = Counter()
+
+    def add(self, receipt: Receipt) -> None:
+        self.labels[receipt.shard.split].update(dict(receipt.label_counts))
+        self.rejects.update(receipt.rejects)
+        self.conversions.update(receipt.conversions)
+        self.receipts.append(replace(receipt, label_counts=()))
+
+    def sort(self, splits: Iterable[str]) -> None:
+        rank = {split: position for position, split in enumerate(splits)}
+        self.receipts.sort(key=lambda r: (rank[r.shard.split], len(r.shard.name), r.shard.name))
+
+    def reject_lines(self) -> bytes:
+        return b"".join(receipt.reject_lines.encode() for receipt in self.receipts)
+
+
+def send_plan(plan: Plan) -> Iterator[tuple[int, Plan]]:
+    yield 0, replace(plan, assignments=[])
+
+
+def commit(group: tuple[int, Iterable[Plan | Receipt]], *, job: Job) -> Iterator[ShardSummary]:
+    totals = _Totals()
+    for value in group[1]:
+        if isinstance(value, Plan):
+            plan = value
+        else:
+            totals.add(value)
+    if job.options.dry_run:
+        yield _summary(plan, _forecast(plan), plan.known_rejects, totals, job)
+        return
+    if plan.has_work:
+        totals.sort(plan.layout.splits)
+        with job.monitor.writing():
+            manifest = _publish(plan, totals, job)
+    else:
+        manifest = _published_manifest(plan, job)
+    has_all_receipts = len(totals.receipts) == len(manifest.shards)
+    rejects = totals.rejects if has_all_receipts else _listed_rejects(job)
+    yield _summary(plan, _split_summaries(manifest), rejects, totals, job)
+
+
+def _publish(plan: Plan, totals: _Totals, job: Job) -> Manifest:
+    destination, build = job.destination, plan.layout.build
+    with destination.lock() as lock:
+        contents = destination.look()
+        manifest = contents.whole_dataset(build)  # This step, or a twin job, may have run before.
+        if manifest is None:
+            if contents.claimed_by in (build, None):  # None: a retry, after this very check failed.
+                _check_rejects(plan, totals, contents, job)
+            destination.is_claimed_by(build)
+            _check_shards(plan, totals, contents, job)
+            index = encode_index(receipt.blocks for receipt in totals.receipts)
+            manifest = _manifest(plan, totals, index, job)
+            destination.publish(manifest, index, totals.reject_lines(), lock)
+        if contents.claimed_by in (build, None):
+            destination.finish(replace(contents, manifest=manifest), lock)
+    return manifest
+
+
+def _published_manifest(plan: Plan, job: Job) -> Manifest:
+    manifest = find_manifest(job.destination.path)
+    if manifest is None or manifest.build != plan.layout.build:
+        raise DataError(
+            f"{job.destination.path}: another job has just replaced the dataset. "
+            "Give each job a folder of its own."
+        )
+    return manifest
+
+
+def _check_shards(plan: Plan, totals: _Totals, contents: Contents, job: Job) -> None:
+    shards = [receipt.shard for receipt in totals.receipts]
+    accounted_for = sum(shard.num_records for shard in shards) + totals.rejects.total()
+    planned = plan.layout.num_rows
+    lacking = contents.lacking(shards)
+    if lacking or (len(shards), accounted_for) != (plan.layout.num_shards, planned):
+        raise DataError(
+            f"{job.destination.file(lacking[0] if lacking else '')}: a shard went missing or "
+            "changed before the dataset was published. Run the same command again."
+        )
+
+
+def _check_rejects(plan: Plan, totals: _Totals, contents: Contents, job: Job) -> None:
+    num_images = plan.layout.num_rows
+    rejected, allowed = totals.rejects.total(), allowed_rejects(job.options, num_images)
+    if rejected <= allowed and rejected < num_images:
+        return
+    destination = job.destination
+    path = destination.file(naming.REJECTS)
+    if naming.MANIFEST in contents.files:  # The old dataset keeps its own list.
+        path = destination.work_file(plan.layout.build, naming.REJECTS)
+    destination.storage.write(path, totals.reject_lines())
+    # The job is over, so a run on the mended files needs no --overwrite. The receipts stay.
+    destination.release_claim()
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in totals.rejects.most_common())
+    if rejected == num_images:
+        raise DataError(f"{path}: every image was rejected ({reasons}). That file says why.")
+    raise DataError(
+        f"{path}: {rejected:,} of {num_images:,} images were rejected ({reasons}), over the limit "
+        f"of {allowed:,}. Repair or remove the files listed there, or raise --max-rejects."
+    )
+
+
+def _manifest(plan: Plan, totals: _Totals, index: bytes, job: Job) -> Manifest:
+    encodings = {encoding for receipt in totals.receipts for encoding in receipt.encodings}
+    sizes = sorted({size for receipt in totals.receipts for size in receipt.image_sizes})
+    if "raw" in encodings and len(sizes) > 1:
+        raise DataError(
+            f"{NO_SOURCE_NAME}: raw images must all have one size, but there are "
+            f"{sizes[0][0]}x{sizes[0][1]} and {sizes[1][0]}x{sizes[1][1]}. Add --resize, "
+            "with --overwrite."
+        )
+    splits = {
+        name: Split(
+            num_examples=totals.labels[name].total(),
+            class_counts=tuple(totals.labels[name][label] for label in range(len(plan.classes))),
+        )
+        for name in plan.layout.splits
+    }
+    written = sum(split.num_examples for split in splits.values())
+    rejected, ignored = totals.rejects.total(), sum(plan.ignored.values())
+    build = plan.layout.build
+    return Manifest(
+        name=job.name,
+        build=build,
+        classes=plan.classes,
+        encoding=cast(Encoding, encodings.pop()) if len(encodings) == 1 else "mixed",
+        channels=job.encoder.loader.channels,
+        image_size=sizes[0] if len(sizes) == 1 else None,
+        counts=Counts(
+            found=written + rejected + ignored, written=written, rejected=rejected, ignored=ignored
+        ),
+        splits=splits,
+        index=StoredFile(name=naming.index_name(build), num_bytes=len(index), crc32c=crc32c(index)),
+        shards=tuple(receipt.shard for receipt in totals.receipts),
+        options=shaping_options(job.options),
+        seed=job.options.seed,
+    )
+
+
+def _listed_rejects(job: Job) -> Counter[str]:
+    reasons: Counter[str] = Counter()
+    path = job.destination.file(naming.REJECTS)
+    # The list is the user's to edit or delete.
+    unreadable = suppress(FileNotFoundError, ValueError, KeyError, TypeError)
+    with unreadable, job.destination.storage.open(path) as lines:
+        reasons.update(str(json.loads(line)["reason"]) for line in lines)
+    return reasons
+
+
+def _forecast(plan: Plan) -> dict[str, SplitSummary]:
+    return {
+        name: SplitSummary(
+            num_examples=plan.label_counts[name].total(),
+            num_shards=split.num_shards,
+            num_bytes=split.num_bytes,
+            class_counts=tuple(plan.label_counts[name][label] for label in plan.classes),
+        )
+        for name, split in plan.layout.splits.items()
+    }
+
+
+def _split_summaries(manifest: Manifest) -> dict[str, SplitSummary]:
+    sizes = defaultdict(list)
+    for shard in manifest.shards:
+        sizes[shard.split].append(shard.num_bytes)
+    return {
+        name: SplitSummary(
+            num_examples=split.num_examples,
+            num_shards=len(sizes[name]),
+            num_bytes=sum(sizes[name]),
+            class_counts=split.class_counts,
+        )
+        for name, split in manifest.splits.items()
+    }
+
+
+def _summary(
+    plan: Plan,
+    splits: dict[str, SplitSummary],
+    rejects: Mapping[str, int],
+    totals: _Totals,
+    job: Job,
+) -> ShardSummary:
+    num_images = plan.layout.num_rows
+    written = sum(split.num_examples for split in splits.values())
+    shards = sum(split.num_shards for split in splits.values())
+    fresh = sum(not receipt.reused for receipt in totals.receipts)
+    dry_run = job.options.dry_run
+    return ShardSummary(
+        dest=job.destination.path,
+        build=plan.layout.build,
+        found=num_images + sum(plan.ignored.values()),
+        written=written,
+        rejected=num_images - written,
+        ignored=sum(plan.ignored.values()),
+        shards=shards,
+        shards_reused=0 if dry_run else shards - fresh,
+        classes=plan.classes,
+        splits=splits,
+        rejected_by_reason=dict(sorted(rejects.items())),
+        ignored_by_reason=dict(sorted(plan.ignored.items())),
+        conversions=dict(sorted(totals.conversions.items())),
+        warnings=tuple(find_warnings(plan.classes, splits, plan.ignored, job.options)),
+        dry_run=dry_run,
+        unchanged=not (plan.has_work or dry_run),
+    )

@@ -1,0 +1,32 @@
+"""From a row to an image that is fit to store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipelines.rows import Row
+from pipelines.source import Loader
+from tfrecord_kit.images import (
+    ImageOptions,
+    RejectedImage,
+    StoredImage,
+    normalise,
+    normalise_pixels,
+)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """`load` waits on storage and `normalise` on a core. Either may raise RejectedImage."""
+
+    loader: Loader
+    options: ImageOptions
+
+    def load(self, row: Row) -> Any:
+        if row.rejected:
+            raise RejectedImage(*row.rejected)
+        return self.loader.load(row.image())
+
+    def normalise(self, loaded: Any) -> StoredImage:
+        if isinstance(loaded, bytes):
+            return normalise(loaded, self.options)
+        return normalise_pixels(loaded, self.options)

@@ -1,0 +1,103 @@
+"""The options of a sharding job."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pipelines.class_names import clean_class_name
+from tfrecord_kit.errors import OptionError
+from tfrecord_kit.images import ImageOptions
+from tfrecord_kit.text import parse_bytes, parse_image_size
+
+_DEFAULT_REJECT_SHARE = 0.05
+_DEFAULT_REJECT_COUNT = 10
+_MAX_FOLDS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardOptions:
+    """Each field is the `tfrk shard` flag of that name; docs/sharding.md describes them."""
+
+    val_fraction: float = 0.0
+    folds: int | None = None
+    resize: int | str | tuple[int, int] | None = None
+    short_side: int | None = None
+    encoding: Literal["jpeg", "png", "raw"] | None = None
+    quality: int | None = None
+    shard_size: int | str = "100MB"
+    min_shards: int = 1
+    seed: int = 0
+    name: str | None = None
+    classes: Sequence[str] | None = None  # The class names, in the order of their labels.
+    max_rejects: int | float | None = None  # An int counts files; a float is a share of them.
+    workers: int | None = None
+    overwrite: bool = False
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        _require(0 <= self.val_fraction < 1, "--val-fraction must be at least 0 and below 1.")
+        _require(
+            self.folds is None or 2 <= self.folds <= _MAX_FOLDS,
+            f"--folds must be from 2 to {_MAX_FOLDS}.",
+        )
+        _require(
+            not (self.folds and self.val_fraction), "Give --val-fraction or --folds, not both."
+        )
+        _require(self.min_shards >= 1, "--min-shards must be 1 or more.")
+        _require(self.workers is None or self.workers >= 1, "--workers must be 1 or more.")
+        _require(abs(self.seed) < 2**63, "--seed must fit in 64 bits.")
+        limit = self.max_rejects or 0
+        _require(
+            limit >= 0 and (isinstance(limit, int) or limit <= 1),
+            "--max-rejects must be a number of files, or a share from 0% to 100%.",
+        )
+        _require(not isinstance(self.classes, str), "`classes` must be a list of class names.")
+        if self.classes is not None:
+            names = tuple(map(clean_class_name, self.classes))
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            _require(not repeated, f"--classes lists {', '.join(repeated[:5])} more than once.")
+            object.__setattr__(self, "classes", names)
+        shaping_options(self)  # Checks the sizes, and the options for images.
+
+
+def image_options(options: ShardOptions) -> ImageOptions:
+    return ImageOptions(
+        resize=None if options.resize is None else parse_image_size(options.resize),
+        short_side=options.short_side,
+        encoding=options.encoding,
+        quality=options.quality,
+    )
+
+
+def shard_bytes(options: ShardOptions) -> int:
+    size = options.shard_size
+    return parse_bytes(size if isinstance(size, str) else f"{size:.0f}")
+
+
+def shaping_options(options: ShardOptions) -> dict[str, Any]:
+    """The options, in one spelling, that the manifest records and the build depends on."""
+    images = image_options(options)
+    return {
+        "val_fraction": float(options.val_fraction),
+        "folds": options.folds,
+        "resize": images.resize and list(images.resize),
+        "short_side": images.short_side,
+        "encoding": images.encoding,
+        "quality": images.quality,
+        "shard_size": shard_bytes(options),
+        "min_shards": options.min_shards,
+    }
+
+
+def allowed_rejects(options: ShardOptions, num_images: int) -> int:
+    if isinstance(options.max_rejects, int):
+        return options.max_rejects
+    if options.max_rejects is None:
+        return max(_DEFAULT_REJECT_COUNT, int(_DEFAULT_REJECT_SHARE * num_images))
+    return int(round(options.max_rejects * num_images, 6))
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise OptionError(message)

@@ -1,0 +1,80 @@
+"""Runs a source into `WriteImageShards`, on this machine or on a cluster, and waits for it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+
+from pipelines.beam_options import parse_beam_options, runner_name, runs_in_this_process
+from pipelines.destination import Destination
+from pipelines.label_join import LabelFile
+from pipelines.options import ShardOptions
+from pipelines.outcome import plain_errors, run_and_fetch, watching_receipts
+from pipelines.source import Loader
+from pipelines.steps import monitor_of
+from pipelines.summary import ShardSummary
+from pipelines.transforms import ListImages, WriteImageShards
+from tfrecord_kit.errors import OptionError
+from tfrecord_kit.storage import absolute, base_name
+
+
+def shard_images(
+    src: str | os.PathLike[str],
+    dest: str | os.PathLike[str],
+    *,
+    labels: LabelFile | str | os.PathLike[str] | None = None,
+    beam_args: Sequence[str] = (),
+    progress: bool = False,
+    **options: Any,
+) -> ShardSummary | None:
+    """Turns the image folder `src` into a dataset in `dest`. `options` are `ShardOptions`' fields.
+
+    Returns None only if `beam_args` ask for a job that isn't run or awaited, such as a template.
+    """
+    src, dest = absolute(src), absolute(dest)
+    if src == dest:
+        raise OptionError(f"{dest}: this is the source too. Choose a new folder for the dataset.")
+    settings = ShardOptions(**options)
+    label_path = labels.path if isinstance(labels, LabelFile) else labels
+    return run_sharding(
+        ListImages(src, labels=labels, exclude=dest),
+        dest,
+        replace(settings, name=settings.name or base_name(src)),
+        reads=[src] if label_path is None else [src, absolute(label_path)],
+        beam_args=beam_args,
+        progress=progress,
+    )
+
+
+def run_sharding(
+    source: beam.PTransform,
+    dest: str | os.PathLike[str],
+    options: ShardOptions,
+    *,
+    loader: Loader | None = None,
+    reads: Sequence[str] = (),
+    beam_args: Sequence[str] = (),
+    progress: bool = False,
+) -> ShardSummary | None:
+    """`reads` are the paths that the workers must reach, the source itself first."""
+    dest = absolute(dest)
+    beam_options = parse_beam_options(beam_args)
+    with ExitStack() as stack:
+        if "dataflow" in runner_name(beam_options):
+            from pipelines.dataflow import prepared
+
+            stack.enter_context(prepared(beam_options, [*reads, dest]))
+        stack.enter_context(plain_errors(source=reads[0] if reads else dest))
+        try:
+            pipeline = beam.Pipeline(options=beam_options)
+        except ValueError as error:
+            raise OptionError(f"Beam refused the options after `--`: {error}") from error
+        monitor = monitor_of(pipeline, show_progress=progress)
+        stack.callback(monitor.stop)
+        summaries = pipeline | source | WriteImageShards(dest, options, loader=loader)
+        if progress and not runs_in_this_process(pipeline):
+            stack.enter_context(watching_receipts(Destination(dest)))
+        return run_and_fetch(summaries)

@@ -1,0 +1,187 @@
+"""Writes shards with one process's threads: read, check, normalise and frame, in hash order."""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from pipelines.concurrency import ordered_map
+from pipelines.cut import Placed, ShardTask
+from pipelines.destination import Destination
+from pipelines.encode import Encoder
+from pipelines.receipt import Receipt, encode_receipt
+from tfrecord_kit.format.example import encode_example
+from tfrecord_kit.format.index import BlockCutter
+from tfrecord_kit.format.manifest import Shard
+from tfrecord_kit.format.records import crc32c, frame
+from tfrecord_kit.images import MAX_FILE_BYTES, RejectedImage
+from tfrecord_kit.storage import storage_for
+
+# A thread takes a chunk of images at a time, since handing over one costs as much as a small one.
+_CHUNK_BYTES = 1_000_000
+_BYTES_PER_ROW = 2_000
+_CHUNKS_PER_THREAD = 4
+_BASE_BYTES_AHEAD = 32_000_000
+_BYTES_AHEAD_PER_THREAD = 16_000_000
+
+
+class _AlreadyPublishedError(Exception):
+    """Another run of the same build has committed."""
+
+
+@dataclass
+class _Tally:
+    """What a chunk or a shard holds."""
+
+    labels: Counter[int] = field(default_factory=Counter)
+    encodings: set[str] = field(default_factory=set)
+    image_sizes: set[tuple[int, int]] = field(default_factory=set)
+    conversions: Counter[str] = field(default_factory=Counter)
+    rejects: list[dict[str, str]] = field(default_factory=list)
+
+    def add(self, other: "_Tally") -> None:
+        self.labels.update(other.labels)
+        self.encodings |= other.encodings
+        self.image_sizes = set(sorted(self.image_sizes | other.image_sizes)[:2])
+        self.conversions.update(other.conversions)
+        self.rejects += other.rejects
+
+
+class ShardWriter:
+    """Several threads may call `write` at once, and then share `threads` cores.
+
+    `advance` hears of each number of images done, and may raise to stop the work.
+    """
+
+    def __init__(
+        self,
+        destination: Destination,
+        encoder: Encoder,
+        *,
+        threads: int,
+        advance: Callable[[int], None],
+    ) -> None:
+        self._destination, self._encoder, self._advance = destination, encoder, advance
+        self._threads = threads
+        self._cores = threading.Semaphore(threads)
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def write(self, task: ShardTask) -> Receipt | None:
+        """Returns None if the dataset has been published meanwhile, and needs no more shards."""
+        destination, shard = self._destination, task.shard
+        try:
+            self._check_claim(shard.build)
+            with destination.storage.writer(destination.file(shard.name)) as stream:
+                receipt = self._write_records(task, stream)
+                self._check_claim(shard.build)
+            path = destination.receipt_file(shard.build, shard.name)
+            destination.storage.write(path, encode_receipt(receipt))
+        except _AlreadyPublishedError:
+            return None
+        except FileNotFoundError:  # Another job may have swept our temporary file away.
+            if destination.is_claimed_by(shard.build):
+                raise
+            return None
+        return receipt
+
+    def _check_claim(self, build: str) -> None:
+        if not self._destination.is_claimed_by(build):
+            raise _AlreadyPublishedError
+
+    def _write_records(self, task: ShardTask, stream: BinaryIO) -> Receipt:
+        cutter, tally, checksum = BlockCutter(task.shard.block_bytes), _Tally(), 0
+        with closing(self._encoded_chunks(task)) as chunks:
+            for records, part in chunks:
+                for record in records:
+                    cutter.add(len(record))
+                data = b"".join(records)
+                checksum = crc32c(data, checksum)
+                stream.write(data)
+                tally.add(part)
+                self._advance(len(records) + len(part.rejects))
+        return Receipt(
+            shard=Shard(
+                name=task.shard.name,
+                split=task.shard.split,
+                num_records=tally.labels.total(),
+                num_bytes=cutter.num_bytes,
+                crc32c=checksum,
+            ),
+            cut=task.cut,
+            blocks=tuple(cutter.blocks),
+            label_counts=tuple(tally.labels.items()),
+            encodings=tuple(sorted(tally.encodings)),
+            image_sizes=tuple(sorted(tally.image_sizes)),
+            conversions=dict(tally.conversions),
+            rejects=dict(Counter(reject["reason"] for reject in tally.rejects)),
+            reject_lines="".join(json.dumps(reject) + "\n" for reject in tally.rejects),
+        )
+
+    def _encoded_chunks(self, task: ShardTask) -> Generator[tuple[list[bytes], _Tally], None, None]:
+        paths = (placed.row.path for placed in task.rows() if not placed.row.rejected)
+        requests = storage_for(next(paths, "")).parallel_requests
+        threads = self._threads + requests - 1
+        # Where a read is a round trip, each image gets a thread of its own to wait in.
+        max_rows = 1 if requests > 1 else max(1, task.num_rows // (_CHUNKS_PER_THREAD * threads))
+        yield from ordered_map(
+            self._encode_chunk,
+            _chunks(task, max_rows),
+            self._pools.setdefault(threads, ThreadPoolExecutor(threads)),
+            max_items=_CHUNKS_PER_THREAD * threads,
+            max_bytes=_BASE_BYTES_AHEAD + _BYTES_AHEAD_PER_THREAD * self._threads,
+            bytes_of=lambda chunk: sum(map(_memory_of, chunk)),
+        )
+
+    def _encode_chunk(self, chunk: list[Placed]) -> tuple[list[bytes], _Tally]:
+        records, tally = [], _Tally()
+        for row, label, _ in chunk:
+            try:
+                loaded = self._encoder.load(row)
+                with self._cores:
+                    image = self._encoder.normalise(loaded)
+            except RejectedImage as error:
+                tally.rejects.append(
+                    {
+                        "id": row.id,
+                        "reason": error.reason,
+                        "detail": error.detail,
+                        "split": row.split,
+                    }
+                )
+                continue
+            example = encode_example(
+                image=image.data, label=label, id=row.id, height=image.height, width=image.width
+            )
+            records.append(frame(example))
+            tally.labels[label] += 1
+            tally.encodings.add(image.encoding)
+            tally.image_sizes.add((image.height, image.width))
+            for conversion in image.conversions:
+                tally.conversions[conversion] += 1
+        return records, tally
+
+
+def _memory_of(placed: Placed) -> int:
+    read = placed.row.size if placed.row.size <= MAX_FILE_BYTES else 0
+    return max(read, placed.predicted_bytes) + _BYTES_PER_ROW
+
+
+def _chunks(task: ShardTask, max_rows: int) -> Iterator[list[Placed]]:
+    chunk: list[Placed] = []
+    size = 0
+    for placed in task.rows():
+        chunk.append(placed)
+        size += _memory_of(placed)
+        if size >= _CHUNK_BYTES or len(chunk) >= max_rows:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

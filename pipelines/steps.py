@@ -1,0 +1,93 @@
+"""The few Beam building blocks that the graph is made of.
+
+They use no side inputs, tagged outputs or combiners, which DaskRunner recomputes or lacks.
+Elements carry many files each wherever they cross a shuffle: Beam's cost is per element.
+"""
+
+import functools
+import pickle
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+
+from pipelines.monitor import Monitor
+
+# DaskRunner never makes more partitions than its first collection has elements.
+MAX_DASK_PARTITIONS = 512
+
+_MONITORS: weakref.WeakKeyDictionary[beam.Pipeline, Monitor] = weakref.WeakKeyDictionary()
+
+
+def monitor_of(pipeline: beam.Pipeline, *, show_progress: bool = False) -> Monitor:
+    return _MONITORS.setdefault(pipeline, Monitor(show_progress=show_progress))
+
+
+def start(root: Any, item: Any, label: str = "Start") -> beam.PCollection:
+    """A collection of one element, which later shuffles can spread over a whole cluster."""
+    on_dask = "Dask" in type(root.pipeline.runner).__name__
+    slots = range(MAX_DASK_PARTITIONS if on_dask else 1)
+    created = root.pipeline | label >> beam.Create(slots, reshuffle=False)
+    return created | f"{label}Once" >> apply(_in_first_slot, item=item)
+
+
+def apply(function: Callable[..., Iterable[Any]], **arguments: Any) -> beam.PTransform:
+    """Emits all that `function(element, **arguments)` yields."""
+    return beam.ParDo(_Apply(functools.partial(function, **arguments)))
+
+
+def apply_to_batches(
+    function: Callable[..., Iterable[Any]], *, batch_size: int, **arguments: Any
+) -> beam.PTransform:
+    """As `apply`, for lists of up to `batch_size` elements of one bundle."""
+    return beam.ParDo(_ApplyToBatches(functools.partial(function, **arguments), batch_size))
+
+
+class Spread(beam.PTransform):
+    """Deals elements out to the workers. DaskRunner ignores Beam's own Reshuffle."""
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        groups = elements | "Key" >> apply(_keyed_by_contents) | beam.GroupByKey()
+        return groups | "Unkey" >> apply(_values)
+
+
+class _Apply(beam.DoFn):
+    def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
+        self._function = function
+
+    def process(self, element: Any) -> Iterable[Any]:
+        return self._function(element)
+
+
+class _ApplyToBatches(beam.DoFn):
+    def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
+        self._function, self._batch_size = function, batch_size
+
+    def start_bundle(self) -> None:
+        self._batch: list[Any] = []
+
+    def process(self, element: Any) -> Iterable[Any]:
+        self._batch.append(element)
+        return self._flush() if len(self._batch) >= self._batch_size else ()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from map(GlobalWindows.windowed_value, self._flush())
+
+    def _flush(self) -> Iterable[Any]:
+        batch, self._batch = self._batch, []
+        return self._function(batch) if batch else ()
+
+
+def _in_first_slot(slot: int, *, item: Any) -> list[Any]:
+    return [] if slot else [item]
+
+
+def _keyed_by_contents(element: Any) -> Iterator[tuple[int, Any]]:
+    yield zlib.crc32(pickle.dumps(element)), element
+
+
+def _values(group: tuple[int, Iterable[Any]]) -> Iterable[Any]:
+    return group[1]

@@ -1,0 +1,71 @@
+"""What a job did, or with `dry_run` what it would do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pipelines.options import ShardOptions
+from tfrecord_kit.text import plural
+
+_NAMES_SHOWN = 5
+# Images that were left out, which the user may not expect.
+_SURPRISES = {
+    "outside_class_folders": "beside the class folders, in none of them",
+    "outside_split_folders": "beside the split folders, in none of them",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitSummary:
+    num_examples: int
+    num_shards: int
+    num_bytes: int
+    class_counts: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardSummary:
+    """found = written + rejected + ignored. In a dry run, the numbers are forecasts."""
+
+    dest: str
+    build: str
+    found: int
+    written: int
+    rejected: int
+    ignored: int
+    shards: int
+    shards_reused: int
+    classes: tuple[str, ...]
+    splits: dict[str, SplitSummary]
+    rejected_by_reason: dict[str, int]
+    ignored_by_reason: dict[str, int]
+    conversions: dict[str, int]
+    warnings: tuple[str, ...]
+    dry_run: bool
+    unchanged: bool  # DEST held this very dataset already.
+
+
+def find_warnings(
+    classes: Sequence[str],
+    splits: Mapping[str, SplitSummary],
+    ignored: Mapping[str, int],
+    options: ShardOptions,
+) -> Iterator[str]:
+    for reason, place in _SURPRISES.items():
+        if reason in ignored:
+            yield f"Ignored {plural(ignored[reason], 'image')} {place}."
+    if len(classes) == 1:
+        yield f"There is only one class, {classes[0]}. Is the source one folder too high?"
+    drawn = [f"fold{number}" for number in range(options.folds or 0)]
+    for name in ["train", "validation"] if options.val_fraction else drawn:
+        if name not in splits:
+            yield f"No image fell into the split {name}, so the dataset lacks it."
+    for name, split in splits.items():
+        counts = zip(classes, split.class_counts, strict=True)
+        absent = [class_name for class_name, count in counts if not count]
+        if unlabelled := split.num_examples - sum(split.class_counts):
+            yield f"The split {name} has {plural(unlabelled, 'image')} with no class (label -1)."
+        if not split.num_examples:
+            yield f"Every image of the split {name} was rejected."
+        elif absent and any(split.class_counts):
+            more = f" and {len(absent) - _NAMES_SHOWN:,} more" if absent[_NAMES_SHOWN:] else ""
+            yield f"The split {name} has no images of {', '.join(absent[:_NAMES_SHOWN])}{more}."

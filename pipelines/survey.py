@@ -1,0 +1,75 @@
+"""Sums up one partition's rows, so that the planner never sees the rows themselves."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from pipelines.job import Job
+from pipelines.rows import Row, unpack_rows
+from pipelines.sizes import SizeModel, is_copying, known_bytes_and_bin
+
+_SAMPLES_PER_PARTITION = 2
+
+
+@dataclass
+class SplitSurvey:
+    num_rows: int = 0
+    known_bytes: int = 0
+    size_bins: dict[int, int] = field(default_factory=dict)
+    labels: dict[str | None, int] = field(default_factory=dict)  # Known rejects count as 0.
+
+    def predicted_bytes(self, model: SizeModel) -> int:
+        bins = self.size_bins.items()
+        return self.known_bytes + sum(model.predict(size_bin) * count for size_bin, count in bins)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    partition: int
+    digest: bytes
+    splits: dict[str, SplitSurvey]
+    sample: list[Row]  # The first of the rows whose stored size must be predicted.
+    ignored: dict[str, int]  # By reason, as `known_rejects` is.
+    known_rejects: dict[str, int]
+
+
+def survey_partition(
+    group: tuple[int, Iterable[bytes]], *, job: Job
+) -> Iterator[tuple[int, Survey]]:
+    """Every survey gets the key 0, which gathers them for the planner."""
+    job.monitor.check()
+    partition, packs = group
+    copying = is_copying(job.encoder.options)
+    digest = hashlib.blake2b(digest_size=16)
+    splits: dict[str, SplitSurvey] = defaultdict(SplitSurvey)
+    ignored: dict[str, int] = defaultdict(int)
+    known_rejects: dict[str, int] = defaultdict(int)
+    sample: list[Row] = []
+    for row in unpack_rows(packs):
+        if row.ignored:
+            ignored[row.ignored] += 1
+            continue
+        reason = row.rejected[0] if row.rejected else None
+        if reason:
+            known_rejects[reason] += 1
+        identity = row.id, row.split, row.label, row.size, row.version, row.offset, reason
+        digest.update(ascii(identity).encode())
+        known_bytes, size_bin = known_bytes_and_bin(row, copying=copying)
+        split = splits[row.split]
+        split.num_rows += 1
+        split.known_bytes += known_bytes
+        split.labels[row.label] = split.labels.get(row.label, 0) + (not reason)
+        if size_bin is not None:
+            split.size_bins[size_bin] = split.size_bins.get(size_bin, 0) + 1
+            if len(sample) < _SAMPLES_PER_PARTITION:
+                sample.append(row)
+    survey = Survey(
+        partition=partition,
+        digest=digest.digest() if splits else b"",  # Ignored files leave the build as it is.
+        splits=dict(splits),
+        sample=sample,
+        ignored=dict(ignored),
+        known_rejects=dict(known_rejects),
+    )
+    yield 0, survey

@@ -1,0 +1,145 @@
+"""The public transforms. Each only wires plain functions together."""
+
+import os
+import pickle
+import sys
+from dataclasses import replace
+
+import apache_beam as beam
+
+from pipelines.beam_options import guard_against_lost_elements, runs_in_this_process
+from pipelines.commit import commit, send_plan
+from pipelines.cut import cut_partition, gather_pieces, send_assignments
+from pipelines.destination import Destination
+from pipelines.encode import Encoder
+from pipelines.folders import Tree
+from pipelines.job import Job
+from pipelines.label_join import LabelFile, join_partition, partition_by_name, read_labels
+from pipelines.options import ShardOptions, image_options
+from pipelines.plan import make_plan
+from pipelines.rows import partition_rows
+from pipelines.source import Loader, read_file
+from pipelines.steps import Spread, apply, apply_to_batches, monitor_of, start
+from pipelines.survey import survey_partition
+from pipelines.write import write_shards
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.naming import dataset_name
+from tfrecord_kit.storage import absolute, base_name, storage_for
+
+_FILES_PER_BATCH = 50_000
+_FOLDERS_PER_BATCH = 32
+_MAX_NAME_LENGTH = 100  # Leaves room, in a file name, for the split and the numbers.
+
+
+class ListImages(beam.PTransform):
+    """Lists a folder as one `SourceImage` for each file, the ignored ones included.
+
+    Labels come from `labels`, or else from the sub-folders. Name as `exclude` a folder that is
+    no part of the source, such as the destination.
+    """
+
+    def __init__(
+        self,
+        src: str | os.PathLike[str],
+        *,
+        labels: LabelFile | str | os.PathLike[str] | None = None,
+        exclude: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self._src = absolute(src)
+        self._exclude = None if exclude is None else absolute(exclude)
+        self._labels = None
+        if labels is not None:
+            labels = labels if isinstance(labels, LabelFile) else LabelFile(labels)
+            self._labels = replace(labels, path=absolute(labels.path))
+
+    def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
+        entry = storage_for(self._src).stat(self._src)
+        if entry is None or not entry.is_dir:
+            cause = "this is no folder" if entry else "there is no such folder"
+            raise DataError(f"{self._src}: {cause}. Give the folder that holds the images.")
+        tree = Tree(root=self._src, dest=self._exclude, monitor=monitor_of(root.pipeline))
+        images = (
+            start(root, tree)
+            | "Divide" >> apply(Tree.plain_parts if self._labels else Tree.class_parts)
+            | Spread()
+            | "List" >> apply_to_batches(tree.list_parts, batch_size=_FOLDERS_PER_BATCH)
+        )
+        if self._labels is None:
+            return images
+        rows = start(root, self._labels, "StartLabels") | "ReadLabels" >> apply(read_labels)
+        return (
+            (images, rows)
+            | beam.Flatten()
+            | "KeyByName" >> apply_to_batches(partition_by_name, batch_size=_FILES_PER_BATCH)
+            | "GroupByName" >> beam.GroupByKey()
+            | "Join" >> apply(join_partition, src=self._src, label_file=self._labels.path)
+        )
+
+
+class WriteImageShards(beam.PTransform):
+    """Writes `SourceImage` elements as a dataset in `dest`, and gives one `ShardSummary`.
+
+    Only references to images are shuffled. A bad image is skipped and listed in rejects.jsonl.
+    """
+
+    def __init__(
+        self,
+        dest: str | os.PathLike[str],
+        options: ShardOptions | None = None,
+        *,
+        loader: Loader | None = None,
+    ) -> None:
+        super().__init__()
+        self._destination = Destination(absolute(dest))
+        self._options = options or ShardOptions()
+        self._loader = loader or Loader()
+
+    def expand(self, images: beam.PCollection) -> beam.PCollection:
+        self._destination.look()  # Refuses a wrong folder before any listing.
+        guard_against_lost_elements(images.pipeline)
+        job = self._job(images.pipeline)
+        listed = images | "Hash" >> apply_to_batches(
+            partition_rows,
+            batch_size=_FILES_PER_BATCH,
+            options=job.options,
+            whole_files=self._loader.load is read_file,
+            monitor=job.monitor,
+        )
+        # An empty pack, so that the planner runs even if the source has nothing.
+        rows = (listed, start(images, (0, pickle.dumps([])))) | "Rows" >> beam.Flatten()
+        plan = (
+            rows
+            | "GroupForSurvey" >> beam.GroupByKey()
+            | "Survey" >> apply(survey_partition, job=job)
+            | "GatherSurveys" >> beam.GroupByKey()
+            | "Plan" >> apply(make_plan, job=job)
+        )
+        # A runner with many workers deals the shards out. Alone, one step shares out the cores.
+        shards_at_once = sys.maxsize if job.owns_machine else 1
+        receipts = (
+            (rows, plan | "SendAssignments" >> apply(send_assignments))
+            | "RowsAndAssignments" >> beam.Flatten()
+            | "GroupForCut" >> beam.GroupByKey()
+            | "Cut" >> apply(cut_partition, job=job)
+            | "GroupByShard" >> beam.GroupByKey()
+            | "GatherPieces" >> apply(gather_pieces)
+            | "Write" >> apply_to_batches(write_shards, batch_size=shards_at_once, job=job)
+        )
+        return (
+            (receipts, plan | "SendPlan" >> apply(send_plan))
+            | "ReceiptsAndPlan" >> beam.Flatten()
+            | "GatherReceipts" >> beam.GroupByKey()
+            | "Commit" >> apply(commit, job=job)
+        )
+
+    def _job(self, pipeline: beam.Pipeline) -> Job:
+        name = self._options.name or base_name(self._destination.path)
+        return Job(
+            name=dataset_name(name)[:_MAX_NAME_LENGTH],
+            destination=self._destination,
+            options=self._options,
+            encoder=Encoder(self._loader, image_options(self._options)),
+            monitor=monitor_of(pipeline),
+            owns_machine=runs_in_this_process(pipeline),
+        )

@@ -1,0 +1,125 @@
+"""What the `tfrk shard` subcommands share: their flags, and a quick, quiet start."""
+
+import gc
+import importlib
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from tfrecord_kit.cli.loading import debugging, load_own_package
+from tfrecord_kit.cli.output import json_option
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Beam imports these if it can, for connectors that a local job never uses.
+_UNUSED_BY_LOCAL_JOBS = (
+    "apache_beam.io.gcp.bigquery",
+    "google.cloud.dataflow",
+    "google.cloud.storage",
+    "bson",
+    "pymongo",
+    "pyarrow",
+)
+
+
+def _read_classes(_context: click.Context, _option: click.Parameter, path: str | None) -> Any:
+    if path is None:
+        return None
+    from tfrecord_kit.format.class_list import read_class_list
+    from tfrecord_kit.storage import absolute
+
+    return read_class_list(absolute(path))
+
+
+def _count_or_share(text: str) -> int | float:
+    try:
+        if text.endswith("%"):
+            return float(text[:-1]) / 100
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is neither a number of files nor a share such as 5%.") from None
+
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "classes": {
+        "metavar": "FILE",
+        "callback": _read_classes,
+        "help": "The class names, one a line, in the order of their labels.",
+    },
+    "val_fraction": {
+        "type": float,
+        "default": 0.0,
+        "metavar": "F",
+        "help": "Share of the training images that go to the validation split.",
+    },
+    "folds": {"type": int, "metavar": "K", "help": "Write fold0... for train and validation."},
+    "resize": {"metavar": "N|HxW", "help": "Scale to fill this size, and crop the centre."},
+    "short_side": {"type": int, "metavar": "N", "help": "Shrink until the shorter side is N."},
+    "encoding": {
+        "type": click.Choice(["jpeg", "png", "raw"]),
+        "help": "Store every image this way. By default, good JPEGs and PNGs are copied.",
+    },
+    "quality": {"type": int, "metavar": "1-100", "help": "Re-encode as JPEG of this quality."},
+    "shard_size": {"default": "100MB", "metavar": "SIZE", "help": "Aim for shards of this size."},
+    "min_shards": {"default": 1, "metavar": "N", "help": "The least number of shards in a split."},
+    "seed": {"default": 0, "metavar": "N", "help": "Decides the order and the drawn splits."},
+    "name": {"metavar": "NAME", "help": "Starts the shards' names.  [default: the source's]"},
+    "max_rejects": {
+        "type": _count_or_share,
+        "metavar": "N|P%",
+        "help": "Fail if more files are rejected.  [default: 5%, and 10 at least]",
+    },
+    "workers": {"type": int, "metavar": "N", "help": "Cores to use.  [default: all]"},
+    "overwrite": {"is_flag": True, "help": "Replace another dataset, or unfinished job, in DEST."},
+    "dry_run": {"is_flag": True, "help": "Show the classes, splits and shards; write nothing."},
+}
+
+
+def shard_options(*, without: Collection[str] = ()) -> Callable[[F], F]:
+    """Adds `as_json`, `beam_args`, and the fields of ShardOptions but those in `without`."""
+
+    def decorate(command: F) -> F:
+        command = json_option(command)
+        for name, settings in reversed(_OPTIONS.items()):
+            if name not in without:
+                flag = "--" + name.replace("_", "-")
+                command = click.option(flag, show_default="default" in settings, **settings)(
+                    command
+                )
+        return click.argument("beam_args", nargs=-1, metavar="[-- BEAM_OPTIONS...]")(command)
+
+    return decorate
+
+
+def load_pipelines(beam_args: Sequence[str]) -> None:
+    """Imports Beam, which is most of a small job's time, as briefly as the job allows."""
+    load_own_package("pipelines")
+    if not debugging():
+        warnings.filterwarnings("ignore", module=r"(apache_beam|google|dask|distributed)\b")
+        logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
+        logging.getLogger().addHandler(logging.NullHandler())  # Or Beam adds a noisy one.
+        if beam_args:  # These tell of a misspelt option, and of where to watch the job.
+            _show_logs("apache_beam.options.pipeline_options", logging.WARNING)
+            _show_logs("apache_beam.runners.dataflow.internal.apiclient", logging.INFO)
+    if "apache_beam" in sys.modules:
+        return
+    unused = [] if beam_args else [m for m in _UNUSED_BY_LOCAL_JOBS if m not in sys.modules]
+    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]  # None fails an import.
+    gc.disable()  # Imports make many objects and no garbage.
+    try:
+        importlib.import_module("pipelines.runner")
+    finally:
+        for name in unused:
+            del sys.modules[name]
+        gc.freeze()
+        gc.enable()
+
+
+def _show_logs(name: str, level: int) -> None:
+    logger = logging.getLogger(name)
+    logger.setLevel(level)
+    logger.handlers = [logging.StreamHandler()]
