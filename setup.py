@@ -12,6 +12,8 @@ HERE = Path(__file__).parent
 
 # What the trainers need beside TensorFlow itself, whose builds conflict with each other.
 TRAINING = ["keras>=3.10", "matplotlib>=3.8", "tensorboard>=2.19"]
+# The part of apache-beam[gcp] that submitting a job needs.
+DATAFLOW = ["google-auth-httplib2", "google-cloud-dataflow-client>=0.13,<0.14"]
 
 setup(
     name="tfrecord-kit",
@@ -26,24 +28,29 @@ setup(
     install_requires=[
         "apache-beam>=2.75",
         "click>=8.2",
-        "google-cloud-storage>=2.18",
+        "google-cloud-storage>=3.2",
         "google-crc32c>=1.5",
         "importlib-resources",  # tensorflow-datasets needs it and doesn't say so.
         "numpy>=1.26",
         "opencv-python-headless>=4.10",
+        "packaging",
         "pillow>=11.3",
         "pillow-heif>=1.0",
         "protobuf>=5.29",
         "psutil>=5.9",
+        "requests>=2.31",
         "simplejpeg>=1.8",
         "tensorflow-datasets>=4.9.10",
         "tqdm>=4.66",
+        "xxhash>=3.4",
     ],
     extras_require={
         "tensorflow": ["tensorflow>=2.19.1", *TRAINING],
         "tpu": ["tensorflow-tpu==2.19.1", "tensorflow-metadata<1.18", *TRAINING],
         "dask": ["apache-beam[dask]>=2.75"],
+        "dataflow": DATAFLOW,
         "dev": [
+            *DATAFLOW,
             "build",
             "cryptography",
             "gcp-storage-emulator",

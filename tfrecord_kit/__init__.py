@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from tfrecord_kit.errors import TfrecordKitError
     from tfrecord_kit.profiling import profile
     from tfrecord_kit.reading.dataset import ImageDataset, open_dataset
-    from tfrecord_kit.reading.order import Shuffle
+    from tfrecord_kit.reading.options import Shuffle
 
 __version__ = "0.1.0"
 __all__ = ["ImageDataset", "Shuffle", "TfrecordKitError", "open_dataset", "profile"]
@@ -17,7 +17,7 @@ __all__ = ["ImageDataset", "Shuffle", "TfrecordKitError", "open_dataset", "profi
 # Loaded on first use, so that `tfrk --help` and Beam's workers never pay for TensorFlow.
 _HOMES = {
     "ImageDataset": "tfrecord_kit.reading.dataset",
-    "Shuffle": "tfrecord_kit.reading.order",
+    "Shuffle": "tfrecord_kit.reading.options",
     "TfrecordKitError": "tfrecord_kit.errors",
     "open_dataset": "tfrecord_kit.reading.dataset",
     "profile": "tfrecord_kit.profiling",

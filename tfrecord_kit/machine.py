@@ -1,8 +1,11 @@
-"""The cores and memory that this process may use, within a container's limits too."""
+"""What this process has at hand: cores and memory, within a container's limits, and TensorFlow."""
 
+import importlib.util
 import math
 import os
 from pathlib import Path
+
+from tfrecord_kit.errors import InstallError
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -20,6 +23,16 @@ def available_memory() -> int:
     free = int(psutil.virtual_memory().available)
     limit = _cgroup_numbers("memory.max")
     return min(free, limit[0] - int(psutil.Process().memory_info().rss)) if limit else free
+
+
+def require_tensorflow(purpose: str) -> None:
+    """`purpose` starts a sentence: "Training"."""
+    if importlib.util.find_spec("tensorflow") is None:
+        raise InstallError(
+            f"{purpose} needs TensorFlow. In a checkout of tfrecord-kit, run:\n"
+            'pip install ".[tensorflow]"    (on a TPU VM: ".[tpu]")\n'
+            'or, with its git URL: pip install "tfrecord-kit[tensorflow] @ git+URL"'
+        )
 
 
 def _cgroup_numbers(name: str) -> list[int]:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import tfrecord_kit
 from tfrecord_kit.errors import InstallError
+from tfrecord_kit.machine import require_tensorflow
 
 
 def debugging() -> bool:
@@ -21,13 +22,8 @@ def debugging() -> bool:
 
 
 def load_tensorflow(purpose: str) -> None:
-    """Imports TensorFlow without its log noise. `purpose` starts a sentence: "Training"."""
-    if importlib.util.find_spec("tensorflow") is None:
-        raise InstallError(
-            f"{purpose} needs TensorFlow. In a checkout of tfrecord-kit, run:\n"
-            'pip install ".[tensorflow]"    (on a TPU VM: ".[tpu]")\n'
-            'or, with its git URL: pip install "tfrecord-kit[tensorflow] @ git+URL"'
-        )
+    """Imports TensorFlow without its log noise."""
+    require_tensorflow(purpose)
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if debugging():
         importlib.import_module("tensorflow")

@@ -48,9 +48,10 @@ def payload_length(header: bytes) -> int | None:
     return int(length) if crc == masked_crc(header[:8]) else None
 
 
-def read_records(stream: BinaryIO, path: str) -> Iterator[bytes]:
-    """Yields each payload, and raises at the first damage."""
-    record = offset = 0
+def read_records(
+    stream: BinaryIO, path: str, *, record: int = 0, offset: int = 0
+) -> Iterator[bytes]:
+    """Yields each payload, and raises at the first damage. The stream is at `record`, `offset`."""
     while header := stream.read(HEADER.size):
         length = payload_length(header)
         if length is None:

@@ -15,13 +15,17 @@ def tfds_classes(folder: str, label_key: str) -> tuple[str, ...]:
     if names := _read(folder, label_key.replace("/", "-") + ".labels.txt"):
         return tuple(name.strip() for name in names.split("\n") if name.strip())
     try:
-        feature: Any = json.loads(_read(folder, naming.TFDS_FEATURES))
-        for part in label_key.split("/"):
-            feature = feature["featuresDict"]["features"][part]
-        count = int(feature["classLabel"]["numClasses"])
+        count = int(_feature(folder, label_key)["classLabel"]["numClasses"])
     except (ValueError, LookupError, TypeError):
         return ()
     return tuple(map(str, range(count))) if count <= _MAX_CLASSES else ()
+
+
+def tfds_channels(folder: str, image_key: str) -> int:
+    try:
+        return 1 if int(_feature(folder, image_key)["image"]["shape"]["dimensions"][-1]) == 1 else 3
+    except (ValueError, LookupError, TypeError):
+        return 3
 
 
 def tfds_shard_lengths(folder: str) -> dict[str, list[int]]:
@@ -33,6 +37,13 @@ def tfds_shard_lengths(folder: str) -> dict[str, list[int]]:
         }
     except (ValueError, LookupError, TypeError):
         return {}
+
+
+def _feature(folder: str, key: str) -> Any:
+    feature = json.loads(_read(folder, naming.TFDS_FEATURES))
+    for part in key.split("/"):
+        feature = feature["featuresDict"]["features"][part]
+    return feature
 
 
 def _read(folder: str, name: str) -> str:

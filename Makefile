@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+TPU_STACK_VENV := .venv-tpu-stack
+PYTEST := -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+
+# Through the environment, so that no character in the path means anything to the shell.
+export IMAGES
+
+.PHONY: setup demo test test-tpu-stack lint bench fuzz
+
+setup: $(VENV)/.installed
+
+demo: setup
+	$(VENV)/bin/tfrk demo $${IMAGES:+"$$IMAGES"}
+
+test: setup
+	$(VENV)/bin/python $(PYTEST)
+
+test-tpu-stack: $(TPU_STACK_VENV)/.installed
+	$(TPU_STACK_VENV)/bin/python $(PYTEST)
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: setup
+	$(VENV)/bin/python -m benchmarks $(ROWS)
+
+fuzz: setup
+	$(VENV)/bin/pip install --quiet 'atheris>=3.0'
+	$(VENV)/bin/python -m fuzz
+
+$(VENV)/.installed: constraints/latest.txt
+$(TPU_STACK_VENV)/.installed: constraints/tpu.txt
+$(VENV)/.installed $(TPU_STACK_VENV)/.installed: setup.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint $(filter %.txt,$^) --editable '.[tensorflow,dask,dev]'
+	touch $@

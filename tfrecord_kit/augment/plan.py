@@ -1,0 +1,63 @@
+"""Turns the `augment=` list into steps, sorted by where in the reader each one runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from tfrecord_kit.augment.colour import Brightness, Contrast, Hue, Saturation
+from tfrecord_kit.augment.geometry import Cutout, Flip, PadAndCrop, RandomResizedCrop
+from tfrecord_kit.augment.mixing import CutMix, Mixing, MixUp
+from tfrecord_kit.errors import OptionError
+
+Step = Callable[..., Any]
+Augment = str | Step | RandomResizedCrop
+
+_PER_EXAMPLE = {
+    "flip": Flip,
+    "saturation": Saturation,
+    "brightness": Brightness,
+    "contrast": Contrast,
+    "hue": Hue,
+    "pad_and_crop": PadAndCrop,
+    "cutout": Cutout,
+}
+_BY_NAME = _PER_EXAMPLE | {
+    "random_resized_crop": RandomResizedCrop,
+    "mixup": MixUp,
+    "cutmix": CutMix,
+}
+
+
+@dataclass(frozen=True)
+class AugmentPlan:
+    crop: RandomResizedCrop | None  # Part of decoding.
+    on_chunks: tuple[Step, ...]  # On a few images, while they are still in the CPU's cache.
+    on_batches: tuple[Step, ...]  # From the first step that needs the whole batch.
+
+    @property
+    def mixes_labels(self) -> bool:
+        return any(isinstance(step, Mixing) for step in self.on_batches)
+
+
+def plan_augmentation(augment: Augment | Sequence[Augment] | None) -> AugmentPlan:
+    if isinstance(augment, str):
+        augment = [name for name in augment.split(",") if name.strip()]
+    elif not isinstance(augment, Sequence):
+        augment = [] if augment is None else [augment]
+    resolved = [_resolve(item) for item in augment]
+    crops = [step for step in resolved if isinstance(step, RandomResizedCrop)]
+    if len(crops) > 1:
+        raise OptionError("augment has more than one random resized crop. Keep one.")
+    steps = [step for step in resolved if not isinstance(step, RandomResizedCrop)]
+    on_chunks = tuple(takewhile(lambda step: type(step) in _PER_EXAMPLE.values(), steps))
+    return AugmentPlan(crops[0] if crops else None, on_chunks, tuple(steps[len(on_chunks) :]))
+
+
+def _resolve(item: Any) -> Any:
+    step = _BY_NAME.get(item.strip().lower().replace("-", "_")) if isinstance(item, str) else item
+    if isinstance(step, type) and step in _BY_NAME.values():
+        return step()
+    if callable(step) or isinstance(step, RandomResizedCrop):
+        return step
+    raise OptionError(f"{item!r} is no augmentation. The names are: {', '.join(_BY_NAME)}.")

@@ -1,0 +1,1 @@
+"""tf.data pipelines: order, decode, augment, batch."""

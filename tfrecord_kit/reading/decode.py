@@ -1,0 +1,134 @@
+"""Stored images to uint8 pixels of one size, decoding no more of each than is kept."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import tensorflow as tf
+
+from tfrecord_kit.augment.geometry import RandomResizedCrop, random_boxes
+from tfrecord_kit.augment.pixels import compiled, to_uint8
+
+_JPEG_SCALES = (1, 2, 4, 8)
+_EXACT_DCT = "INTEGER_ACCURATE"  # The same pixels as Pillow and photo viewers give.
+
+_rounded = compiled(to_uint8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    encoding: str
+    channels: int
+    stored_size: tuple[int, int] | None
+    size: tuple[int, int]
+    crop_fraction: float = 1.0
+    random_crop: RandomResizedCrop | None = None
+
+    @property
+    def resizes(self) -> bool:
+        return self.stored_size != self.size or self.crop_fraction < 1 or bool(self.random_crop)
+
+    def __call__(self, stored: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        shape = (*self.size, self.channels)
+        if self.resizes:
+            images = self._each_box(stored, seed, self._resize, tf.uint8)
+        elif self.encoding == "raw":
+            images = tf.reshape(tf.io.decode_raw(stored, tf.uint8), (tf.size(stored), *shape))
+        else:
+            images = _each(self._whole, stored, tf.uint8)
+        return tf.ensure_shape(images, (stored.shape[0], *shape))
+
+    def without_resizing(self, stored: tf.Tensor, seed: tf.Tensor | None = None) -> tf.Tensor:
+        """Does only the decoding, so that it can be timed apart, and gives the shapes."""
+        return self._each_box(stored, seed, tf.shape, tf.int32)
+
+    def _each_box(
+        self,
+        stored: tf.Tensor,
+        seed: tf.Tensor | None,
+        finish: Callable[[tf.Tensor], tf.Tensor],
+        dtype: tf.DType,
+    ) -> tf.Tensor:
+        if self.stored_size:
+            sizes = tf.tile([self.stored_size], [tf.size(stored), 1])
+        else:
+            sizes = tf.ensure_shape(_each(self._size_of, stored, tf.int32), (None, 2))
+        boxes = (
+            random_boxes(self.random_crop, sizes, seed)
+            if self.random_crop
+            else self._centres(sizes)
+        )
+        # The smallest scale at which the box still has as many pixels as the output.
+        spare = tf.reduce_min(boxes[:, 2:] // self.size, axis=1, keepdims=True)
+        scales = tf.reduce_sum(tf.cast(spare >= _JPEG_SCALES[1:], tf.int32), axis=1)
+        scaled_boxes = boxes // tf.gather(_JPEG_SCALES, scales)[:, None]
+        rows = stored, boxes, scales, scaled_boxes
+        return _each(lambda row: finish(self._box_of(*row)), rows, dtype)
+
+    def _centres(self, sizes: tf.Tensor) -> tf.Tensor:
+        whole = tf.cast(sizes, tf.float64)
+        zoom = tf.reduce_min(whole / self.size, axis=1, keepdims=True) * self.crop_fraction
+        sides = tf.clip_by_value(tf.cast(tf.round(zoom * self.size), tf.int32), 1, sizes)
+        return tf.concat([(sizes - sides) // 2, sides], axis=1)
+
+    def _by_format(
+        self, image: tf.Tensor, jpeg: Callable[[], tf.Tensor], other: Callable[[], tf.Tensor]
+    ) -> tf.Tensor:
+        if self.encoding == "mixed":
+            return tf.cond(tf.strings.substr(image, 0, 2) == b"\xff\xd8", jpeg, other)
+        return jpeg() if self.encoding == "jpeg" else other()
+
+    def _whole(self, image: tf.Tensor) -> tf.Tensor:
+        jpeg = partial(tf.io.decode_jpeg, image, self.channels, dct_method=_EXACT_DCT)
+        return self._by_format(image, jpeg, partial(self._not_jpeg, image))
+
+    def _not_jpeg(self, image: tf.Tensor) -> tf.Tensor:
+        if self.encoding == "raw" and self.stored_size:
+            return tf.reshape(tf.io.decode_raw(image, tf.uint8), (*self.stored_size, self.channels))
+        return tf.io.decode_image(image, self.channels, expand_animations=False)
+
+    def _size_of(self, image: tf.Tensor) -> tf.Tensor:
+        def from_png_header() -> tf.Tensor:
+            header = tf.strings.substr(image, 16, 8)
+            return tf.io.decode_raw(header, tf.int32, little_endian=False)[::-1]
+
+        def not_jpeg() -> tf.Tensor:
+            is_png = tf.strings.substr(image, 0, 4) == b"\x89PNG"
+            return tf.cond(is_png, from_png_header, lambda: tf.shape(self._not_jpeg(image))[:2])
+
+        return self._by_format(image, lambda: tf.io.extract_jpeg_shape(image)[:2], not_jpeg)
+
+    def _box_of(
+        self, image: tf.Tensor, box: tf.Tensor, scale: tf.Tensor, scaled_box: tf.Tensor
+    ) -> tf.Tensor:
+        def jpeg() -> tf.Tensor:
+            crop = partial(
+                tf.io.decode_and_crop_jpeg, image, scaled_box, self.channels, dct_method=_EXACT_DCT
+            )
+            return tf.switch_case(scale, [partial(crop, ratio=ratio) for ratio in _JPEG_SCALES])
+
+        def other() -> tf.Tensor:
+            top, left, height, width = tf.unstack(box, 4)
+            return self._not_jpeg(image)[top : top + height, left : left + width]
+
+        pixels = self._by_format(image, jpeg, other)
+        pixels.set_shape((None, None, self.channels))
+        return pixels
+
+    def _resize(self, pixels: tf.Tensor) -> tf.Tensor:
+        def resized(antialias: bool) -> tf.Tensor:
+            return _rounded(tf.image.resize(pixels, self.size, antialias=antialias))
+
+        sides = tf.shape(pixels)[:2]
+        # Plain bilinear is faster, and still uses every pixel when it shrinks by less than two.
+        plain_up_to = tf.constant(self.size) * (2 if self.random_crop else 1)
+        way = tf.cast(tf.reduce_any([sides != self.size, sides > plain_up_to], axis=1), tf.int32)
+        ways = [lambda: pixels, partial(resized, False), partial(resized, True)]
+        return tf.ensure_shape(
+            tf.switch_case(tf.reduce_sum(way), ways), (*self.size, self.channels)
+        )
+
+
+def _each(function: Callable[..., tf.Tensor], rows: object, dtype: tf.DType) -> tf.Tensor:
+    # One at a time: the parallelism is across chunks, and a second level only adds hand-overs.
+    return tf.map_fn(function, rows, fn_output_signature=dtype, parallel_iterations=1)

@@ -1,0 +1,107 @@
+"""The evaluation pipeline: each example once, in stored order, in batches of one shape."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from tfrecord_kit.reading.cache import check_fits
+from tfrecord_kit.reading.decode import Decoder
+from tfrecord_kit.reading.examples import ExampleSteps
+from tfrecord_kit.reading.hosts import Host, host_of
+from tfrecord_kit.reading.layout import GCS_BLOCK_BYTES, Layout, layout_of
+from tfrecord_kit.reading.options import BatchOptions, ImageSize
+from tfrecord_kit.reading.pieces import PieceReader
+from tfrecord_kit.reading.source import Source
+from tfrecord_kit.reading.streaming import needs_index, records_in_file_order
+from tfrecord_kit.reading.windows import Examples
+from tfrecord_kit.text import parse_image_size
+
+
+def eval_batches(source: Source, options: BatchOptions) -> tf.data.Dataset:
+    host, steps = host_of(options), ExampleSteps(source, options)
+    counted = all(shard.num_records is not None for shard in source.shards_of(options.split))
+    if not counted and host.count > 1:
+        raise needs_index(source, "giving several hosts the same number of batches")
+    layout = layout_of(source, options.split) if counted or options.cache else None
+    if layout and options.cache:
+        stored_bytes = layout.blocks.sizes.sum() / max(layout.num_records, 1)
+        record_bytes = steps.image_bytes if options.cache == "decoded" else stored_bytes
+        share = layout.num_records / host.count
+        check_fits(source.root, options.cache, records=share, record_bytes=record_bytes)
+
+    records = _share_of(layout, host) if layout else records_in_file_order(source, options.split)
+    chunks = records.rebatch(steps.chunk_size(host.step_size)).map(lambda chunk: {"record": chunk})
+    chunks = chunks.cache() if options.cache == "encoded" else chunks
+    chunks = steps.in_parallel(chunks, lambda chunk: steps.decode(steps.parse(chunk)))
+    chunks = chunks.cache() if options.cache == "decoded" else chunks
+    # A TPU needs one static shape, and dropping the short batch would score only part of the split.
+    batches = chunks.rebatch(host.step_size).map(lambda batch: _padded(batch, host.step_size))
+    if layout:
+        batches = _filled_up(batches, layout, host)
+    if host.batch_size < host.step_size:
+        batches = batches.rebatch(host.batch_size, drop_remainder=True)
+    if layout:
+        total = -(-layout.num_records // options.batch_size) * (host.step_size // host.batch_size)
+        batches = batches.apply(tf.data.experimental.assert_cardinality(total))
+    return steps.tuned(steps.deliver(batches).prefetch(2 * host.step_size // host.batch_size))
+
+
+def decode_for_evaluation(
+    stored: Sequence[bytes],
+    *,
+    encoding: str,
+    channels: int,
+    stored_size: tuple[int, int] | None,
+    image_size: ImageSize,
+    crop_fraction: float = 1.0,
+) -> NDArray[np.uint8]:
+    """The pixels that `eval_batches` would give if a dataset held these images."""
+    decoder = Decoder(
+        encoding=encoding,
+        channels=channels,
+        stored_size=stored_size,
+        size=parse_image_size(image_size),
+        crop_fraction=crop_fraction,
+    )
+    return np.asarray(decoder(tf.constant(list(stored), tf.string)))
+
+
+def _bounds(layout: Layout, host: Host) -> tuple[int, int]:
+    total = layout.num_records
+    return total * host.number // host.count, total * (host.number + 1) // host.count
+
+
+def _share_of(layout: Layout, host: Host) -> tf.data.Dataset:
+    begin, end = _bounds(layout, host)
+    if begin == end:
+        return tf.data.Dataset.from_tensor_slices(tf.zeros([0], tf.string)).batch(1)
+    runs = layout.runs(GCS_BLOCK_BYTES) if layout.on_gcs and layout.indexed else layout.blocks
+    firsts = np.clip(runs.firsts, begin, end)
+    counts = np.clip(runs.firsts + runs.counts, begin, end) - firsts
+    return PieceReader(layout).read(firsts[counts > 0], counts[counts > 0])
+
+
+def _padded(batch: Examples, size: int) -> Examples:
+    def pad(rows: tf.Tensor) -> tf.Tensor:
+        padding = [[0, size - tf.shape(rows)[0]]] + [[0, 0]] * (rows.shape.rank - 1)
+        filler = "" if rows.dtype == tf.string else 0
+        return tf.ensure_shape(
+            tf.pad(rows, padding, constant_values=filler), (size, *rows.shape[1:])
+        )
+
+    weighted = batch | {"weight": tf.ones_like(batch["label"], tf.float32)}
+    return {name: pad(rows) for name, rows in weighted.items()}
+
+
+def _filled_up(batches: tf.data.Dataset, layout: Layout, host: Host) -> tf.data.Dataset:
+    """Hosts step together, so one with a shorter share adds a batch of zero weight."""
+
+    def blank(_: tf.Tensor) -> Examples:
+        return {name: tf.zeros(s.shape, s.dtype) for name, s in batches.element_spec.items()}
+
+    begin, end = _bounds(layout, host)
+    longest = -(-layout.num_records // host.count)
+    missing = -(-longest // host.step_size) - -(-(end - begin) // host.step_size)
+    return batches.concatenate(tf.data.Dataset.range(missing).map(blank)) if missing else batches

@@ -1,0 +1,114 @@
+"""The steps that training and evaluation share, from records to the tuples that a model takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfrecord_kit.augment.geometry import RandomResizedCrop
+from tfrecord_kit.errors import OptionError
+from tfrecord_kit.machine import usable_cores
+from tfrecord_kit.reading.decode import Decoder
+from tfrecord_kit.reading.options import BatchOptions
+from tfrecord_kit.reading.source import Source
+from tfrecord_kit.reading.windows import Examples
+from tfrecord_kit.storage.credentials import check_tensorflow_can_read
+from tfrecord_kit.text import parse_image_size
+
+# Work is handed to threads in chunks, not batches, so that the memory in flight doesn't grow
+# with the batch size times the cores.
+_CHUNK_BYTES = 2_500_000
+_MAX_CHUNK_TO_DECODE = 64
+
+
+class ExampleSteps:
+    def __init__(
+        self, source: Source, options: BatchOptions, random_crop: RandomResizedCrop | None = None
+    ) -> None:
+        size = source.usual_size if options.image_size is None else options.image_size
+        if size is None:
+            raise OptionError(
+                f"{source.root}: the images differ in size. Give image_size= (--image-size)."
+            )
+        if options.with_ids and source.keys.id is None:
+            raise OptionError(f"{source.root}: the records have no ids. Leave out with_ids.")
+        check_tensorflow_can_read(source.shards[0].path)
+        self._keys, self._options = source.keys, options
+        self._dtype = _output_dtype(options.dtype)
+        self.parallelism = options.parallelism or usable_cores()
+        self.decoder = Decoder(
+            encoding=source.encoding,
+            channels=source.channels,
+            stored_size=source.stored_size,
+            size=parse_image_size(size),
+            crop_fraction=options.crop_fraction,
+            random_crop=random_crop,
+        )
+        self.image_bytes = self.decoder.size[0] * self.decoder.size[1] * source.channels
+
+    def chunk_size(self, batch_size: int) -> int:
+        """The largest divisor of the batch that is still a small piece of work."""
+        limit = _CHUNK_BYTES // self.image_bytes
+        if self.decoder.encoding != "raw" or self.decoder.resizes:
+            limit = min(limit, _MAX_CHUNK_TO_DECODE)
+        return next((n for n in range(min(limit, batch_size), 1, -1) if batch_size % n == 0), 1)
+
+    def in_parallel(
+        self, chunks: tf.data.Dataset, step: Callable[[Examples], Any]
+    ) -> tf.data.Dataset:
+        # Not AUTOTUNE, which sometimes settles on one core. Twice the threads keeps them all busy
+        # while the oldest chunk is waited for.
+        calls = 2 * self.parallelism if self.parallelism > 1 else 1
+        return chunks.map(step, num_parallel_calls=calls, deterministic=True)
+
+    def parse(self, examples: Examples) -> Examples:
+        keys = self._keys
+        wanted = {"stored": (keys.image, tf.string), "label": (keys.label, tf.int64)}
+        if self._options.with_ids:
+            wanted["id"] = keys.id, tf.string
+        spec = {key: tf.io.FixedLenFeature([], dtype) for key, dtype in wanted.values() if key}
+        features = tf.io.parse_example(examples["record"], spec)
+        parsed = {name: features[key] for name, (key, _) in wanted.items() if key}
+        unlabelled = -tf.ones_like(examples["record"], tf.int32)
+        parsed["label"] = tf.cast(parsed.get("label", unlabelled), tf.int32)
+        return _without(examples, "record") | parsed
+
+    def decode(self, examples: Examples, seed: tf.Tensor | None = None) -> Examples:
+        return _without(examples, "stored") | {"image": self.decoder(examples["stored"], seed)}
+
+    def deliver(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        def as_tuple(batch: Examples) -> tuple[tf.Tensor, ...]:
+            images = batch["image"]
+            if self._dtype.is_floating:
+                images = tf.cast(tf.cast(images, tf.float32) / 255, self._dtype)
+            return images, *(batch[name] for name in ("label", "weight", "id") if name in batch)
+
+        calls = min(self.parallelism, 4) if self._dtype.is_floating else None
+        return batches.map(as_tuple, num_parallel_calls=calls, deterministic=calls and True)
+
+    def tuned(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        options = tf.data.Options()
+        options.threading.max_intra_op_parallelism = 1
+        if self._options.parallelism:
+            options.threading.private_threadpool_size = self._options.parallelism
+        # Sharding by file would cut up the list of blocks, which every host needs whole.
+        policy = tf.data.experimental.AutoShardPolicy
+        shared_out = self._options.input_context is not None
+        options.experimental_distribute.auto_shard_policy = (
+            policy.OFF if shared_out else policy.DATA
+        )
+        return dataset.with_options(options)
+
+
+def _without(examples: Examples, name: str) -> Examples:
+    return {key: tensor for key, tensor in examples.items() if key != name}
+
+
+def _output_dtype(dtype: Any) -> tf.DType:
+    try:
+        resolved = tf.as_dtype(dtype)
+    except TypeError:
+        resolved = tf.string
+    if resolved != tf.uint8 and not resolved.is_floating:
+        raise OptionError(f"dtype must be uint8 or a float type, not {dtype!r}.")
+    return resolved

@@ -1,0 +1,92 @@
+"""The reader's settings, checked before anything is built."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal
+
+from tfrecord_kit.errors import OptionError
+
+if TYPE_CHECKING:
+    from tfrecord_kit.augment.plan import Augment
+
+Splits = str | Sequence[str]
+ImageSize = int | str | tuple[int, int]
+Cache = Literal["encoded", "decoded"]
+
+
+def _check_whole(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise OptionError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shuffle:
+    """With the data and the seed, these three settings fix the order of the examples."""
+
+    window_bytes: int = 256_000_000
+    """How much each stream reads and permutes at a time."""
+    block_bytes: int | None = None
+    """How much is read in one run: by default the index's blocks on disk, and 64 MB on GCS."""
+    streams: int | None = None
+    """How many shares an epoch has: by default one for each input pipeline."""
+
+    def __post_init__(self) -> None:
+        _check_whole("window_bytes", self.window_bytes)
+        _check_whole("block_bytes", self.block_bytes, optional=True)
+        _check_whole("streams", self.streams, optional=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchOptions:
+    split: Splits
+    batch_size: int
+    image_size: ImageSize | None = None
+    crop_fraction: float = 1.0
+    dtype: Any = "uint8"
+    cache: Cache | None = None
+    input_context: Any = None
+    with_ids: bool = False
+    parallelism: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_whole("batch_size", self.batch_size)
+        _check_whole("parallelism", self.parallelism, optional=True)
+        if not 0 < self.crop_fraction <= 1:
+            raise OptionError(
+                f"crop_fraction must be over 0 and up to 1, not {self.crop_fraction}."
+            )
+        if self.cache not in (None, "encoded", "decoded"):
+            raise OptionError(f'cache must be "encoded", "decoded" or None, not {self.cache!r}.')
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(BatchOptions):
+    split: Splits = "train"
+    augment: Augment | Sequence[Augment] | None = ()
+    seed: int = 0
+    start_step: int = 0
+    shuffle: Shuffle = Shuffle()
+    service: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_whole("seed", self.seed, least=-(2**63))
+        _check_whole("start_step", self.start_step, least=0)
+        if not isinstance(self.shuffle, Shuffle):
+            raise OptionError(f"shuffle must be a Shuffle, not {self.shuffle!r}.")
+        if self.service and (self.start_step or self.cache or self.shuffle.streams):
+            raise OptionError(
+                "service= can't go with start_step, cache or Shuffle(streams=): its workers take "
+                "windows as they fall free, so there is no fixed order. Leave one of them out."
+            )
+
+
+def key_for(seed: int, purpose: str) -> int:
+    """Half of a stateless seed, unrelated to that of any other purpose. A position is the rest."""
+    return int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:7])

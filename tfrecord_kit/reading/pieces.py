@@ -1,0 +1,74 @@
+"""Reads stretches of records by number, and fails by name when a shard yields too few."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrecord_kit.reading.layout import Layout
+from tfrecord_kit.reading.source import ShardFile
+
+SHORT_SHARD = "the shard ends before its last record"
+
+# On GCS each open file holds a buffer of 64 MiB.
+_PARALLEL_READS = 4
+_RECORDS_PER_READ_OF_A_WHOLE_FILE = 256
+
+
+def file_tensors(shards: list[ShardFile] | tuple[ShardFile, ...]) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each shard's path, and its compression as TensorFlow spells it."""
+    paths = [shard.path.encode(errors="surrogateescape") for shard in shards]
+    return tf.constant(paths), tf.constant([(shard.compression or "").upper() for shard in shards])
+
+
+def records_from(
+    path: tf.Tensor, compression: tf.Tensor, offset: tf.Tensor | int = 0
+) -> tf.data.Dataset:
+    # Only the raw op takes an offset. It also spares the flat_map that TFRecordDataset adds.
+    variant = tf.raw_ops.TFRecordDatasetV2(
+        filenames=[path], compression_type=compression, buffer_size=1 << 18, byte_offsets=[offset]
+    )
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+
+
+class PieceReader:
+    def __init__(self, layout: Layout) -> None:
+        self._indexed = layout.indexed
+        self._paths, self._compressions = file_tensors(layout.shards)
+        self._block_firsts = tf.constant(layout.blocks.firsts)
+        self._block_places = tf.constant(np.stack([layout.blocks.shards, layout.offsets], axis=1))
+
+    def read(self, firsts: tf.Tensor, counts: tf.Tensor) -> tf.data.Dataset:
+        """The pieces' records in order, as vectors of any length."""
+        blocks = tf.searchsorted(self._block_firsts, firsts, side="right") - 1
+        skips = firsts - tf.gather(self._block_firsts, blocks)
+        shards, offsets = tf.unstack(tf.gather(self._block_places, blocks), 2, axis=1)
+        files = tf.gather(self._paths, shards), tf.gather(self._compressions, shards)
+        pieces = tf.data.Dataset.from_tensor_slices((*files, offsets, skips, counts))
+        if not self._indexed:
+            return pieces.flat_map(self._read_piece)
+        # Each piece is one element, so the order doesn't depend on how many are read at once.
+        return pieces.interleave(
+            self._read_piece,
+            _PARALLEL_READS,
+            num_parallel_calls=_PARALLEL_READS,
+            deterministic=True,
+        )
+
+    def _read_piece(
+        self,
+        path: tf.Tensor,
+        compression: tf.Tensor,
+        offset: tf.Tensor,
+        skip: tf.Tensor,
+        count: tf.Tensor,
+    ) -> tf.data.Dataset:
+        def checked(remaining: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
+            whole = tf.size(records, tf.int64) == tf.minimum(remaining, at_once)
+            with tf.control_dependencies([tf.Assert(whole, [SHORT_SHARD, path])]):
+                return tf.identity(records)
+
+        at_once = count if self._indexed else _RECORDS_PER_READ_OF_A_WHOLE_FILE
+        records = records_from(path, compression, offset).skip(skip).take(count).batch(at_once)
+        # take() is silent when a file ends early: the empty vector makes that reach the check.
+        ending = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
+        remaining = tf.data.Dataset.range(count, 0, -at_once)
+        return tf.data.Dataset.zip(remaining, records.concatenate(ending)).map(checked)

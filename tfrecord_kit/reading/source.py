@@ -1,0 +1,58 @@
+"""What the reader knows about a dataset."""
+
+from dataclasses import dataclass
+
+from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.format.index import Index
+from tfrecord_kit.format.manifest import Compression, Encoding, FeatureKeys, Manifest
+from tfrecord_kit.reading.options import Splits
+from tfrecord_kit.storage import is_gcs
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardFile:
+    path: str
+    split: str
+    num_bytes: int
+    num_records: int | None
+    compression: Compression | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source:
+    root: str
+    build: str
+    shards: tuple[ShardFile, ...]
+    splits: tuple[str, ...]
+    classes: tuple[str, ...]
+    keys: FeatureKeys
+    encoding: Encoding
+    channels: int
+    stored_size: tuple[int, int] | None  # Every image is known to have it.
+    usual_size: tuple[int, int] | None  # Every image that was looked at has it.
+    manifest: Manifest | None = None
+    index: Index | None = None
+    sampled_record_bytes: float = 0.0  # Without an index: a record's mean size, uncompressed.
+
+    @property
+    def on_gcs(self) -> bool:
+        return any(is_gcs(shard.path) for shard in self.shards[:1])
+
+    def split_names(self, split: Splits) -> list[str]:
+        names = [split] if isinstance(split, str) else list(split)
+        if not names or len(set(names)) < len(names):
+            raise OptionError(f"Name each split once, not {names!r}.")
+        for name in names:
+            if name not in self.splits:
+                raise DataError(
+                    f"{self.root}: there is no split {name!r}. "
+                    f"Name one of: {', '.join(self.splits)}."
+                )
+        return names
+
+    def shard_numbers(self, split: Splits) -> list[int]:
+        names = self.split_names(split)
+        return [number for number, shard in enumerate(self.shards) if shard.split in names]
+
+    def shards_of(self, split: Splits) -> list[ShardFile]:
+        return [self.shards[number] for number in self.shard_numbers(split)]
