@@ -8,16 +8,25 @@ from typing import TYPE_CHECKING, Any
 from trainers.environment import prepare_environment
 
 if TYPE_CHECKING:
-    from trainers.inference import evaluate, predict
+    from trainers.inference import Prediction, evaluate, predict
     from trainers.options import Hardware, TrainOptions
     from trainers.speed import synthetic_rate
     from trainers.training import train
 
-__all__ = ["Hardware", "TrainOptions", "evaluate", "predict", "synthetic_rate", "train"]
+__all__ = [
+    "Hardware",
+    "Prediction",
+    "TrainOptions",
+    "evaluate",
+    "predict",
+    "synthetic_rate",
+    "train",
+]
 
 # Loaded on first use, so that the environment can be set before TensorFlow reads it.
 _HOMES = {
     "Hardware": "options",
+    "Prediction": "inference",
     "TrainOptions": "options",
     "evaluate": "inference",
     "predict": "inference",

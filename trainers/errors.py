@@ -9,3 +9,7 @@ class DeviceError(TfrecordKitError):
 
 class RunError(TfrecordKitError):
     """A run can't start, go on or be read back."""
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

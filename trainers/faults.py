@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import tensorflow as tf
 
 from tfrecord_kit import ImageDataset
-from trainers.errors import DeviceError
-from trainers.files import first_line
+from trainers.errors import DeviceError, first_line
 
 
 @contextmanager

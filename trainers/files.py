@@ -12,12 +12,9 @@ import keras
 
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.storage import absolute, base_name, is_gcs, storage_for
+from trainers.errors import first_line
 
 _CHUNK_BYTES = 1 << 20
-
-
-def first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
 def fingerprint(path: str) -> str:

@@ -9,8 +9,8 @@ import keras
 
 from tfrecord_kit.errors import DataError, OptionError
 from trainers import models
-from trainers.errors import RunError
-from trainers.files import first_line, load_keras_file, local_copy
+from trainers.errors import RunError, first_line
+from trainers.files import load_keras_file, local_copy
 
 Shape = tuple[int, int, int]
 

@@ -10,8 +10,7 @@ import tensorflow as tf
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.text import plural
 from trainers.environment import LOCAL_TPU
-from trainers.errors import DeviceError
-from trainers.files import first_line
+from trainers.errors import DeviceError, first_line
 from trainers.options import Hardware
 from trainers.tpu import start_tpu, tpu_in_sight
 

@@ -9,8 +9,7 @@ import tensorflow as tf
 from tfrecord_kit.errors import OptionError
 from trainers.deadline import within
 from trainers.environment import LOCAL_TPU, has_libtpu
-from trainers.errors import DeviceError
-from trainers.files import first_line
+from trainers.errors import DeviceError, first_line
 from trainers.options import Hardware
 
 # Where TensorFlow itself looks for a name: Kubernetes' variable, then everybody else's.

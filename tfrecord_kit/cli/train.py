@@ -7,6 +7,7 @@ import click
 
 from tfrecord_kit.cli.output import json_option, show, show_json
 from tfrecord_kit.cli.training_flags import (
+    NAMES,
     hardware_flags,
     load_trainers,
     step_flags,
@@ -24,7 +25,7 @@ from tfrecord_kit.text import plural
     "--steps-per-epoch", type=click.IntRange(min=1), metavar="N", help="Instead of a whole pass."
 )
 @click.option("--lr", type=float, help="The learning rate, or its schedule's peak.")
-@click.option("--val-split", metavar="NAMES", help="The splits to validate on, or none.")
+@click.option("--val-split", **NAMES, help="The splits to validate on, or none.")
 @click.option("--weights", metavar="imagenet|none|FILE", help="The weights to start from.")
 @click.option("--loop", type=click.Choice(["keras", "custom"]), help="Keras's fit, or our loop.")
 @step_flags

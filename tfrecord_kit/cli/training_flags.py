@@ -17,6 +17,13 @@ _COUNT = click.IntRange(min=1)
 _HARDWARE = ("strategy", "tpu", "zone", "project", "tpu_timeout", "cpu_replicas")
 
 
+def _names(text: str) -> tuple[str, ...]:
+    return () if text == "none" else tuple(filter(None, map(str.strip, text.split(","))))
+
+
+NAMES: dict[str, Any] = {"type": _names, "metavar": "NAMES"}
+
+
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
@@ -45,8 +52,8 @@ step_flags = _together(
     click.option("--backbone", metavar="FILE.keras", help="A network to fine-tune."),
     click.option("--batch-size", type=_COUNT, metavar="N", help="Over all replicas together."),
     click.option("--image-size", metavar="N|HxW", help="The size that the model sees."),
-    click.option("--augment", metavar="NAMES", help="Such as flip,saturation; or none."),
-    click.option("--train-split", metavar="NAMES", help="One split, or several with commas."),
+    click.option("--augment", **NAMES, help="Such as flip,saturation; or none."),
+    click.option("--train-split", **NAMES, help="One split, or several with commas."),
     click.option(
         "--precision",
         type=click.Choice(["float32", "mixed_bfloat16", "mixed_float16"]),
@@ -67,7 +74,7 @@ step_flags = _together(
 )
 
 prediction_flags = _together(
-    click.option("--split", metavar="NAMES", help="One split, or several with commas."),
+    click.option("--split", **NAMES, help="One split, or several with commas."),
     click.option("--csv", metavar="OUT", help="Write each id with its class and probabilities."),
     click.option("--grid", metavar="OUT.png", help="Draw the first predictions, errors in red."),
     click.option("--batch-size", type=_COUNT, metavar="N", help="[default: the run's]"),
@@ -102,13 +109,7 @@ def train_options(flags: dict[str, Any]) -> "TrainOptions":
         given["shuffle"] = Shuffle(**_given({"window_bytes": window_bytes, "streams": streams}))
     if "image_size" in given:
         given["image_size"] = parse_image_size(given["image_size"])
-    for name in {"augment", "train_split", "val_split"} & set(given):
-        given[name] = () if given[name] == "none" else names_in(given[name])
     return TrainOptions(**given)
-
-
-def names_in(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(str.strip, text.split(","))))
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
