@@ -31,16 +31,17 @@ def _records(target: Target, file: ShardFile) -> Iterator[dict[str, Any]]:
         if isinstance(record, Damage):
             problem = Problem(join(target.root, file.name), record.reason, number, offset)
             raise DataError(f"{problem}. `tfrk verify` lists all that is wrong.")
-        yield {
-            "shard": file.name,
-            "record": number,
-            "offset": offset,
-            "features": {e.key: _values(e.value) for e in _by_key(record.features.feature)},
-            "feature_lists": {
-                entry.key: [_values(step) for step in entry.value.feature]
-                for entry in _by_key(record.feature_lists.feature_list)
-            },
-        }
+        yield {"shard": file.name, "record": number, "offset": offset, **readable_record(record)}
+
+
+def readable_record(record: Any) -> dict[str, Any]:
+    return {
+        "features": {entry.key: _values(entry.value) for entry in _by_key(record.features.feature)},
+        "feature_lists": {
+            entry.key: [_values(step) for step in entry.value.feature]
+            for entry in _by_key(record.feature_lists.feature_list)
+        },
+    }
 
 
 def _by_key(entries: Any) -> list[Any]:

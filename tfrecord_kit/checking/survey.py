@@ -58,6 +58,11 @@ class Survey:
             total.add(tally)
         return total
 
+    def sorted_splits(self) -> list[str]:
+        """Those that are sorted by class, but for the ones whose order never matters."""
+        trained_on = (split for split in self.tallies if split not in ("validation", "test"))
+        return [split for split in trained_on if self.tallies[split].looks_sorted]
+
     def classes(self) -> tuple[str, ...]:
         """The known names, or those that the records give, or else the labels' numbers."""
         if self.schema.classes is not None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfrecord_kit.errors import DataError
+from tfrecord_kit.format import naming
 from tfrecord_kit.format.foreign import find_record_files
 from tfrecord_kit.format.manifest import Manifest, Shard
 from tfrecord_kit.format.opening import own_manifest
@@ -16,6 +17,12 @@ ADOPTED = "adopted"
 """The key in an adopted manifest's options. Its value is "folder", or "files" for a selection."""
 
 _NUMBERED = re.compile(r"(.*-)(\d+)-of-(\d+)([^/]*)")
+
+
+class UnusableManifestError(DataError):
+    def __init__(self, folder: str, cause: DataError) -> None:
+        super().__init__(str(cause))
+        self.folder = folder
 
 
 class Numbering(NamedTuple):
@@ -79,7 +86,13 @@ class Target:
 
 
 def locate(path: str) -> Target:
-    found = own_manifest(path)
+    try:
+        found = own_manifest(path)
+    except DataError as error:
+        folder = absolute(path).removesuffix(f"/{naming.MANIFEST}")
+        if storage_for(folder).stat(join(folder, naming.MANIFEST)):
+            raise UnusableManifestError(folder, error) from None
+        raise
     return listed_target(*found) if found else foreign_target(path)
 
 

@@ -1,0 +1,87 @@
+"""Finds identical images that lie in two splits, or have two labels, in bounded memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfrecord_kit.checking.ledger import ROW, Ledger, Rows
+from tfrecord_kit.checking.survey import Survey, SurveyedShard
+
+MAX_NAMED = 100
+_ROWS_IN_MEMORY = 2_000_000
+_PLACED_ROW = np.dtype([("row", ROW), ("ledger", "<i4"), ("split", "<i4")])
+_KINDS = {"label": "under two labels", "split": "in two splits"}
+
+
+def duplicate_warnings(survey: Survey) -> list[str]:
+    if survey.schema.keys is None:
+        return []
+    ledgers = [(shard, ledger) for shard in survey.shards for ledger in shard.ledgers]
+    classes = survey.classes()
+    named: dict[str, list[str]] = {kind: [] for kind in _KINDS}
+    counts = dict.fromkeys(_KINDS, 0)
+
+    def describe(placed: np.void) -> str:
+        (shard, ledger), row = ledgers[placed["ledger"]], placed["row"]
+        place = f"{shard.file.name} record {ledger.first_record + row['record']}"
+        label = classes[row["label"]] if row["label"] >= 0 else "no label"
+        return f"{ledger.id_of(row) or place} ({shard.file.split}, {label})"
+
+    for part in _parts(ledgers, survey.target.splits):
+        for kind, firsts in _clashes(part).items():
+            counts[kind] += len(firsts)
+            named[kind] += [
+                f"One image is {_KINDS[kind]}: {describe(part[n])} and {describe(part[n + 1])}."
+                for n in firsts[: MAX_NAMED - len(named[kind])]
+            ]
+    for kind, count in counts.items():
+        if count > MAX_NAMED:
+            named[kind].append(f"{count - MAX_NAMED:,} more images are {_KINDS[kind]}.")
+    return named["label"] + named["split"]
+
+
+def _parts(ledgers: list[tuple[SurveyedShard, Ledger]], splits: list[str]) -> Iterator[Rows]:
+    """Each holds the images whose digests leave one remainder, sorted to put twins together."""
+    total = sum(shard.good for shard, ledger in ledgers if ledger is shard.ledgers[0])
+    count = -(-total // _ROWS_IN_MEMORY)
+    for remainder in range(count):
+        gathered, size, limit = [np.zeros(0, _PLACED_ROW)], 0, 2 * _ROWS_IN_MEMORY
+        for number, (shard, ledger) in enumerate(ledgers):
+            for rows in ledger.rows():
+                chosen = rows[rows["digest"] % count == remainder]
+                placed = np.zeros(len(chosen), _PLACED_ROW)
+                placed["row"], placed["ledger"] = chosen, number
+                placed["split"] = splits.index(shard.file.split)
+                gathered.append(placed)
+                size += len(placed)
+                if size > limit:  # One image is there millions of times.
+                    gathered = [_sorted_distinct(gathered)]
+                    size = len(gathered[0])
+                    limit = max(limit, 2 * size)
+        yield _sorted_distinct(gathered)
+
+
+def _sorted_distinct(gathered: list[Rows]) -> Rows:
+    rows = np.concatenate(gathered)
+    keys = np.stack([rows["split"], rows["row"]["label"], rows["row"]["digest"].view(np.int64)])
+    order = np.lexsort(keys)
+    keys = keys[:, order]
+    is_new = np.ones(len(rows), dtype=bool)
+    is_new[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+    distinct: Rows = rows[order[is_new]]
+    return distinct
+
+
+def _clashes(part: Rows) -> dict[str, list[int]]:
+    """For each kind, and each image with such a clash, the first of two adjacent rows."""
+    digests, labels, splits = part["row"]["digest"], part["row"]["label"], part["split"]
+    twins = digests[1:] == digests[:-1]
+    differences = {
+        "label": (labels[1:] != labels[:-1]) & (labels[:-1] >= 0),
+        "split": splits[1:] != splits[:-1],
+    }
+    clashes = {}
+    for kind, differs in differences.items():
+        firsts = np.flatnonzero(twins & differs)
+        clashes[kind] = firsts[np.unique(digests[firsts], return_index=True)[1]].tolist()
+    return clashes

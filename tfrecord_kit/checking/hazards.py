@@ -1,0 +1,45 @@
+"""What isn't damage, yet hurts training."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tfrecord_kit.checking.target import Target
+from tfrecord_kit.text import format_bytes, plural
+
+_NAMED_CLASSES = 10
+_UNEVEN = 4
+# A few small shards are just a small dataset. (At least this many shards, under this mean size.)
+_TINY = ((4, 1_000_000), (100, 10_000_000))
+
+
+def sorted_warning(what: str) -> str:
+    return (
+        f"{what} sorted by class, so a batch from a shuffle buffer holds few classes. Shard the "
+        "images again; on a local disk, the block shuffle of an adopted dataset makes up for most."
+    )
+
+
+def missing_classes(classes: Sequence[str], counts: Mapping[str, Sequence[int]]) -> Iterator[str]:
+    """`counts` has each split's examples by class."""
+    for split, by_class in counts.items():
+        absent = [name for name, count in zip(classes, by_class, strict=True) if not count]
+        if absent and any(by_class):
+            names = ", ".join(absent[:_NAMED_CLASSES]) + ", ..." * (len(absent) > _NAMED_CLASSES)
+            yield f"Split {split!r} is missing {plural(len(absent), 'class', 'classes')}: {names}."
+
+
+def awkward_shards(target: Target) -> Iterator[str]:
+    for split in target.splits:
+        sizes = [f.listed.num_bytes if f.listed else f.size for f in target.files_of(split)]
+        mean = sum(sizes) / max(1, len(sizes))
+        if any(len(sizes) >= count and mean < size for count, size in _TINY):
+            yield (
+                f"The {len(sizes):,} shards of split {split!r} are tiny, {format_bytes(mean)} on "
+                "average. Each costs a request to open; about 100 MB is best."
+            )
+        if sizes and max(sizes) > _UNEVEN * min(sizes):
+            yield (
+                f"The shards of split {split!r} are uneven, from {format_bytes(min(sizes))} to "
+                f"{format_bytes(max(sizes))}. Hosts that take whole shards get unequal work."
+            )
+        if empty := sizes.count(0):
+            yield f"Split {split!r} has {plural(empty, 'empty shard')}."

@@ -1,0 +1,66 @@
+"""Finds out what a dataset was when its manifest is damaged or gone."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from tfrecord_kit.checking.target import ShardFile, Target, UnusableManifestError, foreign_target
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format import naming
+from tfrecord_kit.format.manifest import FORMAT_VERSION, MAX_MANIFEST_BYTES
+from tfrecord_kit.format.tfds_folder import tfds_classes
+from tfrecord_kit.storage import join, storage_for
+
+
+def target_without_manifest(error: UnusableManifestError) -> Target:
+    version = re.search(r'"format_version":\s*(\d{1,9})', _manifest_text(error.folder))
+    if version and int(version[1]) > FORMAT_VERSION:
+        raise error  # It isn't damaged, and its records may mean something else.
+    try:
+        return foreign_target(error.folder)
+    except DataError as cause:
+        raise DataError(
+            f"{cause}\nIts manifest is damaged too. If `tfrk adopt --out` wrote it, delete it and "
+            "adopt the records again."
+        ) from None
+
+
+def one_build(target: Target) -> Target | None:
+    """The target with only our shards of one build, or None if none has a name of ours."""
+    by_build: dict[str, list[ShardFile]] = {}
+    for file in target.files:
+        if build := naming.build_of(file.name):
+            by_build.setdefault(build, []).append(file)
+    if not by_build:
+        return None
+    text = _manifest_text(target.folder)
+
+    def merit(build: str) -> tuple[bool, int]:
+        newest = max(int(file.entry.version or 0) if file.entry else 0 for file in by_build[build])
+        return build in text, newest
+
+    return replace(target, files=tuple(by_build[max(by_build, key=merit)]))
+
+
+def remembered_classes(folder: str, at_least: int) -> tuple[str, ...]:
+    """From TFDS's label file, or from what is left of the manifest; numbers for the rest."""
+    names = tfds_classes(folder, "label")
+    if len(names) < at_least or names == tuple(map(str, range(len(names)))):
+        names = max(_classes_in(_manifest_text(folder)), names, key=len)
+    return (*names, *map(str, range(len(names), at_least)))
+
+
+def _classes_in(text: str) -> tuple[str, ...]:
+    if match := re.search(r'"classes":\s*(?=\[)', text):
+        with suppress(ValueError, RecursionError):
+            return tuple(map(str, json.JSONDecoder().raw_decode(text, match.end())[0]))
+    return ()
+
+
+def _manifest_text(folder: str) -> str:
+    try:
+        data = storage_for(folder).read(join(folder, naming.MANIFEST), length=MAX_MANIFEST_BYTES)
+    except FileNotFoundError:
+        return ""
+    return data.decode(errors="replace")
