@@ -10,8 +10,8 @@ from tfrecord_kit.format.naming import split_named
 from tfrecord_kit.images import has_image_extension
 
 # Headings are compared in lower case, with nothing but their letters and digits.
-_PATH = re.compile(r"(image|img|photo|picture)?(file|f)?(path|name)?s?(?<!^name)(?<!^names)")
-_ID = re.compile(r"(image|img|photo|picture|file)?(id|idcode|uri|url)|name")
+_PATH = re.compile(r"((image|img|photo|picture)(file)?|file)(path|name)?s?|f?paths?|fname")
+_ID = re.compile(r"(image|img|photo|picture|file)?(id|idcode)|name")
 _LABEL = re.compile(r"labels?|class|category|target")
 _LOOSE_LABEL = re.compile(
     r"(label|class|category)(name|id|index|idx)|classes|classification|species|breed|diagnosis|tag"
@@ -114,9 +114,10 @@ class _Finder:
         free = [n for n in range(self.width) if n != taken]
         with_files = [n for n in free if self._holds_files(n)]
         named = self._named(_PATH, free)
-        unnamed = [] if self._header else [n for n in free if not self._holds_splits(n)][:1]
+        rest = [n for n in free if n in self._in_use and not self._holds_splits(n)]
+        first = rest[:1] if not self._header or len(rest) <= 2 else []
         named_files = [n for n in named if n in with_files]
-        tiers = (named_files, named, with_files, self._named(_ID, free), unnamed)
+        tiers = (named_files, named, with_files, self._named(_ID, free), first)
         return self._only(next(filter(None, tiers), []), "paths", "--path-column")
 
     def split(self, taken: set[int | None]) -> int | None:
@@ -187,6 +188,5 @@ def _known_headings(row: Row, choices: ColumnChoices) -> int:
 
 
 def _first_data_row(sample: Sequence[Row]) -> int:
-    return next(
-        (row for row in sample if row.num_filled > 1 or _names_a_file(row)), sample[0]
-    ).number
+    below_title = (row for row in sample if row.num_filled > 1 or _names_a_file(row))
+    return next(below_title, sample[0]).number

@@ -36,15 +36,17 @@ def read_label_rows(
     """Yields each path once. A column is chosen by its heading, or by its number from 1."""
     choices = ColumnChoices(path=path_column, label=label_column, group=group_column)
     first_rows: dict[str, LabelRow] = {}
+    spellings: dict[str, str] = {}
     rows, columns = _open_table(path, choices)
     for row in rows:
-        if _is_data(row, columns):
-            entry = _read_row(path, row, columns)
-            first = first_rows.setdefault(entry.path, entry)
-            if first is entry:
-                yield entry
-            elif first[2:] != entry[2:]:
-                raise two_labels_error(path, first, entry)
+        if row.number < columns.first_row or (columns.header and row.cells == columns.header.cells):
+            continue  # A header comes again where two files were joined.
+        entry = _read_row(path, row, columns, spellings)
+        first = first_rows.setdefault(entry.path, entry)
+        if first is entry:
+            yield entry
+        elif first[2:] != entry[2:]:
+            raise two_labels_error(path, first, entry)
     if not first_rows:
         raise _no_rows_error(path)
 
@@ -60,7 +62,7 @@ def two_labels_error(label_file: str, first: LabelRow, second: LabelRow) -> Data
 
 
 def _open_table(path: str, choices: ColumnChoices) -> tuple[Iterator[Row], Columns]:
-    rows = read_rows(path)
+    rows: Iterator[Row] = itertools.filterfalse(_is_remark, read_rows(path))
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     header = find_header(sample, choices)
     if not sample or header is sample[-1]:
@@ -78,17 +80,15 @@ def _is_automl(sample: list[Row]) -> bool:
 
 
 def _with_split_cell(row: Row) -> Row:
-    has_split = is_split_word(row.cell(0)) or (row.num_filled == 1 and "." not in row.cell(0))
-    return row if has_split else Row(row.number, ["", *row.cells])
+    return row if is_split_word(row.cell(0)) else Row(row.number, ["", *row.cells])
 
 
-def _is_data(row: Row, columns: Columns) -> bool:
-    repeats_header = columns.header is not None and row.cells == columns.header.cells
-    is_comment = row.cells[0].startswith("# ") and row.num_filled == 1
-    return row.number >= columns.first_row and not repeats_header and not is_comment
+def _is_remark(row: Row) -> bool:
+    is_comment = row.cells[0].startswith(("# ", "```")) and row.num_filled == 1
+    return is_comment or row.cells[0].lower() in ("total", "grand total")
 
 
-def _read_row(file: str, row: Row, columns: Columns) -> LabelRow:
+def _read_row(file: str, row: Row, columns: Columns, spellings: dict[str, str]) -> LabelRow:
     def refusal(cause: str, fix: str) -> DataError:
         return DataError(f"{file}: row {row.number} {cause}. {fix}.")
 
@@ -102,6 +102,9 @@ def _read_row(file: str, row: Row, columns: Columns) -> LabelRow:
         raise refusal("names no file", "Fill in its path, or delete the row")
     if any(end in path or end in label for end in "\r\n"):
         raise refusal("has a line break in its path or label", 'Look for an unclosed quote (")')
+    # Scripts write 3 as 3.0 in a column with gaps. The first spelling names the class.
+    whole = re.fullmatch(r"(\d+)\.0+", label)
+    label = spellings.setdefault(whole[1] if whole else label, label)
     word = row.cell(columns.split)
     split = usual_split(word) if is_split_word(word) else word.lower()
     if split and (split == "all" or not re.fullmatch(r"[a-z][a-z0-9_]*", split)):

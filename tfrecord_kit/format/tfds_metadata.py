@@ -24,7 +24,12 @@ def _dataset_info(manifest: Manifest) -> dict[str, Any]:
         "version": "1.0.0",
         "fileFormat": "tfrecord",
         "supervisedKeys": {"tuple": {"items": [{"featureKey": "image"}, {"featureKey": "label"}]}},
-        "splits": [_split_info(manifest, split) for split in manifest.splits],
+        # TFDS fails on an empty split, even when asked for all of them.
+        "splits": [
+            _split_info(manifest, name)
+            for name, split in manifest.splits.items()
+            if split.num_examples
+        ],
     }
 
 

@@ -1,8 +1,8 @@
-"""What Pillow doesn't tell of WebP, TIFF, HEIC, AVIF and BMP files, or can't read in them."""
+"""What Pillow doesn't tell of some formats, or can't read in them."""
 
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tfrecord_kit.images.rejection import check_pixel_count, cut_off
 from tfrecord_kit.images.source import Pixels
 
 _OFFSET_AND_LENGTH_TAGS = ((273, 279), (324, 325))  # Of a TIFF's strips, and of its tiles.
+_SUBFILE_TYPE, _DNG_VERSION = 254, 50706
 _MAX_PARTS = 10_000
 
 
@@ -30,9 +31,17 @@ def coded_primaries(heif: bytes) -> int:
     return int.from_bytes(heif[box + 8 : box + 10]) if box >= 0 else 0
 
 
+def is_camera_raw(data: bytes, tiff_tags: Mapping[int, Any]) -> bool:
+    """These are TIFFs too, whose first picture is only a preview."""
+    is_canons = bool(tiff_tags) and data[8:11] == b"CR\x02"
+    return is_canons or _DNG_VERSION in tiff_tags or tiff_tags.get(_SUBFILE_TYPE) == 1
+
+
 def promises_more_bytes(data: bytes, format_name: str, tiff_tags: Mapping[int, Any]) -> bool:
     if format_name == "webp":
         return 8 + int.from_bytes(data[4:8], "little") > len(data)
+    if format_name == "gif":
+        return _end_of_first_gif_frame(data) > len(data)
     if format_name == "tiff":
         return _end_of_tiff(data, tiff_tags) > len(data)
     return format_name in ("avif", "heic", "jpeg2000") and _end_of_boxes(data) != len(data)
@@ -54,9 +63,27 @@ def bit_field_bmp_pixels(data: bytes) -> Pixels:
     return pixels
 
 
+def _end_of_first_gif_frame(data: bytes) -> int:
+    def palette_bytes(flags: int) -> int:
+        return 6 << (flags & 7) if flags & 0x80 else 0
+
+    try:
+        position, kind = 13 + palette_bytes(data[10]), ord("!")
+        while kind == ord("!"):  # Extensions come first. All hold blocks of up to 255 bytes.
+            kind = data[position]
+            position += 2 if kind == ord("!") else 11 + palette_bytes(data[position + 9])
+            while data[position]:
+                position += 1 + data[position]
+            position += 1
+    except IndexError:
+        return len(data) + 1
+    return position
+
+
 def _end_of_tiff(data: bytes, tags: Mapping[int, Any]) -> int:
-    directory = int.from_bytes(data[4:8], "little" if data.startswith(b"II") else "big")
-    ends = [directory + 2]
+    order: Literal["little", "big"] = "little" if data.startswith(b"II") else "big"
+    directory = int.from_bytes(data[4:8], order)
+    ends = [directory + 2 + 12 * int.from_bytes(data[directory : directory + 2], order)]
     for offsets, lengths in _OFFSET_AND_LENGTH_TAGS:
         pieces = zip(tags.get(offsets, ()), tags.get(lengths, ()), strict=False)
         ends += [sum(piece) for piece in pieces if all(type(n) is int for n in piece)]

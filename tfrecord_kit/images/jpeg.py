@@ -67,7 +67,7 @@ class JpegSource(Source):
             end = jpeg_markers.end_of_last_scan(self._data, self._layout)
             if self._data.endswith(bytes(int(stray[1]) + 64), 0, end):
                 raise cut_off("jpeg")  # The picture itself ends in an unfinished download's zeros.
-            self.conversions.append("repaired")
+            self.conversions.append("stray_bytes")
         elif "subsampling" not in complaint and "Adobe color transform" not in complaint:
             raise damaged("jpeg", complaint.rpartition(": ")[2])
         return None

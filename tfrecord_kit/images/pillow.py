@@ -28,7 +28,8 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
 
-_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _DNG_VERSION = 254, 258, 262, 50706
+_BITS_PER_SAMPLE, _PHOTOMETRIC = 258, 262
+_OPAQUE_MODES = {"1": "L", "L": "L", "LA": "L", "La": "L", "CMYK": "CMYK"}
 _PLUGINS = {
     "avif": ("PIL.AvifImagePlugin", "AvifImageFile"),
     "bmp": ("PIL.BmpImagePlugin", "BmpImageFile"),
@@ -50,7 +51,7 @@ class PillowSource(Source):
         with self._failures_as_rejections():
             self._image = image = _open(data, format_name)
             self._tags = dict(getattr(image, "tag_v2", {}))
-            if _DNG_VERSION in self._tags or self._tags.get(_SUBFILE_TYPE) == 1:
+            if containers.is_camera_raw(data, self._tags):
                 raise unsupported("a camera's raw file, or a TIFF that starts with a preview")
             self.width, self.height = image.size
             self.lossless = self._is_lossless()
@@ -75,13 +76,7 @@ class PillowSource(Source):
             return self._scale_to_8_bit(np.asarray(image))
         if 16 in self._tags.get(_BITS_PER_SAMPLE, ()):
             self.conversions.append("16_bit")  # Pillow has scaled the colours.
-        mode = (
-            "L"
-            if image.mode in ("1", "L", "LA", "La")
-            else "CMYK"
-            if image.mode == "CMYK"
-            else "RGB"
-        )
+        mode = _OPAQUE_MODES.get(image.mode, "RGB")
         if not image.has_transparency_data:
             return np.asarray(image if image.mode == mode else image.convert(mode))
         image = image.convert(mode + "A")

@@ -13,6 +13,12 @@ from tfrecord_kit.images.source import Pixels, Source
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _GREY, _RGB, _PALETTE = 0, 2, 3
+_SAMPLES = {_GREY: 1, _RGB: 3, _PALETTE: 1, 4: 2, 6: 4}  # The last two have alpha.
+# The first row and column of each pass, and its steps down and across.
+_INTERLACE_PASSES = [
+    *((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4)),
+    *((2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)),
+]
 _MAX_CHUNKS = 1_000_000
 _MAX_PROFILE_BYTES = 16_000_000
 _LAST_FILTER = 4
@@ -41,13 +47,12 @@ class PngSource(Source):
         self.primaries = int.from_bytes(self._body(b"cICP")[:1])
         if b"acTL" in self._other_chunks:
             self.conversions.append("first_frame")
-        interlaced = any(data[26:29])
-        if self._depth == 8 and not interlaced and b"tRNS" not in self._other_chunks:
+        self._interlaced = any(data[26:29])  # Or else invalid, as Pillow will say.
+        if self._depth == 8 and not self._interlaced and b"tRNS" not in self._other_chunks:
             self.plain_channels = {_GREY: 1, _RGB: 3}.get(self._colour_type)
 
     def checked_bytes(self) -> bytes | None:
-        stream = b"".join(chunk[8:-4] for chunk in self._pixel_chunks)
-        if not _holds_exactly(stream, self.height, 1 + self.width * (self.plain_channels or 0)):
+        if not _holds_exactly(self._stream(), self.height, self._row_bytes(self.width)):
             return None
         return self._with_only(b"IHDR")
 
@@ -61,10 +66,31 @@ class PngSource(Source):
         source = PillowSource(data, "png")
         pixels = source.decode(shrink)
         self.conversions += source.conversions
+        # Pillow leaves rows blank, and says nothing, when a sound stream holds too few.
+        if (pixels[-2:] == pixels[-2:, :1]).all(axis=(1, 2)).any():
+            self._check_has_every_row()
         if self._depth == 16:
             self.conversions.append("16_bit")
         key_bytes = {_GREY: 2, _RGB: 6}.get(self._colour_type)
         return self._whiten_key(pixels) if len(self._body(b"tRNS")) == key_bytes else pixels
+
+    def _check_has_every_row(self) -> None:
+        needed = 0
+        for top, left, down, across in _INTERLACE_PASSES if self._interlaced else [(0, 0, 1, 1)]:
+            rows, columns = len(range(top, self.height, down)), len(range(left, self.width, across))
+            needed += rows * self._row_bytes(columns) if columns else 0
+        try:
+            if len(zlib.decompressobj().decompress(self._stream(), needed)) < needed:
+                raise cut_off("png")
+        except zlib.error as error:
+            raise damaged("png", error) from None
+
+    def _row_bytes(self, columns: int) -> int:
+        """With the byte that names the row's filter."""
+        return 1 + (columns * _SAMPLES[self._colour_type] * self._depth + 7) // 8
+
+    def _stream(self) -> bytes:
+        return b"".join(chunk[8:-4] for chunk in self._pixel_chunks)
 
     def _whiten_key(self, pixels: Pixels) -> Pixels:
         """One colour stands for transparent. Pillow compares it at the wrong depth."""

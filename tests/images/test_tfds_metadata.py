@@ -1,0 +1,71 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from tests.support.datasets import pixels_of, write_dataset
+from tests.support.images import distance
+from tfrecord_kit.format.manifest import find_manifest
+from tfrecord_kit.format.tfds_metadata import tfds_side_files
+
+
+def open_with_tfds(folder, **changes):
+    import tensorflow_datasets as tfds
+
+    manifest = dataclasses.replace(find_manifest(str(folder)), **changes)
+    for name, data in tfds_side_files(manifest).items():
+        (folder / name).write_bytes(data)
+    return tfds.builder_from_directory(str(folder))
+
+
+def ids_in(builder, split):
+    return sorted(example["id"].numpy().decode() for example in builder.as_dataset(split=split))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "channels", "size"),
+    [
+        ("jpeg", 3, (16, 24)),
+        ("png", 1, (16, 24)),
+        ("mixed", 3, lambda n: (16 + n, 24)),
+        ("raw", 3, (16, 24)),
+        ("raw", 1, (16, 24)),
+    ],
+)
+def test_tfds_reads_every_encoding(tmp_path, encoding, channels, size):
+    write_dataset(tmp_path, {"train": [4]}, encoding=encoding, channels=channels, size=size)
+
+    pairs = list(open_with_tfds(tmp_path).as_dataset(split="train", as_supervised=True))
+
+    assert [int(label) for _, label in pairs] == [0, 1, 2, 0]
+    for n, (image, _) in enumerate(pairs):
+        expected = pixels_of(n, n % 3, size(n) if callable(size) else size, channels)
+        assert image.dtype == np.uint8
+        assert distance(image, expected) <= (0 if encoding in ("raw", "png") else 9)
+
+
+def test_tfds_slices_across_empty_shards_and_joins_folds(tmp_path):
+    write_dataset(tmp_path, {"fold0": [0, 3, 0, 17, 0], "fold1": [2]})
+
+    builder = open_with_tfds(tmp_path)
+
+    assert builder.info.splits["fold0"].num_examples == 20
+    assert ids_in(builder, "fold0[:20%]") == [f"fold0/{n}" for n in range(4)]
+    assert len(set(ids_in(builder, "fold0+fold1"))) == 22
+
+
+def test_a_split_with_no_examples_leaves_the_others_readable(tmp_path):
+    write_dataset(tmp_path, {"train": [3], "validation": [0]})
+
+    builder = open_with_tfds(tmp_path)
+
+    assert len(ids_in(builder, "all")) == 3
+    assert len(list(builder.as_dataset()["train"])) == 3
+
+
+def test_tfds_keeps_odd_class_names_in_order(tmp_path):
+    classes = ("10", "2", "café, crème", "猫", '#"[*]\t\\n')
+
+    builder = open_with_tfds(write_dataset(tmp_path, classes=5), classes=classes)
+
+    assert builder.info.features["label"].names == list(classes)
