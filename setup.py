@@ -28,6 +28,7 @@ setup(
     install_requires=[
         "apache-beam>=2.75",
         "click>=8.2",
+        "cloudpickle>=3",
         "google-cloud-storage>=3.2",
         "google-crc32c>=1.5",
         "importlib-resources",  # tensorflow-datasets needs it and doesn't say so.

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
+
+import tensorflow as tf
 
 from tfrecord_kit.augment.colour import Brightness, Contrast, Hue, Saturation
 from tfrecord_kit.augment.geometry import Cutout, Flip, PadAndCrop, RandomResizedCrop
@@ -52,6 +54,26 @@ def plan_augmentation(augment: Augment | Sequence[Augment] | None) -> AugmentPla
     steps = [step for step in resolved if not isinstance(step, RandomResizedCrop)]
     on_chunks = tuple(takewhile(lambda step: type(step) in _PER_EXAMPLE.values(), steps))
     return AugmentPlan(crops[0] if crops else None, on_chunks, tuple(steps[len(on_chunks) :]))
+
+
+def traced(step: Step, shape: tuple[int, ...]) -> Step:
+    """A user's function as a graph, once it is known to return what it was given."""
+    if type(step) in _BY_NAME.values():
+        return step
+
+    @tf.function
+    def users_step(images: tf.Tensor, seed: tf.Tensor) -> Any:
+        return step(images, seed)
+
+    images = tf.TensorSpec(shape, tf.uint8)
+    graph: Any = users_step.get_concrete_function(images, tf.TensorSpec([2], tf.int64))
+    result = graph.structured_outputs
+    if not isinstance(result, tf.Tensor) or not images.is_compatible_with(result):
+        raise OptionError(
+            f"The augmentation {getattr(step, '__name__', step)} must return uint8 images of "
+            f"shape {shape}, not {result}."
+        )
+    return cast(Step, graph)
 
 
 def _resolve(item: Any) -> Any:

@@ -61,7 +61,9 @@ class Decoder:
         # The smallest scale at which the box still has as many pixels as the output.
         spare = tf.reduce_min(boxes[:, 2:] // self.size, axis=1, keepdims=True)
         scales = tf.reduce_sum(tf.cast(spare >= _JPEG_SCALES[1:], tf.int32), axis=1)
-        scaled_boxes = boxes // tf.gather(_JPEG_SCALES, scales)[:, None]
+        ratios = tf.gather(_JPEG_SCALES, scales)[:, None]
+        corners = boxes[:, :2] + (boxes[:, 2:] % ratios + ratios) // 2  # Centred, and rounded.
+        scaled_boxes = tf.concat([corners, boxes[:, 2:]], axis=1) // ratios
         rows = stored, boxes, scales, scaled_boxes
         return _each(lambda row: finish(self._box_of(*row)), rows, dtype)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tfrecord_kit.reading.cache import check_fits
 from tfrecord_kit.reading.decode import Decoder
-from tfrecord_kit.reading.examples import ExampleSteps
+from tfrecord_kit.reading.examples import ExampleSteps, without_autograph
 from tfrecord_kit.reading.hosts import Host, host_of
 from tfrecord_kit.reading.layout import GCS_BLOCK_BYTES, Layout, layout_of
 from tfrecord_kit.reading.options import BatchOptions, ImageSize
@@ -19,6 +19,7 @@ from tfrecord_kit.reading.windows import Examples
 from tfrecord_kit.text import parse_image_size
 
 
+@without_autograph
 def eval_batches(source: Source, options: BatchOptions) -> tf.data.Dataset:
     host, steps = host_of(options), ExampleSteps(source, options)
     counted = all(shard.num_records is not None for shard in source.shards_of(options.split))

@@ -9,7 +9,7 @@ from tfrecord_kit.augment.geometry import RandomResizedCrop
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.machine import usable_cores
 from tfrecord_kit.reading.decode import Decoder
-from tfrecord_kit.reading.options import BatchOptions
+from tfrecord_kit.reading.options import BatchOptions, TrainOptions
 from tfrecord_kit.reading.source import Source
 from tfrecord_kit.reading.windows import Examples
 from tfrecord_kit.storage.credentials import check_tensorflow_can_read
@@ -19,6 +19,9 @@ from tfrecord_kit.text import parse_image_size
 # with the batch size times the cores.
 _CHUNK_BYTES = 2_500_000
 _MAX_CHUNK_TO_DECODE = 64
+
+# Our functions need no AutoGraph, which would slow the start and wrap our errors in its own.
+without_autograph = tf.autograph.experimental.do_not_convert
 
 
 class ExampleSteps:
@@ -34,6 +37,8 @@ class ExampleSteps:
             raise OptionError(f"{source.root}: the records have no ids. Leave out with_ids.")
         check_tensorflow_can_read(source.shards[0].path)
         self._keys, self._options = source.keys, options
+        # A competition's test set has no labels. Only a manifest can vouch for a training set's.
+        self._labels_optional = bool(source.manifest) or not isinstance(options, TrainOptions)
         self._dtype = _output_dtype(options.dtype)
         self.parallelism = options.parallelism or usable_cores()
         self.decoder = Decoder(
@@ -67,6 +72,8 @@ class ExampleSteps:
         if self._options.with_ids:
             wanted["id"] = keys.id, tf.string
         spec = {key: tf.io.FixedLenFeature([], dtype) for key, dtype in wanted.values() if key}
+        if keys.label and self._labels_optional:
+            spec[keys.label] = tf.io.FixedLenFeature([], tf.int64, default_value=-1)
         features = tf.io.parse_example(examples["record"], spec)
         parsed = {name: features[key] for name, (key, _) in wanted.items() if key}
         unlabelled = -tf.ones_like(examples["record"], tf.int32)

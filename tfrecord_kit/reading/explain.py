@@ -48,7 +48,7 @@ def _searches(source: Source, message: str) -> Iterator[Callable[[int], None]]:
     if _IN_FRAMING.search(message):
         yield partial(_check_shard, source)
     elif _IN_CONTENTS.search(message):
-        yield partial(_check_shard, source, contents=True)
+        yield partial(_check_shard, source, message=message)
 
 
 def _first_fault(source: Source, check: Callable[[int], None]) -> TfrecordKitError | None:
@@ -82,13 +82,14 @@ def _check_block_at(source: Source, offset: int, number: int) -> None:
             pass
 
 
-def _check_shard(source: Source, number: int, contents: bool = False) -> None:
+def _check_shard(source: Source, number: int, message: str | None = None) -> None:
+    """Checks the framing and, given the error's message, the contents too."""
     shard = source.shards[number]
     _check_present(shard.path)
     record = offset = 0
     with open_records(shard.path, shard.compression) as stream:
         for payload in read_records(stream, shard.path):
-            if contents and (fault := _fault_in(source, payload)):
+            if message and (fault := _fault_in(source, payload, message)):
                 raise DamagedRecordError(shard.path, record, offset, fault)
             record, offset = record + 1, offset + len(payload) + FRAMING_BYTES
     if record < (shard.num_records or 0):
@@ -103,12 +104,15 @@ def _check_present(path: str) -> None:
         )
 
 
-def _fault_in(source: Source, payload: bytes) -> str | None:
+def _fault_in(source: Source, payload: bytes, message: str) -> str | None:
     try:
         features = parse_features(payload)
     except DecodeError:
         return "is no tf.train.Example"
-    for key, kind in ((source.keys.image, bytes), (source.keys.label, int)):
+    label = source.keys.label
+    if label not in features and f"Feature: {label} " not in message:
+        label = None  # An unlabelled record is at fault only where a label was required.
+    for key, kind in ((source.keys.image, bytes), (label, int)):
         if key and [type(value) for value in features.get(key, ())] != [kind]:
             return f"has no single {kind.__name__} value under {key!r}"
     (image,) = features[source.keys.image]

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrecord_kit.augment.mixing import Mixing
-from tfrecord_kit.augment.plan import AugmentPlan, Step, plan_augmentation
+from tfrecord_kit.augment.plan import AugmentPlan, Step, plan_augmentation, traced
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.reading.cache import cached_table
-from tfrecord_kit.reading.examples import ExampleSteps
+from tfrecord_kit.reading.examples import ExampleSteps, without_autograph
 from tfrecord_kit.reading.hosts import Host, host_of
 from tfrecord_kit.reading.layout import layout_of
 from tfrecord_kit.reading.options import TrainOptions, key_for
@@ -55,8 +55,11 @@ class _Training:
         # A stream's part of a batch is the unit of augmentation, whichever host it is on.
         self._part_size = options.batch_size // self._streams
         self._chunk_size = self._steps.chunk_size(self._part_size)
+        shape = (self._part_size, *self._steps.decoder.size, source.channels)
+        self._batch_steps = tuple(traced(step, shape) for step in self._plan.on_batches)
         self._windows, self._chunks = self._shuffled()
 
+    @without_autograph
     def batches(self) -> tf.data.Dataset:
         chunks = self._through(*self._chunk_steps().values())
         batches = self._batched(chunks)
@@ -71,6 +74,7 @@ class _Training:
             batches.prefetch(2 * self._host.step_size // self._host.batch_size)
         )
 
+    @without_autograph
     def stages(self) -> list[Stage]:
         cuts = {} if self._windows is None else {"read": self._windows}
         cuts["shuffle"] = self._chunks
@@ -85,6 +89,7 @@ class _Training:
         stages = [Stage(name, self._steps.tuned(dataset)) for name, dataset in cuts.items()]
         return [*stages, Stage("batch", self.batches())]
 
+    @without_autograph
     def _shuffled(self) -> tuple[tf.data.Dataset | None, tf.data.Dataset]:
         """The first stream's windows as read, and the chunks of all this host's streams."""
         source, options, host = self._source, self._options, self._host
@@ -164,13 +169,13 @@ class _Training:
                     labels = tf.one_hot(labels, len(self._source.classes))
                 images, labels = step(images, labels, seed)
             else:
-                images = _same_kind(step, images, step(images, seed))
+                images = tf.ensure_shape(step(images, seed), images.shape)
         return examples | {"image": images, "label": labels}
 
     def _augmented_parts(self, chunks: tf.data.Dataset) -> tf.data.Dataset:
         affordable = _BATCH_BYTES_IN_FLIGHT // (self._part_size * self._steps.image_bytes)
         return _rebatched(chunks, self._part_size).map(
-            partial(self._augment, self._plan.on_batches, len(self._plan.on_chunks)),
+            partial(self._augment, self._batch_steps, len(self._plan.on_chunks)),
             num_parallel_calls=max(1, min(self._steps.parallelism, affordable)),
             deterministic=True,
         )
@@ -188,19 +193,6 @@ def _rebatched(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
 def _look_up(table: Examples, chunk: Examples) -> Examples:
     rows = {name: tf.gather(column, chunk["record"]) for name, column in table.items()}
     return rows | {"slot": chunk["slot"]}
-
-
-def _same_kind(step: Step, images: tf.Tensor, result: object) -> tf.Tensor:
-    if not (
-        isinstance(result, tf.Tensor)
-        and result.dtype == tf.uint8
-        and result.shape.is_compatible_with(images.shape)
-    ):
-        raise OptionError(
-            f"The augmentation {getattr(step, '__name__', step)} must return uint8 images of "
-            f"shape {images.shape}, not {result}."
-        )
-    return tf.ensure_shape(result, images.shape)
 
 
 def _check(source: Source, options: TrainOptions, host: Host, plan: AugmentPlan) -> None:

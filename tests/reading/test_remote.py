@@ -1,0 +1,93 @@
+"""Reading from GCS, and through tf.data service."""
+
+import dataclasses
+from collections import Counter
+
+import pytest
+import tensorflow as tf
+
+from tests.support.datasets import write_dataset
+from tests.support.reading import all_ids, assert_same_batches, context, ids_in, take
+from tfrecord_kit import Shuffle, TfrecordKitError, open_dataset
+from tfrecord_kit.format.manifest import encode_manifest, find_manifest
+
+
+def shards_read(gcs):
+    return {r.name for r in gcs.server.requests if r.kind == "read" and ".tfrecord-" in r.name}
+
+
+def test_the_same_settings_give_the_same_batches_on_gcs_and_on_disk(tmp_path, gcs):
+    folder = write_dataset(tmp_path)
+    options = {"batch_size": 8, "shuffle": Shuffle(window_bytes=20_000, block_bytes=5000)}
+
+    remote = open_dataset(gcs.upload(folder, "data")).train_batches(**options)
+
+    assert_same_batches(take(remote, 8), take(open_dataset(folder).train_batches(**options), 8))
+
+
+def test_a_far_start_step_reads_little_more_than_its_own_window(tmp_path, gcs):
+    data = open_dataset(gcs.upload(write_dataset(tmp_path, {"train": [10] * 60}), "data"))
+    shuffle = Shuffle(window_bytes=40_000)
+
+    take(data.train_batches(batch_size=2, start_step=10**6, shuffle=shuffle, parallelism=1), 1)
+
+    assert 0 < len(shards_read(gcs)) <= 15  # Its window and those read ahead hold 4 or 5 each.
+
+
+def test_a_host_reads_only_its_own_share(tmp_path, gcs):
+    data = open_dataset(gcs.upload(write_dataset(tmp_path, {"validation": [10] * 8}), "data"))
+
+    take(data.eval_batches(batch_size=8, input_context=context(1, 4)))
+
+    assert len(shards_read(gcs)) == 2
+
+
+def test_sorted_shards_on_gcs_get_a_warning(tmp_path, gcs):
+    manifest = dataclasses.replace(
+        find_manifest(str(write_dataset(tmp_path))), sorted_by_class=True
+    )
+    (tmp_path / "manifest.json").write_bytes(encode_manifest(manifest))
+
+    with pytest.warns(UserWarning, match="sorted by class") as caught:
+        open_dataset(gcs.upload(tmp_path, "data")).train_batches(batch_size=4)
+
+    assert __file__ in [warning.filename for warning in caught]
+
+
+@pytest.fixture
+def service():
+    api = tf.data.experimental.service
+    dispatcher = api.DispatchServer()
+    config = api.WorkerConfig(dispatcher_address=dispatcher.target.removeprefix("grpc://"))
+    workers = [api.WorkerServer(config) for _ in range(2)]
+    yield dispatcher.target
+    for worker in workers:
+        worker.stop()
+    dispatcher.stop()
+
+
+def test_two_service_workers_share_the_windows_and_repeat_none(tmp_path, service):
+    data = open_dataset(write_dataset(tmp_path, {"train": [200, 200]}))
+    options = {
+        "batch_size": 1,
+        "augment": "brightness",
+        "with_ids": True,
+        "shuffle": Shuffle(window_bytes=12_000),
+    }
+
+    def fingerprints(batches):
+        return Counter((ids[0], images.tobytes()) for images, _, ids in batches)
+
+    served = take(data.train_batches(service=service, **options), 200)
+
+    # Workers run ahead of each other by a few windows, but half an epoch is far from its end.
+    assert len(set(ids_in(served))) == 200
+    assert set(ids_in(served)) <= set(all_ids("train", 400))
+    assert fingerprints(served) <= fingerprints(take(data.train_batches(**options), 400))
+
+
+def test_evaluation_refuses_a_service(tmp_path):
+    with pytest.raises(TfrecordKitError, match="can't use service="):
+        open_dataset(write_dataset(tmp_path)).eval_batches(
+            batch_size=4, service="grpc://localhost:1"
+        )
