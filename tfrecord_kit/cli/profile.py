@@ -1,0 +1,133 @@
+"""`tfrk profile`"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tfrecord_kit.cli.loading import load_own_package, load_tensorflow
+from tfrecord_kit.cli.output import json_option, remark, show_json
+from tfrecord_kit.errors import DataError, OptionError
+
+if TYPE_CHECKING:
+    from tfrecord_kit.profiling.session import Model
+
+_SECONDS, _SECONDS_WITH_MODEL = 30, 60
+_ABOVE_ZERO = click.FloatRange(0, 1e12, min_open=True)
+
+
+@click.command()
+@click.argument("data", required=False)
+@click.option("--pipeline", metavar="FILE.py:FUNCTION", help="Your tf.data, in place of DATA.")
+@click.option("--arg", "arguments", metavar="KEY=VALUE", multiple=True, help="For that function.")
+@click.option("--batch-size", type=click.IntRange(1), help="[default: 128]")
+@click.option("--image-size", metavar="N|HxW", help="[default: as stored, or else 224]")
+@click.option("--augment", metavar="NAMES", help="Such as flip,saturation.")
+@click.option("--split", help="[default: train]")
+@click.option("--cache", type=click.Choice(["encoded", "decoded"]), help="Keep data in memory.")
+@click.option("--parallelism", type=click.IntRange(1), help="Threads.  [default: all cores]")
+@click.option("--image-key", help="For records with unusual keys.")
+@click.option("--label-key", help="For records with unusual keys.")
+@click.option("--model", metavar="NAME|FILE.keras", help="Would this model wait for input?")
+@click.option("--target-rate", type=_ABOVE_ZERO, metavar="N", help="Would N images/s be met?")
+@click.option("--fail-under", type=_ABOVE_ZERO, metavar="N", help="Exit 1 under N images/s.")
+@click.option(
+    "--seconds", type=_ABOVE_ZERO, metavar="N", help="The limit.  [default: 30; with --model, 60]"
+)
+@click.option("--advice/--no-advice", default=True, help="Try changes, and measure their gain.")
+@click.option("--html", metavar="OUT", help="Also write a page with charts.")
+@json_option
+def profile(
+    data: str | None,
+    pipeline: str | None,
+    arguments: tuple[str, ...],
+    model: str | None,
+    target_rate: float | None,
+    fail_under: float | None,
+    seconds: float | None,
+    advice: bool,
+    html: str | None,
+    as_json: bool,
+    **reader_flags: Any,
+) -> None:
+    """Name the stage that limits the input pipeline, and measure what would help."""
+    from tfrecord_kit.profiling.budget import Budget
+
+    budget = Budget(seconds or (_SECONDS_WITH_MODEL if model else _SECONDS))
+    options = {name: value for name, value in reader_flags.items() if value is not None}
+    _check_usage(data, pipeline, arguments, options)
+    if model and target_rate:
+        raise OptionError("--model and --target-rate both set the target. Give only one.")
+    if html and os.path.isdir(html):
+        raise OptionError(f"{html}: --html needs the name of a file, and this is a folder.")
+    keys = {name: options.pop(name) for name in ("image_key", "label_key") if name in options}
+    if "augment" in options:
+        names = [name.strip() for name in options["augment"].split(",")]
+        options["augment"] = [name for name in names if name not in ("", "none")]
+
+    target = _model(model) if model else target_rate
+    load_tensorflow("Profiling")
+    from tfrecord_kit.profiling import entry, text_report, user_code, wording
+    from tfrecord_kit.reading.dataset import open_dataset
+    from tfrecord_kit.storage import absolute, storage_for
+
+    def load() -> Any:
+        if data is None:
+            return user_code.load_pipeline(str(pipeline), arguments)
+        return open_dataset(data, **keys)
+
+    budget.forgive_all_over(budget.seconds / 2)  # Loading TensorFlow can't be cut short.
+    with contextlib.redirect_stdout(sys.stderr):  # The user's code may print.
+        result = entry.profile_within(
+            budget,
+            load,
+            options,
+            name=str(data or pipeline),
+            target=target,
+            advice=advice,
+            say=remark,
+        )
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        width = min(shutil.get_terminal_size((100, 0)).columns, 100)
+        click.echo("\n".join(text_report.lines(result, max(width, 40))))
+    if html:
+        storage_for(html).write(absolute(html), result.to_html().encode())
+        remark(f"Wrote {html}")
+    if fail_under and result.images_per_s < fail_under:
+        raise DataError(
+            f"{result.source}: {wording.figure(result.images_per_s)} images/s is under "
+            f"--fail-under {fail_under:g}. The bottleneck is {result.bottleneck}."
+        )
+
+
+def _check_usage(
+    data: str | None, pipeline: str | None, arguments: tuple[str, ...], options: dict[str, Any]
+) -> None:
+    if (data is None) == (pipeline is None):
+        raise OptionError("Give either DATA or --pipeline FILE.py:function.")
+    if arguments and pipeline is None:
+        raise OptionError("--arg is for the function that --pipeline names.")
+    if options and pipeline is not None:
+        flag = "--" + next(iter(options)).replace("_", "-")
+        raise OptionError(f"{flag} is for DATA. Pass your function its settings with --arg.")
+
+
+def _model(name: str) -> Model:
+    load_own_package("trainers")
+    from trainers.environment import prepare_environment
+
+    prepare_environment()
+    load_tensorflow("Profiling")
+    from tfrecord_kit.profiling.session import Model
+    from trainers import synthetic_rate
+
+    return Model(
+        name=name, rate=lambda shape, seconds: synthetic_rate(name, **vars(shape), seconds=seconds)
+    )

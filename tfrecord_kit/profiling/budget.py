@@ -1,0 +1,75 @@
+"""The time limit of a run, and calls that can't overstay it."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from tfrecord_kit.errors import OptionError
+
+T = TypeVar("T")
+
+SHORTEST_PASS = 0.15
+LONGEST_PASS_SHARE = 0.06
+_POLL_SECONDS = 0.025
+
+
+class OverdueError(Exception):
+    """A call was still running at its deadline. It is left behind, on a daemon thread."""
+
+
+class Budget:
+    """The seconds that a run may take, counted from its creation."""
+
+    def __init__(self, seconds: float) -> None:
+        if not 0 < seconds < math.inf:
+            raise OptionError(f"The seconds must be a number above 0, not {seconds!r}.")
+        self.seconds = seconds
+        self._start = time.monotonic()
+
+    def forgive_all_over(self, seconds: float) -> None:
+        """Counts at most `seconds` of the time that has passed."""
+        self._start = max(self._start, time.monotonic() - seconds)
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def left(self) -> float:
+        # The last moments are kept for the report.
+        return max(0.0, self.seconds - min(0.5, 0.03 * self.seconds) - self.spent)
+
+    def pass_seconds(self, passes: int, *, keep: float = 0.0) -> float:
+        """The length of each of the next `passes`, so that `keep` seconds remain after them."""
+        even = (self.left - keep) / passes
+        return min(max(even, SHORTEST_PASS), self.seconds * LONGEST_PASS_SHARE)
+
+
+def within(seconds: float, work: Callable[[], T], watch: Callable[[], None] | None = None) -> T:
+    """Returns or raises what `work` does, unless that takes longer. Calls `watch` meanwhile."""
+    if seconds <= 0:
+        raise OverdueError
+    results: list[T] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            results.append(work())
+        except BaseException as error:
+            errors.append(error)
+
+    # Not an executor, whose threads are joined at exit: this one may be stuck for ever.
+    thread = threading.Thread(target=run, name="tfrk-profile", daemon=True)
+    deadline = time.monotonic() + seconds
+    thread.start()
+    while thread.is_alive():
+        if (left := deadline - time.monotonic()) <= 0:
+            raise OverdueError
+        thread.join(min(left, _POLL_SECONDS))
+        if watch:
+            watch()
+    if errors:
+        raise errors.pop()
+    return results[0]

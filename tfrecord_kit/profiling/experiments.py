@@ -1,0 +1,129 @@
+"""Tries each change in turns with the unchanged pipeline, and keeps gains beyond the noise."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from tfrecord_kit.profiling.budget import SHORTEST_PASS, Budget
+from tfrecord_kit.profiling.measuring import NoElementsError, Probe, measure
+from tfrecord_kit.profiling.results import Experiment, Hint
+from tfrecord_kit.profiling.subject import Candidate
+
+_ROUNDS = 3
+_SMALLEST_GAIN = 1.1
+_WORTH_ANOTHER_ROUND = 1.04
+
+
+@dataclass
+class _Trial:
+    candidate: Candidate
+    control: Probe
+    before: list[float] = field(default_factory=list)
+    after: list[float] = field(default_factory=list)
+    failure: str | None = None
+
+    @property
+    def is_promising(self) -> bool:
+        return not self.after or speedup(self.before, self.after) >= _WORTH_ANOTHER_ROUND
+
+
+def speedup(before: Sequence[float], after: Sequence[float]) -> float:
+    return statistics.median(_ratios(before, after))
+
+
+def is_beyond_noise(before: Sequence[float], after: Sequence[float]) -> bool:
+    """Every changed pass beat every unchanged one, and by twice the standard error at least."""
+    if len(after) < 2 or min(after) <= max(before) or speedup(before, after) < _SMALLEST_GAIN:
+        return False
+    gains = [math.log(ratio) for ratio in _ratios(before, after)]
+    return statistics.fmean(gains) > 2 * statistics.stdev(gains) / math.sqrt(len(gains))
+
+
+def try_out(
+    candidates: Sequence[Candidate],
+    whole: Probe,
+    budget: Budget,
+    *,
+    shortest: float,
+    whole_rate: float | None,
+) -> tuple[list[Experiment], list[Experiment], list[Hint]]:
+    """The gains, best first; what gave none; and what there was no time to settle.
+
+    `shortest` is the least that a pass takes. `whole_rate` stands in for passes over `whole`,
+    where a buffer would flatter them.
+    """
+    trials = [_Trial(candidate, candidate.control or whole) for candidate in candidates]
+    running = list(trials)
+    known = {id(whole): whole_rate} if whole_rate else {}
+    while running and 2 * _passes(running) * max(shortest, 1.5 * SHORTEST_PASS) > budget.left:
+        running.pop()
+    try:
+        for rounds_left in range(_ROUNDS, 0, -1):
+            _run_round(running, rounds_left, budget, shortest, dict(known))
+            running = [trial for trial in running if trial.is_promising and not trial.failure]
+    except NoElementsError:
+        pass  # Out of time. A pass that was given up on may still be using the cores.
+
+    gains, no_gain, hints = [], [], []
+    for trial in trials:
+        if trial.failure or (len(trial.after) < 2 and trial.is_promising):
+            reason = trial.failure or "time ran out, so raise --seconds"
+            hints.append(trial.candidate.untried(reason))
+        elif (
+            is_beyond_noise(trial.before, trial.after) and trial.candidate.ceiling >= _SMALLEST_GAIN
+        ):
+            gains.append(_outcome(trial))
+        else:
+            no_gain.append(_outcome(trial))
+    return sorted(gains, key=lambda gain: -gain.speedup), no_gain, hints
+
+
+def _run_round(
+    trials: list[_Trial],
+    rounds_left: int,
+    budget: Budget,
+    shortest: float,
+    control_rates: dict[int, float],
+) -> None:
+    passes_left = _passes(trials) * rounds_left
+
+    def rate(probe: Probe) -> float:
+        nonlocal passes_left
+        if budget.left < shortest:
+            raise NoElementsError
+        seconds = budget.pass_seconds(passes_left + 1)
+        passes_left -= 1
+        return measure(probe, seconds, patience=budget.left).rate
+
+    for trial in trials:
+        try:
+            if id(trial.control) not in control_rates:
+                control_rates[id(trial.control)] = rate(trial.control)
+            trial.after.append(rate(trial.candidate.probe))
+            trial.before.append(control_rates[id(trial.control)])
+        except tf.errors.OpError as error:
+            trial.failure = f"with it, the pipeline failed ({type(error).__name__})"
+
+
+def _passes(trials: Sequence[_Trial]) -> int:
+    return len(trials) + len({id(trial.control) for trial in trials})
+
+
+def _ratios(before: Sequence[float], after: Sequence[float]) -> list[float]:
+    return [new / old for old, new in zip(before, after, strict=True)]
+
+
+def _outcome(trial: _Trial) -> Experiment:
+    candidate = trial.candidate
+    ratios = [min(ratio, candidate.ceiling) for ratio in _ratios(trial.before, trial.after)]
+    return Experiment(
+        kind=candidate.kind,
+        change=candidate.change,
+        how=candidate.how,
+        cost=candidate.cost,
+        speedup=statistics.median(ratios),
+        speedup_range=(min(ratios), max(ratios)),
+    )

@@ -1,0 +1,262 @@
+"""Times one tf.data.Dataset: warm, drained, and with Python almost out of the loop."""
+
+import math
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import psutil
+import tensorflow as tf
+
+from tfrecord_kit.profiling.budget import OverdueError, within
+from tfrecord_kit.profiling.internals import Interrupter
+from tfrecord_kit.profiling.timings import Arrival, Pass, slice_rates, steady_slices
+
+_WARM_UP_SHARE = 0.25
+_FEWEST_ARRIVALS = 4
+# Python spends about 0.1 ms on each element that it fetches.
+_MOST_FETCHES_PER_S = 300
+# Primes, so that the sample doesn't fall in step with an epoch's short last batch.
+_STRIDES = (5, 11, 23, 47, 97, 199, 401)
+
+
+class NoElementsError(Exception):
+    """A dataset ended or fell silent before it could be timed. The message says how."""
+
+
+@dataclass(kw_only=True)
+class Probe:
+    """A dataset to time."""
+
+    dataset: tf.data.Dataset
+    batch_axes: int = 1  # The leading axes of an element that count images.
+    step_seconds: float = 0.0  # The pause after each element, in place of a training step.
+    stride: int = 1  # Python sees one element in this many. The first pass finds it.
+
+
+class _Counters(NamedTuple):
+    seconds: float
+    idle_seconds: float
+    file_bytes: int
+    disk_bytes: int
+
+
+def measure(probe: Probe, seconds: float, *, patience: float) -> Pass:
+    """Takes about `seconds`, more if elements come slowly, and never more than `patience`."""
+    stopwatch = _Stopwatch(probe, seconds, time.perf_counter() + patience)
+    try:
+        within(patience, stopwatch.run, stopwatch.note_memory)
+    except OverdueError:
+        if stopwatch.result is None:
+            seen = f"stopped after {stopwatch.fetched:,} of its elements, with no more"
+            seen = seen if stopwatch.fetched else "yielded nothing"
+            raise NoElementsError(f"{seen} in {patience:.1f} s") from None
+    finally:
+        stopwatch.abandon()
+    assert stopwatch.result is not None
+    return stopwatch.result
+
+
+def first_element(dataset: tf.data.Dataset, *, patience: float) -> Any:
+    try:
+        element = within(patience, lambda: next(iter(dataset), None))
+    except OverdueError:
+        raise NoElementsError(f"yielded nothing in {patience:.1f} s") from None
+    if element is None:
+        raise NoElementsError("is empty")
+    return element
+
+
+def drain(dataset: tf.data.Dataset, seconds: float, *, most: int, patience: float) -> int | None:
+    """Runs a dataset to its end and counts the elements. None if there are too many, or late."""
+    deadline = time.time() + seconds
+
+    def count() -> int | None:
+        in_time = dataset.take(most + 1).take_while(lambda *_: tf.timestamp() < deadline)
+        total = int(in_time.reduce(tf.constant(0, tf.int64), lambda total, _: total + 1))
+        return total if total <= most and time.time() < deadline else None
+
+    try:
+        return within(patience, tf.autograph.experimental.do_not_convert(count))
+    except OverdueError:
+        raise NoElementsError(f"fell silent, and didn't finish in {patience:.1f} s") from None
+
+
+def time_start(dataset: tf.data.Dataset, *, patience: float) -> tuple[float, int]:
+    """The seconds to the first element, and the process's memory in bytes at that moment."""
+
+    def start() -> tuple[float, int]:
+        began, iterator = time.perf_counter(), iter(dataset)
+        interrupter.skip_one(iterator)
+        return time.perf_counter() - began, resident_bytes()
+
+    interrupter = Interrupter()
+    try:
+        return within(patience, start)
+    finally:
+        interrupter.interrupt()
+
+
+def count_images(element: Any, batch_axes: int) -> int:
+    if batch_axes:
+        for tensor in tf.nest.flatten(element):
+            if isinstance(tensor, tf.SparseTensor):
+                return math.prod(tensor.dense_shape.numpy().tolist()[:batch_axes])
+            if isinstance(tensor, tf.Tensor | tf.RaggedTensor) and tensor.shape.rank >= batch_axes:
+                return math.prod(1 if size is None else size for size in tensor.shape[:batch_axes])
+    return 1
+
+
+def count_bytes(element: Any) -> int:
+    tensors = tf.nest.flatten(element, expand_composites=True)
+    return sum(
+        int(tf.reduce_sum(tf.cast(tf.strings.length(tensor), tf.int64)))
+        if tensor.dtype == tf.string
+        else tensor.shape.num_elements() * tensor.dtype.size
+        for tensor in tensors
+        if isinstance(tensor, tf.Tensor) and tensor.dtype not in (tf.variant, tf.resource)
+    )
+
+
+def gist(error: tf.errors.OpError) -> str:
+    """TensorFlow's message without the node names and the Python traceback that it wraps."""
+    lines = [line.strip() for line in str(error.message).splitlines()]
+    lines = [line for line in lines if line and not line.startswith("[[")] or [""]
+    line = lines[-1] if any(line.startswith("Traceback") for line in lines) else lines[0]
+    cause = re.sub(r"^.*(\}\} |with iterator: \S+ )| \[Op:.*", "", line)
+    return cause[:400]
+
+
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+class _Stopwatch:
+    """One pass. `run` works on a thread of its own, which the caller may give up on."""
+
+    def __init__(self, probe: Probe, seconds: float, deadline: float) -> None:
+        self._probe, self._seconds, self._deadline = probe, seconds, deadline
+        self._warm_up_seconds = min(seconds * _WARM_UP_SHARE, 1.0)
+        self._interrupter = Interrupter()
+        self._began = time.perf_counter()
+        self._first_seconds = math.inf
+        self._peak_memory = 0
+        self._sampled_bytes = self._sampled_images = self._most_images = 0
+        self.fetched = 0
+        self.result: Pass | None = None
+
+    def note_memory(self) -> None:
+        self._peak_memory = max(self._peak_memory, resident_bytes())
+
+    def abandon(self) -> None:
+        self._deadline = 0.0
+        self._interrupter.interrupt()
+
+    def run(self) -> None:
+        arrivals = self._arrivals()
+        warm_up = self._warm_up(arrivals)
+        if self._widen_stride(warm_up):
+            del arrivals  # Stops the first iterator's threads before the second starts its own.
+            arrivals = self._arrivals()
+            warm_up = self._warm_up(arrivals)
+        before = _counters()
+        seconds = max(self._began + self._seconds - time.perf_counter(), self._seconds / 2)
+        timed = self._collect(arrivals, warm_up[-1:], seconds)
+        if len(timed) < 2:  # Time or data ran out, so the warm-up is all that there is.
+            timed = warm_up
+        if len(timed) < 2 or timed[-1].images == timed[0].images:
+            raise NoElementsError("yielded too little to be timed")
+        self.result = self._summary(steady_slices(timed), before, _counters())
+
+    def _arrivals(self) -> Iterator[Arrival]:
+        probe, images = self._probe, 0
+        dataset = probe.dataset.repeat()
+        if probe.stride > 1:
+            # shard() drops elements in C++. take() stops it from telling a reader to skip them.
+            dataset = dataset.take(2**62).shard(probe.stride, probe.stride - 1)
+        iterator = iter(dataset)
+        if not self._interrupter.skip_one(iterator):
+            raise NoElementsError("is empty")
+        self.fetched += probe.stride
+        self._first_seconds = min(self._first_seconds, time.perf_counter() - self._began)
+        yield Arrival(time.perf_counter(), time.process_time(), images)
+        for position, element in enumerate(iterator):
+            count = count_images(element, probe.batch_axes)
+            images += count * probe.stride
+            self.fetched += probe.stride
+            yield Arrival(time.perf_counter(), time.process_time(), images)
+            if position < _FEWEST_ARRIVALS:
+                self._sampled_bytes += count_bytes(element)
+                self._sampled_images += count
+                self._most_images = max(self._most_images, count)
+            del element
+            if probe.step_seconds:
+                time.sleep(probe.step_seconds)
+
+    def _warm_up(self, arrivals: Iterator[Arrival]) -> list[Arrival]:
+        """Fetching flat out also empties the buffers that filled while the pipeline started."""
+        return self._collect(arrivals, [next(arrivals)], self._warm_up_seconds)
+
+    def _collect(
+        self, arrivals: Iterator[Arrival], seen: list[Arrival], seconds: float
+    ) -> list[Arrival]:
+        longest_wait = 0.0
+        while time.perf_counter() + 1.5 * longest_wait < self._deadline:
+            if (arrival := next(arrivals, None)) is None:
+                break
+            longest_wait = max(longest_wait, arrival.seconds - seen[-1].seconds)
+            seen.append(arrival)
+            took = arrival.seconds - seen[0].seconds
+            if took >= seconds and (len(seen) > _FEWEST_ARRIVALS or took >= 4 * seconds):
+                break
+        return seen
+
+    def _widen_stride(self, warm_up: list[Arrival]) -> bool:
+        probe = self._probe
+        restart_is_dear = self._first_seconds > self._seconds
+        if probe.stride > 1 or probe.step_seconds or restart_is_dear or len(warm_up) < 3:
+            return False
+        later = warm_up[len(warm_up) // 2 :]
+        fetches_per_s = (len(later) - 1) / (later[-1].seconds - later[0].seconds)
+        # A source that ended early can't be restarted, and its warm-up is cut short.
+        lasted = warm_up[-1].seconds - warm_up[0].seconds
+        if fetches_per_s <= _MOST_FETCHES_PER_S or lasted < self._warm_up_seconds:
+            return False
+        probe.stride = next((s for s in _STRIDES if fetches_per_s / s < 100), _STRIDES[-1])
+        return True
+
+    def _summary(self, ends: list[Arrival], before: _Counters, after: _Counters) -> Pass:
+        images, seconds = ends[-1].images - ends[0].images, ends[-1].seconds - ends[0].seconds
+        counted_seconds = after.seconds - before.seconds
+        counted_images = images / seconds * counted_seconds
+        self.note_memory()
+        return Pass(
+            images=images,
+            seconds=seconds,
+            cpu_seconds=ends[-1].cpu_seconds - ends[0].cpu_seconds,
+            slice_rates=slice_rates(ends),
+            first_seconds=self._first_seconds,
+            idle_cores=(after.idle_seconds - before.idle_seconds) / counted_seconds,
+            images_per_element=self._most_images,
+            element_bytes_per_image=self._sampled_bytes / max(self._sampled_images, 1),
+            file_bytes_per_image=(after.file_bytes - before.file_bytes) / counted_images,
+            disk_bytes_per_image=(after.disk_bytes - before.disk_bytes) / counted_images,
+            peak_memory=self._peak_memory,
+        )
+
+
+def _counters() -> _Counters:
+    cores = psutil.cpu_times(percpu=True)
+    ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
+    # A container may list only its own cores, and number them from 0.
+    cores = [cores[number] for number in ours] if max(ours) < len(cores) else cores
+    idle_seconds = sum(core.idle + getattr(core, "iowait", 0.0) for core in cores)
+    try:
+        read = psutil.Process().io_counters()
+        file_bytes, disk_bytes = read.read_chars, read.read_bytes
+    except (AttributeError, ValueError, RuntimeError, psutil.Error):  # Only Linux counts these.
+        file_bytes = disk_bytes = 0
+    return _Counters(time.perf_counter(), idle_seconds, file_bytes, disk_bytes)

@@ -1,0 +1,133 @@
+"""Our own reader on a dataset, as a subject for the profiler."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
+from tfrecord_kit.machine import usable_cores
+from tfrecord_kit.profiling.budget import Budget, OverdueError, within
+from tfrecord_kit.profiling.measuring import Probe, gist
+from tfrecord_kit.profiling.reader_fixes import ReaderFixes
+from tfrecord_kit.profiling.results import Hint
+from tfrecord_kit.profiling.samples import Sample
+from tfrecord_kit.profiling.subject import BatchShape, Candidate, Cut, Evidence, Subject
+from tfrecord_kit.profiling.timings import Pass, StageTraits
+from tfrecord_kit.reading.dataset import ImageDataset
+from tfrecord_kit.reading.options import TrainOptions
+from tfrecord_kit.reading.training import train_batches, train_stages
+from tfrecord_kit.text import parse_image_size
+
+_BATCH_SIZE = 128
+_IMAGE_SIZE_IF_NONE = 224
+_CLASSES_IF_UNKNOWN = 1000
+# Reading a whole window at the start of each short pass would swamp it.
+_SHORT_WINDOW_BYTES = 16_000_000
+_SERIAL_STAGES = ("shuffle", "batch")
+
+
+class OwnReader(Subject):
+    def __init__(self, data: ImageDataset, options: Mapping[str, Any], scratch: str) -> None:
+        self._data, self._source, self._scratch = data, data._source, scratch
+        self.name, self.notes = self._source.root, []
+        self._options = self._timed_options = self._with_defaults(options)
+        self._shards = self._source.shards_of(self._options.split)
+        self._size = parse_image_size(self._options.image_size or _IMAGE_SIZE_IF_NONE)
+        stored_bytes = sum(shard.num_bytes for shard in self._shards)
+        self._window_bytes = min(stored_bytes, self._options.shuffle.window_bytes)
+        is_long = self._window_bytes > _SHORT_WINDOW_BYTES and not self._options.cache
+        if is_long and not self._source.on_gcs:
+            short = dataclasses.replace(self._options.shuffle, window_bytes=_SHORT_WINDOW_BYTES)
+            self._timed_options = dataclasses.replace(self._options, shuffle=short)
+        self._cuts = self._make_cuts(from_sample=is_long and self._source.on_gcs)
+        if self._options.cache:
+            self.notes.append(
+                f'The rate is that of a full cache="{self._options.cache}". The first epoch, or a '
+                "dataset too large to cache, gets less."
+            )
+
+    def _with_defaults(self, options: Mapping[str, Any]) -> TrainOptions:
+        known = [field.name for field in dataclasses.fields(TrainOptions)]
+        if unknown := [name for name in options if name not in known]:
+            raise OptionError(f"{unknown[0]} is no option of profile or of train_batches.")
+        splits = self._source.splits
+        defaults = {"batch_size": _BATCH_SIZE, "split": "train" if "train" in splits else splits[0]}
+        size = options.get("image_size", None)
+        if size is None and (size := self._source.usual_size) is None:
+            size = _IMAGE_SIZE_IF_NONE
+            self.notes.append(
+                f"The images differ in size, so they were read at {size} px: see --image-size."
+            )
+        settings: dict[str, Any] = {**defaults, **options, "image_size": size}
+        return TrainOptions(**settings)
+
+    def _make_cuts(self, *, from_sample: bool) -> list[Cut]:
+        """A bucket is read in long runs, so short windows won't do there: a local copy must."""
+        stages = dict(train_stages(self._source, self._timed_options))
+        local = {}
+        if from_sample:
+            on_sample = dataclasses.replace(self._options, split="train")
+            local = dict(train_stages(self._sample.unchanged.source, on_sample)[1:-1])
+            self.notes.append("The stages between read and batch were timed on a local sample.")
+        cuts: list[Cut] = []
+        for name, dataset in stages.items():
+            traits = StageTraits(
+                name=name,
+                inputs=(cuts[-1].traits.name,) if cuts else (),
+                width=1 if name in _SERIAL_STAGES else self._options.parallelism or usable_cores(),
+                reads_files=name == "read",
+                fills_buffer=name == "read",
+            )
+            probe = Probe(dataset=local.get(name, dataset))
+            cuts.append(Cut(traits=traits, probe=probe, leaves_out="read" if name in local else ""))
+        return cuts
+
+    @functools.cached_property
+    def _sample(self) -> Sample:
+        pixel_bytes = self._size[0] * self._size[1] * self._source.channels
+        return Sample(self._source, self._shards, pixel_bytes, self._scratch)
+
+    def batch_shape(self, budget: Budget) -> BatchShape:
+        return BatchShape(
+            batch_size=self._options.batch_size,
+            image_size=self._size,
+            channels=self._source.channels,
+            num_classes=len(self._source.classes) or _CLASSES_IF_UNKNOWN,
+        )
+
+    def cuts(self) -> list[Cut]:
+        return self._cuts
+
+    def as_written(self, passes: Mapping[str, Pass]) -> tuple[tf.data.Dataset, float, float] | None:
+        if self._timed_options is self._options:
+            return None
+        read = passes.get("read")
+        seconds = self._window_bytes / (read.rate * read.element_bytes_per_image) if read else 0.0
+        return train_batches(self._source, self._options), seconds, self._window_bytes
+
+    def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
+        if "read" not in passes:
+            return {}
+        counts = [shard.num_records or 0 for shard in self._shards]
+        if all(shard.num_records is not None for shard in self._shards):
+            return {"read": sum(shard.num_bytes for shard in self._shards) / sum(counts)}
+        is_compressed = any(shard.compression for shard in self._shards)
+        if is_compressed and not self._source.on_gcs and passes["read"].file_bytes_per_image:
+            return {"read": passes["read"].file_bytes_per_image}
+        return {"read": passes["read"].element_bytes_per_image}
+
+    def proposals(self, evidence: Evidence, budget: Budget) -> Iterator[Candidate | Hint]:
+        fixes = ReaderFixes(self._source, self._timed_options, self._size, self._sample, evidence)
+        return fixes.propose()
+
+    def explain(self, error: tf.errors.OpError, where: str, budget: Budget) -> TfrecordKitError:
+        try:
+            return within(budget.left, lambda: self._data.explain(error))
+        except OverdueError:
+            return DataError(
+                f"{self.name}: reading failed: {gist(error)}\n{where}`tfrk verify --decode` "
+                "finds the record."
+            )

@@ -1,0 +1,174 @@
+"""Changes worth trying on our reader: other options, or the same images stored another way."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tfrecord_kit.augment.plan import plan_augmentation
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.images import ImageOptions, RejectedImage
+from tfrecord_kit.profiling.measuring import Probe
+from tfrecord_kit.profiling.results import Hint
+from tfrecord_kit.profiling.samples import Sample
+from tfrecord_kit.profiling.subject import Candidate, Evidence
+from tfrecord_kit.reading.cache import check_fits
+from tfrecord_kit.reading.options import Cache, TrainOptions
+from tfrecord_kit.reading.source import Source
+from tfrecord_kit.reading.training import train_batches
+from tfrecord_kit.text import format_bytes, plural
+
+Proposals = Iterator[Candidate | Hint]
+
+_SHARD_AGAIN = "tfrk shard images SRC DEST"
+_WORTH_TRYING = 0.1  # Of the time: saving less couldn't be told from noise.
+_SMALL_SHARD_BYTES = 10_000_000
+_MANY_SHARDS = 16
+_ROOM_TO_CROP = 256 / 224
+
+
+class ReaderFixes:
+    def __init__(
+        self,
+        source: Source,
+        options: TrainOptions,
+        size: tuple[int, int],
+        sample: Sample,
+        evidence: Evidence,
+    ) -> None:
+        self._source, self._options, self._size, self._sample = source, options, size, sample
+        self._diagnosis, self._read = evidence.diagnosis, evidence.passes.get("read")
+        self._shards = source.shards_of(options.split)
+        self._stored_bytes = sum(shard.num_bytes for shard in self._shards)
+        self._crops_at_random = plan_augmentation(options.augment).crop is not None
+        estimate = self._stored_bytes / (
+            source.sampled_record_bytes or sample.unchanged.image_bytes
+        )
+        self._count = sum(shard.num_records or 0 for shard in self._shards) or estimate
+
+    def propose(self) -> Proposals:
+        is_held_back = (self._options.parallelism or math.inf) < self._diagnosis.cores
+        if is_held_back:
+            yield self._parallelism(self._diagnosis.cores)
+        yield from self._larger_shards()
+        yield from self._resized()
+        yield from self._caches()
+        yield from self._raw()
+        if not is_held_back and self._diagnosis.cause == "not_parallel":
+            yield self._parallelism(2 * (self._options.parallelism or self._diagnosis.cores))
+
+    def _share(self, *stages: str) -> float:
+        return sum(map(self._diagnosis.share, stages))
+
+    def _on_sample(self, source: Source, **changes: Any) -> Probe:
+        options = dataclasses.replace(self._options, split="train", **changes)
+        return Probe(dataset=train_batches(source, options))
+
+    @functools.cached_property
+    def _control(self) -> Probe | None:
+        """The same images unchanged, unless it is the real storage that has to be beaten."""
+        is_storage_bound = self._diagnosis.bottleneck == "read"
+        return None if is_storage_bound else self._on_sample(self._sample.unchanged.source)
+
+    def _parallelism(self, threads: int) -> Candidate:
+        options = dataclasses.replace(self._options, parallelism=threads)
+        return Candidate(
+            kind="parallelism",
+            change=f"Use {threads} threads",
+            how=f"--parallelism {threads}, or train_batches(parallelism={threads})",
+            cost="more of the cores",
+            probe=Probe(dataset=train_batches(self._source, options)),
+        )
+
+    def _larger_shards(self) -> Proposals:
+        mean = self._stored_bytes / len(self._shards)
+        if len(self._shards) < _MANY_SHARDS or mean >= _SMALL_SHARD_BYTES or self._options.cache:
+            return
+        candidate = Candidate(
+            kind="larger_shards",
+            change=f"Join the {plural(len(self._shards), 'shard')} of about {format_bytes(mean)}",
+            how=f"{_SHARD_AGAIN} --shard-size 100MB",
+            cost=f"a copy of {format_bytes(self._stored_bytes)}",
+            probe=self._on_sample(self._sample.unchanged.source),
+        )
+        if self._source.on_gcs:
+            yield candidate.untried("the profiler writes nothing to a bucket")
+        elif self._share("read") >= _WORTH_TRYING:
+            yield candidate
+
+    def _resized(self) -> Proposals:
+        if self._share("read", "decode", "resize") < _WORTH_TRYING:
+            return
+        if self._crops_at_random:
+            side = math.ceil(max(self._size) * _ROOM_TO_CROP)
+            if self._sample.short_side > 1.2 * side:
+                options, loss = ImageOptions(short_side=side), "; small crops lose detail"
+                change = f"Shrink the images to {side} px in advance"
+                yield from self._rewritten("resize", change, f"--short-side {side}", options, loss)
+        elif self._source.stored_size != self._size:
+            change, options = "Resize the images in advance", ImageOptions(resize=self._size)
+            yield from self._rewritten("resize", change, self._resize_flag, options)
+
+    def _raw(self) -> Proposals:
+        is_possible = not self._crops_at_random and self._source.encoding != "raw"
+        if is_possible and self._share("decode", "resize") >= _WORTH_TRYING:
+            flags = f"{self._resize_flag} --encoding raw"
+            options = ImageOptions(resize=self._size, encoding="raw")
+            yield from self._rewritten("raw", "Store raw pixels", flags, options)
+
+    @property
+    def _resize_flag(self) -> str:
+        height, width = self._size
+        return f"--resize {height}" if height == width else f"--resize {height}x{width}"
+
+    def _rewritten(
+        self, kind: str, change: str, flags: str, options: ImageOptions, loss: str = ""
+    ) -> Proposals:
+        how = f"{_SHARD_AGAIN} {flags}"
+        try:
+            stored = self._sample.rewritten(options)
+        except RejectedImage as rejection:
+            text = f"{change}: {how}. It wasn't tried: an image was rejected ({rejection.detail})."
+            yield Hint(kind=kind, text=text)
+            return
+        ceiling = math.inf
+        if self._read and (self._source.on_gcs or self._diagnosis.cause == "storage"):
+            # The sample lies on a local disk, and the real storage has only so much bandwidth.
+            shrinkage = self._sample.unchanged.image_bytes / stored.image_bytes
+            ceiling = self._read.rate * shrinkage / self._diagnosis.images_per_s
+        yield Candidate(
+            kind=kind,
+            change=change,
+            how=how,
+            cost=f"about {format_bytes(self._count * stored.image_bytes)} on disk, against "
+            f"{format_bytes(self._stored_bytes)} now{loss}",
+            probe=self._on_sample(stored.source),
+            control=self._control,
+            ceiling=ceiling,
+        )
+
+    def _caches(self) -> Proposals:
+        options = self._options
+        pixel_bytes = self._size[0] * self._size[1] * self._source.channels
+        decoding = self._share("parse", "decode", "resize")
+        if options.cache != "decoded" and not self._crops_at_random and decoding >= _WORTH_TRYING:
+            yield from self._cache("decoded", pixel_bytes, copies_while_filling=2)
+        if options.cache is None and self._share("read") >= _WORTH_TRYING:
+            yield from self._cache("encoded", self._stored_bytes / self._count)
+
+    def _cache(self, cache: Cache, image_bytes: float, copies_while_filling: int = 1) -> Proposals:
+        try:
+            needed = image_bytes * copies_while_filling
+            check_fits(self._source.root, cache, records=self._count, record_bytes=needed)
+        except DataError:
+            return
+        yield Candidate(
+            kind=f"cache_{cache}",
+            change=f"Keep the {cache} images in memory",
+            how=f'--cache {cache}, or train_batches(cache="{cache}")',
+            cost=f"about {format_bytes(self._count * image_bytes)} of memory, filled before the "
+            "first batch",
+            probe=self._on_sample(self._sample.unchanged.source, cache=cache),
+            control=self._control,
+        )

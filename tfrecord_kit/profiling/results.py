@@ -1,0 +1,94 @@
+"""What a profile holds. The fields are the keys of `tfrk profile --json`."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Cause = Literal["cpu", "storage", "waiting", "not_parallel"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """Rate, spread and cores are those of the pipeline cut after this stage; CPU is its own."""
+
+    name: str
+    images_per_s: float
+    spread: float
+    cpu_ms_per_image: float
+    cores_in_use: float
+    share: float
+    first_epoch_only: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    images_per_s: float
+    source: str
+    input_bound: bool
+    wait_share: float
+    cores_needed: float
+    megabytes_per_s_needed: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """A change that was tried, in turns with the unchanged pipeline."""
+
+    kind: str
+    change: str
+    how: str
+    cost: str
+    speedup: float
+    speedup_range: tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hint:
+    """Something that looks wrong, with no measured gain in rate to its name."""
+
+    kind: str
+    text: str
+    measured: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Profile:
+    """Prints as a table, and shows as a page in a notebook."""
+
+    source: str
+    images_per_s: float
+    spread: float
+    bottleneck: str
+    cause: Cause
+    verdict: str
+    stages: tuple[Stage, ...]
+    cores: int
+    cores_in_use: float
+    megabytes_per_s: float | None
+    first_batch_s: float | None
+    peak_memory_bytes: int
+    target: Target | None
+    advice: tuple[Experiment, ...]
+    no_gain: tuple[Experiment, ...]
+    hints: tuple[Hint, ...]
+    notes: tuple[str, ...]
+    seconds: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def to_html(self) -> str:
+        """One page that needs no other file and no network."""
+        from tfrecord_kit.profiling.html_report import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        from tfrecord_kit.profiling.html_report import fragment
+
+        return fragment(self)
+
+    def __repr__(self) -> str:
+        from tfrecord_kit.profiling.text_report import lines
+
+        return "\n".join(lines(self))

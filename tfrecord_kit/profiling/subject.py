@@ -1,0 +1,97 @@
+"""What the profiler needs from the thing that it profiles: our reader, or anyone's pipeline."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tfrecord_kit.errors import TfrecordKitError
+from tfrecord_kit.profiling.budget import Budget
+from tfrecord_kit.profiling.diagnosis import Diagnosis
+from tfrecord_kit.profiling.measuring import Probe
+from tfrecord_kit.profiling.results import Hint
+from tfrecord_kit.profiling.timings import Pass, StageTraits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cut:
+    """The pipeline up to and including one stage."""
+
+    traits: StageTraits
+    probe: Probe
+    leaves_out: str = ""  # An earlier stage that the probe does without, by using a sample.
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchShape:
+    batch_size: int
+    image_size: tuple[int, int]
+    channels: int
+    num_classes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    diagnosis: Diagnosis
+    passes: Mapping[str, Pass]  # One for each stage that was timed.
+    first_batch_s: float | None
+    target_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """A change that is ready to be tried."""
+
+    kind: str
+    change: str
+    how: str
+    cost: str
+    probe: Probe
+    control: Probe | None = None  # What it is compared with, if not the pipeline as it stands.
+    ceiling: float = math.inf  # The speed-up that a limit outside the sample would allow.
+
+    def untried(self, reason: str) -> Hint:
+        return Hint(kind=self.kind, text=f"{self.change}: {self.how}. It wasn't tried: {reason}.")
+
+
+class Subject(ABC):
+    name: str
+    notes: list[str]
+
+    @abstractmethod
+    def batch_shape(self, budget: Budget) -> BatchShape:
+        """What a model would be fed."""
+
+    def prepare(self, budget: Budget) -> None:  # noqa: B027
+        """Fills caches, before anything is timed."""
+
+    @abstractmethod
+    def cuts(self) -> list[Cut]:
+        """Inputs come before their consumers, and the whole pipeline is last."""
+
+    def scales(self, budget: Budget) -> dict[str, float]:
+        """By stage, the images delivered for each that it yields. Stages left out aren't timed."""
+        return {cut.traits.name: 1.0 for cut in self.cuts()}
+
+    @abstractmethod
+    def as_written(self, passes: Mapping[str, Pass]) -> tuple[tf.data.Dataset, float, float] | None:
+        """If the cuts start sooner than the real thing: that, and the seconds and bytes to fill
+        its buffers, as far as `passes` foretell them."""
+
+    @abstractmethod
+    def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
+        """By stage that reads files, the bytes that it reads for each image that it yields."""
+
+    def mistakes(self, evidence: Evidence) -> list[Hint]:
+        """What can be said at once."""
+        return []
+
+    @abstractmethod
+    def proposals(self, evidence: Evidence, budget: Budget) -> Iterator[Candidate | Hint]:
+        """The most promising first. Making one may take a moment."""
+
+    @abstractmethod
+    def explain(self, error: tf.errors.OpError, where: str, budget: Budget) -> TfrecordKitError:
+        """`where` is a sentence on the stage that failed, or empty."""
