@@ -26,10 +26,11 @@ def batches(shards: list[str], *, batch_size: int, augment: bool, cache: bool = 
     def flip_and_saturate(image: Any, label: Any) -> tuple[Any, Any]:
         return tf.image.random_saturation(tf.image.random_flip_left_right(image), 0, 2), label
 
-    examples = unordered_records(shards).map(decode, num_parallel_calls=tf.data.AUTOTUNE)
+    cores = usable_cores()  # AUTOTUNE sometimes settles on one.
+    examples = unordered_records(shards).map(decode, num_parallel_calls=cores)
     examples = (examples.cache() if cache else examples).repeat()
     if augment:
-        examples = examples.map(flip_and_saturate, num_parallel_calls=tf.data.AUTOTUNE)
+        examples = examples.map(flip_and_saturate, num_parallel_calls=cores)
     return examples.shuffle(SHUFFLE_BUFFER).batch(batch_size).prefetch(tf.data.AUTOTUNE)
 
 

@@ -1,7 +1,6 @@
 """Beam's usual recipe, in which the images themselves are shuffled: SRC DEST [SIZE]."""
 
 import io
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io import fileio
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from PIL import Image, ImageOps
 
 from benchmarks.contenders.tf_records import JPEG_QUALITY, serialise
@@ -17,14 +17,7 @@ from tfrecord_kit.machine import usable_cores
 
 def write(source: Path, dest: Path, size: int | None = None) -> None:
     labels = {folder.name: n for n, folder in enumerate(sorted(source.iterdir()))}
-    # DirectRunner would download Prism. Threads beat processes, which each import TensorFlow.
-    options = PipelineOptions(
-        [],
-        runner="FnApiRunner",
-        direct_num_workers=int(os.environ.get("NW", usable_cores())),
-        direct_running_mode=os.environ.get("MODE", "multi_threading"),
-    )
-    with beam.Pipeline(options=options) as pipeline:
+    with beam.Pipeline(options=_options(threads=usable_cores() if size else 1)) as pipeline:
         _ = (
             pipeline
             | fileio.MatchFiles(f"{source}/*/*.jpg")
@@ -34,6 +27,18 @@ def write(source: Path, dest: Path, size: int | None = None) -> None:
             | "ShuffleExamples" >> beam.Reshuffle()
             | beam.io.WriteToTFRecord(f"{dest}/train.tfrecord")
         )
+
+
+def _options(*, threads: int) -> PipelineOptions:
+    """Copying is fastest with one worker, since more must send every image through gRPC."""
+    # With threads, Beam's timed flush races with its writes, and now and then loses records.
+    worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
+    return PipelineOptions(
+        [],
+        runner="FnApiRunner",  # DirectRunner would download Prism.
+        direct_num_workers=threads,
+        direct_running_mode="multi_threading" if threads > 1 else "in_memory",
+    )
 
 
 def _example(file: Any, labels: dict[str, int], size: int | None) -> bytes:
