@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipelines.label_join import LabelFile
+    from pipelines.mnist import shard_mnist
     from pipelines.options import ShardOptions
     from pipelines.runner import shard_images
     from pipelines.source import Loader, SourceImage
     from pipelines.summary import ShardSummary
+    from pipelines.tfds_source import shard_tfds
     from pipelines.transforms import ListImages, WriteImageShards
 
 __all__ = [
@@ -22,6 +24,8 @@ __all__ = [
     "SourceImage",
     "WriteImageShards",
     "shard_images",
+    "shard_mnist",
+    "shard_tfds",
 ]
 
 # Loaded on first use, so that the processes which only write shards never pay for Beam.
@@ -34,6 +38,8 @@ _HOMES = {
     "SourceImage": "pipelines.source",
     "WriteImageShards": "pipelines.transforms",
     "shard_images": "pipelines.runner",
+    "shard_mnist": "pipelines.mnist",
+    "shard_tfds": "pipelines.tfds_source",
 }
 
 

@@ -145,7 +145,7 @@ def test_an_ambiguous_or_wrong_file_is_refused_with_the_cause(read, content, mes
 
 
 def test_a_column_that_is_not_there_is_answered_with_those_that_are(read):
-    with pytest.raises(DataError, match="no column 'patient'.*'filename', 2 'label'.*--group-col"):
+    with pytest.raises(DataError, match=r"no column 'patient'.*'filename', 2 'label'.*--group-col"):
         read(CLEAN, group_column="patient")
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from tfrecord_kit.cli.shard_options import load_pipelines, shard_options
+from tfrecord_kit.cli.shard_sources import mnist, tfds
 from tfrecord_kit.cli.shard_summary import show_summary
 
 
-@click.group()
+@click.group(commands=[mnist, tfds])
 def shard() -> None:
     """Turn images into a dataset of TFRecord shards."""
 
