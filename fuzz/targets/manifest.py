@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from fuzz.targets import overwrite
 from tfrecord_kit.checking.recovery import remembered_classes
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
@@ -74,7 +75,7 @@ def check(data: bytes, folder: Path) -> None:
 
 
 def _read_as_remains(text: bytes, folder: Path) -> None:
-    _overwrite(folder / naming.MANIFEST, text)
+    overwrite(folder / naming.MANIFEST, text)
     for name in (naming.TFDS_INFO, naming.TFDS_FEATURES):
         if not (folder / name).exists():
             (folder / name).symlink_to(naming.MANIFEST)
@@ -84,13 +85,8 @@ def _read_as_remains(text: bytes, folder: Path) -> None:
 
 
 def _read_index(data: bytes, manifest: Manifest, folder: Path) -> None:
-    _overwrite(folder / "index", data)
+    overwrite(folder / "index", data)
     stored = StoredFile(name="index", num_bytes=len(data), crc32c=crc32c(data))
     with suppress(DataError):
         index = load_index(str(folder), replace(manifest, index=stored))
         assert (block_sizes(index, [shard.num_bytes for shard in manifest.shards]) > 0).all()
-
-
-def _overwrite(path: Path, data: bytes) -> None:
-    path.unlink(missing_ok=True)  # Truncating would make some file systems flush.
-    path.write_bytes(data)

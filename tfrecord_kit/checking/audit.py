@@ -1,18 +1,22 @@
 """Compares the shards with what the manifest, the index or TFDS's metadata promises of them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from tfrecord_kit.checking.problems import Problem, Problems
 from tfrecord_kit.checking.survey import Survey, SurveyedShard
-from tfrecord_kit.checking.target import ShardFile, Target
+from tfrecord_kit.checking.target import ADOPTED, ShardFile, Target
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import OFFSET, RECORDS, SHARD, Index, load_index
+from tfrecord_kit.format.manifest import MAX_MANIFEST_BYTES
 from tfrecord_kit.format.tfds_folder import tfds_shard_lengths
-from tfrecord_kit.storage import join
+from tfrecord_kit.format.tfds_metadata import tfds_side_files
+from tfrecord_kit.storage import join, storage_for
 from tfrecord_kit.text import plural
 
 _OTHER_CHECKSUM = "has another checksum than the manifest gives: it was changed or replaced"
@@ -31,6 +35,28 @@ def checked_index(target: Target) -> tuple[Index | None, list[Problem]]:
 def file_problem(folder: str, name: str, error: DataError) -> Problem:
     cause = str(error).removeprefix(f"{join(folder, name)}: ").rstrip(".")
     return Problem(name, f"can't be used: {cause}")
+
+
+def side_file_problems(target: Target) -> Iterator[Problem]:
+    """TFDS reads these in place of the manifest. They may be absent, but not say otherwise."""
+    manifest = target.manifest
+    if manifest is None or ADOPTED in manifest.options:
+        return
+    for name, expected in tfds_side_files(manifest).items():
+        with suppress(FileNotFoundError):
+            path = join(target.folder, name)
+            if not _says(storage_for(path).read(path, length=MAX_MANIFEST_BYTES), expected, name):
+                yield Problem(name, "differs from the manifest, so TFDS would misread the dataset")
+
+
+def _says(found: bytes, expected: bytes, name: str) -> bool:
+    if name == naming.TFDS_LABELS:
+        return found.splitlines() == expected.splitlines()
+    try:
+        # People may add to these, such as a description.
+        return bool(json.loads(expected).items() <= json.loads(found).items())
+    except (ValueError, AttributeError, RecursionError):
+        return False
 
 
 def missing_shards(target: Target) -> Iterator[Problem]:

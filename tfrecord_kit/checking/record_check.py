@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tfrecord_kit.checking.schema import MAX_CLASSES, Schema
 from tfrecord_kit.format.manifest import FeatureKeys
 from tfrecord_kit.images import RejectedImage, decode_pixels, probe, sniff_format
+from tfrecord_kit.images.jpeg_markers import END_OF_IMAGE, read_layout
 
 KIND_NAMES = {"bytes_list": "bytes", "int64_list": "int64", "float_list": "float"}
 
@@ -129,6 +130,9 @@ def _decode(image: bytes) -> None:
         decode_pixels(image)
     except RejectedImage as error:
         raise BadRecordError(f"holds an image that won't decode: {error}".rstrip(".")) from None
+    is_doubtful = sniff_format(image) == "jpeg" and not image.endswith(END_OF_IMAGE)
+    if is_doubtful and image.find(END_OF_IMAGE, read_layout(image).first_scan_start) < 0:
+        raise BadRecordError("holds a JPEG with no end marker, which TensorFlow won't decode")
 
 
 def _sides(size: tuple[int, int]) -> str:

@@ -51,6 +51,10 @@ def remembered_classes(folder: str, at_least: int) -> tuple[str, ...]:
     return (*names, *map(str, range(len(names), at_least)))
 
 
+def was_grey(folder: str) -> bool:
+    return bool(re.search(r'"channels":\s*1\b', _manifest_text(folder)))
+
+
 def _classes_in(text: str) -> tuple[str, ...]:
     if match := re.search(r'"classes":\s*(?=\[)', text):
         with suppress(ValueError, RecursionError):

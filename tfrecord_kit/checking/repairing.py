@@ -9,10 +9,9 @@ from typing import Any
 from tfrecord_kit.checking import audit, recovery
 from tfrecord_kit.checking.copying import copy_shards, our_names, their_names
 from tfrecord_kit.checking.pieces import Depth
-from tfrecord_kit.checking.problems import Problems
+from tfrecord_kit.checking.problems import Problems, unreadable
 from tfrecord_kit.checking.publishing import build_id, describe_images, publish, with_shards
 from tfrecord_kit.checking.schema import Schema, image_keys_error, schema_of
-from tfrecord_kit.checking.summary import unreadable
 from tfrecord_kit.checking.survey import Survey, surveyed
 from tfrecord_kit.checking.target import (
     ADOPTED,
@@ -139,7 +138,7 @@ def _outcome(survey: Survey, warnings: list[str]) -> Outcome:
         raise DataError(f"{target.root}: {too_large}. If that is meant, decompress it first.")
     kept = sum(shard.good for shard in survey.shards)
     if not kept:
-        raise unreadable(target, str(losses.listed[0]) if losses.listed else "The files are empty")
+        raise unreadable(target.root, next(iter(losses.listed), None))
     surveyed_shards = {shard.file.name: shard for shard in survey.shards}
     lost, is_exact = 0, True
     for file in target.files:
@@ -166,6 +165,8 @@ def _recovered_manifest(survey: Survey) -> Manifest:
         classes=recovery.remembered_classes(target.folder, max(survey.total().labels) + 1),
     )
     rejected = _old_rejects(target).count(b"\n")
+    if recovery.was_grey(target.folder) and not survey.schema.is_raw:
+        manifest = replace(manifest, channels=1)
     return replace(manifest, counts=Counts(found=0, written=0, rejected=rejected))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal, TypeVar
 
+from tfrecord_kit.checking.problems import Problem, unreadable
 from tfrecord_kit.checking.scanner import Damage
 from tfrecord_kit.checking.stored import parsed_records
 from tfrecord_kit.checking.target import ADOPTED, ShardFile, Target
@@ -77,7 +78,11 @@ def image_keys_error(target: Target) -> DataError:
             guess_keys(features_of(record), target.folder)
         except DataError as error:
             return error
-    return DataError(f"{target.folder}: it has no readable Examples. `tfrk verify` says more.")
+    for file in target.present:
+        for found in islice(parsed_records(file), 1):
+            if isinstance(found.record, Damage):
+                return unreadable(target.root, Problem(file.name, found.record.reason, 0, 0))
+    return unreadable(target.root, None)
 
 
 def features_of(record: Any) -> Features:

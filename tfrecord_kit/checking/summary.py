@@ -8,8 +8,8 @@ from dataclasses import asdict
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from tfrecord_kit.checking.problems import unreadable
 from tfrecord_kit.checking.target import Target
-from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -30,15 +30,8 @@ def summarise(target: Target, *, progress: bool = False) -> dict[str, Any]:
     depth = Depth(headers=True, features=True)
     with surveyed(target, schema_of(target), depth, progress=progress) as survey:
         if survey.problems.count and not any(shard.good for shard in survey.shards):
-            raise unreadable(target, str(survey.problems.listed[0]))
+            raise unreadable(target.root, survey.problems.listed[0])
         return _from_survey(survey)
-
-
-def unreadable(target: Target, first_problem: str) -> DataError:
-    return DataError(
-        f"{target.root}: no record can be read. {first_problem}. Check the path, or restore "
-        "the file."
-    )
 
 
 def _from_manifest(target: Target, manifest: Manifest) -> dict[str, Any]:

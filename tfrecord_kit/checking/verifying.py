@@ -57,6 +57,7 @@ def verify_records(
         with surveyed(target, schema_of(target), Depth(decode=decode), progress=progress) as survey:
             _judge(survey, index, verdict)
             verdict.warnings += _warnings(survey, decode)
+    verdict.problems.extend(audit.side_file_problems(target))
     verdict.problems.extend(
         Problem(name, "is a stray shard: the manifest doesn't list it, yet a glob would read it")
         for name in stray_shards(target)
