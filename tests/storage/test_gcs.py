@@ -1,8 +1,11 @@
 import gzip
+import hashlib
 import multiprocessing
 import os
+import random
 import socket
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import google_crc32c
@@ -40,14 +43,42 @@ def test_listings_are_paged_and_leave_out_the_marks_of_empty_folders(gcs):
     files = [gcs.put(f"set/{folder}/{n}", b"x") for folder in "abc" for n in range(3)]
     gcs.put("set/", b"")
     gcs.put("set/empty/", b"")
-    gcs.server.emulator.page_size = 2
+    gcs.server.emulator.page_size = 3
 
     assert [entry.path for entry in storage.walk(gcs.path("set"))] == files
-    assert gcs.server.count("list") == gcs.server.count() == 6
+    assert gcs.server.count("list") == gcs.server.count() == 4
     folders = [entry.path for entry in storage.list_dir(gcs.path("set"))]
     assert folders == [gcs.path(f"set/{name}") for name in ("a", "b", "c", "empty")]
     storage.delete_tree(gcs.path("set"))
     assert gcs.names() == []
+
+
+@pytest.mark.parametrize("page_size", [1, 2, 3, 5])
+def test_a_listing_that_is_divided_gives_each_name_once(gcs, page_size):
+    def word():
+        return "".join(chance.choices("ab09é!", k=chance.randint(1, 3)))
+
+    chance, folder = random.Random(page_size), "set"
+    names = {"/".join(word() for _ in range(chance.randint(1, 3))) + "x" for _ in range(60)}
+    files = sorted(gcs.put(f"{folder}/{name}", b"") for name in names)
+    children = sorted({gcs.path(f"{folder}/{name.partition('/')[0]}") for name in names})
+    gcs.server.emulator.page_size = page_size
+
+    assert sorted(entry.path for entry in storage.walk(gcs.path(folder))) == files
+    assert sorted(entry.path for entry in storage.list_dir(gcs.path(folder))) == children
+
+
+@pytest.mark.parametrize(
+    "name", ["img_{:07}.jpg".format, lambda n: hashlib.md5(b"%d" % n).hexdigest()]
+)
+def test_a_long_listing_is_many_short_chains_of_requests(gcs, name):
+    files = sorted(gcs.put(f"set/{name(n)}", b"") for n in range(3000))
+    gcs.server.emulator.page_size = 20
+
+    assert sorted(entry.path for entry in storage.walk(gcs.path("set"))) == files
+    chains = Counter(request.query.get("startOffset") for request in gcs.server.requests)
+    assert max(chains.values()) <= 150 / 2
+    assert chains.total() <= 150 * 2
 
 
 def test_a_small_file_takes_one_request_each_way_and_has_its_checksum_listed(gcs):

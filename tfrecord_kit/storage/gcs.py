@@ -4,7 +4,6 @@ import base64
 import errno
 import gzip
 import io
-import re
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,26 +16,23 @@ from google.cloud.storage.fileio import BlobWriter
 
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.storage.base import Entry, Storage
-from tfrecord_kit.storage.gcs_client import PARALLEL_REQUESTS, TIMEOUT, connection
+from tfrecord_kit.storage.gcs_client import PARALLEL_REQUESTS, TIMEOUT, connection, split_path
+from tfrecord_kit.storage.gcs_listing import holds_anything, pages
 
 _UPLOAD_CHUNK_BYTES = 16 << 20
 _FIRST_READ_BYTES = 256 << 10
 _LONGEST_READ_BYTES = 16 << 20
-_LISTED_FIELDS = "items(name,size,generation,crc32c),prefixes,nextPageToken"
-_PATH = re.compile(r"gs://([a-z0-9][a-z0-9._-]*[a-z0-9]|[a-z0-9])(?:/([^\r\n\ud800-\udfff]*))?")
 
 
 class GcsStorage(Storage):
     parallel_requests = PARALLEL_REQUESTS
 
     def stat(self, path: str) -> Entry | None:
-        name = _split(path)[1]
+        name = split_path(path)[1]
         if name and not name.endswith("/"):
             with suppress(FileNotFoundError):
                 return _entry(path, _described(path)._properties)
-        page = next(_pages(path, page_size=1))
-        is_dir = not name or "items" in page or "nextPageToken" in page
-        return Entry(path, is_dir=True) if is_dir else None
+        return Entry(path, is_dir=True) if holds_anything(path) or not name else None
 
     def list_dir(self, folder: str) -> Iterator[Entry]:
         return _entries(folder, delimiter="/")
@@ -81,10 +77,10 @@ class GcsStorage(Storage):
             _blob(path).delete(retry=gcs.retry, timeout=TIMEOUT)
 
     def delete_tree(self, folder: str) -> None:
-        bucket = _split(folder)[0]
+        bucket = split_path(folder)[0]
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            for page in _pages(folder):
-                paths = [f"gs://{bucket}/{item['name']}" for item in page.get("items", ())]
+            for page in pages(folder):
+                paths = [f"gs://{bucket}/{item['name']}" for item in page.objects]
                 list(pool.map(self.delete, paths))
 
 
@@ -169,17 +165,8 @@ class _Writer(io.BufferedIOBase):
                 _upload(self._blob, self._held.getvalue())
 
 
-def _split(path: str) -> tuple[str, str]:
-    if not (match := _PATH.fullmatch(path)):
-        raise OptionError(
-            f"{path}: this is not a GCS path. Write it like gs://my-bucket/folder: a bucket's name "
-            "has only lower-case letters, digits, dots, dashes and underscores."
-        )
-    return match[1], match[2] or ""
-
-
 def _blob(path: str) -> Blob:
-    bucket, name = _split(path)
+    bucket, name = split_path(path)
     if not name:
         raise OptionError(f"{path}: this is a bucket, and a file is needed. Add the file's name.")
     return connection().client.bucket(bucket).blob(name)
@@ -237,29 +224,13 @@ def _upload(blob: Blob, data: bytes, **conditions: int) -> None:
     )
 
 
-def _pages(folder: str, **options: Any) -> Iterator[dict[str, Any]]:
-    gcs, (bucket, name) = connection(), _split(folder)
-    prefix = name.removesuffix("/") + "/" if name else ""
-    with gcs.explained(folder, "list"):
-        listing = gcs.client.list_blobs(
-            bucket,
-            prefix=prefix,
-            fields=_LISTED_FIELDS,
-            retry=gcs.retry,
-            timeout=TIMEOUT,
-            **options,
-        )
-        # The raw page, since a Blob for each object would cost more than the request.
-        yield from (page.raw_page for page in listing.pages)
-
-
-def _entries(folder: str, **options: Any) -> Iterator[Entry]:
-    root = f"gs://{_split(folder)[0]}/"
-    for page in _pages(folder, **options):
-        for item in page.get("items", ()):
+def _entries(folder: str, delimiter: str | None = None) -> Iterator[Entry]:
+    root = f"gs://{split_path(folder)[0]}/"
+    for page in pages(folder, delimiter):
+        for item in page.objects:
             if not item["name"].endswith("/"):  # The console's mark for an empty folder.
                 yield _entry(root + item["name"], item)
-        for prefix in page.get("prefixes", ()):
+        for prefix in page.folders:
             yield Entry(root + prefix[:-1], is_dir=True)
 
 

@@ -3,6 +3,7 @@
 import errno
 import functools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.cloud.storage.retry import DEFAULT_RETRY
 from urllib3.exceptions import HTTPError
 
-from tfrecord_kit.errors import StorageError
+from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.credentials import LOG_IN, find_credentials
 
 PARALLEL_REQUESTS = 32
@@ -36,6 +37,17 @@ _FAILURES = (
     DataCorruption,
     InvalidResponse,
 )
+_PATH = re.compile(r"gs://([a-z0-9][a-z0-9._-]*[a-z0-9]|[a-z0-9])(?:/([^\r\n\ud800-\udfff]*))?")
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """The bucket, and the name within it."""
+    if not (match := _PATH.fullmatch(path)):
+        raise OptionError(
+            f"{path}: this is not a GCS path. Write it like gs://my-bucket/folder: a bucket's name "
+            "has only lower-case letters, digits, dots, dashes and underscores."
+        )
+    return match[1], match[2] or ""
 
 
 class Connection:

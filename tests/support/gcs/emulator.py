@@ -36,7 +36,7 @@ class Emulator:
         self.page_size = 1000
         self._storage = _MemoryStorage(use_memory_fs=True)
         self._uploads = {}
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     def create_bucket(self, name):
         self._forward_json("/storage/v1/b", {"name": name})
@@ -45,7 +45,7 @@ class Emulator:
         return self._storage.objects.get(bucket, {})
 
     def answer(self, request):
-        with self._lock:
+        with self.lock:
             if request.bucket and request.bucket not in self._storage.buckets:
                 return error_response(404, "The specified bucket does not exist.")
             if request.kind == "list":
@@ -64,7 +64,7 @@ class Emulator:
     def store(self, bucket, name, contents, metadata=None):
         # As a resumable upload, since the emulator's other kinds mangle or refuse some contents.
         target = f"/upload/storage/v1/b/{bucket}/o?uploadType=resumable"
-        with self._lock:
+        with self.lock:
             started = self._forward_json(target, {**(metadata or {}), "name": name})
             session = started.headers["Location"].partition("&")[2]
             return self._forward(Request("PUT", f"{target}&{session}", body=bytes(contents)))
@@ -77,13 +77,14 @@ class Emulator:
 
     def _list(self, request):
         query = request.query
-        items, prefixes = self._storage.get_file_list(
-            request.bucket, query.get("prefix"), query.get("delimiter"), query.get("matchGlob")
-        )
-        by_name = {item["name"]: item for item in items} | dict.fromkeys(prefixes)
-        first = max(query.get("startOffset", ""), query.get("pageToken", ""))
-        end = query.get("endOffset")
-        names = sorted(name for name in by_name if first <= name and (not end or name < end))
+        prefix, delimiter = query.get("prefix", ""), query.get("delimiter")
+        start, end = max(prefix, query.get("startOffset", "")), query.get("endOffset")
+        by_name = {}
+        for name, item in self.objects(request.bucket).items():
+            if start <= name and (not end or name < end) and name.startswith(prefix):
+                cut = name.find(delimiter, len(prefix)) + 1 if delimiter else 0
+                by_name[name[:cut] or name] = None if cut else item
+        names = sorted(name for name in by_name if name >= query.get("pageToken", ""))
         size = min(self.page_size, int(query.get("maxResults", self.page_size)))
         wanted = set(re.findall(r"\w+", query.get("fields", "")))
         page = {
@@ -178,7 +179,7 @@ class Emulator:
             send_header=response.headers.__setitem__,
             end_headers=lambda: None,
         )
-        with self._lock:
+        with self.lock:
             Router(connection).handle(request.method)
         del response.headers["Content-Length"]
         # A link would lead clients past the proxy.
