@@ -12,8 +12,9 @@ from apache_beam.options.pipeline_options import (
 )
 
 from tfrecord_kit.errors import InstallError, OptionError
+from tfrecord_kit.machine import usable_cores
 
-_PARTITIONS_FOR_AN_UNKNOWN_CLUSTER = 4
+_DASK_MODULE = "apache_beam.runners.dask.dask_runner"  # Beam knows this runner by no short name.
 
 
 def parse_beam_options(beam_args: Sequence[str]) -> PipelineOptions:
@@ -27,6 +28,7 @@ def parse_beam_options(beam_args: Sequence[str]) -> PipelineOptions:
     if "dask" in runner_name(options):
         _load_dask_runner()  # Only then does Beam know its options.
         options = _parsed(flags)
+        options.view_as(StandardOptions).runner = f"{_DASK_MODULE}.DaskRunner"
         _choose_dask_partitions(options)
     # DirectRunner would download Prism, and run the job in other processes.
     if runner_name(options) in ("", "direct", "directrunner"):
@@ -44,6 +46,10 @@ def runs_in_this_process(pipeline: beam.Pipeline) -> bool:
     direct = pipeline.options.view_as(DirectOptions)
     is_embedded = direct.direct_num_workers == 1 and direct.direct_running_mode == "in_memory"
     return is_embedded and type(pipeline.runner).__name__ == "FnApiRunner"
+
+
+def runs_on_dask(pipeline: beam.Pipeline) -> bool:
+    return type(pipeline.runner).__name__ == "DaskRunner"
 
 
 def guard_against_lost_elements(pipeline: beam.Pipeline) -> None:
@@ -71,7 +77,7 @@ def _load_dask_runner() -> None:
             'pip install ".[dask]"\n'
             'or name the extra where you installed it from: pip install "tfrecord-kit[dask] @ URL"'
         )
-    importlib.import_module("apache_beam.runners.dask.dask_runner")
+    importlib.import_module(_DASK_MODULE)
 
 
 def _choose_dask_partitions(options: PipelineOptions) -> None:
@@ -94,4 +100,4 @@ def _choose_dask_partitions(options: PipelineOptions) -> None:
                 f"{dask.address or dask.scheduler_file}: no Dask scheduler answers ({error}). "
                 "Check that it runs, and its address."
             ) from error
-    dask.npartitions = threads or _PARTITIONS_FOR_AN_UNKNOWN_CLUSTER
+    dask.npartitions = threads or usable_cores()

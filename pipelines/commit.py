@@ -61,9 +61,13 @@ def commit(group: tuple[int, Iterable[Plan | Receipt]], *, job: Job) -> Iterator
             plan = value
         else:
             totals.add(value)
+    job.monitor.summary = summary = _conclude(plan, totals, job)
+    yield summary
+
+
+def _conclude(plan: Plan, totals: _Totals, job: Job) -> ShardSummary:
     if job.options.dry_run:
-        yield _summary(plan, _forecast(plan), plan.known_rejects, totals, job)
-        return
+        return _summary(plan, _forecast(plan), plan.known_rejects, totals, job)
     if plan.has_work:
         totals.sort(plan.layout.splits)
         with job.monitor.writing():
@@ -72,7 +76,7 @@ def commit(group: tuple[int, Iterable[Plan | Receipt]], *, job: Job) -> Iterator
         manifest = _published_manifest(plan, job)
     has_all_receipts = len(totals.receipts) == len(manifest.shards)
     rejects = totals.rejects if has_all_receipts else _listed_rejects(job)
-    yield _summary(plan, _split_summaries(manifest), rejects, totals, job)
+    return _summary(plan, _split_summaries(manifest), rejects, totals, job)
 
 
 def _publish(plan: Plan, totals: _Totals, job: Job) -> Manifest:
@@ -140,10 +144,10 @@ def _manifest(plan: Plan, totals: _Totals, index: bytes, job: Job) -> Manifest:
     encodings = {encoding for receipt in totals.receipts for encoding in receipt.encodings}
     sizes = sorted({size for receipt in totals.receipts for size in receipt.image_sizes})
     if "raw" in encodings and len(sizes) > 1:
+        job.destination.release_claim()
         raise DataError(
             f"{NO_SOURCE_NAME}: raw images must all have one size, but there are "
-            f"{sizes[0][0]}x{sizes[0][1]} and {sizes[1][0]}x{sizes[1][1]}. Add --resize, "
-            "with --overwrite."
+            f"{sizes[0][0]}x{sizes[0][1]} and {sizes[1][0]}x{sizes[1][1]}. Add --resize."
         )
     splits = {
         name: Split(

@@ -100,6 +100,6 @@ def _cut_split(rows: list[Row], assignment: Assignment, job: Job) -> dict[int, l
     return {number: shards[number] for number in spanned}
 
 
-def gather_pieces(group: tuple[str, Iterable[Piece]]) -> Iterator[ShardTask]:
+def gather_pieces(group: tuple[str, Iterable[Piece]]) -> ShardTask:
     pieces = sorted(group[1], key=lambda piece: piece.partition)
-    yield ShardTask(pieces[0].shard, [piece for piece in pieces if piece.num_rows])
+    return ShardTask(pieces[0].shard, [piece for piece in pieces if piece.num_rows])

@@ -96,7 +96,7 @@ class _Files:
         for image in images:
             if not image.ignored:
                 path = _folded(image.id)
-                for spelling in {path, _without_extension(path)}:
+                for spelling in set(_spellings(path)):
                     self._by_path[spelling].append(image)
                     for ending in _endings(spelling):
                         self._by_ending[ending].append(image)
@@ -141,9 +141,15 @@ def _folded(path: str) -> str:
 
 
 def _without_extension(path: str) -> str:
-    while has_image_extension(path) and "." in path:  # Some scrapers save "cat.jpg.jpg".
+    return list(_spellings(path))[-1]
+
+
+def _spellings(path: str) -> Iterator[str]:
+    """With ever fewer extensions: some scrapers save "cat.jpg.jpg"."""
+    yield path
+    while has_image_extension(path) and "." in path:
         path = path.rpartition(".")[0]
-    return path
+        yield path
 
 
 def _endings(path: str) -> Iterator[str]:

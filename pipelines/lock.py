@@ -19,6 +19,7 @@ from tfrecord_kit.storage import base_name, is_gcs, join, storage_for
 
 LOCK_PREFIX = "lock-"
 _SECONDS_BETWEEN_RENEWALS = 5.0
+_TRIES_IN_A_VANISHING_FOLDER = 5
 _SECONDS_VALID = 30.0
 _SECONDS_UNTIL_ABANDONED = 45.0
 
@@ -30,6 +31,7 @@ class Lock:
         self._path = join(folder, name)
         self._first_seen: dict[tuple[str, str], float] = {}
         self._renewed = 0.0
+        self._tries_left = _TRIES_IN_A_VANISHING_FOLDER
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
 
@@ -65,8 +67,14 @@ class Lock:
         self._renewed = time.time()
         try:
             self._storage.write(self._path, b"")
-        except FileNotFoundError:  # The last holder removed the folder just now.
-            return False
+        except (StorageError, FileNotFoundError) as error:
+            if (
+                isinstance(error.__cause__ or error, FileNotFoundError | FileExistsError)
+                and self._tries_left
+            ):
+                self._tries_left -= 1
+                return False  # The holder swept the folder just now.
+            raise
         if self._is_alone():
             return True
         self._storage.delete(self._path)

@@ -1,4 +1,4 @@
-"""The line between a launcher and the steps that run in its process: progress and Ctrl-C."""
+"""The line between a launcher and the steps that run in its process: progress, Ctrl-C, result."""
 
 import threading
 import uuid
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pipelines.summary import ShardSummary
 from tfrecord_kit.progress import Progress
 
 _SECONDS_TO_UNWIND = 5.0
@@ -27,6 +28,7 @@ class Monitor:
         self._title = ""
         self._stopped = False
         self._steps_writing = 0
+        self.summary: ShardSummary | None = None
         _MONITORS[self._token] = self
 
     def __reduce__(self) -> tuple[Callable[[str], Any], tuple[str]]:

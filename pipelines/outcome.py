@@ -14,9 +14,10 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions, StandardOptions, TestOptions
 
+from pipelines.beam_options import runs_in_this_process, runs_on_dask
 from pipelines.destination import Destination
 from pipelines.plan import NO_SOURCE_NAME
-from pipelines.steps import apply
+from pipelines.steps import apply, monitor_of
 from pipelines.summary import ShardSummary
 from tfrecord_kit import errors
 from tfrecord_kit.format.typed_json import from_json
@@ -29,9 +30,12 @@ _SECONDS_BETWEEN_LOOKS = 2.0
 
 
 def run_and_fetch(summaries: beam.PCollection) -> ShardSummary | None:
-    """Beam has no way to return a value, so it comes from Dask's futures or through a file."""
+    """Beam has no way to return a value, so a cluster's comes from Dask's futures or in a file."""
     pipeline = summaries.pipeline
-    if "Dask" in type(pipeline.runner).__name__:
+    if runs_in_this_process(pipeline):
+        pipeline.run().wait_until_finish()
+        return monitor_of(pipeline).summary
+    if runs_on_dask(pipeline):
         return _run_on_dask(pipeline)
     cloud = pipeline.options.view_as(GoogleCloudOptions)
     with tempfile.TemporaryDirectory(prefix="tfrk-") as folder:

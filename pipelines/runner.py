@@ -1,6 +1,7 @@
 """Runs a source into `WriteImageShards`, on this machine or on a cluster, and waits for it."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -72,6 +73,7 @@ def run_sharding(
             pipeline = beam.Pipeline(options=beam_options)
         except ValueError as error:
             raise OptionError(f"Beam refused the options after `--`: {error}") from error
+        stack.callback(shutil.rmtree, pipeline.local_tempdir, ignore_errors=True)
         monitor = monitor_of(pipeline, show_progress=progress)
         stack.callback(monitor.stop)
         summaries = pipeline | source | WriteImageShards(dest, options, loader=loader)

@@ -14,6 +14,7 @@ from pipelines.cut import Placed, ShardTask
 from pipelines.destination import Destination
 from pipelines.encode import Encoder
 from pipelines.receipt import Receipt, encode_receipt
+from tfrecord_kit.errors import StorageError
 from tfrecord_kit.format.example import encode_example
 from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.manifest import Shard
@@ -86,7 +87,10 @@ class ShardWriter:
             destination.storage.write(path, encode_receipt(receipt))
         except _AlreadyPublishedError:
             return None
-        except FileNotFoundError:  # Another job may have swept our temporary file away.
+        except (
+            StorageError,
+            FileNotFoundError,
+        ):  # Another job may have swept our temporary file away.
             if destination.is_claimed_by(shard.build):
                 raise
             return None

@@ -14,10 +14,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
+from pipelines.beam_options import runs_on_dask
 from pipelines.monitor import Monitor
 
 # DaskRunner never makes more partitions than its first collection has elements.
-MAX_DASK_PARTITIONS = 512
+_MAX_DASK_PARTITIONS = 512
 
 _MONITORS: weakref.WeakKeyDictionary[beam.Pipeline, Monitor] = weakref.WeakKeyDictionary()
 
@@ -28,9 +29,9 @@ def monitor_of(pipeline: beam.Pipeline, *, show_progress: bool = False) -> Monit
 
 def start(root: Any, item: Any, label: str = "Start") -> beam.PCollection:
     """A collection of one element, which later shuffles can spread over a whole cluster."""
-    on_dask = "Dask" in type(root.pipeline.runner).__name__
-    slots = range(MAX_DASK_PARTITIONS if on_dask else 1)
-    created = root.pipeline | label >> beam.Create(slots, reshuffle=False)
+    pipeline = root.pipeline
+    slots = beam.Create(range(_MAX_DASK_PARTITIONS)) if runs_on_dask(pipeline) else beam.Impulse()
+    created = pipeline | label >> slots
     return created | f"{label}Once" >> apply(_in_first_slot, item=item)
 
 
@@ -81,7 +82,7 @@ class _ApplyToBatches(beam.DoFn):
         return self._function(batch) if batch else ()
 
 
-def _in_first_slot(slot: int, *, item: Any) -> list[Any]:
+def _in_first_slot(slot: int | bytes, *, item: Any) -> list[Any]:
     return [] if slot else [item]
 
 

@@ -9,7 +9,7 @@ import apache_beam as beam
 
 from pipelines.beam_options import guard_against_lost_elements, runs_in_this_process
 from pipelines.commit import commit, send_plan
-from pipelines.cut import cut_partition, gather_pieces, send_assignments
+from pipelines.cut import cut_partition, send_assignments
 from pipelines.destination import Destination
 from pipelines.encode import Encoder
 from pipelines.folders import Tree
@@ -123,7 +123,6 @@ class WriteImageShards(beam.PTransform):
             | "GroupForCut" >> beam.GroupByKey()
             | "Cut" >> apply(cut_partition, job=job)
             | "GroupByShard" >> beam.GroupByKey()
-            | "GatherPieces" >> apply(gather_pieces)
             | "Write" >> apply_to_batches(write_shards, batch_size=shards_at_once, job=job)
         )
         return (

@@ -2,13 +2,13 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from pipelines.concurrency import map_requests
-from pipelines.cut import ShardTask
+from pipelines.cut import Piece, ShardTask, gather_pieces
 from pipelines.job import Job
 from pipelines.monitor import StoppedError
 from pipelines.receipt import Receipt, decode_receipt
@@ -22,8 +22,11 @@ _SHARDS_AT_ONCE_ON_DISK = 2
 _SHARDS_AT_ONCE_IN_A_BUCKET = 4
 
 
-def write_shards(tasks: list[ShardTask], *, job: Job) -> Iterator[tuple[int, Receipt]]:
+def write_shards(
+    groups: list[tuple[str, Iterable[Piece]]], *, job: Job
+) -> Iterator[tuple[int, Receipt]]:
     """Every receipt gets the key 0, which gathers them for the commit."""
+    tasks = list(map(gather_pieces, groups))
     job.monitor.begin("Writing", unit="images", total=sum(task.num_rows for task in tasks))
     found = map_requests(lambda task: _old_receipt(task, job), tasks, near=job.destination.path)
     unwritten = []

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Collection, Sequence
@@ -18,8 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Beam imports these if it can, for connectors that a local job never uses.
 _UNUSED_BY_LOCAL_JOBS = (
     "apache_beam.io.gcp.bigquery",
+    "apache_beam.io.gcp.gcsfilesystem",
     "google.cloud.dataflow",
-    "google.cloud.storage",
     "bson",
     "pymongo",
     "pyarrow",
@@ -109,6 +110,7 @@ def load_pipelines(beam_args: Sequence[str]) -> None:
         return
     unused = [] if beam_args else [m for m in _UNUSED_BY_LOCAL_JOBS if m not in sys.modules]
     sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]  # None fails an import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core.
     gc.disable()  # Imports make many objects and no garbage.
     try:
         importlib.import_module("pipelines.runner")

@@ -64,5 +64,5 @@ def _show_text(summary: ShardSummary) -> None:
 def _show_counts(title: str, counts: Mapping[str, int], ending: str = "") -> None:
     if counts:
         kinds = sorted(counts.items(), key=lambda item: -item[1])
-        listed = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in kinds)
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in kinds)
         show(f"{title}: {listed}{ending}")
