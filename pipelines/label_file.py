@@ -17,6 +17,9 @@ from pipelines.label_table import SAMPLE_ROWS, Row, read_rows
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.text_file import class_name
 
+# So that a small file's conflicts show before any listing. The join with the files finds them all.
+_PATHS_REMEMBERED = 100_000
+
 
 class LabelRow(NamedTuple):
     row: int  # As a spreadsheet numbers it.
@@ -33,7 +36,7 @@ def read_label_rows(
     label_column: str | None = None,
     group_column: str | None = None,
 ) -> Iterator[LabelRow]:
-    """Yields each path once. A column is chosen by its heading, or by its number from 1."""
+    """Streams the rows. A column is chosen by its heading, or by its number from 1."""
     choices = ColumnChoices(path=path_column, label=label_column, group=group_column)
     first_rows: dict[str, LabelRow] = {}
     spellings: dict[str, str] = {}
@@ -42,8 +45,10 @@ def read_label_rows(
         if row.number < columns.first_row or (columns.header and row.cells == columns.header.cells):
             continue  # A header comes again where two files were joined.
         entry = _read_row(path, row, columns, spellings)
-        first = first_rows.setdefault(entry.path, entry)
-        if first is entry:
+        first = first_rows.get(entry.path)
+        if first is None:
+            if len(first_rows) < _PATHS_REMEMBERED:
+                first_rows[entry.path] = entry
             yield entry
         elif first[2:] != entry[2:]:
             raise two_labels_error(path, first, entry)

@@ -12,7 +12,7 @@ from tfrecord_kit.format.text_file import read_lines, trimmed
 from tfrecord_kit.images import has_image_extension
 
 SAMPLE_ROWS = 1000
-_MAX_BYTES = 2_000_000_000
+_MAX_BYTES = 20_000_000_000
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _LAST_LINE = "\uffff"  # Put after the file: an unclosed quote swallows it.
 

@@ -133,7 +133,7 @@ def _choose_feature(
     builder: Any, role: str, key: str | None, fits: Callable[[Any], bool]
 ) -> tuple[str, Any]:
     features = dict(_flattened(builder.info.features))
-    fitting = [name for name, feature in features.items() if fits(feature)]
+    fitting = sorted(name for name, feature in features.items() if fits(feature))
     kinds = {"image": tfds.features.Image, "label": tfds.features.ClassLabel}
     typed = [name for name in fitting if isinstance(features[name], kinds[role])]
     supervised = builder.info.supervised_keys or (None, None)

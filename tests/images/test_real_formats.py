@@ -8,19 +8,24 @@ import pytest
 
 from tests.support.cli import run_json
 from tests.support.images import distance
+from tests.support.sources import stored_examples
 from tfrecord_kit import open_dataset
 from tfrecord_kit.images import ImageOptions, RejectedImage, normalise
 
 
-def by_another_decoder(path, tf):
-    """libpng through TensorFlow, and OpenCV's own BMP decoder and EXIF handling."""
-    if path.suffix == ".png":
-        deep = path.read_bytes()[24] == 16
-        rgba = tf.io.decode_png(path.read_bytes(), 4, "uint16" if deep else "uint8").numpy()
-        rgba = rgba / (65535 if deep else 255)
-        return 255 * (1 - (1 - rgba[..., :3]) * rgba[..., 3:])
-    # OpenCV ignores bit fields. The suite has the same picture without them.
-    return cv2.imread(str(path).replace("rgb32bf", "rgb24"))[..., ::-1]
+def by_another_decoder(path):
+    """OpenCV: libpng, and a BMP decoder and EXIF handling of its own."""
+    if path.suffix != ".png":  # It ignores bit fields. The suite has that picture without them.
+        return cv2.imread(str(path).replace("rgb32bf", "rgb24"))[..., ::-1]
+    data, samples = path.read_bytes(), np.atleast_3d(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
+    values = samples / np.iinfo(samples.dtype).max
+    if values.shape[2] > 1:
+        alpha = values[..., 3:] if values.shape[2] == 4 else 1
+        return 255 * (1 - (1 - values[..., 2::-1]) * alpha)
+    if b"tRNS" in data:  # It also ignores a transparent grey.
+        key = int.from_bytes(data[data.index(b"tRNS") + 4 :][:2])
+        values[np.rint(values * (2 ** data[24] - 1)) == key] = 1
+    return 255 * values.repeat(3, axis=2)
 
 
 def test_every_file_is_read_back_with_the_right_pixels_or_rejected(tmp_path, shared_data, tf):
@@ -33,18 +38,23 @@ def test_every_file_is_read_back_with_the_right_pixels_or_rejected(tmp_path, sha
         ("libjpeg-turbo/monkey12.jpg", "unsupported")
     ]
     expected = {
-        f"{path.parent.name}/{path.name}": by_another_decoder(path, tf)
+        f"{path.parent.name}/{path.name}": by_another_decoder(path)
         for path in source.glob("*/*")
         if not path.name.startswith(("LICENSE", "monkey12"))
     }
+    _, stored = stored_examples(tmp_path)
     assert summary["written"] == len(expected)
+    for id, pixels in expected.items():
+        check(id, tf.io.decode_image(stored[id][0], 3).numpy(), pixels)
+    # A batch has one size, and this is the one that most of the files have.
     data = open_dataset(tmp_path)
-    for size in {pixels.shape[:2] for pixels in expected.values()}:
-        batches = data.eval_batches("train", batch_size=1, image_size=size, with_ids=True)
-        for images, _, _, (id,) in batches.as_numpy_iterator():
-            if id.decode() in expected and expected[id.decode()].shape[:2] == size:
-                check(id.decode(), images[0], expected.pop(id.decode()))
-    assert not expected
+    ((images, _, _, ids),) = data.eval_batches(
+        "train", batch_size=len(expected), image_size=32, with_ids=True
+    )
+    delivered = {id.decode(): image for id, image in zip(ids.numpy(), images.numpy(), strict=True)}
+    assert delivered.keys() == expected.keys()
+    for id in (id for id, pixels in expected.items() if pixels.shape[:2] == (32, 32)):
+        check(id, delivered[id], expected[id])
 
 
 def check(id, pixels, expected):

@@ -102,6 +102,19 @@ def test_columns_are_chosen_by_heading_or_by_number(read):
     assert read("\np7,s1,x,mel\n", **by_number) == expected
 
 
+def test_an_accent_far_into_a_file_decides_its_encoding(read):
+    rows = "".join(f"{n}.jpg,cat,{'note' * 200}\n" for n in range(1500))
+
+    for encoding in ("utf-8", "cp1252"):
+        assert read(f"file,label,notes\n{rows}z.jpg,é,".encode(encoding))[-1].label == "é"
+
+
+def test_a_label_file_may_be_in_a_bucket(gcs):
+    gcs.put("labels.csv", CLEAN.encode("cp1252"))
+
+    assert [row[1:4] for row in read_label_rows(gcs.path("labels.csv"))] == EXPECTED
+
+
 def test_rows_past_the_sample_are_read_too(read):
     rows = read("file,label\n" + "".join(f"{n}.jpg,{n % 3}\n" for n in range(2500)))
 
@@ -129,6 +142,7 @@ def test_rows_past_the_sample_are_read_too(read):
         (CLEAN + 'c.jpg,"c\nat",train\n', "row 4 has a line break"),
         ('file,label,notes\na.jpg,cat,"5 inch\nb.jpg,dog,\n', "row 2 has a cell that never ends"),
         ('file,label\na.jpg,"' + "x" * 200_000, "row 2 has a cell that never ends"),
+        ("x" * 2_000_000, "over a million characters"),
         ("", "lists no images"),
         ("file,label\n", "lists no images"),
         (b"PK\x03\x04", "workbook.*CSV UTF-8"),

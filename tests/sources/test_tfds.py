@@ -125,8 +125,9 @@ def test_a_dataset_is_prepared_if_need_be_and_then_sharded(tmp_path, numbers):
 
 def test_a_prepared_dataset_needs_neither_its_code_nor_tensorflow(tmp_path, prepared, numbers):
     script = """
-import sys
-sys.modules["tensorflow"] = None
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name == "tensorflow" else find(name, *rest)
 from tfrecord_kit.cli.main import main
 main()"""
     arguments = ["shard", "tfds", "tiny_animals", tmp_path, "--data-dir", prepared.data_dir_root]

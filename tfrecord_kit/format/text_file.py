@@ -2,9 +2,11 @@
 
 import codecs
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.storage import storage_for
@@ -24,6 +26,10 @@ _NOT_TEXT = {
     b"{\\rtf": "rich text",
     b"version https://git-lfs": "a Git LFS pointer",
 }
+# Nearly any bytes decode as Windows-1252, so look for what it would garble: bytes that it lacks,
+# whole words beyond ASCII as other scripts have, and UTF-8's accents.
+_NOT_WINDOWS_1252 = re.compile(rb"[\0\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]")
+_CHUNK = 1 << 20
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\x1a"
 _PADDING = _INVISIBLE + " \t\r\n\v\f\x85\xa0\u2007\u2009\u2028\u2029\u202f\u3000"
 _SAVE_AS = "Save it as plain text in UTF-8 (in a spreadsheet, as CSV UTF-8)."
@@ -40,8 +46,14 @@ def read_lines(path: str, *, max_bytes: int) -> Iterator[str]:
             f"{path}: the file has {format_bytes(entry.size)}, over the limit of "
             f"{format_bytes(max_bytes)}. Check that it is the right one."
         )
-    data = storage.read(path)
-    return io.TextIOWrapper(io.BytesIO(data), _encoding_of(data, path), newline="")
+    with storage.open(path) as stream:
+        encoding = _encoding_of(stream, path)
+        stream.seek(0)
+        with io.TextIOWrapper(stream, encoding, newline="") as text:
+            while line := text.readline(_CHUNK):
+                if len(line) == _CHUNK:
+                    raise DataError(f"{path}: a line has over a million characters. {_SAVE_AS}")
+                yield line
 
 
 def trimmed(text: str) -> str:
@@ -54,32 +66,42 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", trimmed(text).strip())
 
 
-def _encoding_of(data: bytes, path: str) -> str:
+def _encoding_of(stream: BinaryIO, path: str) -> str:
+    """Reads the whole file, since its only accent may be in the last line."""
+    start = stream.read(1000)
     for signature, kind in _NOT_TEXT.items():
-        if data.startswith(signature):
+        if start.startswith(signature):
             raise DataError(f"{path}: the file is {kind}, not text. {_SAVE_AS}")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "")
-    even_zeros, odd_zeros = data[:1000:2].count(0), data[1:1000:2].count(0)
-    if not encoding and abs(even_zeros - odd_zeros) > len(data[:1000]) / 8:  # Half of each letter.
-        encoding = "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
+    wide = _wide_encoding(start)
+    decoder, line = codecs.getincrementaldecoder(wide or "utf-8")(), 1
     try:
-        text = data.decode(encoding or "utf-8")
+        for chunk in itertools.chain(_chunks(stream), [b""]):
+            if "\0" in decoder.decode(chunk, final=not chunk):
+                raise DataError(f"{path}: the file holds zero bytes, so it isn't text. {_SAVE_AS}")
+            line += chunk.count(b"\n")
     except UnicodeDecodeError as error:
-        if encoding:
-            raise DataError(f"{path}: the file is cut off, or is not text. {_SAVE_AS}") from None
-        if _is_windows_1252(data):
+        if wide:
+            raise DataError(f"{path}: the file is cut off, or isn't text. {_SAVE_AS}") from None
+        if not any(map(_NOT_WINDOWS_1252.search, _chunks(stream))):
             return "cp1252"
-        line = 1 + data.count(b"\n", 0, error.start)
+        line += error.object.count(b"\n", 0, error.start)
         raise DataError(
             f"{path}: line {line} is not UTF-8, and the file doesn't read as Windows-1252 "
             f"either. {_SAVE_AS}"
         ) from None
-    if "\0" in text:
-        raise DataError(f"{path}: the file holds zero bytes, so it is not text. {_SAVE_AS}")
-    return encoding or "utf-8-sig"
+    return wide or "utf-8-sig"
 
 
-def _is_windows_1252(data: bytes) -> bool:
-    # Nearly any bytes decode, so look for what it would garble: bytes that it lacks, whole words
-    # beyond ASCII as other scripts have, and UTF-8's accents.
-    return not re.search(rb"[\0\x81\x8d\x8f\x90\x9d]|[\x80-\xff]{4}|[\xc2\xc3][\x80-\xbf]", data)
+def _wide_encoding(start: bytes) -> str | None:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    even_zeros, odd_zeros = start[::2].count(0), start[1::2].count(0)
+    if abs(even_zeros - odd_zeros) <= len(start) / 8:  # In UTF-16, half of each ASCII letter is 0.
+        return None
+    return "utf-16-be" if even_zeros > odd_zeros else "utf-16-le"
+
+
+def _chunks(stream: BinaryIO) -> Iterator[bytes]:
+    stream.seek(0)
+    return iter(lambda: stream.read(_CHUNK), b"")

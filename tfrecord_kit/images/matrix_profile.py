@@ -35,8 +35,8 @@ class MatrixProfile:
     to_srgb: Floats  # Between linear values.
 
     def is_like_srgb(self) -> bool:
-        """True for sRGB's many makes, and for those that take its curve for a gamma of 2.2."""
-        same_primaries = np.abs(self.to_srgb - np.eye(3)).max() < 0.03
+        """True for sRGB's many makes, and for cameras' profiles that only round it differently."""
+        same_primaries = np.abs(self.to_srgb - np.eye(3)).max() < 0.06  # Display P3 has 0.22.
         return bool(same_primaries and np.abs(_srgb_level(self.curves).T - _LEVELS).max() < 0.04)
 
     def __call__(self, pixels: Pixels) -> Pixels:
@@ -45,11 +45,11 @@ class MatrixProfile:
         to_linear = np.rint(self.curves * _LINEAR_WHITE).astype(np.uint16)[None]
         if (to_linear == to_linear[..., :1]).all():
             to_linear = to_linear[..., 0].copy()  # One table for all channels is faster.
-        converted = np.empty(pixels.shape, np.uint8)
         rows = 1 + _BAND_PIXELS // pixels.shape[1]
+        converted = np.empty(pixels.shape, np.uint8)
         for top in range(0, len(pixels), rows):
             linear = cv2.transform(cv2.LUT(pixels[top : top + rows], to_linear), self.to_srgb)
-            _srgb_table().take(linear.astype(np.intp), out=converted[top : top + rows], mode="clip")
+            cv2.LUT(linear, _srgb_table(), converted[top : top + rows])
         return converted
 
 
