@@ -33,7 +33,7 @@ setup(
         "google-crc32c>=1.5",
         "importlib-resources",  # tensorflow-datasets needs it and doesn't say so.
         "numpy>=1.26",
-        "opencv-python-headless>=4.10",
+        "opencv-python-headless>=4.13",
         "packaging",
         "pillow>=11.3",
         "pillow-heif>=1.0",
