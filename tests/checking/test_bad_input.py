@@ -19,6 +19,7 @@ from tests.support.checking import (
 )
 from tests.support.cli import run
 from tests.support.datasets import write_dataset
+from tfrecord_kit.checking import stored
 from tfrecord_kit.format.records import frame
 
 # One process runs them all, to pay for start-up once.
@@ -75,6 +76,16 @@ def test_hostile_files_get_clear_errors_under_2_gb_and_without_tensorflow(tmp_pa
         assert (status, message in output) == (1, True), (command, output)
     assert [status for status, _ in results[len(cases) :]] == [0] * len(fine)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_lack_of_memory_is_an_error_and_not_taken_for_damage(tmp_path, monkeypatch):
+    def refuse(_size):
+        raise MemoryError
+
+    monkeypatch.setattr(stored, "bytes", refuse, raising=False)
+    path = write_records(tmp_path / "a.tfrec", [b"\xff what protobuf refuses"])
+
+    assert "too large for the memory" in run("verify", path).stderr
 
 
 def renamed(name):

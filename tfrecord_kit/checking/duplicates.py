@@ -8,7 +8,7 @@ from tfrecord_kit.checking.ledger import ROW, Ledger, Rows
 from tfrecord_kit.checking.survey import Survey, SurveyedShard
 
 MAX_NAMED = 100
-_ROWS_IN_MEMORY = 2_000_000
+_ROWS_IN_MEMORY = 1_000_000
 _PLACED_ROW = np.dtype([("row", ROW), ("ledger", "<i4"), ("split", "<i4")])
 _KINDS = {"label": "under two labels", "split": "in two splits"}
 

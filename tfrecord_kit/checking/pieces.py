@@ -10,7 +10,6 @@ from tfrecord_kit.checking.schema import Schema
 from tfrecord_kit.checking.stored import NOT_AN_EXAMPLE, StoredScan, parse_record
 from tfrecord_kit.checking.tally import Tally
 from tfrecord_kit.checking.target import ShardFile
-from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Compression
 from tfrecord_kit.format.records import FRAMING_BYTES
 
@@ -53,22 +52,16 @@ class PieceResult:
 
 
 def check_piece(piece: Piece) -> PieceResult:
-    try:
-        with StoredScan(piece.file, piece.start, piece.stop) as scan:
-            if not piece.starts_at_record:
-                scan.scanner.skip_to_a_record()
-            result = PieceResult(begin=scan.scanner.offset, compression=scan.compression)
-            with LedgerWriter(piece.ledger_path) as ledger:
-                for offset, payload in scan.scanner:
-                    _check(piece, result, ledger, offset, payload)
-                    result.records += 1
-            result.end, result.crc32c = scan.scanner.offset, scan.crc32c
-            return result
-    except MemoryError:
-        raise DataError(
-            f"{piece.file.path}: a record is too large for the memory that is free. Checking one "
-            "takes about four times its size; run the command where there is more."
-        ) from None
+    with StoredScan(piece.file, piece.start, piece.stop) as scan:
+        if not piece.starts_at_record:
+            scan.scanner.skip_to_a_record()
+        result = PieceResult(begin=scan.scanner.offset, compression=scan.compression)
+        with LedgerWriter(piece.ledger_path) as ledger:
+            for offset, payload in scan.scanner:
+                _check(piece, result, ledger, offset, payload)
+                result.records += 1
+        result.end, result.crc32c = scan.scanner.offset, scan.crc32c
+        return result
 
 
 def _check(

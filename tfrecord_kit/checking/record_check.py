@@ -131,7 +131,7 @@ def _decode(image: bytes) -> None:
     except RejectedImage as error:
         raise BadRecordError(f"holds an image that won't decode: {error}".rstrip(".")) from None
     is_doubtful = sniff_format(image) == "jpeg" and not image.endswith(END_OF_IMAGE)
-    if is_doubtful and image.find(END_OF_IMAGE, read_layout(image).first_scan_start) < 0:
+    if is_doubtful and image.find(END_OF_IMAGE, read_layout(image).last_scan_start) < 0:
         raise BadRecordError("holds a JPEG with no end marker, which TensorFlow won't decode")
 
 

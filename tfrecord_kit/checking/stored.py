@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from tfrecord_kit.checking.scanner import NO_END, Damage, Scanner
 from tfrecord_kit.checking.target import ShardFile
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.compression import detect_compression, inflate, starts_with_record
 from tfrecord_kit.format.example import Record
 from tfrecord_kit.format.manifest import Compression
@@ -29,6 +30,7 @@ class StoredScan:
 
     def __init__(self, file: ShardFile, start: int = 0, stop: int = NO_END) -> None:
         self.crc32c = 0
+        self._path = file.path
         self._stream = storage_for(file.path).open(file.path)
         self._stream.seek(start)
         self._unsummed = stop - start
@@ -54,14 +56,21 @@ class StoredScan:
     def __enter__(self) -> "StoredScan":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: object, _traceback: object) -> None:
         self._stream.close()
+        if isinstance(error, MemoryError):
+            raise DataError(
+                f"{self._path}: a record is too large for the memory that is free. Checking one "
+                "takes about four times its size; run the command where there is more."
+            ) from None
 
 
 def parse_record(payload: bytes) -> Any | None:
     try:
         record = Record.FromString(payload)
     except DecodeError:
+        # Protobuf raises the same when it lacks memory. Then so does this, as MemoryError.
+        bytes(2 * len(payload))
         return None
     # Protobuf accepts any other message too, as nothing but unknown fields.
     is_ours = record.features.feature or record.feature_lists.feature_list
