@@ -191,6 +191,8 @@ def _shards(builder: Any, folder: str) -> Iterator[TfdsShard]:
 
 
 def _missing_package(dataset: str, error: ImportError) -> InstallError:
+    while isinstance(error.__cause__, ImportError):  # TFDS wraps it in a dump of the example.
+        error = error.__cause__
     return InstallError(
         f"{dataset}: TFDS needs another package for it: {_first_lines(error)}\n"
         'If that is TensorFlow, run in a checkout of tfrecord-kit: pip install ".[tensorflow]"'

@@ -195,6 +195,13 @@ def test_a_bmp_with_unusual_bit_fields_is_read():
     assert np.array_equal(decode_pixels(data), PIXELS)
 
 
+def test_a_bmp_with_a_run_of_odd_length_is_read():
+    header = struct.pack("<2sI4xIIiiHHI12xI4x", b"BM", 0, 62, 40, 5, 1, 1, 4, 2, 2)
+    palette, runs = b"\0\0\0\0\xff\xff\xff\0", b"\0\x03\x10\x10" + b"\x02\x01" + b"\0\0\0\x01"
+
+    assert decode_pixels(header + palette + runs)[0, :, 0].tolist() == [255, 0, 255, 0, 255]
+
+
 def test_the_header_alone_is_enough_to_probe():
     progressive = COPIED["progressive"]
 

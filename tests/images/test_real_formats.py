@@ -15,8 +15,10 @@ from tfrecord_kit.images import ImageOptions, RejectedImage, normalise
 
 def by_another_decoder(path):
     """OpenCV: libpng, and a BMP decoder and EXIF handling of its own."""
-    if path.suffix != ".png":  # It ignores bit fields. The suite has that picture without them.
-        return cv2.imread(str(path).replace("rgb32bf", "rgb24"))[..., ::-1]
+    if path.suffix != ".png":
+        # It ignores bit fields, and we use it for RLE4. The suite has both pictures stored plainly.
+        plain = str(path).replace("rgb32bf", "rgb24").replace("pal4rle", "pal4")
+        return cv2.imread(plain)[..., ::-1]
     data, samples = path.read_bytes(), np.atleast_3d(cv2.imread(str(path), cv2.IMREAD_UNCHANGED))
     values = samples / np.iinfo(samples.dtype).max
     if values.shape[2] > 1:

@@ -63,6 +63,14 @@ def bit_field_bmp_pixels(data: bytes) -> Pixels:
     return pixels
 
 
+def rle4_bmp_pixels(data: bytes) -> Pixels | None:
+    """Through OpenCV, as Pillow before 13 misreads a run of odd length. None if it's damaged."""
+    import cv2
+
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    return None if pixels is None else pixels.astype(np.uint8, copy=False)
+
+
 def _end_of_first_gif_frame(data: bytes) -> int:
     def palette_bytes(flags: int) -> int:
         return 6 << (flags & 7) if flags & 0x80 else 0

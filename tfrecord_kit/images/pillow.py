@@ -29,6 +29,7 @@ if Image.MAX_IMAGE_PIXELS is not None:
 warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
 
 _BITS_PER_SAMPLE, _PHOTOMETRIC = 258, 262
+_RLE4 = 2
 _OPAQUE_MODES = {"1": "L", "L": "L", "LA": "L", "La": "L", "CMYK": "CMYK"}
 _PLUGINS = {
     "avif": ("PIL.AvifImagePlugin", "AvifImageFile"),
@@ -65,6 +66,10 @@ class PillowSource(Source):
 
     def decode(self, shrink: float) -> Pixels:
         with self._failures_as_rejections():
+            if self.format == "bmp" and self._image.info.get("compression") == _RLE4:
+                if (unpacked := containers.rle4_bmp_pixels(self._data)) is None:
+                    raise damaged("bmp", "its runs are cut off or invalid")
+                return unpacked
             self._image.load()
             pixels = self._opaque_8_bit(self._image)
             if self._has_more_frames():
