@@ -58,6 +58,7 @@ class Plan:
     def build_model(self, *, with_weights: bool) -> keras.Model:
         classes, path = len(self.settings.classes), self.options.backbone
         weights = (with_weights and self.options.weights) or "none"
+        keras.utils.set_random_seed(self.settings.seed)
         with self.devices.strategy.scope():
             if path:
                 return networks.build_on_backbone(self.backbone, path, self.shape, classes)
@@ -106,6 +107,7 @@ def make_plan(
     batch_size = options.batch_size or recipe.batch_size(devices.replicas)
     check_batch_divides(batch_size, devices)
     _check_data(data, train_split, batch_size)
+    keras.utils.set_random_seed(options.seed)  # A backbone's dropout draws its seed on loading.
     with devices.strategy.scope():
         backbone = networks.load_backbone(options.backbone) if options.backbone else None
     image_size = _image_size(model, recipe, data, options, backbone)

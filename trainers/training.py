@@ -123,7 +123,6 @@ def _run(
 
 def _learner(plan: Plan, state: RunState, folder: RunFolder) -> Learner:
     settings = plan.settings
-    keras.utils.set_random_seed(settings.seed)
     model = plan.build_model(with_weights=state.step == 0)
     learner = Learner(
         model, plan.devices, learning_rate=LearningRate(settings), precision=settings.precision

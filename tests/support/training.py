@@ -1,0 +1,63 @@
+"""Small runs, and plain ways to read what they leave behind."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+import trainers
+from tests.support.datasets import pixels_of, write_dataset
+
+SIZE = (8, 8)
+VALIDATION_EXAMPLES = 13
+FLAGS = ("--batch-size", 8, "--augment", "none", "--epochs", 2)
+
+
+def write_tiny(folder, splits=None, **options):
+    splits = splits or {"train": [20, 20], "validation": [VALIDATION_EXAMPLES]}
+    return write_dataset(folder, splits, **{"size": SIZE, "encoding": "raw", **options})
+
+
+def train_tiny(data, out, *, model="dense", hardware=None, overwrite=False, **options):
+    """Two epochs of five steps, unless told otherwise."""
+    options = trainers.TrainOptions(**{"batch_size": 8, "epochs": 2, "augment": (), **options})
+    return trainers.train(model, data, out, options=options, hardware=hardware, overwrite=overwrite)
+
+
+def save_backbone(path, *layers, shape=(None, None, 3)):
+    import keras
+
+    keras.utils.set_random_seed(0)
+    layers = layers or (keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization(momentum=0.5))
+    keras.Sequential([keras.Input(shape), *layers]).save(path)
+    return str(path)
+
+
+def stored_state(out):
+    with zipfile.ZipFile(Path(out) / "checkpoint.zip") as archive:
+        return json.loads(archive.read("state.json"))
+
+
+def stored_arrays(out):
+    with np.load(Path(out) / "checkpoint.zip") as archive:
+        return {name: archive[name] for name in archive.files if name != "state.json"}
+
+
+def assert_same_weights(out, other, *, tolerance=0.0):
+    """The optimiser's state and its count of steps too."""
+    arrays, others = stored_arrays(out), stored_arrays(other)
+    assert arrays.keys() == others.keys()
+    for name, values in arrays.items():
+        np.testing.assert_allclose(values, others[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def numpy_score(out):
+    """The saved model's loss and accuracy on write_tiny's validation split, without our code."""
+    import keras
+
+    labels = np.arange(VALIDATION_EXAMPLES) % 3
+    images = np.stack([pixels_of(n, label, SIZE) for n, label in enumerate(labels)])
+    logits = keras.saving.load_model(Path(out) / "model.keras")(images).numpy().astype(float)
+    losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(labels)), labels]
+    return losses.mean(), (logits.argmax(axis=1) == labels).mean()

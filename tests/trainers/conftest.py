@@ -1,0 +1,44 @@
+import pytest
+
+from tests.support.cli import run
+from tests.support.training import FLAGS, write_tiny
+
+CLUSTER_VARIABLES = ("TPU_NAME", "KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS", "TF_CONFIG")
+
+
+@pytest.fixture(scope="package", autouse=True)
+def no_cloud():
+    """Whatever machine this is, no test may look a TPU up or download Xception's weights."""
+    import tensorflow as tf
+    from keras.src.applications import xception
+
+    def forbidden(*args, **kwargs):
+        pytest.fail("A test reached the real TPU resolver.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in CLUSTER_VARIABLES:
+            patch.delenv(name, raising=False)
+        patch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", forbidden)
+        patch.setattr(xception, "WEIGHTS_PATH_NO_TOP", "file:///nowhere/xception.h5")
+        yield
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing takes longer than a tiny run does."""
+    for name in "curves", "learning_rate", "confusion", "predictions":
+        monkeypatch.setattr(f"trainers.pictures.draw_{name}", lambda *_: b"")
+
+
+@pytest.fixture(scope="package")
+def data(tmp_path_factory):
+    return write_tiny(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="package")
+def finished(no_cloud, data, tmp_path_factory):
+    """The folder and the output of a run of `dense` in Keras's loop. Leave it unchanged."""
+    out = tmp_path_factory.mktemp("finished")
+    result = run("train", "dense", data, "--out", out, *FLAGS)
+    assert result.exit_code == 0, result.stderr
+    return out, result
