@@ -18,7 +18,12 @@ if TYPE_CHECKING:
     from tfrecord_kit.profiling.session import Model
 
 _SECONDS, _SECONDS_WITH_MODEL = 30, 60
-_ABOVE_ZERO = click.FloatRange(0, 1e12, min_open=True)
+
+
+def _above_zero(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError(f"{text} is not a number above 0.")
+    return float(text)
 
 
 @click.command()
@@ -34,10 +39,10 @@ _ABOVE_ZERO = click.FloatRange(0, 1e12, min_open=True)
 @click.option("--image-key", help="For records with unusual keys.")
 @click.option("--label-key", help="For records with unusual keys.")
 @click.option("--model", metavar="NAME|FILE.keras", help="Would this model wait for input?")
-@click.option("--target-rate", type=_ABOVE_ZERO, metavar="N", help="Would N images/s be met?")
-@click.option("--fail-under", type=_ABOVE_ZERO, metavar="N", help="Exit 1 under N images/s.")
+@click.option("--target-rate", type=_above_zero, metavar="N", help="Would N images/s be met?")
+@click.option("--fail-under", type=_above_zero, metavar="N", help="Exit 1 under N images/s.")
 @click.option(
-    "--seconds", type=_ABOVE_ZERO, metavar="N", help="The limit.  [default: 30; with --model, 60]"
+    "--seconds", type=_above_zero, metavar="N", help="The limit.  [default: 30; with --model, 60]"
 )
 @click.option("--advice/--no-advice", default=True, help="Try changes, and measure their gain.")
 @click.option("--html", metavar="OUT", help="Also write a page with charts.")

@@ -11,7 +11,7 @@ from tfrecord_kit.errors import OptionError
 T = TypeVar("T")
 
 SHORTEST_PASS = 0.15
-LONGEST_PASS_SHARE = 0.06
+_LONGEST_PASS_SHARE = 0.2
 _POLL_SECONDS = 0.025
 
 
@@ -38,13 +38,13 @@ class Budget:
 
     @property
     def left(self) -> float:
-        # The last moments are kept for the report.
-        return max(0.0, self.seconds - min(0.5, 0.03 * self.seconds) - self.spent)
+        # The last moments are kept for the report, and for the process to end.
+        return max(0.0, self.seconds - min(1.5, 0.04 * self.seconds) - self.spent)
 
-    def pass_seconds(self, passes: int, *, keep: float = 0.0) -> float:
+    def pass_seconds(self, passes: float, *, keep: float = 0.0) -> float:
         """The length of each of the next `passes`, so that `keep` seconds remain after them."""
         even = (self.left - keep) / passes
-        return min(max(even, SHORTEST_PASS), self.seconds * LONGEST_PASS_SHARE)
+        return min(max(even, SHORTEST_PASS), self.seconds * _LONGEST_PASS_SHARE)
 
 
 def within(seconds: float, work: Callable[[], T], watch: Callable[[], None] | None = None) -> T:

@@ -31,8 +31,8 @@ def diagnose(timings: Sequence[StageTiming], cores: int) -> Diagnosis:
     by_name = {timing.traits.name: timing for timing in timings}
     live = [timing for timing in timings if not timing.traits.first_epoch_only]
     whole = timings[-1]
-    period = _periods(timings)
-    own_cpu = {name: _own_cpu(timing, by_name) for name, timing in by_name.items()}
+    period = _periods(by_name)
+    own_cpu = _own_cpu(by_name)
     own_time = {t.traits.name: _own_time(t, by_name, period, own_cpu) for t in live}
 
     rate = 1 / period[whole.traits.name]
@@ -99,9 +99,8 @@ def _feeders(timing: StageTiming, by_name: dict[str, StageTiming]) -> list[Stage
     return [i for i in inputs if i.traits.first_epoch_only == timing.traits.first_epoch_only]
 
 
-def _periods(timings: Sequence[StageTiming]) -> dict[str, float]:
+def _periods(by_name: dict[str, StageTiming]) -> dict[str, float]:
     """Seconds per image at each cut, made consistent: a longer pipeline is never faster."""
-    by_name = {timing.traits.name: timing for timing in timings}
     period = {name: 1 / timing.images_per_s for name, timing in by_name.items()}
     floor: dict[str, float] = {}
     for name, timing in by_name.items():
@@ -111,15 +110,23 @@ def _periods(timings: Sequence[StageTiming]) -> dict[str, float]:
         if timing.traits.fills_buffer:
             floor[name] = period[name]
     # With no buffer to blame, it was the shorter pipeline that had the bad luck.
-    for timing in reversed(timings):
+    return _never_falling(period, by_name)
+
+
+def _never_falling(costs: dict[str, float], by_name: dict[str, StageTiming]) -> dict[str, float]:
+    costs = dict(costs)
+    for name, timing in reversed(by_name.items()):
         for source in _feeders(timing, by_name):
-            period[source.traits.name] = min(period[source.traits.name], period[timing.traits.name])
-    return period
+            costs[source.traits.name] = min(costs[source.traits.name], costs[name])
+    return costs
 
 
-def _own_cpu(timing: StageTiming, by_name: dict[str, StageTiming]) -> float:
-    before = sum(source.cpu_seconds_per_image for source in _feeders(timing, by_name))
-    return max(0.0, timing.cpu_seconds_per_image - before)
+def _own_cpu(by_name: dict[str, StageTiming]) -> dict[str, float]:
+    totals = _never_falling({n: t.cpu_seconds_per_image for n, t in by_name.items()}, by_name)
+    return {
+        name: max(0.0, totals[name] - sum(totals[i.traits.name] for i in _feeders(timing, by_name)))
+        for name, timing in by_name.items()
+    }
 
 
 def _own_time(

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import tensorflow as tf
 
@@ -13,8 +13,9 @@ from tfrecord_kit.profiling.results import Experiment, Hint
 from tfrecord_kit.profiling.subject import Candidate
 
 _ROUNDS = 3
-_SMALLEST_GAIN = 1.1
+_LEAST_GAIN = {1: 3.0, 2: 1.3, 3: 1.12}  # By the number of rounds that there was time for.
 _WORTH_ANOTHER_ROUND = 1.04
+_NO_TIME = "time ran out, so raise --seconds"
 
 
 @dataclass
@@ -35,11 +36,13 @@ def speedup(before: Sequence[float], after: Sequence[float]) -> float:
 
 
 def is_beyond_noise(before: Sequence[float], after: Sequence[float]) -> bool:
-    """Every changed pass beat every unchanged one, and by twice the standard error at least."""
-    if len(after) < 2 or min(after) <= max(before) or speedup(before, after) < _SMALLEST_GAIN:
+    """The rounds agree on a gain, and the fewer they are, the larger it has to be."""
+    ratios = _ratios(before, after)
+    if min(ratios) < _WORTH_ANOTHER_ROUND or speedup(before, after) < _LEAST_GAIN[len(ratios)]:
         return False
-    gains = [math.log(ratio) for ratio in _ratios(before, after)]
-    return statistics.fmean(gains) > 2 * statistics.stdev(gains) / math.sqrt(len(gains))
+    gains = [math.log(ratio) for ratio in ratios]
+    error = statistics.stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
+    return statistics.fmean(gains) > 3 * error or min(ratios) >= 1.5
 
 
 def try_out(
@@ -58,7 +61,7 @@ def try_out(
     trials = [_Trial(candidate, candidate.control or whole) for candidate in candidates]
     running = list(trials)
     known = {id(whole): whole_rate} if whole_rate else {}
-    while running and 2 * _passes(running) * max(shortest, 1.5 * SHORTEST_PASS) > budget.left:
+    while len(running) > 1 and 2 * _passes(running) * (shortest + SHORTEST_PASS) > budget.left:
         running.pop()
     try:
         for rounds_left in range(_ROUNDS, 0, -1):
@@ -69,13 +72,15 @@ def try_out(
 
     gains, no_gain, hints = [], [], []
     for trial in trials:
-        if trial.failure or (len(trial.after) < 2 and trial.is_promising):
-            reason = trial.failure or "time ran out, so raise --seconds"
-            hints.append(trial.candidate.untried(reason))
+        if trial.failure or not trial.after:
+            hints.append(trial.candidate.untried(trial.failure or _NO_TIME))
         elif (
-            is_beyond_noise(trial.before, trial.after) and trial.candidate.ceiling >= _SMALLEST_GAIN
+            is_beyond_noise(trial.before, trial.after)
+            and trial.candidate.ceiling > _LEAST_GAIN[_ROUNDS]
         ):
             gains.append(_outcome(trial))
+        elif len(trial.after) < _ROUNDS and trial.is_promising:
+            hints.append(trial.candidate.untried(_NO_TIME))
         else:
             no_gain.append(_outcome(trial))
     return sorted(gains, key=lambda gain: -gain.speedup), no_gain, hints
@@ -96,6 +101,8 @@ def _run_round(
             raise NoElementsError
         seconds = budget.pass_seconds(passes_left + 1)
         passes_left -= 1
+        if probe.batch_axes:  # A training loop fetches every batch, and no change saves that.
+            probe = replace(probe, stride=1)
         return measure(probe, seconds, patience=budget.left).rate
 
     for trial in trials:

@@ -104,8 +104,11 @@ def _node(dataset: Any) -> Node:
     wrapper = next(iter(inner._functions()), None)
     function = wrapper._func if wrapper and inner is dataset else None
     graph_operations = _graph_operations(wrapper.function.graph) if wrapper else frozenset()
-    if getattr(function, "__qualname__", "").startswith("_from_generator."):
+    defined_in = getattr(function, "__qualname__", "").partition(".")[0]
+    if defined_in == "_from_generator":
         operation, function = "from_generator", _generator_in(function)
+    elif defined_in == "normalize_to_dense":  # A map that unbatch() adds.
+        operation, function = "restructured", None
     return Node(
         operation=operation,
         dataset=dataset,

@@ -1,10 +1,12 @@
 """Times one tf.data.Dataset: warm, drained, and with Python almost out of the loop."""
 
+import atexit
 import math
 import os
 import re
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from tfrecord_kit.profiling.timings import Arrival, Pass, slice_rates, steady_sl
 
 _WARM_UP_SHARE = 0.25
 _FEWEST_ARRIVALS = 4
+_CLOSER = "tfrk-profile-closer"
 # Python spends about 0.1 ms on each element that it fetches.
 _MOST_FETCHES_PER_S = 300
 # Primes, so that the sample doesn't fall in step with an epoch's short last batch.
@@ -34,7 +37,7 @@ class Probe:
     dataset: tf.data.Dataset
     batch_axes: int = 1  # The leading axes of an element that count images.
     step_seconds: float = 0.0  # The pause after each element, in place of a training step.
-    stride: int = 1  # Python sees one element in this many. The first pass finds it.
+    stride: int | None = None  # Python sees one element in this many. The first pass finds it.
 
 
 class _Counters(NamedTuple):
@@ -159,34 +162,35 @@ class _Stopwatch:
         arrivals = self._arrivals()
         warm_up = self._warm_up(arrivals)
         if self._widen_stride(warm_up):
-            del arrivals  # Stops the first iterator's threads before the second starts its own.
+            _close(arrivals, self._deadline)
             arrivals = self._arrivals()
             warm_up = self._warm_up(arrivals)
         before = _counters()
         seconds = max(self._began + self._seconds - time.perf_counter(), self._seconds / 2)
-        timed = self._collect(arrivals, warm_up[-1:], seconds)
+        timed = self._collect(arrivals, warm_up[-1:], seconds, max(2 * seconds, 1.0))
         if len(timed) < 2:  # Time or data ran out, so the warm-up is all that there is.
             timed = warm_up
         if len(timed) < 2 or timed[-1].images == timed[0].images:
             raise NoElementsError("yielded too little to be timed")
         self.result = self._summary(steady_slices(timed), before, _counters())
+        _close(arrivals, self._deadline)
 
-    def _arrivals(self) -> Iterator[Arrival]:
+    def _arrivals(self) -> Generator[Arrival, None, None]:
         probe, images = self._probe, 0
-        dataset = probe.dataset.repeat()
-        if probe.stride > 1:
+        dataset, stride = probe.dataset.repeat(), probe.stride or 1
+        if stride > 1:
             # shard() drops elements in C++. take() stops it from telling a reader to skip them.
-            dataset = dataset.take(2**62).shard(probe.stride, probe.stride - 1)
+            dataset = dataset.take(2**62).shard(stride, stride - 1)
         iterator = iter(dataset)
         if not self._interrupter.skip_one(iterator):
             raise NoElementsError("is empty")
-        self.fetched += probe.stride
+        self.fetched += stride
         self._first_seconds = min(self._first_seconds, time.perf_counter() - self._began)
         yield Arrival(time.perf_counter(), time.process_time(), images)
         for position, element in enumerate(iterator):
             count = count_images(element, probe.batch_axes)
-            images += count * probe.stride
-            self.fetched += probe.stride
+            images += count * stride
+            self.fetched += stride
             yield Arrival(time.perf_counter(), time.process_time(), images)
             if position < _FEWEST_ARRIVALS:
                 self._sampled_bytes += count_bytes(element)
@@ -198,11 +202,13 @@ class _Stopwatch:
 
     def _warm_up(self, arrivals: Iterator[Arrival]) -> list[Arrival]:
         """Fetching flat out also empties the buffers that filled while the pipeline started."""
-        return self._collect(arrivals, [next(arrivals)], self._warm_up_seconds)
+        seconds = self._warm_up_seconds
+        return self._collect(arrivals, [next(arrivals)], seconds, 2 * seconds)
 
     def _collect(
-        self, arrivals: Iterator[Arrival], seen: list[Arrival], seconds: float
+        self, arrivals: Iterator[Arrival], seen: list[Arrival], seconds: float, at_most: float
     ) -> list[Arrival]:
+        """Goes on past `seconds`, up to `at_most`, while there are only a few arrivals."""
         longest_wait = 0.0
         while time.perf_counter() + 1.5 * longest_wait < self._deadline:
             if (arrival := next(arrivals, None)) is None:
@@ -210,14 +216,14 @@ class _Stopwatch:
             longest_wait = max(longest_wait, arrival.seconds - seen[-1].seconds)
             seen.append(arrival)
             took = arrival.seconds - seen[0].seconds
-            if took >= seconds and (len(seen) > _FEWEST_ARRIVALS or took >= 4 * seconds):
+            if took >= seconds and (len(seen) > _FEWEST_ARRIVALS or took >= at_most):
                 break
         return seen
 
     def _widen_stride(self, warm_up: list[Arrival]) -> bool:
         probe = self._probe
         restart_is_dear = self._first_seconds > self._seconds
-        if probe.stride > 1 or probe.step_seconds or restart_is_dear or len(warm_up) < 3:
+        if probe.stride or probe.step_seconds or restart_is_dear or len(warm_up) < 3:
             return False
         later = warm_up[len(warm_up) // 2 :]
         fetches_per_s = (len(later) - 1) / (later[-1].seconds - later[0].seconds)
@@ -246,6 +252,25 @@ class _Stopwatch:
             disk_bytes_per_image=(after.disk_bytes - before.disk_bytes) / counted_images,
             peak_memory=self._peak_memory,
         )
+
+
+def _close(arrivals: Generator[Arrival, None, None], deadline: float) -> None:
+    """Waits for an iterator's work to stop, but not for its autotuner, which may sleep on."""
+    closer = threading.Thread(target=arrivals.close, name=_CLOSER, daemon=True)
+    closer.start()
+    while closer.is_alive() and time.perf_counter() < deadline:
+        cpu_seconds = time.process_time()
+        closer.join(0.1)
+        if time.process_time() - cpu_seconds < 0.01:
+            break
+
+
+@atexit.register
+def _let_closers_finish() -> None:
+    # A thread that returns from TensorFlow while Python is shutting down aborts the process.
+    for thread in threading.enumerate():
+        if thread.name == _CLOSER:
+            thread.join(2.0)
 
 
 def _counters() -> _Counters:

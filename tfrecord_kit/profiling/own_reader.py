@@ -27,6 +27,7 @@ _CLASSES_IF_UNKNOWN = 1000
 # Reading a whole window at the start of each short pass would swamp it.
 _SHORT_WINDOW_BYTES = 16_000_000
 _SERIAL_STAGES = ("shuffle", "batch")
+_STRIDES = {"shuffle": 11, "parse": 11}  # Known to be quick, which saves a restart.
 
 
 class OwnReader(Subject):
@@ -81,7 +82,7 @@ class OwnReader(Subject):
                 reads_files=name == "read",
                 fills_buffer=name == "read",
             )
-            probe = Probe(dataset=local.get(name, dataset))
+            probe = Probe(dataset=local.get(name, dataset), stride=_STRIDES.get(name))
             cuts.append(Cut(traits=traits, probe=probe, leaves_out="read" if name in local else ""))
         return cuts
 

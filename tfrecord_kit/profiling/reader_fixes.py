@@ -129,7 +129,9 @@ class ReaderFixes:
         try:
             stored = self._sample.rewritten(options)
         except RejectedImage as rejection:
-            text = f"{change}: {how}. It wasn't tried: an image was rejected ({rejection.detail})."
+            text = (
+                f"{change}: {how}. Its gain is unknown: an image was rejected ({rejection.detail})."
+            )
             yield Hint(kind=kind, text=text)
             return
         ceiling = math.inf

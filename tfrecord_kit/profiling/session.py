@@ -23,6 +23,8 @@ from tfrecord_kit.text import format_bytes
 
 _ADVICE_SHARE = 0.5
 _START_SHARE = 0.1
+_WHOLE_WEIGHT = 2  # Its rate is the headline, so the whole pipeline gets longer passes.
+_MODEL_SHARE = 0.05
 _PASS_WORTH_HALVING = 0.8
 
 
@@ -72,7 +74,7 @@ class _Session:
         self._say(f"Timing {model.name} on synthetic batches")
         shape, patience = self._subject.batch_shape(self._budget), self._budget.left * 0.8
         try:
-            return within(patience, lambda: model.rate(shape, self._budget.seconds / 20))
+            return within(patience, lambda: model.rate(shape, self._budget.seconds * _MODEL_SHARE))
         except OverdueError:
             raise DataError(
                 f"{model.name}: its first training steps took over {patience:.0f} s. Raise "
@@ -85,7 +87,7 @@ class _Session:
         *parts, whole = self._cuts
         self._say("Timing the whole pipeline")
         # Patient, yet with time left to find the stage at fault if nothing comes.
-        seconds = budget.pass_seconds(len(parts) + 2, keep=keep)
+        seconds = budget.pass_seconds(len(parts) / _WHOLE_WEIGHT + 2, keep=keep)
         first = measure(whole.probe, seconds, patience=budget.left * (0.8 if parts else 1.0))
         self._passes[whole.traits.name].append(first)
         self._scales = {whole.traits.name: 1.0}
@@ -94,7 +96,8 @@ class _Session:
                 self._scales |= self._subject.scales(budget)
             parts = [cut for cut in parts if cut.traits.name in self._scales]
             # Two short passes at different moments withstand a busy spell better than one.
-            twice = budget.pass_seconds(len(parts) + 1, keep=keep) >= _PASS_WORTH_HALVING
+            seconds = budget.pass_seconds(len(parts) + _WHOLE_WEIGHT, keep=keep)
+            twice = seconds >= _PASS_WORTH_HALVING + 2 * first.first_seconds
             self._time_cuts([*parts, whole] * (2 if twice else 1), keep)
         except NoElementsError as silence:
             self._is_stuck = True
@@ -102,11 +105,14 @@ class _Session:
 
     def _time_cuts(self, cuts: Sequence[Cut], keep: float) -> None:
         self._say("Timing each stage")
+        weights = [_WHOLE_WEIGHT if cut is self._cuts[-1] else 1 for cut in cuts]
         for position, cut in enumerate(cuts):
             passes = self._passes[cut.traits.name]
-            if not self._has_time_for_a_pass() or (passes and self._budget.left < keep * 0.8):
+            if not self._has_time_for_a_pass() or (passes and self._budget.left < keep * 0.9):
                 continue
-            seconds = self._budget.pass_seconds(len(cuts) - position, keep=keep)
+            seconds = self._budget.pass_seconds(
+                sum(weights[position:]) / weights[position], keep=keep
+            )
             passes.append(measure(cut.probe, seconds, patience=self._budget.left))
 
     def _has_time_for_a_pass(self) -> bool:

@@ -53,7 +53,9 @@ class Candidate:
     ceiling: float = math.inf  # The speed-up that a limit outside the sample would allow.
 
     def untried(self, reason: str) -> Hint:
-        return Hint(kind=self.kind, text=f"{self.change}: {self.how}. It wasn't tried: {reason}.")
+        return Hint(
+            kind=self.kind, text=f"{self.change}: {self.how}. Its gain is unknown: {reason}."
+        )
 
 
 class Subject(ABC):

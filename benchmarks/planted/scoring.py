@@ -1,0 +1,75 @@
+"""Runs one case, and sets the profiler's claims beside plain timed loops."""
+
+import statistics
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from benchmarks.planted.cases import Case, Fix
+from tfrecord_kit import profile
+from tfrecord_kit.profiling import Profile
+
+_LOOP_SECONDS = 0.8
+_RUNS_PER_LOOP = 3
+_READER_ALLOWANCE = 2.0  # Our reader takes longer to build and to start.
+
+
+def run_case(case: Case, *, runs: int, advice_runs: int, seconds: float) -> dict[str, Any]:
+    dataset = case.build(Fix())
+    seconds *= _READER_ALLOWANCE if case.reader else 1
+    advice_runs = runs if case.stage is None else advice_runs
+    results, plain_rates = [], []
+    for run in range(runs):
+        if run % _RUNS_PER_LOOP == 0:
+            plain_rates.append(plain_rate(dataset))
+        with_advice = run >= runs - advice_runs
+        result = profile(
+            case.reader() if case.reader else dataset,
+            seconds=seconds * (3 if with_advice else 1),
+            advice=with_advice,
+            **case.reader_options,
+        )
+        results.append(_scored(case, result, dataset) if with_advice else _claims(result))
+    return {
+        "case": case.name,
+        "planted": case.stage,
+        "seconds": seconds,
+        "plain_images_per_s": statistics.median(plain_rates),
+        "runs": results,
+    }
+
+
+def plain_rate(dataset: tf.data.Dataset) -> float:
+    """What anyone would write: skip the start, then count images for a while."""
+    iterator = iter(dataset)
+    images = 0
+    start = warm = 0.0
+    for batch in iterator:
+        now = time.perf_counter()
+        warm = warm or now + _LOOP_SECONDS / 3
+        if start:
+            images += tf.nest.flatten(batch)[0].shape[0]
+            if now - start >= _LOOP_SECONDS:
+                break
+        elif now >= warm:
+            start = now
+    return images / (now - start)
+
+
+def _claims(result: Profile) -> dict[str, Any]:
+    return {"named": result.bottleneck, "cause": result.cause, "images_per_s": result.images_per_s}
+
+
+def _scored(case: Case, result: Profile, unchanged: tf.data.Dataset) -> dict[str, Any]:
+    scored = _claims(result) | {"advice": None, "no_gain": [e.kind for e in result.no_gain]}
+    if result.advice:
+        top = result.advice[0]
+        scored["advice"] = {"kind": top.kind, "how": top.how, "stated": top.speedup, "real": None}
+        if top.kind in case.kinds:
+            fixed = case.build(Fix(top.kind, top.how))
+            if top.kind == "cache":  # Its gain is promised for the epochs after the first.
+                for _ in fixed.take(40):
+                    pass
+            scored["advice"]["real"] = plain_rate(fixed) / plain_rate(unchanged)
+    return scored

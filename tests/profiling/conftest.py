@@ -1,0 +1,11 @@
+import pytest
+
+from tfrecord_kit.profiling import any_pipeline
+from tfrecord_kit.profiling.budget import Budget
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """Passes are as short as can be whatever the budget, so a test can afford a generous one."""
+    monkeypatch.setattr(Budget, "pass_seconds", lambda *_, **__: 0.01)
+    monkeypatch.setattr(any_pipeline, "_COUNTING_SECONDS", 600)

@@ -1,0 +1,40 @@
+from tfrecord_kit.profiling.diagnosis import Diagnosis
+from tfrecord_kit.profiling.results import Stage
+from tfrecord_kit.profiling.subject import Evidence
+from tfrecord_kit.profiling.timings import Pass
+
+
+def evidence_for(
+    subject, slow, *, cause="not_parallel", target_rate=None, image_bytes=768, cpu_ms=0.01
+):
+    """As if all the time went to the stage `slow`, on 4 cores."""
+    names = [cut.traits.name for cut in subject.cuts()]
+    assert slow in ("", *names)
+    figures = {"images_per_s": 1000, "spread": 0, "cpu_ms_per_image": cpu_ms, "cores_in_use": 1}
+    stages = [
+        Stage(name=n, share=float(n == slow), first_epoch_only=False, **figures) for n in names
+    ]
+    diagnosis = Diagnosis(
+        images_per_s=1000,
+        cpu_seconds_per_image=0.001,
+        bottleneck=slow,
+        cause=cause,
+        stages=tuple(stages),
+        cores=4,
+        cores_in_use=1,
+        cores_used_by_others=0,
+        flattered_rate=None,
+    )
+    timed = Pass(
+        images=1000,
+        seconds=1,
+        cpu_seconds=1,
+        images_per_element=4,
+        element_bytes_per_image=image_bytes,
+    )
+    return Evidence(
+        diagnosis=diagnosis,
+        passes=dict.fromkeys(names, timed),
+        first_batch_s=1.0,
+        target_rate=target_rate,
+    )

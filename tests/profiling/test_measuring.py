@@ -1,0 +1,87 @@
+"""Real datasets, on a clock that only their own elements advance."""
+
+import threading
+import time
+from types import SimpleNamespace
+
+import pytest
+import tensorflow as tf
+
+from tfrecord_kit.profiling import measuring
+from tfrecord_kit.profiling.measuring import NoElementsError, Probe, count_images, measure
+
+
+@pytest.fixture
+def ticking(monkeypatch):
+    """Makes a dataset of batches of 8 whose nth takes `cost(n)` seconds, half on the CPU."""
+    now = [0.0]
+    clock = SimpleNamespace(
+        perf_counter=lambda: now[0], process_time=lambda: now[0] / 2, sleep=time.sleep
+    )
+    monkeypatch.setattr(measuring, "time", clock)
+
+    def make(cost, count=10**9):
+        def batches():
+            for n in range(count):
+                now[0] += cost(n)
+                yield [0] * 8
+
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Nothing may run ahead of the clock.
+        spec = tf.TensorSpec([8], tf.int32)
+        return tf.data.Dataset.from_generator(batches, output_signature=spec).with_options(options)
+
+    return make
+
+
+def test_the_rate_leaves_out_the_start_and_the_warm_up(ticking):
+    dataset = ticking(lambda n: 3.0 if n == 0 else 0.2 if n < 5 else 0.1)
+
+    timed = measure(Probe(dataset=dataset), 8.0, patience=600)
+
+    assert (timed.rate, timed.first_seconds) == pytest.approx((80, 3.0))
+    assert timed.cpu_seconds / timed.images == pytest.approx(0.05 / 8)
+    assert (timed.images_per_element, timed.element_bytes_per_image) == (8, 4)
+
+
+def test_quick_elements_are_counted_without_fetching_each_into_python(ticking):
+    probe = Probe(dataset=ticking(lambda _: 0.001))
+
+    timed = measure(probe, 0.2, patience=600)
+
+    assert probe.stride > 1
+    assert timed.rate == pytest.approx(8000)
+
+
+def test_a_finite_dataset_is_timed_over_several_epochs(ticking):
+    timed = measure(Probe(dataset=ticking(lambda _: 0.1, count=3)), 4.0, patience=600)
+
+    assert timed.rate == pytest.approx(80)
+    assert timed.images > 3 * 8
+
+
+def test_a_search_that_never_ends_is_cancelled_rather_than_left_spinning():
+    never = tf.data.Dataset.range(5).repeat().filter(lambda x: x < 0)
+    before = set(threading.enumerate())
+
+    with pytest.raises(NoElementsError, match="yielded nothing"):
+        measure(Probe(dataset=never), 0.1, patience=0.2)
+
+    for thread in set(threading.enumerate()) - before:
+        if thread.name == "tfrk-profile":
+            thread.join(120)
+            assert not thread.is_alive()
+
+
+@pytest.mark.parametrize(
+    ("make", "axes", "images"),
+    [
+        (lambda: {"a": tf.constant(1), "b": tf.zeros([6, 2])}, 1, 6),
+        (lambda: tf.zeros([2, 4, 3]), 2, 8),
+        (lambda: tf.zeros([9, 9, 3]), 0, 1),
+        (lambda: tf.ragged.constant([[1], [2, 3], []]), 1, 3),
+        (lambda: tf.sparse.from_dense(tf.eye(5)), 1, 5),
+    ],
+)
+def test_images_are_counted_in_any_kind_of_element(make, axes, images):
+    assert count_images(make(), axes) == images
