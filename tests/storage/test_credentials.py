@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+import requests
 from google.auth.compute_engine import _metadata
 from google.auth.exceptions import RefreshError
 from google.oauth2.credentials import Credentials
@@ -33,11 +34,23 @@ def read(path):
 
 
 def test_a_login_is_sent_with_each_request(gcs):
-    assert read(gcs.put("file", b"x")) == b"x"
+    storage = storage_for(gcs.url)
 
-    (request,) = gcs.server.requests
-    assert request.origin == "https://storage.googleapis.com"
-    assert request.headers["Authorization"] == "Bearer test-token"
+    assert storage.read_unchanged(storage.stat(gcs.put("file", b"x"))) == b"x"
+
+    sent = [(request.origin, request.headers["Authorization"]) for request in gcs.server.requests]
+    assert sent == [("https://storage.googleapis.com", "Bearer test-token")] * 2
+
+
+def test_a_server_with_an_untrusted_certificate_gets_no_request(gcs, monkeypatch):
+    entry = storage_for(gcs.url).stat(gcs.put("file", b"x"))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.certs.where())
+    monkeypatch.setattr(gcs_client, "_FIRST_CONTACT_SECONDS", 0.1)
+    gcs_client.forget_connection()
+
+    with pytest.raises(StorageError, match="CERTIFICATE_VERIFY_FAILED"):
+        storage_for(gcs.url).read_unchanged(entry)
+    assert gcs.server.count("read") == 0
 
 
 def test_without_credentials_a_public_bucket_is_read_and_a_private_one_explained(gcs, logged_out):

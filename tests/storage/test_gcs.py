@@ -132,6 +132,14 @@ def test_every_operation_survives_a_fault_on_each_of_its_requests(gcs, small_chu
     assert gcs.names() == []
 
 
+@pytest.mark.parametrize("fault", [*FAULTS, "corrupt"])
+def test_a_listed_file_is_read_whole_after_a_fault(gcs, fault):
+    entry = storage.stat(gcs.put("file", b"contents"))
+    gcs.server.intercept = lambda _: fault if gcs.server.count("read") <= 2 else None
+
+    assert storage.read_unchanged(entry) == b"contents"
+
+
 def test_bytes_damaged_on_the_way_are_sent_again(gcs):
     data = os.urandom(10_000)
     fail_every_other_request(gcs.server, "corrupt")
@@ -178,6 +186,7 @@ def test_an_object_uploaded_with_gzip_encoding_reads_like_the_original(gcs):
     path = gcs.put("labels.csv", gzip.compress(text), contentEncoding="gzip")
 
     assert storage.read(path) == storage.open(path).read() == text
+    assert storage.read_unchanged(storage.stat(path)) == text
     assert storage.read(path, 5, 5) == b"label"
 
 

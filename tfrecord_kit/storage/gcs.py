@@ -44,8 +44,10 @@ class GcsStorage(Storage):
         return _download(path, offset, length)
 
     def read_unchanged(self, entry: Entry) -> bytes | None:
+        generation = int(entry.version)
+        data = connection().shortcut.download(*split_path(entry.path), generation)
         with suppress(FileNotFoundError):
-            return _download(entry.path, generation=int(entry.version))
+            return _download(entry.path, generation=generation) if data is None else data
         return None
 
     def open(self, path: str) -> BinaryIO:

@@ -21,6 +21,7 @@ from urllib3.exceptions import HTTPError
 
 from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.credentials import LOG_IN, find_credentials
+from tfrecord_kit.storage.gcs_shortcut import Shortcut
 
 PARALLEL_REQUESTS = 32
 TIMEOUT = (10, 60)  # Seconds to connect, and of silence once connected.
@@ -67,6 +68,7 @@ class Connection:
         session.proxies, session.verify = settings["proxies"], settings["verify"]
         session.trust_env = False
         session.hooks["response"].append(self._note_contact)
+        self.shortcut = Shortcut(session, self.client.api_endpoint, TIMEOUT)
         # Until GCS has answered once, silence more likely means no network than a passing fault.
         self.retry = _RETRY.with_timeout(_FIRST_CONTACT_SECONDS)
         self._patient_retry = _RETRY.with_timeout(_RETRY_SECONDS)

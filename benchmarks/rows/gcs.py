@@ -1,0 +1,65 @@
+"""Sharding and reading on the GCS emulator, with a round trip's delay added to each request."""
+
+from typing import Any
+
+from benchmarks import datasets
+from benchmarks.context import Context
+from benchmarks.harness import Contender, Row
+from benchmarks.residents import Call, Stream
+from benchmarks.targets import Speedup
+
+_LATENCY_SECONDS = 0.030
+_ONE_BY_ONE = "one request at a time"
+
+
+def _slow_bucket(context: Context) -> Any:
+    from tests.support.gcs import GcsServer
+
+    server = context.cleanup.enter_context(GcsServer())
+    server.latency = _LATENCY_SECONDS
+    return server.bucket("benchmark")
+
+
+def _shard(context: Context) -> dict[str, Contender]:
+    bucket, folder = _slow_bucket(context), context.source("flowers")
+    count = context.sized(datasets.FLOWERS, smoke=20)
+    for file in datasets.jpegs_in(folder)[:count]:
+        bucket.put(f"flowers/{file.relative_to(folder)}", file.read_bytes())
+    source, env = bucket.path("flowers"), bucket.server.environment
+    job = {"source": source, "dest": bucket.path("sets"), "count": count}
+    sample = {"source": source, "count": context.sized(50, smoke=5)}
+    return {
+        "ours": Call("benchmarks.contenders.gcs:shard", job, env=env),
+        _ONE_BY_ONE: Call("benchmarks.contenders.gcs:fetch_one_by_one", sample, env=env),
+    }
+
+
+def _read(context: Context) -> dict[str, Contender]:
+    bucket, local = _slow_bucket(context), datasets.flowers_192(context)
+    remote, env = bucket.upload(local, "flowers"), bucket.server.environment
+    ours = {"batch_size": 128, "image_size": 192, "augment": ["flip", "saturation"]}
+    shards = [f"{remote}/{shard.name}" for shard in datasets.train_shards(local)]
+    codelab = {"shards": shards, "batch_size": 128, "augment": True}
+    return {
+        "ours": Stream("benchmarks.contenders.ours:batches", {"dataset": remote, **ours}, env=env),
+        "ours, from disk": Stream("benchmarks.contenders.ours:batches", {"dataset": local, **ours}),
+        "codelab": Stream("benchmarks.contenders.codelab:batches", codelab, env=env),
+    }
+
+
+ROWS = [
+    Row(
+        name="gcs-write",
+        title="Shard 3,670 small photos from a bucket to a bucket, 30 ms a request",
+        unit="images/s",
+        contenders=_shard,
+        targets=(Speedup(over=_ONE_BY_ONE, at_least=10),),
+    ),
+    Row(
+        name="gcs-read",
+        title="Read 192 px JPEG with flip and saturation from a bucket, 30 ms a request",
+        unit="images/s",
+        contenders=_read,
+        targets=(Speedup(over="codelab", at_least=2), Speedup(over="ours, from disk")),
+    ),
+]

@@ -1,0 +1,48 @@
+"""A first try at a whole object, straight on the client's connection pool.
+
+The layers above the pool cost more CPU than checking a photo does. This takes only a plain
+success with the right checksum, and leaves every other case, and all retries, to the client.
+"""
+
+import base64
+from typing import Any
+from urllib.parse import quote
+
+import google_crc32c
+import requests
+import urllib3
+from google.auth.exceptions import GoogleAuthError
+from google.auth.transport.requests import Request
+
+
+class Shortcut:
+    def __init__(self, session: Any, endpoint: str, timeout: tuple[float, float]) -> None:
+        root = requests.Request("GET", f"{endpoint}/download/storage/v1/b/").prepare()
+        adapter = session.get_adapter(root.url)
+        self._pool = adapter.get_connection_with_tls_context(root, session.verify, session.proxies)
+        adapter.cert_verify(self._pool, root.url, session.verify, None)
+        self._root = adapter.request_url(root, session.proxies)
+        self._credentials, self._refresh = session.credentials, Request()
+        self._timeout = urllib3.Timeout(connect=timeout[0], read=timeout[1])
+
+    def download(self, bucket: str, name: str, generation: int) -> bytes | None:
+        url = f"{self._root}{bucket}/o/{quote(name, safe='')}"
+        headers: dict[str, str] = {}
+        try:
+            self._credentials.before_request(self._refresh, "GET", url, headers)
+            response = self._pool.urlopen(
+                "GET",
+                f"{url}?alt=media&ifGenerationMatch={generation}",
+                headers=headers,
+                timeout=self._timeout,
+                retries=False,
+                assert_same_host=False,
+                decode_content=False,
+            )
+        except (urllib3.exceptions.HTTPError, GoogleAuthError):
+            return None
+        if response.status != 200 or "Content-Encoding" in response.headers:
+            return None
+        data: bytes = response.data
+        checksum = base64.b64encode(google_crc32c.value(data).to_bytes(4)).decode()
+        return data if f"crc32c={checksum}" in response.headers.get("X-Goog-Hash", "") else None
