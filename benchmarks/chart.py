@@ -1,6 +1,6 @@
 """A panel of bars for each row that sets us against a peer. Longer is always faster."""
 
-import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,12 +22,15 @@ def draw_chart(results: Sequence[Result], path: Path) -> bool:
     races = [r for r in results if any(isinstance(t, Speedup) for t in r.row.targets)]
     if not races:
         return False
-    lines = math.ceil(len(races) / 2)
-    most_bars = max(len(race.samples) for race in races)
+    pairs = [races[first : first + 2] for first in range(0, len(races), 2)]
+    bars = [max(len(race.samples) for race in pair) for pair in pairs]
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(10, 0.4 + lines * (0.45 + 0.22 * most_bars)), layout="constrained")
-        for position, race in enumerate(races, start=1):
-            _draw_panel(figure.add_subplot(lines, 2, position), race, most_bars)
+        figure = Figure(
+            figsize=(11, 0.4 + 0.5 * len(pairs) + 0.24 * sum(bars)), layout="constrained"
+        )
+        grid = figure.add_gridspec(len(pairs), 2, height_ratios=bars, hspace=0.08)
+        for position, race in enumerate(races):
+            _draw_panel(figure.add_subplot(grid[position]), race, bars[position // 2])
         figure.supxlabel(
             "Longer is faster. Bars are medians; lines run from the slowest turn to the fastest.",
             fontsize=8,
@@ -46,11 +49,13 @@ def _draw_panel(axes: Axes, race: Result, most_bars: int) -> None:
         axes.barh(place, median(turns) ** power, color=_OURS if name.startswith("ours") else _PEER)
         axes.hlines(place, min(speeds), max(speeds), color="black", linewidth=0.8)
         label = format_figure(median(turns), race.row.unit)
+        if race.row.unit == "s" and turns[0].images:  # The bar shows a speed, so say it first.
+            label = f"{format_figure(turns[0].images / median(turns), 'images/s')} ({label})"
         axes.annotate(
             label, (max(speeds), place), xytext=(4, 0), textcoords="offset points", va="center"
         )
-    axes.set_title(race.row.title, loc="left", fontsize=9, fontweight="bold")
+    axes.set_title(textwrap.fill(race.row.title, 58), loc="left", fontsize=9, fontweight="bold")
     axes.set_yticks(range(len(race.samples)), list(race.samples))
-    axes.set(xticks=[], xlim=(0, longest * 1.45), ylim=(most_bars - 0.5, -0.5))
+    axes.set(xticks=[], xlim=(0, longest * 1.6), ylim=(most_bars - 0.5, -0.5))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

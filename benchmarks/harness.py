@@ -22,6 +22,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import psutil
+
 from benchmarks.context import BenchmarkError, Context
 from benchmarks.samples import Sample, Samples, check_alike
 from benchmarks.targets import Target, format_figure
@@ -62,12 +64,21 @@ def measure(row: Row, context: Context, *, repeats: int, only: Collection[str] =
         names = list(contenders)
         samples: dict[str, list[Sample]] = {name: [] for name in names}
         for round_number in range(repeats):
+            if not context.smoke:
+                _warn_of_other_work()
             first = round_number % len(names)  # Nobody always runs first.
             for name in names[first:] + names[:first]:
                 samples[name].append(sample := contenders[name].turn())
                 print(f"  {name}: {format_figure(sample.value, row.unit)}", file=sys.stderr)
             check_alike(samples)
     return samples
+
+
+def _warn_of_other_work() -> None:
+    """Between rounds every contender is stopped, so whatever runs is somebody else's."""
+    busy_cores = sum(psutil.cpu_percent(interval=0.2, percpu=True)) / 100
+    if busy_cores > 0.25:
+        print(f"  Warning: other work keeps {busy_cores:.1f} cores busy.", file=sys.stderr)
 
 
 def _chosen(contenders: Mapping[str, Contender], only: Collection[str]) -> Mapping[str, Contender]:

@@ -21,8 +21,9 @@ _GENERATED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)",
 
 def print_tables(results: Sequence[Result]) -> None:
     show_table(_MEASUREMENTS, _measurement_lines(results), align="<<")
-    show()
-    show_table(_TARGETS, _target_lines(results), align="<<>>><")
+    if targets := list(_target_lines(results)):
+        show()
+        show_table(_TARGETS, targets, align="<<>>><")
 
 
 def update_manual(results: Sequence[Result], page: Path) -> None:

@@ -89,11 +89,11 @@ def test_a_call_reports_its_own_figures(race):
 
 
 def test_a_commands_memory_is_summed_over_its_processes_and_excludes_ours(race):
-    # Each holds its memory until both have it, and then for several polls.
+    # Both hold their memory for several polls. The harness must end the one that is left behind.
     code = (
         "import os, time; r, w = os.pipe(); child = os.fork(); data = b'x' * 60_000_000\n"
         "os.read(r, 1) if child else os.write(w, b'.')\n"
-        "time.sleep(1.5)"
+        "time.sleep(2 if child else 600)"
     )
 
     (turn,) = race({"two": python(code)})["two"]
