@@ -25,7 +25,7 @@ class TfdsShard(NamedTuple):
     path: str
     split: str
     first: int  # The position in the split of its first example.
-    count: int
+    num_examples: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +56,8 @@ class TfdsRecords:
                 version=entry.version,
                 offset=offset,
             )
-        if count != shard.count:
-            raise _damaged(shard.path, f"it has {count:,} of its {shard.count:,} examples")
+        if count != shard.num_examples:
+            raise _damaged(shard.path, f"it has {count:,} of its {shard.num_examples:,} examples")
 
     def load(self, image: SourceImage) -> Any:
         values = parse_features(self._record(image)).get(self.image_key)

@@ -56,7 +56,7 @@ def shard_tfds(
         label_key=label_key,
         classes=tuple(label.names) if getattr(label, "num_classes", None) else None,
         is_array_record=_file_format(builder) == "array_record",
-        tensor_shape=None if is_file else (*image.shape[:2], 1 if is_grey else 3),
+        tensor_shape=None if is_file else (image.shape[0], image.shape[1], 1 if is_grey else 3),
         tensor_encoding=None if is_file else image.to_json_content().encoding,
         as_grey_pixels=is_grey and settings.encoding == "raw",
     )

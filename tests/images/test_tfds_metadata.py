@@ -3,8 +3,9 @@ import dataclasses
 import numpy as np
 import pytest
 
+from pipelines import shard_images
 from tests.support.datasets import pixels_of, write_dataset
-from tests.support.images import distance
+from tests.support.images import distance, picture, saved
 from tfrecord_kit.format.manifest import find_manifest
 from tfrecord_kit.format.tfds_metadata import tfds_side_files
 
@@ -69,3 +70,24 @@ def test_tfds_keeps_odd_class_names_in_order(tmp_path):
     builder = open_with_tfds(write_dataset(tmp_path, classes=5), classes=classes)
 
     assert builder.info.features["label"].names == list(classes)
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["train/cat/a.jpg", "train/dog/b.png", "test/c.jpg"], [-1, 0, 1]),
+        (["a.jpg", "b.png"], [-1, -1]),
+    ],
+)
+def test_tfds_opens_what_is_written_with_unlabelled_images_or_no_classes(tmp_path, names, labels):
+    import tensorflow_datasets as tfds
+
+    for path in (tmp_path / "in" / name for name in names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(saved(picture(8, 8)[..., 0], "png" if path.suffix == ".png" else "jpeg"))
+
+    shard_images(tmp_path / "in", tmp_path / "é [1]*")
+
+    examples = list(tfds.builder_from_directory(tmp_path / "é [1]*").as_dataset(split="all"))
+    assert sorted(int(example["label"]) for example in examples) == labels
+    assert all(example["image"].shape == (8, 8, 3) for example in examples)

@@ -93,7 +93,8 @@ class JpegSource(Source):
         """For when libjpeg won't say: bytes after the end of a whole picture can't change it."""
         end = jpeg_markers.end_of_last_scan(self._data, self._layout)
         filled = self._data[:end] + _FILLER + self._data[end:]
-        if not np.array_equal(*(self._decode_leniently(data, 8) for data in (self._data, filled))):
+        plain = self._decode_leniently(self._data, 8)
+        if not np.array_equal(plain, self._decode_leniently(filled, 8)):
             raise cut_off("jpeg")
 
     def _decode_leniently(self, data: bytes, factor: int) -> Pixels:

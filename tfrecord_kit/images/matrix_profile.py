@@ -90,13 +90,13 @@ def _curve(tag: bytes) -> Floats:
     # The names are those of the ICC specification's five kinds of parametric curve.
     kind = int.from_bytes(tag[8:10])
     given = _numbers(tag, 12, (1, 3, 4, 5, 7)[kind])
-    gamma, a, b, c, d, e, f = (*given, *(1, 1, 0, 0, 0, 0, 0)[len(given) :])
+    gamma, a, b, c, d, e, f = np.concatenate([given, [1, 1, 0, 0, 0, 0, 0][len(given) :]])
     power = np.maximum(a * _LEVELS + b, 0) ** gamma
     return np.asarray(power + c if kind < 3 else np.where(d <= _LEVELS, power + e, c * _LEVELS + f))
 
 
 def _numbers(tag: bytes, offset: int, count: int) -> Floats:
-    return np.frombuffer(tag, ">i4", count, offset) / 65536
+    return np.asarray(np.frombuffer(tag, ">i4", count, offset) / 65536)
 
 
 def _srgb_level(linear: Floats) -> Floats:

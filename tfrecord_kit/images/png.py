@@ -94,7 +94,8 @@ class PngSource(Source):
 
     def _whiten_key(self, pixels: Pixels) -> Pixels:
         """One colour stands for transparent. Pillow compares it at the wrong depth."""
-        key, samples = np.frombuffer(self._body(b"tRNS"), ">u2").astype(int), pixels
+        key = np.frombuffer(self._body(b"tRNS"), ">u2").astype(int)
+        samples: np.ndarray = pixels
         if self._depth < 8:
             key *= 255 // (2**self._depth - 1)
         elif self._depth == 16:
