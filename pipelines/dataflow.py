@@ -62,8 +62,7 @@ def _check_installed() -> None:
         raise InstallError(
             "Dataflow needs its client. In a checkout of tfrecord-kit, run:\n"
             'pip install ".[dataflow]"\n'
-            "or name the extra where you installed it from: "
-            'pip install "tfrecord-kit[dataflow] @ URL"'
+            'or, with its git URL: pip install "tfrecord-kit[dataflow] @ git+URL"'
         )
 
 

@@ -56,8 +56,10 @@ class Connection:
         # Otherwise the client fetches each bucket's metadata, for traces that nobody collects.
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         self.credentials = None if emulator else find_credentials()
-        credentials = self.credentials or AnonymousCredentials()
-        session = AuthorizedSession(credentials, max_refresh_attempts=1 if self.credentials else 0)
+        credentials = self.credentials or AnonymousCredentials()  # type: ignore[no-untyped-call]
+        session: Any = AuthorizedSession(  # type: ignore[no-untyped-call]
+            credentials, max_refresh_attempts=1 if self.credentials else 0
+        )
         self.client = Client(project=None, credentials=credentials, _http=session)
         session.configure_mtls_channel()
         if not session.is_mtls:

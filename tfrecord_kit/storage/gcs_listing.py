@@ -6,7 +6,7 @@ Each page of 1,000 names leads to the next, so one chain of them would take hour
 import os
 import string
 from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 from tfrecord_kit.storage.gcs_client import PARALLEL_REQUESTS, TIMEOUT, connection, split_path
@@ -46,7 +46,7 @@ def pages(folder: str, delimiter: str | None = None) -> Iterator[Page]:
 
 def _pages_in_parallel(folder: str, delimiter: str | None, waiting: list[_Range]) -> Iterator[Page]:
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-        running = {}
+        running: dict[Future[Page], _Range] = {}
         while waiting or running:
             while waiting and len(running) < PARALLEL_REQUESTS:
                 span = waiting.pop()
