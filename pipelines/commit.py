@@ -70,8 +70,7 @@ def _conclude(plan: Plan, totals: _Totals, job: Job) -> ShardSummary:
         return _summary(plan, _forecast(plan), plan.known_rejects, totals, job)
     if plan.has_work:
         totals.sort(plan.layout.splits)
-        with job.monitor.writing():
-            manifest = _publish(plan, totals, job)
+        manifest = _publish(plan, totals, job)
     else:
         manifest = _published_manifest(plan, job)
     has_all_receipts = len(totals.receipts) == len(manifest.shards)

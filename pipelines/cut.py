@@ -50,6 +50,10 @@ class ShardTask(NamedTuple):
         first_order = self.pieces[0].first_order if self.pieces else 0
         return f"{first_order:x}+{self.num_rows}"
 
+    def first_path(self) -> str:
+        """Tells what kind of storage the images are in."""
+        return next((row.path for row, _, _ in self.rows() if not row.rejected), "")
+
     def rows(self) -> Iterator[Placed]:
         for piece in self.pieces:
             for row, label, predicted_bytes in pickle.loads(piece.pack):
@@ -64,7 +68,6 @@ def cut_partition(
     group: tuple[int, Iterable[bytes | Assignment]], *, job: Job
 ) -> Iterator[tuple[str, Piece]]:
     """Yields (shard name, piece)."""
-    job.monitor.check()
     values = list(group[1])
     assignment = next((value for value in values if isinstance(value, Assignment)), None)
     if assignment is None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pipelines import head_start
 from pipelines.rows import Row
 from pipelines.source import Loader
 from tfrecord_kit.images import (
@@ -26,7 +27,8 @@ class Encoder:
             raise RejectedImage(*row.rejected)
         return self.loader.load(row.image())
 
-    def normalise(self, loaded: Any) -> StoredImage:
+    def normalise(self, row: Row, loaded: Any) -> StoredImage:
         if isinstance(loaded, bytes):
-            return normalise(loaded, self.options)
+            ready = head_start.take((row.path, row.size, row.version, self.options), loaded)
+            return ready or normalise(loaded, self.options)
         return normalise_pixels(loaded, self.options)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from pipelines.concurrency import batched, map_requests
-from pipelines.monitor import Monitor
 from pipelines.rows import BROKEN_LINK
 from pipelines.source import SourceImage
 from tfrecord_kit.errors import StorageError
@@ -42,7 +41,6 @@ class Tree:
 
     root: str
     dest: str | None
-    monitor: Monitor
 
     def class_parts(self) -> Iterator[Part]:
         """Divides the tree by its split folders and class folders."""
@@ -117,7 +115,6 @@ class Tree:
     def _images(self, part: Part, page: int = _PAGE) -> Iterator[SourceImage]:
         skipped = len(join(self.root, "x")) - 1
         for entries in batched(self._files(part), page):
-            self.monitor.check()
             nameless = []
             for entry in entries:
                 id = entry.path[skipped:]
@@ -162,7 +159,6 @@ class Tree:
 
     def _children(self, folder: str) -> Iterator[Entry]:
         for entry in storage_for(folder).list_dir(folder):
-            self.monitor.check()
             if not (entry.is_dir and self._is_off_limits(entry.path)):
                 yield entry
 

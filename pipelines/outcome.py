@@ -81,6 +81,8 @@ def plain_errors(*, source: str) -> Iterator[None]:
             error.args = (_plain(error.args[0], source), *error.args[1:])
         raise
     except Exception as error:
+        if str(error).startswith("KeyboardInterrupt"):  # Beam makes a RuntimeError of it.
+            raise KeyboardInterrupt from None
         if quoted := _QUOTED_ERROR.findall(str(error)):
             kind, message = quoted[-1]
             raise getattr(errors, kind)(_plain(message, source)) from error

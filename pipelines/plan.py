@@ -102,8 +102,7 @@ def make_plan(group: tuple[int, Iterable[Survey]], *, job: Job) -> Iterator[Plan
             "Raise --shard-size, or lower --min-shards."
         )
     if has_work:
-        with job.monitor.writing():
-            has_work = job.destination.claim(build, layout.num_shards, overwrite=options.overwrite)
+        has_work = job.destination.claim(build, layout.num_shards, overwrite=options.overwrite)
     yield Plan(
         layout=layout,
         classes=classes,

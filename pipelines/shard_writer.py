@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
@@ -20,7 +20,7 @@ from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.records import crc32c, frame
 from tfrecord_kit.images import MAX_FILE_BYTES, RejectedImage
-from tfrecord_kit.storage import storage_for
+from tfrecord_kit.storage import is_gcs, storage_for
 
 # A thread takes a chunk of images at a time, since handing over one costs as much as a small one.
 _CHUNK_BYTES = 1_000_000
@@ -69,6 +69,8 @@ class ShardWriter:
         self._destination, self._encoder, self._advance = destination, encoder, advance
         self._threads = threads
         self._cores = threading.Semaphore(threads)
+        # On a disk one shard fills the cores. Taking turns keeps two from being flushed at once.
+        self._turn = threading.Lock()
         self._pools: dict[int, ThreadPoolExecutor] = {}
 
     def close(self) -> None:
@@ -102,7 +104,8 @@ class ShardWriter:
 
     def _write_records(self, task: ShardTask, stream: BinaryIO) -> Receipt:
         cutter, tally, checksum = BlockCutter(task.shard.block_bytes), _Tally(), 0
-        with closing(self._encoded_chunks(task)) as chunks:
+        remote = is_gcs(self._destination.path) or is_gcs(task.first_path())
+        with nullcontext() if remote else self._turn, closing(self._encoded_chunks(task)) as chunks:
             for records, part in chunks:
                 for record in records:
                     cutter.add(len(record))
@@ -130,8 +133,7 @@ class ShardWriter:
         )
 
     def _encoded_chunks(self, task: ShardTask) -> Generator[tuple[list[bytes], _Tally], None, None]:
-        paths = (placed.row.path for placed in task.rows() if not placed.row.rejected)
-        requests = storage_for(next(paths, "")).parallel_requests
+        requests = storage_for(task.first_path()).parallel_requests
         threads = self._threads + requests - 1
         # Where a read is a round trip, each image gets a thread of its own to wait in.
         max_rows = 1 if requests > 1 else max(1, task.num_rows // (_CHUNKS_PER_THREAD * threads))
@@ -150,7 +152,7 @@ class ShardWriter:
             try:
                 loaded = self._encoder.load(row)
                 with self._cores:
-                    image = self._encoder.normalise(loaded)
+                    image = self._encoder.normalise(row, loaded)
             except RejectedImage as error:
                 tally.rejects.append(
                     {

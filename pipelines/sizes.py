@@ -48,7 +48,7 @@ def measure(rows: Sequence[Row], encoder: Encoder, threads: int) -> list[tuple[i
 
     def stored_bytes(row: Row) -> int | None:
         try:
-            return len(encoder.normalise(encoder.load(row)).data)
+            return len(encoder.normalise(row, encoder.load(row)).data)
         except RejectedImage:
             return None
 

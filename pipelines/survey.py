@@ -38,7 +38,6 @@ def survey_partition(
     group: tuple[int, Iterable[bytes]], *, job: Job
 ) -> Iterator[tuple[int, Survey]]:
     """Every survey gets the key 0, which gathers them for the planner."""
-    job.monitor.check()
     partition, packs = group
     copying = is_copying(job.encoder.options)
     digest = hashlib.blake2b(digest_size=16)

@@ -58,7 +58,7 @@ class ListImages(beam.PTransform):
         if entry is None or not entry.is_dir:
             cause = "this is no folder" if entry else "there is no such folder"
             raise DataError(f"{self._src}: {cause}. Give the folder that holds the images.")
-        tree = Tree(root=self._src, dest=self._exclude, monitor=monitor_of(root.pipeline))
+        tree = Tree(root=self._src, dest=self._exclude)
         images = (
             start(root, tree)
             | "Divide" >> apply(Tree.plain_parts if self._labels else Tree.class_parts)

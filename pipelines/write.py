@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from pipelines import head_start
 from pipelines.concurrency import map_requests
 from pipelines.cut import Piece, ShardTask, gather_pieces
 from pipelines.job import Job
@@ -14,9 +15,11 @@ from pipelines.monitor import StoppedError
 from pipelines.receipt import Receipt, decode_receipt
 from pipelines.shard_writer import ShardWriter
 from pipelines.writer_process import WriterProcess
+from tfrecord_kit.storage import is_gcs
 
 # The codecs release the interpreter's lock, but the Python between their calls holds it.
-_THREADS_PER_PROCESS = 4
+_CORES_PER_PROCESS = 4
+_CORES_PER_PROCESS_FROM_A_BUCKET = 2  # Google's client holds it for much of each read.
 # While one shard is flushed or uploaded, the next keeps the cores busy.
 _SHARDS_AT_ONCE_ON_DISK = 2
 _SHARDS_AT_ONCE_IN_A_BUCKET = 4
@@ -37,8 +40,8 @@ def write_shards(
             job.monitor.advance(task.num_rows)
             yield 0, receipt
     if unwritten:
-        with job.monitor.writing():
-            receipts = _Crew(job, unwritten).write_all()
+        head_start.collect()
+        receipts = _Crew(job, unwritten).write_all()
         yield from ((0, receipt) for receipt in receipts)
 
 
@@ -68,7 +71,9 @@ class _Crew:
     def __init__(self, job: Job, tasks: list[ShardTask]) -> None:
         self._job, self._tasks = job, tasks
         self._cores = job.threads(tasks[0].shard.shards_in_job)
-        self._processes = min(len(tasks), -(-self._cores // _THREADS_PER_PROCESS))
+        remote = is_gcs(tasks[0].first_path())
+        per_process = _CORES_PER_PROCESS_FROM_A_BUCKET if remote else _CORES_PER_PROCESS
+        self._processes = min(len(tasks), -(-self._cores // per_process))
         self._positions = iter(range(len(tasks)))
         self._failed = threading.Event()
         self._writer = ShardWriter(
@@ -76,12 +81,12 @@ class _Crew:
         )
 
     def write_all(self) -> list[Receipt]:
-        remote = self._job.destination.storage.parallel_requests > 1
+        remote = is_gcs(self._job.destination.path)
         at_once = _SHARDS_AT_ONCE_IN_A_BUCKET if remote else _SHARDS_AT_ONCE_ON_DISK
         count = self._processes if self._processes > 1 else min(at_once, len(self._tasks))
         with closing(self._writer), ThreadPoolExecutor(count) as pool:
-            lanes = [pool.submit(self._run_lane) for _ in range(count)]
             try:
+                lanes = [pool.submit(self._run_lane) for _ in range(count)]
                 ended, _ = wait(lanes, return_when=FIRST_EXCEPTION)
                 return [receipt for lane in ended for receipt in lane.result()]
             finally:

@@ -2,8 +2,11 @@ import json
 
 import pytest
 
+from pipelines import head_start
 from tests.support.cli import run, run_json, run_process
-from tests.support.sharding import make_classes, make_files, manifest_of, photo, stored
+from tests.support.sharding import contents_of, make_classes, make_files, manifest_of, photo, stored
+from tfrecord_kit.images import ImageOptions, normalise
+from tfrecord_kit.storage import storage_for
 
 
 @pytest.fixture
@@ -86,3 +89,30 @@ def test_a_failure_is_a_few_plain_lines(src, tmp_path, flags, status, message):
     assert message in result.stderr
     assert "Traceback" not in result.stderr
     assert "while running" not in result.stderr
+
+
+def test_what_the_command_does_while_beam_starts_changes_no_byte(src, tmp_path):
+    run_json("shard", "images", src, tmp_path / "plain")
+
+    assert run_process("shard", "images", src, tmp_path / "ahead", "--workers", 2).returncode == 0
+
+    assert contents_of(tmp_path / "ahead") == contents_of(tmp_path / "plain")
+
+
+def test_work_done_ahead_serves_only_the_same_file_and_options(src, monkeypatch):
+    monkeypatch.setattr(head_start, "_MAX_SECONDS", 600)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    options, storage = ImageOptions(), storage_for(str(src))
+    with head_start.head_start(str(src), {"workers": 1}):  # Too few to fork; it only clears up.
+        with (src / ".ahead").open("w+b") as file:
+            head_start._work_ahead(str(src), {}, file)
+            head_start._keep_results(file)
+
+        for name in ("cats/0.jpg", "cats/old.bmp"):
+            (path, size, version, *_), data = (
+                storage.stat(f"{src}/{name}"),
+                (src / name).read_bytes(),
+            )
+            assert head_start.take((path, size, "later", options), data) is None
+            assert head_start.take((path, size, version, ImageOptions(quality=5)), data) is None
+            assert head_start.take((path, size, version, options), data) == normalise(data, options)

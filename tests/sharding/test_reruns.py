@@ -61,7 +61,7 @@ def test_a_change_needs_overwrite_and_then_leaves_nothing_stale(
     before = contents_of(out)
     change(src)
 
-    with pytest.raises(DataError, match="other inputs or options. Add --overwrite"):
+    with pytest.raises(DataError, match=r"other inputs or options. Add --overwrite"):
         shard_images(src, out, **options)
     assert contents_of(out) == before
 

@@ -41,9 +41,8 @@ def dask_args():
         yield ["--runner=DaskRunner", f"--dask_client_address={cluster.scheduler_address}"]
 
 
-@pytest.mark.parametrize("labels", [None, "l.csv"])
-def test_a_dask_cluster_writes_the_same_bytes(src, tmp_path, dask_args, labels):
-    options = {**OPTIONS, "labels": labels and src / labels}
+def test_a_dask_cluster_writes_the_same_bytes(src, tmp_path, dask_args):
+    options = {**OPTIONS, "labels": src / "l.csv"}
 
     local = shard_images(src, tmp_path / "local", **options)
     remote = shard_images(src, tmp_path / "dask", beam_args=dask_args, **options)

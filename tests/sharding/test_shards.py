@@ -93,10 +93,10 @@ def test_the_seed_decides_an_order_that_mixes_the_classes(photos, tmp_path):
 def test_every_worker_is_busy_even_with_one_shard(photos, tmp_path, monkeypatch):
     normalise, meeting, calls = Encoder.normalise, threading.Barrier(4), itertools.count()
 
-    def normalise_together(encoder, loaded):
+    def normalise_together(encoder, row, loaded):
         if next(calls) < 4:
             meeting.wait(timeout=60)
-        return normalise(encoder, loaded)
+        return normalise(encoder, row, loaded)
 
     monkeypatch.setattr(Encoder, "normalise", normalise_together)
 
@@ -181,7 +181,7 @@ def test_a_dataset_of_nothing_but_rejects_is_not_published(tmp_path):
 
 
 def test_raw_images_of_different_sizes_are_refused(photos, tmp_path):
-    with pytest.raises(DataError, match="raw images must all have one size.*--resize"):
+    with pytest.raises(DataError, match=r"raw images must all have one size.*--resize"):
         shard_images(photos, tmp_path, encoding="raw")
 
     shard_images(photos, tmp_path, encoding="raw", resize="4x6")

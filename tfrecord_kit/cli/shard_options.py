@@ -104,8 +104,13 @@ def load_pipelines(beam_args: Sequence[str]) -> None:
         logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
         logging.getLogger().addHandler(logging.NullHandler())  # Or Beam adds a noisy one.
         if beam_args:  # These tell of a misspelt option, and of where to watch the job.
-            _show_logs("apache_beam.options.pipeline_options", logging.WARNING)
-            _show_logs("apache_beam.runners.dataflow.internal.apiclient", logging.INFO)
+            _show_logs("apache_beam.options.pipeline_options", "Unparseable", "Discarding")
+            _show_logs(
+                "apache_beam.runners.dataflow.internal.apiclient",
+                "Submitted",
+                "To access",
+                "A template",
+            )
     if "apache_beam" in sys.modules:
         return
     unused = [] if beam_args else [m for m in _UNUSED_BY_LOCAL_JOBS if m not in sys.modules]
@@ -121,7 +126,9 @@ def load_pipelines(beam_args: Sequence[str]) -> None:
         gc.enable()
 
 
-def _show_logs(name: str, level: int) -> None:
+def _show_logs(name: str, *beginnings: str) -> None:
     logger = logging.getLogger(name)
-    logger.setLevel(level)
-    logger.handlers = [logging.StreamHandler()]
+    handler = logging.StreamHandler()
+    handler.addFilter(lambda record: record.getMessage().startswith(beginnings))
+    logger.setLevel(logging.INFO)
+    logger.handlers = [handler]
