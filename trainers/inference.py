@@ -14,11 +14,10 @@ import numpy as np
 from tfrecord_kit import ImageDataset
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.storage import absolute, storage_for
-from trainers import prediction_inputs, run_folder
+from trainers import pictures, prediction_inputs, run_folder
 from trainers.faults import faults_explained
 from trainers.files import load_keras_file
 from trainers.options import Hardware
-from trainers.pictures import draw_predictions
 from trainers.planning import check_batch_divides
 from trainers.prediction_inputs import Batch
 from trainers.reporting import Reporter
@@ -210,7 +209,7 @@ def _written(
                 rows.write(_csv_line([prediction.id, prediction.class_name or "", *numbers]))
             yield prediction
         if picture:
-            picture.write(draw_predictions(model.score.sample, classes))
+            picture.write(pictures.draw_predictions(model.score.sample, classes))
 
 
 def _csv_line(cells: list[str]) -> bytes:

@@ -100,7 +100,8 @@ class Scorer:
 
     @tf.function
     def _logits(self, images: tf.Tensor) -> tf.Tensor:
-        return self._strategy.run(self._step, args=(images,))
+        # Handed a compiled function itself, `run` would compile all the replicas as one.
+        return self._strategy.run(lambda share: self._step(share), args=(images,))
 
     @tf.function
     def _gathered(self, *parts: tf.Tensor) -> list[tf.Tensor]:

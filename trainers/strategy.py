@@ -94,7 +94,9 @@ def _single(reason: str) -> Devices:
 
 
 def _mirrored(devices: list[str] | None, kind: str, reason: str) -> Devices:
-    return Devices(tf.distribute.MirroredStrategy(devices), "mirrored", kind, reason)
+    # The default, collective operations, would tie the process to one number of CPU replicas.
+    reduction = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
+    return Devices(tf.distribute.MirroredStrategy(devices, reduction), "mirrored", kind, reason)
 
 
 def _split_cpu(count: int) -> list[str]:
