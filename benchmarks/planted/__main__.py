@@ -10,7 +10,7 @@ import click
 from tfrecord_kit.cli.loading import load_tensorflow
 from tfrecord_kit.cli.output import remark, show_table
 
-_HEADER = ("case", "named", "rate: median", "worst", "top advice", "stated", "applied", "met")
+_HEADER = ("case", "named", "rate: median", "within 15%", "top advice", "stated", "applied", "met")
 
 
 @click.command()
@@ -48,10 +48,11 @@ def _run(names: tuple[str, ...], results: Path, settings: dict[str, Any]) -> Non
 
 def summary(row: dict[str, Any]) -> list[str]:
     runs = row["runs"]
-    errors = [run["images_per_s"] / row["plain_images_per_s"] - 1 for run in runs]
+    errors = [run["images_per_s"] / run["plain_images_per_s"] - 1 for run in runs]
     advice = [run["advice"] for run in runs if run.get("advice")]
     right = sum(run["named"] == row["planted"] for run in runs)
-    error, worst = statistics.median(errors), max(errors, key=abs)
+    error = statistics.median(errors)
+    close = f"{sum(abs(each) <= 0.15 for each in errors)}/{len(runs)}"
     missed = ["rate"] * (abs(error) > 0.15)
     if row["planted"] is None:
         named, kinds = "", f"in {len(advice)} of {len(runs)} runs"
@@ -62,7 +63,7 @@ def summary(row: dict[str, Any]) -> list[str]:
         missed += ["gain"] * any(abs((a["real"] or 0) / a["stated"] - 1) > 0.3 for a in advice)
     stated, real = (", ".join(f"{a[key] or 0:.2f}×" for a in advice) for key in ("stated", "real"))
     met = f"no: {', '.join(missed)}" if missed else "yes"
-    return [row["case"], named, f"{error:+.0%}", f"{worst:+.0%}", kinds, stated, real, met]
+    return [row["case"], named, f"{error:+.0%}", close, kinds, stated, real, met]
 
 
 if __name__ == "__main__":

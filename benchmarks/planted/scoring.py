@@ -1,6 +1,5 @@
 """Runs one case, and sets the profiler's claims beside plain timed loops."""
 
-import statistics
 import time
 from typing import Any
 
@@ -10,19 +9,16 @@ from benchmarks.planted.cases import Case, Fix
 from tfrecord_kit import profile
 from tfrecord_kit.profiling import Profile
 
-_LOOP_SECONDS = 0.8
-_RUNS_PER_LOOP = 3
-_READER_ALLOWANCE = 2.0  # Our reader takes longer to build and to start.
+_LOOP_SECONDS = 0.6
+_READER_ALLOWANCE = 2.5  # Our reader takes longer to build and to start.
 
 
 def run_case(case: Case, *, runs: int, advice_runs: int, seconds: float) -> dict[str, Any]:
     dataset = case.build(Fix())
     seconds *= _READER_ALLOWANCE if case.reader else 1
     advice_runs = runs if case.stage is None else advice_runs
-    results, plain_rates = [], []
+    results: list[dict[str, Any]] = []
     for run in range(runs):
-        if run % _RUNS_PER_LOOP == 0:
-            plain_rates.append(plain_rate(dataset))
         with_advice = run >= runs - advice_runs
         result = profile(
             case.reader() if case.reader else dataset,
@@ -30,12 +26,13 @@ def run_case(case: Case, *, runs: int, advice_runs: int, seconds: float) -> dict
             advice=with_advice,
             **case.reader_options,
         )
-        results.append(_scored(case, result, dataset) if with_advice else _claims(result))
+        if run % 2 == 0:  # A machine's speed drifts, so each run has a loop right next to it.
+            plain = {"plain_images_per_s": plain_rate(dataset)}
+        results.append(plain | (_scored(case, result, dataset) if with_advice else _claims(result)))
     return {
         "case": case.name,
         "planted": case.stage,
         "seconds": seconds,
-        "plain_images_per_s": statistics.median(plain_rates),
         "runs": results,
     }
 

@@ -12,6 +12,7 @@ import click
 
 from tfrecord_kit.cli.loading import load_own_package, load_tensorflow
 from tfrecord_kit.cli.output import json_option, remark, show_json
+from tfrecord_kit.cli.training_flags import NAMES
 from tfrecord_kit.errors import DataError, OptionError
 
 if TYPE_CHECKING:
@@ -32,8 +33,8 @@ def _above_zero(text: str) -> float:
 @click.option("--arg", "arguments", metavar="KEY=VALUE", multiple=True, help="For that function.")
 @click.option("--batch-size", type=click.IntRange(1), help="[default: 128]")
 @click.option("--image-size", metavar="N|HxW", help="[default: as stored, or else 224]")
-@click.option("--augment", metavar="NAMES", help="Such as flip,saturation.")
-@click.option("--split", help="[default: train]")
+@click.option("--augment", **NAMES, help="Such as flip,saturation.")
+@click.option("--split", **NAMES, help="One split, or several with commas.  [default: train]")
 @click.option("--cache", type=click.Choice(["encoded", "decoded"]), help="Keep data in memory.")
 @click.option("--parallelism", type=click.IntRange(1), help="Threads.  [default: all cores]")
 @click.option("--image-key", help="For records with unusual keys.")
@@ -71,9 +72,6 @@ def profile(
     if html and os.path.isdir(html):
         raise OptionError(f"{html}: --html needs the name of a file, and this is a folder.")
     keys = {name: options.pop(name) for name in ("image_key", "label_key") if name in options}
-    if "augment" in options:
-        names = [name.strip() for name in options["augment"].split(",")]
-        options["augment"] = [name for name in names if name not in ("", "none")]
 
     target = _model(model) if model else target_rate
     load_tensorflow("Profiling")

@@ -16,7 +16,7 @@ from tfrecord_kit.profiling.layout import EXPANDING, Step
 from tfrecord_kit.profiling.measuring import count_bytes, count_images, drain, first_element, gist
 from tfrecord_kit.profiling.nodes import Node
 from tfrecord_kit.profiling.results import Hint
-from tfrecord_kit.profiling.subject import BatchShape, Candidate, Cut, Evidence, Subject
+from tfrecord_kit.profiling.subject import BatchShape, Candidate, Cut, Evidence, Start, Subject
 from tfrecord_kit.profiling.timings import Pass, StageTraits
 from tfrecord_kit.profiling.workbench import Workbench
 
@@ -94,7 +94,14 @@ class AnyPipeline(Subject):
 
     def cuts(self) -> list[Cut]:
         bench = self._bench
-        return [Cut(traits=self._traits(step), probe=bench.probe(step)) for step in bench.steps]
+        return [
+            Cut(
+                traits=self._traits(step),
+                probe=bench.probe(step),
+                is_minor=step.node.operation in ("shuffle", "prefetch"),
+            )
+            for step in bench.steps
+        ]
 
     def _traits(self, step: Step) -> StageTraits:
         bench = self._bench
@@ -163,7 +170,7 @@ class AnyPipeline(Subject):
         made = drain(sample, budget.left / 6, most=2**40, patience=budget.left)
         return made / int(taken) if made else None
 
-    def as_written(self, passes: Mapping[str, Pass]) -> tuple[tf.data.Dataset, float, float] | None:
+    def as_written(self, passes: Mapping[str, Pass]) -> Start | None:
         bench = self._bench
         if not bench.edits:
             return None
@@ -172,7 +179,7 @@ class AnyPipeline(Subject):
             if step.node in bench.shortened_shuffles:
                 more_seconds, more_memory = bench.cost_of_filling(step, passes)
                 seconds, memory = seconds + more_seconds, memory + more_memory
-        return bench.as_written(), seconds, memory
+        return Start(bench.as_written, seconds, memory)
 
     def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
         def stored(step: Step, timed: Pass) -> float:

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit.machine import available_memory
@@ -15,7 +14,6 @@ from tfrecord_kit.profiling.layout import EXPANDING, Step
 from tfrecord_kit.profiling.measuring import drain, time_start
 from tfrecord_kit.profiling.mistakes import ADD_PREFETCH, decoder_before, lacks_prefetch
 from tfrecord_kit.profiling.nodes import (
-    Edit,
     Edits,
     Node,
     NotRebuildableError,
@@ -24,6 +22,7 @@ from tfrecord_kit.profiling.nodes import (
 )
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.profiling.subject import Candidate, Evidence
+from tfrecord_kit.profiling.vectorising import could_take_batches, maps_after, takes_batches
 from tfrecord_kit.profiling.workbench import Workbench
 from tfrecord_kit.text import format_bytes, plural
 
@@ -153,20 +152,20 @@ class _Fixer:
                 continue
             maps: list[Node] = []
             node = batch.node.inputs[0]
-            while _could_take_batches(node) and _takes_batches(self._bench, batch.node, node, maps):
+            while could_take_batches(node) and takes_batches(self._bench, batch.node, node, maps):
                 maps.insert(0, node)
                 node = node.inputs[0]
             # tf.data fuses a map with the batch after it, which blurs whose time is whose.
             if maps and sum(map(self._share, [*maps, batch.node])) >= 0.2:
                 yield self._candidate(
-                    dict.fromkeys(maps, left_out) | {batch.node: _maps_after(batch.node, maps)},
+                    dict.fromkeys(maps, left_out) | {batch.node: maps_after(batch.node, maps)},
                     kind="map_before_batch",
                     change=f"Batch before {' and '.join(each.label for each in maps)}",
                     how="move .batch() up, and give the map num_parallel_calls=tf.data.AUTOTUNE",
                     cost="none; a sample batch came out the same",
                 )
             is_cheap = own_ms.get(self._bench.step_of[node].name, 1.0) < _CHEAP_MS / 5
-            if _could_take_batches(node) and is_cheap and self._share(node) >= 0.25:
+            if could_take_batches(node) and is_cheap and self._share(node) >= 0.25:
                 yield Hint(
                     kind="map_before_batch",
                     text=f"{node.label} does so little for each element that calling it is much "
@@ -268,44 +267,3 @@ def _same_every_epoch(bench: Workbench) -> list[Step]:
             break
         chain.append(step)
     return chain
-
-
-def _could_take_batches(node: Node) -> bool:
-    is_heavy = node.decodes_images or node.reads_files or node.runs_python
-    return node.operation == "map" and not is_heavy
-
-
-def _maps_after(batch: Node, maps: Sequence[Node]) -> Edit:
-    def make(inputs: Sequence[tf.data.Dataset]) -> tf.data.Dataset:
-        dataset = batch.applied(inputs)
-        for node in maps:
-            dataset = dataset.map(node.function, num_parallel_calls=tf.data.AUTOTUNE)
-        return dataset
-
-    return make
-
-
-def _takes_batches(bench: Workbench, batch: Node, first: Node, later: Sequence[Node]) -> bool:
-    """Whether the maps, given a whole batch, make what they make of its elements one by one."""
-    if first.is_random:
-        return False  # A batch would share one draw.
-    sample = bench.built(first.inputs[0]).take(int(batch.settings["batch_size"])).cache()
-    one_by_one = sample
-    for node in (first, *later):
-        one_by_one = node.applied([one_by_one])
-    try:
-        expected = list(batch.applied([one_by_one]).as_numpy_iterator())
-        actual = list(_maps_after(batch, [first, *later])([sample]).as_numpy_iterator())
-        tf.nest.assert_same_structure(expected, actual)
-        pairs = zip(tf.nest.flatten(expected), tf.nest.flatten(actual), strict=True)
-        return bool(expected) and all(_are_alike(old, new) for old, new in pairs)
-    except Exception:  # The user's function was never meant for this, and may raise anything.
-        return False
-
-
-def _are_alike(old: Any, new: Any) -> bool:
-    if old.shape != new.shape or old.dtype != new.dtype:
-        return False
-    return bool(
-        np.allclose(old, new, rtol=1e-5, atol=1e-6) if old.dtype.kind == "f" else (old == new).all()
-    )

@@ -14,7 +14,7 @@ from tfrecord_kit.profiling.measuring import Probe, gist
 from tfrecord_kit.profiling.reader_fixes import ReaderFixes
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.profiling.samples import Sample
-from tfrecord_kit.profiling.subject import BatchShape, Candidate, Cut, Evidence, Subject
+from tfrecord_kit.profiling.subject import BatchShape, Candidate, Cut, Evidence, Start, Subject
 from tfrecord_kit.profiling.timings import Pass, StageTraits
 from tfrecord_kit.reading.dataset import ImageDataset
 from tfrecord_kit.reading.options import TrainOptions
@@ -27,7 +27,8 @@ _CLASSES_IF_UNKNOWN = 1000
 # Reading a whole window at the start of each short pass would swamp it.
 _SHORT_WINDOW_BYTES = 16_000_000
 _SERIAL_STAGES = ("shuffle", "batch")
-_STRIDES = {"shuffle": 11, "parse": 11}  # Known to be quick, which saves a restart.
+_QUICK_STAGES = ("shuffle", "parse")
+_QUICK_STRIDE = 11  # Set in advance, which saves a restart.
 
 
 class OwnReader(Subject):
@@ -82,8 +83,18 @@ class OwnReader(Subject):
                 reads_files=name == "read",
                 fills_buffer=name == "read",
             )
-            probe = Probe(dataset=local.get(name, dataset), stride=_STRIDES.get(name))
-            cuts.append(Cut(traits=traits, probe=probe, leaves_out="read" if name in local else ""))
+            is_quick = name in _QUICK_STAGES
+            probe = Probe(
+                dataset=local.get(name, dataset), stride=_QUICK_STRIDE if is_quick else None
+            )
+            cuts.append(
+                Cut(
+                    traits=traits,
+                    probe=probe,
+                    leaves_out="read" if name in local else "",
+                    is_minor=is_quick,
+                )
+            )
         return cuts
 
     @functools.cached_property
@@ -102,12 +113,14 @@ class OwnReader(Subject):
     def cuts(self) -> list[Cut]:
         return self._cuts
 
-    def as_written(self, passes: Mapping[str, Pass]) -> tuple[tf.data.Dataset, float, float] | None:
+    def as_written(self, passes: Mapping[str, Pass]) -> Start | None:
         if self._timed_options is self._options:
             return None
         read = passes.get("read")
         seconds = self._window_bytes / (read.rate * read.element_bytes_per_image) if read else 0.0
-        return train_batches(self._source, self._options), seconds, self._window_bytes
+        return Start(
+            lambda: train_batches(self._source, self._options), seconds, self._window_bytes
+        )
 
     def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
         if "read" not in passes:

@@ -95,6 +95,7 @@ class _Session:
             if self._has_time_for_a_pass():
                 self._scales |= self._subject.scales(budget)
             parts = [cut for cut in parts if cut.traits.name in self._scales]
+            parts.sort(key=lambda cut: cut.is_minor)
             # Two short passes at different moments withstand a busy spell better than one.
             seconds = budget.pass_seconds(len(parts) + _WHOLE_WEIGHT, keep=keep)
             twice = seconds >= _PASS_WORTH_HALVING + 2 * first.first_seconds
@@ -183,13 +184,14 @@ class _Session:
 
     def _timings(self) -> list[StageTiming]:
         """A stage that wasn't timed is counted with the one that it feeds, under both names."""
+        minor = {cut.traits.name for cut in self._cuts if cut.is_minor}
         untimed: dict[str, StageTraits] = {}
         renamed: dict[str, str] = {}
         timings = []
         for cut in self._cuts:
             name, traits = cut.traits.name, cut.traits
             for source in [untimed[name] for name in traits.inputs if name in untimed]:
-                traits = _joined(source, traits)
+                traits = _joined(source, traits, is_named=source.name not in minor)
             if not self._passes[name]:
                 untimed[name] = traits
                 continue
@@ -214,10 +216,11 @@ class _Session:
         written = self._subject.as_written(passes)
         if written is None:
             return self._passes[self._cuts[-1].traits.name][0].first_seconds, 0
-        dataset, seconds, memory = written
+        build, seconds, memory = written
         affordable = min(self._budget.left / 2, self._budget.seconds * 2 * _START_SHARE)
         if self._has_time_for_a_pass() and seconds < affordable and memory < available_memory() / 2:
             try:
+                dataset = within(self._budget.left, build)
                 return time_start(dataset, patience=self._budget.left)
             except (OverdueError, tf.errors.OpError):
                 self._is_stuck = True
@@ -259,10 +262,11 @@ class _Session:
         return gains, no_gain, [*(p for p in proposals if isinstance(p, Hint)), *untried]
 
 
-def _joined(earlier: StageTraits, later: StageTraits) -> StageTraits:
+def _joined(earlier: StageTraits, later: StageTraits, *, is_named: bool) -> StageTraits:
+    both = f"{earlier.name.split(' to ')[0]} to {later.name.split(' to ')[-1]}"
     return dataclasses.replace(
         later,
-        name=f"{earlier.name.split(' to ')[0]} to {later.name.split(' to ')[-1]}",
+        name=both if is_named else later.name,
         inputs=(*earlier.inputs, *later.inputs),
         width=max(earlier.width, later.width),
         reads_files=earlier.reads_files or later.reads_files,

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -22,6 +23,15 @@ class Cut:
     traits: StageTraits
     probe: Probe
     leaves_out: str = ""  # An earlier stage that the probe does without, by using a sample.
+    is_minor: bool = False  # Seldom the limit, so it is timed last, and may go unnamed.
+
+
+class Start(NamedTuple):
+    """The pipeline with its real buffers, and what filling them should take."""
+
+    build: Callable[[], tf.data.Dataset]
+    seconds: float
+    memory: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,9 +88,8 @@ class Subject(ABC):
         return {cut.traits.name: 1.0 for cut in self.cuts()}
 
     @abstractmethod
-    def as_written(self, passes: Mapping[str, Pass]) -> tuple[tf.data.Dataset, float, float] | None:
-        """If the cuts start sooner than the real thing: that, and the seconds and bytes to fill
-        its buffers, as far as `passes` foretell them."""
+    def as_written(self, passes: Mapping[str, Pass]) -> Start | None:
+        """None if the last cut starts just as the real thing does."""
 
     @abstractmethod
     def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
