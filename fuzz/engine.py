@@ -9,6 +9,8 @@ import atheris
 
 _HANG_CPU_SECONDS = 10
 _MAX_INPUT_BYTES = 4096
+# Atheris never frees what a traced comparison returns, and this module's return whole arrays.
+_UNTRACED = ["tfrecord_kit.checking.headers"]
 
 
 class Hang(BaseException):
@@ -20,7 +22,7 @@ def _raise_hang(*_: object) -> None:
 
 
 def main(name: str, seconds: str, folder: Path) -> None:
-    with atheris.instrument_imports(include=["tfrecord_kit", "pipelines"]):
+    with atheris.instrument_imports(include=["tfrecord_kit", "pipelines"], exclude=_UNTRACED):
         target = importlib.import_module(f"fuzz.targets.{name}")
     corpus, files, words = folder / "corpus", folder / "files", folder / "words.dict"
     corpus.mkdir(exist_ok=True)
