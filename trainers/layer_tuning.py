@@ -54,4 +54,4 @@ def _fused_call(
 
 def _layers_in(model: keras.Layer) -> Iterator[keras.Layer]:
     # `Model.layers` would miss those inside a custom layer, and Keras has no public walk.
-    return iter(model._flatten_layers())
+    yield from model._flatten_layers()

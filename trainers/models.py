@@ -1,11 +1,12 @@
 """The networks. Each takes uint8 images, rescales them on the device, and returns logits."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import keras
 from keras import layers
 
-Tensor = keras.KerasTensor
+Tensor: TypeAlias = keras.KerasTensor
 Body = Callable[[Tensor], Tensor]
 """From uint8 images to one vector of features each."""
 

@@ -137,7 +137,7 @@ def file_batches(
             outcomes = list(zip(names, pool.map(partial(_stored, options), entries), strict=True))
             stored = [(name, data) for name, data in outcomes if isinstance(data, bytes)]
             rejects = [(name, reason) for name, reason in outcomes if isinstance(reason, str)]
-            pixels = np.empty(0)
+            pixels: Array = np.empty(0)
             if stored:
                 pixels = decode_for_evaluation(
                     [data for _, data in stored],

@@ -72,18 +72,24 @@ def test_xception_gets_pixels_from_minus_one_to_one(xception):
     assert xception.layers[1](np.array([0, 255], np.uint8)).numpy() == pytest.approx([-1, 1])
 
 
-def test_xception_loads_the_hdf5_layout_that_keras_publishes(xception, tmp_path):
+@pytest.mark.parametrize("with_top", [False, True])
+def test_xception_loads_the_hdf5_layouts_that_keras_publishes(xception, tmp_path, with_top):
     base = xception.get_layer("xception")
-    with h5py.File(tmp_path / "notop.h5", "w") as file:
-        file.attrs["layer_names"] = np.array([layer.name for layer in base.layers], "S")
-        for layer in base.layers:
+    top = keras.layers.Dense(1000, name="predictions")
+    top.build((None, 2048))
+    layers = [*base.layers, top] if with_top else base.layers
+    with h5py.File(tmp_path / "published.h5", "w") as file:
+        file.attrs["layer_names"] = np.array([layer.name for layer in layers], "S")
+        for layer in layers:
             names = [f"{layer.name}/{weight.name}:0" for weight in layer.weights]
             group = file.create_group(layer.name)
             group.attrs["weight_names"] = np.array(names, "S")
             for name, weight in zip(names, layer.weights, strict=True):
                 group[name] = weight.numpy()
 
-    loaded = networks.build_named("xception", (71, 71, 3), 2, weights=str(tmp_path / "notop.h5"))
+    loaded = networks.build_named(
+        "xception", (71, 71, 3), 2, weights=str(tmp_path / "published.h5")
+    )
 
     for ours, theirs in zip(loaded.get_layer("xception").weights, base.weights, strict=True):
         assert np.array_equal(ours, theirs)

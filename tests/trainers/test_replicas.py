@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cli import run_json
 from tests.support.training import (
     FLAGS,
     VALIDATION_EXAMPLES,
@@ -122,8 +123,6 @@ def test_bench_times_every_mode_on_replicas(split_cpu):
 
 
 def test_two_worker_processes_agree_with_one_and_resume(data, tmp_path, no_pictures):
-    from tests.support.cli import run_json
-
     command = ["train", "dense", data, *FLAGS, "--shuffle-streams", 2, "--steps-per-execution", 3]
     shared = [*command, "--out", tmp_path / "shared", "--strategy", "multi-worker"]
     run_json(*command, "--out", tmp_path / "shared", "--epochs", 1)

@@ -21,7 +21,13 @@ from tests.support.training import (
     train_tiny,
     write_tiny,
 )
+from tfrecord_kit.format.typed_json import from_json
+from trainers import Hardware
 from trainers.errors import RunError
+from trainers.feed import Feed
+from trainers.reporting import figures_of
+from trainers.run_state import RunState
+from trainers.strategy import start_devices
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -137,11 +143,7 @@ def test_a_loss_that_turns_nan_stops_the_run_and_is_not_saved(data, tmp_path, lo
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_reader_that_keeps_the_model_waiting_is_timed_doing_so(data, tmp_path):
-    from trainers import Hardware
-    from trainers.feed import Feed
-    from trainers.strategy import start_devices
-
+def test_a_reader_that_keeps_the_model_waiting_is_timed_doing_so():
     def slow():
         while True:
             time.sleep(0.05)
@@ -161,10 +163,6 @@ def test_a_reader_that_keeps_the_model_waiting_is_timed_doing_so(data, tmp_path)
 
 @pytest.mark.parametrize(("waited", "bottleneck"), [(0.02, "model"), (0.6, "input")])
 def test_the_share_of_time_spent_waiting_decides_what_set_the_pace(finished, waited, bottleneck):
-    from tfrecord_kit.format.typed_json import from_json
-    from trainers.reporting import figures_of
-    from trainers.run_state import RunState
-
     state = stored_state(finished[0])
     for epoch in state["history"]:
         epoch["seconds_waited"] = waited * epoch["seconds"]
