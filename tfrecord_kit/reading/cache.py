@@ -27,18 +27,16 @@ def check_fits(root: str, cache: Cache, *, records: float, record_bytes: float) 
 def cached_table(root: str, layout: Layout, steps: ExampleSteps, cache: Cache) -> tf.data.Dataset:
     """One element with a row for every example of the split, filled on first use."""
     count = layout.num_records
-    # Decoded chunks are held until they have been copied into the table.
+    # Decoded images are held until they have been copied into the table.
     record_bytes = (
         2 * steps.image_bytes if cache == "decoded" else layout.blocks.sizes.sum() / count
     )
     check_fits(root, cache, records=count, record_bytes=record_bytes)
-    records = PieceReader(layout).read(layout.blocks.firsts, layout.blocks.counts)
+    pieces = PieceReader(layout).read(layout.blocks.firsts, layout.blocks.counts)
+    rows = pieces.map(lambda records: {"record": records}).unbatch()
     if cache == "decoded":
-        chunks = records.rebatch(steps.chunk_size(64)).map(lambda chunk: {"record": chunk})
-        table = steps.in_parallel(chunks, lambda chunk: steps.decode(steps.parse(chunk))).rebatch(
-            count
-        )
-    else:
-        table = records.unbatch().batch(count).map(lambda all_: {"record": all_})
+        chunks = rows.batch(steps.chunk_size(64))
+        rows = steps.in_parallel(chunks, lambda chunk: steps.decode(steps.parse(chunk))).unbatch()
+    table = rows.batch(count)
     # A cache counts as filled only once it was read to its end, so the second pass is the one used.
     return table.cache().repeat(2).skip(1)

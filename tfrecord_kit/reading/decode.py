@@ -7,12 +7,9 @@ from functools import partial
 import tensorflow as tf
 
 from tfrecord_kit.augment.geometry import RandomResizedCrop, random_boxes
-from tfrecord_kit.augment.pixels import compiled, to_uint8
 
 _JPEG_SCALES = (1, 2, 4, 8)
 _EXACT_DCT = "INTEGER_ACCURATE"  # The same pixels as Pillow and photo viewers give.
-
-_rounded = compiled(to_uint8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +31,9 @@ class Decoder:
             images = self._each_box(stored, seed, self._resize, tf.uint8)
         elif self.encoding == "raw":
             images = tf.reshape(tf.io.decode_raw(stored, tf.uint8), (tf.size(stored), *shape))
+        elif self.encoding == "jpeg" and stored.shape[0]:
+            # Spelled out, since a loop's bookkeeping shows beside one small JPEG.
+            images = tf.stack([self._whole(image) for image in tf.unstack(stored)])
         else:
             images = _each(self._whole, stored, tf.uint8)
         return tf.ensure_shape(images, (stored.shape[0], *shape))
@@ -119,7 +119,9 @@ class Decoder:
 
     def _resize(self, pixels: tf.Tensor) -> tf.Tensor:
         def resized(antialias: bool) -> tf.Tensor:
-            return _rounded(tf.image.resize(pixels, self.size, antialias=antialias))
+            # The plain kernel is faster from floats than from bytes, the cast included.
+            floats = tf.cast(pixels, tf.float32)
+            return tf.cast(tf.image.resize(floats, self.size, antialias=antialias) + 0.5, tf.uint8)
 
         sides = tf.shape(pixels)[:2]
         # Plain bilinear is faster, and still uses every pixel when it shrinks by less than two.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tfrecord_kit.reading.cache import check_fits
 from tfrecord_kit.reading.decode import Decoder
-from tfrecord_kit.reading.examples import ExampleSteps, without_autograph
+from tfrecord_kit.reading.examples import ExampleSteps, regrouped, without_autograph
 from tfrecord_kit.reading.hosts import Host, host_of
 from tfrecord_kit.reading.layout import GCS_BLOCK_BYTES, Layout, layout_of
 from tfrecord_kit.reading.options import BatchOptions, ImageSize
@@ -33,19 +33,26 @@ def eval_batches(source: Source, options: BatchOptions) -> tf.data.Dataset:
         check_fits(source.root, options.cache, records=share, record_bytes=record_bytes)
 
     records = _share_of(layout, host) if layout else records_in_file_order(source, options.split)
-    chunks = records.rebatch(steps.chunk_size(host.step_size)).map(lambda chunk: {"record": chunk})
+    chunk_size = steps.chunk_size(host.step_size)
+    chunks = records.unbatch().batch(chunk_size).map(lambda chunk: {"record": chunk})
     chunks = chunks.cache() if options.cache == "encoded" else chunks
-    chunks = steps.in_parallel(chunks, lambda chunk: steps.decode(steps.parse(chunk)))
+    chunks = steps.in_parallel(
+        chunks, lambda chunk: _padded(steps.decode(steps.parse(chunk)), chunk_size)
+    )
     chunks = chunks.cache() if options.cache == "decoded" else chunks
     # A TPU needs one static shape, and dropping the short batch would score only part of the split.
-    batches = chunks.rebatch(host.step_size).map(lambda batch: _padded(batch, host.step_size))
     if layout:
-        batches = _filled_up(batches, layout, host)
-    if host.batch_size < host.step_size:
-        batches = batches.rebatch(host.batch_size, drop_remainder=True)
-    if layout:
-        total = -(-layout.num_records // options.batch_size) * (host.step_size // host.batch_size)
+        num_steps = -(-layout.num_records // options.batch_size)
+        begin, end = _bounds(layout, host)
+        blanks = (num_steps * host.step_size - (end - begin)) // chunk_size
+        batches = regrouped(_with_blanks(chunks, blanks), host.batch_size)
+        total = num_steps * host.step_size // host.batch_size
         batches = batches.apply(tf.data.experimental.assert_cardinality(total))
+    else:
+        whole_steps = regrouped(
+            _with_blanks(chunks, host.step_size // chunk_size - 1), host.step_size
+        )
+        batches = regrouped(whole_steps, host.batch_size)
     return steps.tuned(steps.deliver(batches).prefetch(2 * host.step_size // host.batch_size))
 
 
@@ -96,13 +103,8 @@ def _padded(batch: Examples, size: int) -> Examples:
     return {name: pad(rows) for name, rows in weighted.items()}
 
 
-def _filled_up(batches: tf.data.Dataset, layout: Layout, host: Host) -> tf.data.Dataset:
-    """Hosts step together, so one with a shorter share adds a batch of zero weight."""
-
+def _with_blanks(chunks: tf.data.Dataset, count: int) -> tf.data.Dataset:
     def blank(_: tf.Tensor) -> Examples:
-        return {name: tf.zeros(s.shape, s.dtype) for name, s in batches.element_spec.items()}
+        return {name: tf.zeros(s.shape, s.dtype) for name, s in chunks.element_spec.items()}
 
-    begin, end = _bounds(layout, host)
-    longest = -(-layout.num_records // host.count)
-    missing = -(-longest // host.step_size) - -(-(end - begin) // host.step_size)
-    return batches.concatenate(tf.data.Dataset.range(missing).map(blank)) if missing else batches
+    return chunks.concatenate(tf.data.Dataset.range(count).map(blank))

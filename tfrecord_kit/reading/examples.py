@@ -1,11 +1,13 @@
 """The steps that training and evaluation share, from records to the tuples that a model takes."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tfrecord_kit.augment.geometry import RandomResizedCrop
+from tfrecord_kit.augment.pixels import compiled
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.machine import usable_cores
 from tfrecord_kit.reading.decode import Decoder
@@ -17,8 +19,9 @@ from tfrecord_kit.text import parse_image_size
 
 # Work is handed to threads in chunks, not batches, so that the memory in flight doesn't grow
 # with the batch size times the cores.
-_CHUNK_BYTES = 2_500_000
-_MAX_CHUNK_TO_DECODE = 64
+_CHUNK_BYTES = 16_000_000
+_REWORKED_CHUNK_BYTES = 2_500_000  # Pixels that are worked on again should stay in the CPU's cache.
+_MAX_CHUNK_TO_DECODE = 128
 
 # Our functions need no AutoGraph, which would slow the start and wrap our errors in its own.
 without_autograph = tf.autograph.experimental.do_not_convert
@@ -51,9 +54,10 @@ class ExampleSteps:
         )
         self.image_bytes = self.decoder.size[0] * self.decoder.size[1] * source.channels
 
-    def chunk_size(self, batch_size: int) -> int:
+    def chunk_size(self, batch_size: int, *, augmented: bool = False) -> int:
         """The largest divisor of the batch that is still a small piece of work."""
-        limit = _CHUNK_BYTES // self.image_bytes
+        reworked = augmented or self.decoder.resizes
+        limit = (_REWORKED_CHUNK_BYTES if reworked else _CHUNK_BYTES) // self.image_bytes
         if self.decoder.encoding != "raw" or self.decoder.resizes:
             limit = min(limit, _MAX_CHUNK_TO_DECODE)
         return next((n for n in range(min(limit, batch_size), 1, -1) if batch_size % n == 0), 1)
@@ -61,9 +65,9 @@ class ExampleSteps:
     def in_parallel(
         self, chunks: tf.data.Dataset, step: Callable[[Examples], Any]
     ) -> tf.data.Dataset:
-        # Not AUTOTUNE, which sometimes settles on one core. Twice the threads keeps them all busy
+        # Not AUTOTUNE, which sometimes settles on one core. The spare call keeps every core busy
         # while the oldest chunk is waited for.
-        calls = 2 * self.parallelism if self.parallelism > 1 else 1
+        calls = self.parallelism + 1 if self.parallelism > 1 else 1
         return chunks.map(step, num_parallel_calls=calls, deterministic=True)
 
     def parse(self, examples: Examples) -> Examples:
@@ -87,7 +91,7 @@ class ExampleSteps:
         def as_tuple(batch: Examples) -> tuple[tf.Tensor, ...]:
             images = batch["image"]
             if self._dtype.is_floating:
-                images = tf.cast(tf.cast(images, tf.float32) / 255, self._dtype)
+                images = _scaled(images, self._dtype)
             return images, *(batch[name] for name in ("label", "weight", "id") if name in batch)
 
         calls = min(self.parallelism, 4) if self._dtype.is_floating else None
@@ -95,6 +99,7 @@ class ExampleSteps:
 
     def tuned(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         options = tf.data.Options()
+        options.autotune.enabled = False  # Nothing is left to tune, and it times every record.
         options.threading.max_intra_op_parallelism = 1
         if self._options.parallelism:
             options.threading.private_threadpool_size = self._options.parallelism
@@ -105,6 +110,29 @@ class ExampleSteps:
             policy.OFF if shared_out else policy.DATA
         )
         return dataset.with_options(options)
+
+
+def regrouped(groups: tf.data.Dataset, size: int) -> tf.data.Dataset:
+    """Groups of one static size as groups of another. A short group at the end is dropped."""
+    # Dataset.rebatch would do, but it is slower and floods the log in TensorFlow 2.22.
+    current = groups.element_spec["label"].shape[0]
+    common = math.lcm(current, size)
+    if current == size:
+        return groups
+    if common > current:
+        groups = groups.batch(common // current, drop_remainder=True)
+    leading = (common // size, size) if common > size else (size,)
+    first_inner_axis = 2 if common > current else 1
+
+    def reshaped(group: Examples) -> Examples:
+        return {n: tf.reshape(t, (*leading, *t.shape[first_inner_axis:])) for n, t in group.items()}
+
+    return groups.map(reshaped).unbatch() if common > size else groups.map(reshaped)
+
+
+@compiled
+def _scaled(images: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return tf.cast(tf.cast(images, tf.float32) / 255, dtype)
 
 
 def _without(examples: Examples, name: str) -> Examples:

@@ -11,7 +11,7 @@ from tfrecord_kit.augment.mixing import Mixing
 from tfrecord_kit.augment.plan import AugmentPlan, Step, plan_augmentation, traced
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.reading.cache import cached_table
-from tfrecord_kit.reading.examples import ExampleSteps, without_autograph
+from tfrecord_kit.reading.examples import ExampleSteps, regrouped, without_autograph
 from tfrecord_kit.reading.hosts import Host, host_of
 from tfrecord_kit.reading.layout import layout_of
 from tfrecord_kit.reading.options import TrainOptions, key_for
@@ -54,7 +54,9 @@ class _Training:
         self._streams = options.shuffle.streams or self._host.count
         # A stream's part of a batch is the unit of augmentation, whichever host it is on.
         self._part_size = options.batch_size // self._streams
-        self._chunk_size = self._steps.chunk_size(self._part_size)
+        self._chunk_size = self._steps.chunk_size(
+            self._part_size, augmented=bool(self._plan.on_chunks)
+        )
         shape = (self._part_size, *self._steps.decoder.size, source.channels)
         self._batch_steps = tuple(traced(step, shape) for step in self._plan.on_batches)
         self._windows, self._chunks = self._shuffled()
@@ -174,7 +176,7 @@ class _Training:
 
     def _augmented_parts(self, chunks: tf.data.Dataset) -> tf.data.Dataset:
         affordable = _BATCH_BYTES_IN_FLIGHT // (self._part_size * self._steps.image_bytes)
-        return _rebatched(chunks, self._part_size).map(
+        return regrouped(chunks, self._part_size).map(
             partial(self._augment, self._batch_steps, len(self._plan.on_chunks)),
             num_parallel_calls=max(1, min(self._steps.parallelism, affordable)),
             deterministic=True,
@@ -182,12 +184,7 @@ class _Training:
 
     def _batched(self, chunks: tf.data.Dataset) -> tf.data.Dataset:
         parts = self._augmented_parts(chunks) if self._plan.on_batches else chunks
-        return self._steps.deliver(_rebatched(parts, self._host.batch_size))
-
-
-def _rebatched(dataset: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    fits = dataset.element_spec["slot"].shape[0] == size
-    return dataset if fits else dataset.rebatch(size, drop_remainder=True)
+        return self._steps.deliver(regrouped(parts, self._host.batch_size))
 
 
 def _look_up(table: Examples, chunk: Examples) -> Examples:

@@ -1,5 +1,8 @@
 """A stream's examples in their shuffled order, as chunks that carry each example's slot."""
 
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit.reading.options import key_for
@@ -52,17 +55,38 @@ def shuffled_chunks(
 ) -> tf.data.Dataset:
     """Permutes each window, and gives `chunk_size` examples at a time from position `start`."""
 
-    def chunks(records: tf.Tensor, position: tf.Tensor) -> tf.data.Dataset:
-        size = tf.size(records, tf.int64)
-        picks = permutation(size, key_for(seed, "window"), position * streams + stream)
-        slots = (position + tf.range(size)) * streams + stream
+    def plan(left_over: tf.Tensor, window: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, Any]:
+        records, position = window
+        picks = permutation(tf.size(records), key_for(seed, "window"), position * streams + stream)
+        picks = picks[tf.maximum(start - position, 0) :]
+        # The first picks complete the chunk that the last window left over.
+        lacking = -tf.size(left_over) % chunk_size
+        first = tf.concat([left_over, tf.gather(records, picks[:lacking])], axis=0)
+        first, still_short = _whole_chunks(first, chunk_size)
+        others, last = _whole_chunks(picks[lacking:], chunk_size)
+        position = tf.maximum(position, start) - tf.size(left_over, tf.int64)
+        left_over = tf.concat([still_short, tf.gather(records, last)], axis=0)
+        return left_over, (first, others, records, position)
+
+    def chunks(
+        first: tf.Tensor, others: tf.Tensor, records: tf.Tensor, position: tf.Tensor
+    ) -> tf.data.Dataset:
+        def with_slots(number: tf.Tensor, chunk: tf.Tensor) -> Examples:
+            positions = position + number * chunk_size + np.arange(chunk_size)
+            return {"record": chunk, "slot": positions * streams + stream}
 
         # Gathering a little at a time keeps a second copy of the window out of memory.
-        def gather(at: tf.Tensor) -> Examples:
-            part = slice(at, at + chunk_size)
-            return {"record": tf.gather(records, picks[part]), "slot": slots[part]}
+        gathered = tf.data.Dataset.from_tensor_slices(others).map(lambda p: tf.gather(records, p))
+        numbers = tf.data.Dataset.range(_ENDLESS)
+        in_order = tf.data.Dataset.from_tensor_slices(first).concatenate(gathered)
+        return tf.data.Dataset.zip(numbers, in_order).map(with_slots)
 
-        return tf.data.Dataset.range(tf.maximum(start - position, 0), size, chunk_size).map(gather)
-
+    nothing = tf.zeros([0], windows.element_spec[0].dtype)
     # The next window is read while this one is used.
-    return windows.prefetch(1).flat_map(chunks).rebatch(chunk_size, drop_remainder=True)
+    return windows.prefetch(1).scan(nothing, plan).flat_map(chunks)
+
+
+def _whole_chunks(values: tf.Tensor, chunk_size: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """As many rows of `chunk_size` as there are, and the rest."""
+    end = tf.size(values) // chunk_size * chunk_size
+    return tf.reshape(values[:end], [-1, chunk_size]), values[end:]
