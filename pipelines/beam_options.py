@@ -75,7 +75,7 @@ def _load_dask_runner() -> None:
         raise InstallError(
             "DaskRunner needs Dask. In a checkout of tfrecord-kit, run:\n"
             'pip install ".[dask]"\n'
-            'or name the extra where you installed it from: pip install "tfrecord-kit[dask] @ URL"'
+            'or, with its git URL: pip install "tfrecord-kit[dask] @ git+URL"'
         )
     importlib.import_module(_DASK_MODULE)
 

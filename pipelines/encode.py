@@ -24,7 +24,8 @@ class Encoder:
 
     def load(self, row: Row) -> Any:
         if row.rejected:
-            raise RejectedImage(*row.rejected)
+            # A source has reasons of its own, such as "missing".
+            raise RejectedImage(*row.rejected)  # type: ignore[arg-type]
         return self.loader.load(row.image())
 
     def normalise(self, row: Row, loaded: Any) -> StoredImage:
