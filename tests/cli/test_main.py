@@ -34,6 +34,15 @@ def test_an_expected_error_is_one_escaped_line_and_debug_adds_the_traceback(tmp_
     assert "Traceback" in debug.stderr
 
 
+def test_running_out_of_memory_is_said_without_a_traceback(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfrecord_kit.format.manifest.json.loads", lambda _: bytearray(2**60))
+
+    result = run("inspect", write_dataset(tmp_path))
+
+    assert result.exit_code == 1
+    assert "Memory ran out" in result.stderr
+
+
 def test_wrong_usage_exits_with_2(tmp_path):
     assert run("shard", "images", tmp_path, tmp_path / "out", "--resize", "big").exit_code == 2
     assert run("frobnicate").exit_code == 2

@@ -17,6 +17,7 @@ _COMMANDS = (
     *("demo", "shard", "inspect", "verify", "repair", "adopt", "profile"),
     *("train", "evaluate", "predict", "bench", "doctor"),
 )
+_OUT_OF_MEMORY = "Memory ran out. Free some, or raise the limit; --debug shows where it happened."
 
 
 def _turn_on_debug(_context: click.Context, _option: click.Parameter, debug: bool) -> None:
@@ -50,10 +51,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader of a pipe goes away.
-        except (TfrecordKitError, OSError) as error:
+        except (TfrecordKitError, OSError, MemoryError) as error:
             if os.environ.get("TFRK_DEBUG"):
                 raise
-            lines = [printable(line) for line in str(error).split("\n")]
+            message = _OUT_OF_MEMORY if isinstance(error, MemoryError) else str(error)
+            lines = [printable(line) for line in message.split("\n")]
             click.echo("Error: " + "\n  ".join(lines), err=True)
             ctx.exit(2 if isinstance(error, OptionError) else 1)
 

@@ -10,7 +10,7 @@ which makes shares differ by one record at most, and rotates the remainder.
 
 import bisect
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +18,7 @@ import tensorflow as tf
 from tfrecord_kit.reading.layout import Runs
 from tfrecord_kit.reading.options import key_for
 
-Integer = int | tf.Tensor
+Integer: TypeAlias = int | tf.Tensor
 
 
 class Window(NamedTuple):

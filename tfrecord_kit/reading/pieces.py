@@ -10,6 +10,7 @@ SHORT_SHARD = "the shard ends before its last record"
 
 # On GCS each open file holds a buffer of 64 MiB.
 _PARALLEL_READS = 4
+_DEFAULT_BUFFER = -1
 _RECORDS_PER_READ_OF_A_WHOLE_FILE = 256
 
 
@@ -24,7 +25,10 @@ def records_from(
 ) -> tf.data.Dataset:
     # Only the raw op takes an offset. It also spares the flat_map that TFRecordDataset adds.
     variant = tf.raw_ops.TFRecordDatasetV2(
-        filenames=[path], compression_type=compression, buffer_size=1 << 18, byte_offsets=[offset]
+        filenames=[path],
+        compression_type=compression,
+        buffer_size=_DEFAULT_BUFFER,
+        byte_offsets=[offset],
     )
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
 

@@ -41,7 +41,7 @@ def train_batches(source: Source, options: TrainOptions) -> tf.data.Dataset:
 
 def train_stages(source: Source, options: TrainOptions) -> list[Stage]:
     """The first tensor of each stage's elements has one row for each example."""
-    return _Training(source, options).stages()
+    return list(_Training(source, options).stages())
 
 
 class _Training:

@@ -1,0 +1,38 @@
+"""Datasets as releases stored them. Never rewrite one: add a folder for each new format."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.cli import run_json
+from tests.support.reading import ids_in, take
+from tfrecord_kit import Shuffle, open_dataset
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+
+
+def test_format_1_verifies_and_reads_whole():
+    data = open_dataset(FORMAT_1)
+
+    ((images, labels, weights, ids),) = take(
+        data.eval_batches(data.splits, batch_size=12, with_ids=True)
+    )
+
+    assert run_json("verify", FORMAT_1, "--decode")["ok"]
+    assert weights.sum() == len(set(ids)) == 12
+    names = [data.classes[label] for label in labels]
+    assert names == [id_.decode().split("/")[0] for id_ in ids]
+    assert names == list(
+        np.array(["red", "green", "blue"])[images.mean(axis=(1, 2)).argmax(axis=1)]
+    )
+
+
+def test_a_run_that_was_checkpointed_on_format_1_resumes_at_the_same_examples():
+    batches = open_dataset(FORMAT_1).train_batches(
+        batch_size=4, seed=7, start_step=5, shuffle=Shuffle(window_bytes=3000), with_ids=True
+    )
+
+    assert ids_in(take(batches, 2)) == [
+        *("blue/11.png", "red/6.jpeg", "blue/11.png", "blue/5.png"),
+        *("red/6.jpeg", "red/0.jpeg", "green/10.jpeg", "red/3.png"),
+    ]
