@@ -167,3 +167,14 @@ def test_what_cannot_be_adopted_is_refused_with_nothing_written(folder, spoil, m
 
     assert message in refusal("adopt", folder)
     assert contents(folder) == before
+
+
+def test_the_files_beside_an_adopted_one_are_not_passed_over_in_silence(tmp_path):
+    first = write_records(tmp_path / "in/train.tfrec", labelled(range(3)))
+    second = write_records(tmp_path / "in/test.tfrec", labelled(range(3, 6)))
+    run_json("adopt", first)
+
+    assert "such as test.tfrec" in verdict(first.parent)["warnings"][0]
+    assert "such as test.tfrec" in run_json("repair", first.parent, tmp_path / "new")["warnings"][0]
+    assert "other records, such as train.tfrec" in refusal("adopt", second)
+    assert list(run_json("adopt", first.parent)["splits"]) == ["train", "test"]

@@ -202,3 +202,15 @@ def test_a_file_that_changes_between_the_two_readings_stops_the_repair(dataset, 
 
     assert "changed while it was read" in refusal("repair", dataset, dest)
     assert not (dest / "manifest.json").exists()
+
+
+@pytest.mark.parametrize("oddity", [{"label": -100}, {"label": [1, 2]}, {"id": 7}, {"image": b"?"}])
+def test_an_intact_foreign_record_is_kept_though_it_is_unlike_the_rest(tmp_path, dest, oddity):
+    path = write_records(tmp_path / "a.tfrecord", [*labelled(range(5)), *labelled([5], **oddity)])
+
+    outcome = run_json("repair", path, dest)
+
+    assert (dest / path.name).read_bytes() == path.read_bytes()
+    assert (outcome["kept"], outcome["lost"]) == (6, 0)
+    assert "Kept 1 intact record with other features" in outcome["warnings"][0]
+    assert run_json("repair", path, tmp_path / "strict", "--decode")["kept"] == 5

@@ -297,3 +297,9 @@ def test_the_flower_that_is_both_a_rose_and_a_tulip_is_reported(shared_data, tmp
     assert f"two labels: roses/{name} (train, roses) and tulips/{name}" in json.dumps(
         verdict(tmp_path / "out")["warnings"]
     )
+
+
+def test_foreign_records_may_have_several_labels_each(tmp_path):
+    records = [*labelled(range(6)), *labelled([6, 7], label=[1, 2])]
+
+    assert verdict(write_records(tmp_path / "a.tfrecord", records))["records"] == 8

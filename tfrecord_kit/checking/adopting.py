@@ -74,6 +74,13 @@ def _replaceable_manifest(folder: str, target: Target) -> Manifest | None:
             f"{folder}: it is a dataset already, with a manifest that won't be overwritten. "
             f"Use it as it is. {_USE_OUT}"
         )
+    elif others := {f.name for f in listed_target(folder, manifest).present} - {
+        file.name for file in target.files
+    }:
+        raise DataError(
+            f"{folder}: its manifest covers other records, such as {min(others)}, and won't be "
+            f"overwritten. Adopt them all together, or delete it. {_USE_OUT}"
+        )
     return manifest
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from tfrecord_kit.checking.ledger import LedgerWriter
 from tfrecord_kit.checking.problems import Problem, Problems
-from tfrecord_kit.checking.record_check import BadRecordError, check_record, ids_in
+from tfrecord_kit.checking.record_check import BadRecordError, Checked, check_record, ids_in
 from tfrecord_kit.checking.scanner import NO_END, Damage
 from tfrecord_kit.checking.schema import Schema
 from tfrecord_kit.checking.stored import NOT_AN_EXAMPLE, StoredScan, parse_record
@@ -21,6 +21,7 @@ class Depth:
     headers: bool = False
     features: bool = False
     decode: bool = False
+    keep_misfits: bool = False  # Intact records that don't fit the schema count as good.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,7 @@ class PieceResult:
     compression: Compression | None = None
     records: int = 0  # Good and bad.
     lost: int = 0  # A stretch of damage counts once for each id in it.
+    misfits: int = 0  # Those that were kept.
     is_torn: bool = False  # Whether any damage is to the framing.
     tally: Tally = field(default_factory=Tally)
     problems: Problems = field(default_factory=Problems)
@@ -81,7 +83,10 @@ def _check(
             record, piece.schema, piece.file.split, read_header=depth.headers, decode=depth.decode
         )
     except BadRecordError as error:
-        return _note(piece, result, offset, Damage(str(error), payload))
+        if not depth.keep_misfits:
+            return _note(piece, result, offset, Damage(str(error), payload))
+        checked = Checked()
+        result.misfits += 1
     result.tally.count(checked)
     return ledger.add(result.records, offset, len(payload) + FRAMING_BYTES, checked)
 

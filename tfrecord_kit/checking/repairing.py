@@ -19,6 +19,7 @@ from tfrecord_kit.checking.target import (
     UnusableManifestError,
     locate,
     stray_shards,
+    unadopted_warnings,
 )
 from tfrecord_kit.checking.tfds_copy import copy_tfds_files
 from tfrecord_kit.errors import DataError
@@ -57,7 +58,9 @@ def repair_records(
     target, is_orphan, warnings = _source(path)
     _check_dest(dest, path, target)
     schema = _orphan_schema(target) if is_orphan else schema_of(target)
-    depth = Depth(headers=is_orphan, decode=decode)
+    # A schema that was guessed from a few records is no reason to drop an intact one.
+    is_guessed = target.manifest is None and not is_orphan
+    depth = Depth(headers=is_orphan, decode=decode, keep_misfits=is_guessed and not decode)
     with surveyed(target, schema, depth, progress=progress) as survey:
         outcome = _outcome(survey, warnings)
         build = build_id(survey, target.manifest and target.manifest.build)
@@ -90,6 +93,7 @@ def _source(path: str) -> tuple[Target, bool, list[str]]:
         warnings.append("The copy has no manifest; `tfrk adopt` makes one.")
     if left_out:
         warnings.append(f"Left out {plural(len(left_out), 'stray shard')}: {', '.join(left_out)}.")
+    warnings += unadopted_warnings(target)
     return orphans or target, orphans is not None, warnings
 
 
@@ -152,6 +156,11 @@ def _outcome(survey: Survey, warnings: list[str]) -> Outcome:
         f"{problem.shard} was damaged or missing; the copy has a new index."
         for problem in index_problems
     ]
+    if misfits := sum(shard.misfits for shard in survey.shards):
+        warnings.append(
+            f"Kept {plural(misfits, 'intact record')} with other features than most have. "
+            "`tfrk verify` lists such records, and `tfrk repair --decode` leaves them out."
+        )
     return Outcome(kept=kept, lost=lost, lost_is_exact=is_exact, losses=losses, warnings=warnings)
 
 

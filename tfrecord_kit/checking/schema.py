@@ -58,7 +58,9 @@ def schema_of(
         return schema
     examples = [example for sample in features.values() for example in sample]
     labels = [label for e in examples if (label := _single(e, keys.label, int)) is not None]
-    if not label_key and not _most([-1 <= label < MAX_CLASSES for label in labels]):
+    is_multi_label = sum(len(e.get(keys.label or "", ())) > 1 for e in examples) > 1
+    are_classes = _most([-1 <= label < MAX_CLASSES for label in labels]) and not is_multi_label
+    if not label_key and not are_classes:
         keys = replace(keys, label=None)  # Numbers of some other kind, such as a regression's.
     classes = target.tfds_folder and keys.label and tfds_classes(target.tfds_folder, keys.label)
     return replace(

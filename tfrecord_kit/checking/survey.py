@@ -36,6 +36,7 @@ class SurveyedShard:
     records: int = 0  # Good and bad.
     good: int = 0
     lost: int = 0
+    misfits: int = 0
     is_torn: bool = False
     ledgers: list[Ledger] = field(default_factory=list)
 
@@ -148,4 +149,5 @@ def _join(survey: Survey, piece: Piece, result: PieceResult) -> None:
     shard.records += result.records
     shard.good += result.tally.records
     shard.lost += result.lost
+    shard.misfits += result.misfits
     shard.is_torn |= result.is_torn

@@ -12,6 +12,7 @@ from tfrecord_kit.format.manifest import Manifest, Shard
 from tfrecord_kit.format.opening import own_manifest
 from tfrecord_kit.format.tfds_folder import tfds_shard_lengths
 from tfrecord_kit.storage import Entry, absolute, join, storage_for
+from tfrecord_kit.text import plural
 
 ADOPTED = "adopted"
 """The key in an adopted manifest's options. Its value is "folder", or "files" for a selection."""
@@ -149,6 +150,23 @@ def stray_shards(target: Target) -> list[str]:
     manifest = target.manifest
     if manifest is None or manifest.options.get(ADOPTED) == "files":
         return []
+    return _unlisted_files(target, manifest)
+
+
+def unadopted_warnings(target: Target) -> list[str]:
+    """A folder's manifest may cover only some of its files, which its name doesn't show."""
+    manifest = target.manifest
+    if manifest is None or manifest.options.get(ADOPTED) != "files" or manifest.shard_root:
+        return []
+    if not (names := _unlisted_files(target, manifest)):
+        return []
+    return [
+        f"Passed over {plural(len(names), 'record file')} that the manifest doesn't list, such as "
+        f"{names[0]}. To include all, name the files with a glob, or adopt the whole folder."
+    ]
+
+
+def _unlisted_files(target: Target, manifest: Manifest) -> list[str]:
     found: set[str] = set()
     for subfolder in {"", *(shard.folder for shard in manifest.shards)}:
         with suppress(DataError):  # There are none.

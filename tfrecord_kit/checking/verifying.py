@@ -15,6 +15,7 @@ from tfrecord_kit.checking.target import (
     UnusableManifestError,
     locate,
     stray_shards,
+    unadopted_warnings,
 )
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import Index
@@ -62,7 +63,7 @@ def verify_records(
         Problem(name, "is a stray shard: the manifest doesn't list it, yet a glob would read it")
         for name in stray_shards(target)
     )
-    verdict.warnings += hazards.awkward_shards(target)
+    verdict.warnings += [*unadopted_warnings(target), *hazards.awkward_shards(target)]
     return verdict
 
 
