@@ -10,6 +10,8 @@ from tfrecord_kit import profile
 from tfrecord_kit.profiling import Profile
 
 _LOOP_SECONDS = 0.6
+# Our reader has read two windows ahead when a loop starts, so the loop must outlast several.
+_FEWEST_READER_IMAGES = 1280
 _READER_ALLOWANCE = 2.5  # Our reader takes longer to build and to start.
 
 
@@ -27,7 +29,7 @@ def run_case(case: Case, *, runs: int, advice_runs: int, seconds: float) -> dict
             **case.reader_options,
         )
         if run % 2 == 0:  # A machine's speed drifts, so each run has a loop right next to it.
-            plain = {"plain_images_per_s": plain_rate(dataset)}
+            plain = {"plain_images_per_s": plain_rate(case, dataset)}
         results.append(plain | (_scored(case, result, dataset) if with_advice else _claims(result)))
     return {
         "case": case.name,
@@ -37,17 +39,17 @@ def run_case(case: Case, *, runs: int, advice_runs: int, seconds: float) -> dict
     }
 
 
-def plain_rate(dataset: tf.data.Dataset) -> float:
+def plain_rate(case: Case, dataset: tf.data.Dataset) -> float:
     """What anyone would write: skip the start, then count images for a while."""
     iterator = iter(dataset)
-    images = 0
+    images, fewest = 0, _FEWEST_READER_IMAGES if case.reader else 0
     start = warm = 0.0
     for batch in iterator:
         now = time.perf_counter()
         warm = warm or now + _LOOP_SECONDS / 3
         if start:
             images += tf.nest.flatten(batch)[0].shape[0]
-            if now - start >= _LOOP_SECONDS:
+            if now - start >= _LOOP_SECONDS and images >= fewest:
                 break
         elif now >= warm:
             start = now
@@ -68,5 +70,5 @@ def _scored(case: Case, result: Profile, unchanged: tf.data.Dataset) -> dict[str
             if top.kind == "cache":  # Its gain is promised for the epochs after the first.
                 for _ in fixed.take(40):
                     pass
-            scored["advice"]["real"] = plain_rate(fixed) / plain_rate(unchanged)
+            scored["advice"]["real"] = plain_rate(case, fixed) / plain_rate(case, unchanged)
     return scored

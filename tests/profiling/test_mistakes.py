@@ -119,6 +119,17 @@ def test_a_fix_that_cannot_be_rebuilt_becomes_a_hint(findings):
     assert "can't rebuild take_while" in hint.text
 
 
+@pytest.mark.parametrize(
+    "mix", [Dataset.sample_from_datasets, lambda two: Dataset.concatenate(*two)]
+)
+def test_in_a_mixture_that_waits_only_the_users_maps_are_blamed(findings, mix):
+    dataset = mix([raw_images().map(in_python).batch(2), raw_images().batch(2)])
+
+    found = findings(dataset, walk(dataset).operation, cause="waiting")["serial_map"]
+
+    assert "Run map(in_python) in parallel" in repr(found)
+
+
 def test_cheap_work_moves_after_the_batch_only_if_the_result_is_the_same(findings):
     dataset = raw_images().map(scale).batch(4)
 

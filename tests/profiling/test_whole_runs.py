@@ -197,16 +197,32 @@ def test_the_run_ends_while_the_pipeline_still_hangs(before_the_hang):
 
 
 def test_the_process_exits_though_a_parallel_map_never_returns(tmp_path):
+    # The short budget starts when the map is stuck, however long the machine takes to get there.
     (tmp_path / "hangs.py").write_text(
-        "import threading, tensorflow as tf\n"
-        "stuck = lambda x: tf.numpy_function(lambda _: threading.Event().wait(), [x], tf.bool)\n"
-        "dataset = tf.data.Dataset.range(9).map(stuck, 4).prefetch(1)\n"
+        """
+import threading, time
+import tensorflow as tf
+from tfrecord_kit.profiling import budget
+
+stuck = threading.Event()
+real = time.monotonic
+budget.time = type("Clock", (), {"monotonic": lambda: real() + 1e6 * stuck.is_set()})
+
+def wait(_):
+    stuck.set()
+    threading.Event().wait()
+
+def fetch(x):
+    return tf.numpy_function(wait, [x], tf.bool)
+
+dataset = tf.data.Dataset.range(9).map(fetch, 4).batch(2).prefetch(1)
+"""
     )
 
-    result = run_process("profile", "--pipeline", "hangs.py:dataset", "--seconds", 4, timeout=300)
+    result = run_process("profile", "--pipeline", "hangs.py:dataset", *AMPLE, timeout=300)
 
     assert result.returncode == 1
-    assert "raise --seconds" in result.stderr
+    assert "yielded nothing" in result.stderr
 
 
 def test_a_full_cache_is_noted_and_the_users_cache_file_is_left_alone(tmp_path):
@@ -229,12 +245,12 @@ def test_a_shuffle_buffer_too_large_to_fill_is_never_filled():
     assert "400.0 TB" in str(result.notes)
 
 
-def test_stages_that_there_was_no_time_for_are_counted_together(monkeypatch):
+def test_stages_that_there_was_no_time_for_are_counted_together(monkeypatch, tmp_path):
     monkeypatch.setattr(session._Session, "_has_time_for_a_pass", lambda _: False)
 
-    result = profile(Dataset.range(20).map(tf.negative).batch(4), seconds=900)
+    result = profile(write_dataset(tmp_path / "data"), batch_size=4, seconds=900)
 
-    assert [stage.name for stage in result.stages] == [result.bottleneck] == ["range to batch"]
+    assert [stage.name for stage in result.stages] == [result.bottleneck] == ["read to batch"]
 
 
 def test_names_from_the_data_stay_text_in_the_page_and_the_terminal():

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -58,6 +59,7 @@ def within(seconds: float, work: Callable[[], T], watch: Callable[[], None] | No
         try:
             results.append(work())
         except BaseException as error:
+            _release_locals(error)
             errors.append(error)
 
     # Not an executor, whose threads are joined at exit: this one may be stuck for ever.
@@ -73,3 +75,10 @@ def within(seconds: float, work: Callable[[], T], watch: Callable[[], None] | No
     if errors:
         raise errors.pop()
     return results[0]
+
+
+def _release_locals(error: BaseException | None) -> None:
+    """An iterator's destructor waits for calls that hang, so it must run on the worker's thread."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

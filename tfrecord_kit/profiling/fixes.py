@@ -79,10 +79,13 @@ class _Fixer:
         for node in self._nodes:
             if node.operation not in ("map", "batch") or not (calls := self._more_calls(node)):
                 continue
+            if node.operation == "batch" and self._bench.step_of[node].node is not node:
+                continue  # Inside a mixture, whose time says nothing of the batch's.
             is_serial_map = node.operation == "map" and node.parallel_calls is None
             if self._share(node) >= (0.1 if node.operation == "map" else 0.4):
+                waits = node.operation == "map" and self._waits(node)
                 # Apart, since threads that fight over Python could hide the others' gain.
-                groups.setdefault((calls, self._waits(node), node.runs_python), []).append(node)
+                groups.setdefault((calls, waits, node.runs_python), []).append(node)
             elif is_serial_map and not self._bench.is_made_parallel(node):
                 yield Hint(
                     kind="serial_map",

@@ -109,10 +109,12 @@ def _node(dataset: Any) -> Node:
         operation, function = "from_generator", _generator_in(function)
     elif defined_in == "normalize_to_dense":  # A map that unbatch() adds.
         operation, function = "restructured", None
+    # A mixture's first input is TensorFlow's own choice among the user's.
+    inputs = inner._data_inputs if operation == "sample_from_datasets" else inner._inputs()
     return Node(
         operation=operation,
         dataset=dataset,
-        inputs=tuple(_node(source) for source in inner._inputs()),
+        inputs=tuple(_node(source) for source in inputs),
         function=function,
         graph_operations=graph_operations,
         stays_serial=getattr(inner, "_force_synchronous", False)

@@ -9,6 +9,7 @@ from tfrecord_kit.profiling.nodes import BATCHING, Node
 
 # These do no work of their own, so they go with the stage before them.
 PLUMBING = ("with_options", "assert_cardinality", "restructured", "repeat", "take", "skip")
+_OPAQUE = ("from_generator", "sample_from_datasets")
 EXPANDING = ("flat_map", "interleave")
 
 
@@ -71,7 +72,7 @@ def _counts(node: Node) -> bool:
 def _timed_inputs(node: Node) -> tuple[Node, ...]:
     if node.operation == "zip":
         return node.inputs[1:] if _label(node) == "enumerate" else node.inputs
-    if len(node.inputs) != 1 or node.streams_files or node.operation == "from_generator":
+    if len(node.inputs) != 1 or node.streams_files or node.operation in _OPAQUE:
         return ()  # File names aren't images, and the shares of a mixture's inputs are unknown.
     if node.operation in EXPANDING and not any(
         n.graph_operations for n in node.inputs[0].upstream()

@@ -78,12 +78,13 @@ def drain(dataset: tf.data.Dataset, seconds: float, *, most: int, patience: floa
     deadline = time.time() + seconds
 
     def count() -> int | None:
-        in_time = dataset.take(most + 1).take_while(lambda *_: tf.timestamp() < deadline)
-        total = int(in_time.reduce(tf.constant(0, tf.int64), lambda total, _: total + 1))
+        as_is = tf.autograph.experimental.do_not_convert
+        in_time = dataset.take(most + 1).take_while(as_is(lambda *_: tf.timestamp() < deadline))
+        total = int(in_time.reduce(tf.constant(0, tf.int64), as_is(lambda total, _: total + 1)))
         return total if total <= most and time.time() < deadline else None
 
     try:
-        return within(patience, tf.autograph.experimental.do_not_convert(count))
+        return within(patience, count)
     except OverdueError:
         raise NoElementsError(f"fell silent, and didn't finish in {patience:.1f} s") from None
 

@@ -141,8 +141,8 @@ class _Session:
 
     def conclude(self, target_rate: float | None, target_source: str, advice: bool) -> Profile:
         subject = self._subject
-        passes = {name: each[-1] for name, each in self._passes.items() if each}
         timings = self._timings()
+        passes = {name: each[-1] for name, each in self._passes.items() if each}
         diagnosis = diagnose(timings, usable_cores())
         first_batch_s, memory_at_start = self._time_start(passes)
         evidence = Evidence(
@@ -187,7 +187,7 @@ class _Session:
         minor = {cut.traits.name for cut in self._cuts if cut.is_minor}
         untimed: dict[str, StageTraits] = {}
         renamed: dict[str, str] = {}
-        timings = []
+        timings: list[StageTiming] = []
         for cut in self._cuts:
             name, traits = cut.traits.name, cut.traits
             for source in [untimed[name] for name in traits.inputs if name in untimed]:
