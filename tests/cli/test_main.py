@@ -13,7 +13,8 @@ from tfrecord_kit.text import parse_bytes, parse_image_size, printable
 
 def test_help_lists_the_commands_and_loads_nothing_heavy():
     script = (
-        "import sys; from tfrecord_kit.cli.main import tfrk; tfrk(['--help'], standalone_mode=False);"
+        "import sys; from tfrecord_kit.cli.main import tfrk;"
+        "tfrk(['--help'], standalone_mode=False);"
         "print({'tensorflow', 'apache_beam', 'numpy', 'PIL'} & set(sys.modules))"
     )
 

@@ -26,22 +26,28 @@ def names_found(where):
         ("test_data_train.tfrecord", "train"),
         ("contest.tfrecord", "train"),
         ("cifar_test.tfrecord", "test"),
+        ("val-images.tfrecord-00000-of-00001", "validation"),
+        ("val/cats-dogs.tfrecord-00000-of-00001", "validation"),
+        ("val_fold0.tfrec", "validation"),
+        ("val/train_0.tfrec", "validation_train"),
+        ("train-fold1.tfrecord-00000-of-00001-0123abcd", "fold1"),
         ("fold3_0.tfrec", "fold3"),
         ("svhn-extra.tfrecord-00000-of-00001", "extra"),
     ],
 )
 def test_the_split_comes_from_the_names(tmp_path, name, split):
-    make(tmp_path, name)
+    make(tmp_path, name, "zzz.tfrec")
 
-    assert [file.split for file in find_record_files(tmp_path).files] == [split]
+    assert find_record_files(tmp_path).files[0].split == split
 
 
 def test_side_files_are_left_out_but_a_damaged_shard_is_not(tmp_path):
     make(tmp_path, "part-0", "._part-0", ".cache/old.tfrecord", "a.tfrecord.idx")
     (tmp_path / "LICENSE").write_text("Not records.")
     (tmp_path / "b.tfrecord").write_bytes(b"damaged start")
+    (tmp_path / "part-11").write_bytes(b"damaged start")
 
-    assert names_found(tmp_path) == ["b.tfrecord", "part-0"]
+    assert names_found(tmp_path) == ["b.tfrecord", "part-0", "part-11"]
 
 
 def test_globs_span_folders_and_odd_names_stay_names(tmp_path):

@@ -138,6 +138,9 @@ def test_a_tfds_directory_gives_its_classes_and_counts(tmp_path):
 
     assert (data.classes, data.channels) == (["class0", "class1", "class2"], 1)
     assert ids_in(take(second_half)) == [f"train/{n}" for n in range(20, 40)]
+    next(tmp_path.glob("*-train.*")).write_bytes(b"")
+    with pytest.raises(TfrecordKitError, match="the shard is empty"):
+        open_dataset(tmp_path)
 
 
 def test_a_test_set_with_no_labels_evaluates_but_never_trains_in_silence(tmp_path):
@@ -149,6 +152,29 @@ def test_a_test_set_with_no_labels_evaluates_but_never_trains_in_silence(tmp_pat
     with pytest.raises(tf.errors.InvalidArgumentError) as caught:
         take(data.train_batches("test", batch_size=5), 1)
     assert "test.tfrec: record 0 at byte 0 has no single int" in str(data.explain(caught.value))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train.tfrecord", "train.tfrecord.gz"),
+        ("train-00000-of-00001", "train-00000-of-00002", "train-00001-of-00002"),
+    ],
+)
+def test_a_second_copy_of_the_records_is_refused(tmp_path, names):
+    for name in names:
+        write_records(tmp_path / name, range(2))
+
+    with pytest.raises(TfrecordKitError, match="would be read twice"):
+        open_dataset(tmp_path)
+
+
+def test_a_split_of_empty_compressed_files_is_refused(tmp_path):
+    write_records(tmp_path / "train.tfrec", [], compression="GZIP")
+    write_records(tmp_path / "val.tfrec", range(2))
+
+    with pytest.raises(TfrecordKitError, match="no examples"):
+        open_dataset(tmp_path).train_batches(batch_size=2)
 
 
 def test_a_gap_in_the_shards_numbers_is_named(tmp_path):

@@ -109,7 +109,8 @@ tf.config.threading.set_inter_op_parallelism_threads(7)
 from tfrecord_kit import Shuffle, open_dataset
 batches = open_dataset(sys.argv[1]).train_batches(
     batch_size=6, augment=sys.argv[2], seed=3, shuffle=Shuffle(window_bytes=12_000), parallelism=5)
-print(hashlib.sha256(b"".join(t.numpy().tobytes() for b in batches.take(20) for t in b)).hexdigest())
+parts = [part.numpy().tobytes() for batch in batches.take(20) for part in batch]
+print(hashlib.sha256(b"".join(parts)).hexdigest())
 """
 
 

@@ -62,7 +62,7 @@ def find_record_files(where: PathOrPaths) -> RecordFiles:
         is_folder = entry is not None and entry.is_dir
         entries = list(_visible_files(path) if is_folder else _glob(path))
         tfds_folders += [parent(e.path) for e in entries if base_name(e.path) == naming.TFDS_INFO]
-        records = {entry.path: entry for entry in entries if _holds_records(entry)}
+        records = _record_files_among(entries)
         if not records:
             cause = (
                 "it holds no TFRecord files" if entries or is_folder else "no such file or folder"
@@ -76,12 +76,16 @@ def find_record_files(where: PathOrPaths) -> RecordFiles:
             f"{max(tfds_folders)}."
         )
     root = _common_folder(list(found))
-    files = (RecordFile(p, e.size, _split_of(p, root), e.version) for p, e in sorted(found.items()))
+    by_tfds = tfds_folders == [root]
+    files = (
+        RecordFile(path, entry.size, _split_of(path, root, by_tfds=by_tfds), entry.version)
+        for path, entry in sorted(found.items())
+    )
     return RecordFiles(
         root=root,
         files=tuple(files),
         missing=tuple(missing),
-        tfds_folder=root if tfds_folders == [root] else None,
+        tfds_folder=root if by_tfds else None,
     )
 
 
@@ -115,6 +119,15 @@ def _folders(pattern: str) -> list[str]:
     return [entry.path for entry in _glob(pattern) if entry.is_dir]
 
 
+def _record_files_among(entries: list[Entry]) -> dict[str, Entry]:
+    def series(entry: Entry) -> tuple[str, str]:
+        return parent(entry.path), re.sub(r"\d+", "0", base_name(entry.path))
+
+    # A file named like one that holds records is a shard too, even if its start is damaged.
+    known = {series(entry) for entry in entries if _holds_records(entry)}
+    return {entry.path: entry for entry in entries if not entry.is_dir and series(entry) in known}
+
+
 def _holds_records(entry: Entry) -> bool:
     name = base_name(entry.path)
     if entry.is_dir or _OTHER_NAME.search(name):
@@ -143,14 +156,45 @@ def _common_folder(paths: list[str]) -> str:
     return posixpath.commonprefix([parent(path) + "/" for path in paths]).rpartition("/")[0] or "/"
 
 
-def _split_of(path: str, root: str) -> str:
-    if match := _TFDS_SHARD.fullmatch(base_name(path)):
-        return naming.split_named(match[1]) or match[1]
-    words = re.findall(r"fold\d+|[a-z]+", path[len(root) :].lower())
-    # The folder that holds everything counts only if its whole name is a split's.
-    for word in (*reversed(words), base_name(root).lower().removeprefix("split-")):
-        if split := naming.split_named(word) or _MORE_SPLIT_WORDS.get(word):
-            return split
-        if re.fullmatch(r"fold\d+", word):
-            return word
-    return "train"
+def _split_of(path: str, root: str, *, by_tfds: bool) -> str:
+    name, folders = base_name(path), parent(path)[len(root) :]
+    templated = _TFDS_SHARD.fullmatch(name)
+    if templated and (by_tfds or templated[2]):
+        return naming.split_named(templated[1]) or templated[1]
+    from_name = _split_in(name)
+    from_folder = _split_called(base_name(folders))
+    if from_name and from_folder and from_name != from_folder:
+        return f"{from_folder}_{from_name}"  # Either guess could mix validation into training.
+    folds = re.findall(r"fold\d+", f"{folders}/{name}".lower())
+    guesses = (
+        from_name,
+        _split_in(folders),
+        folds[-1] if folds else None,
+        _split_called(base_name(root)),
+        templated[1] if templated else None,
+    )
+    return next(filter(None, guesses), "train")
+
+
+def _split_in(text: str) -> str | None:
+    words = re.findall("[a-z]+", text.lower())
+    return next(filter(None, map(_split_called, reversed(words))), None)
+
+
+def _split_called(name: str) -> str | None:
+    word = name.lower().removeprefix("split-")
+    return naming.split_named(word) or _MORE_SPLIT_WORDS.get(word)
+
+
+def second_copies(paths: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Pairs of files whose names say that they hold the same records."""
+    first_of: dict[str, tuple[str, int]] = {}
+    present = set(paths)
+    for path in paths:
+        plain, extension = posixpath.splitext(path)
+        if extension in (".gz", ".gzip", ".zlib", ".zz") and plain in present:
+            yield plain, path
+        elif match := _NUMBERED.fullmatch(base_name(path)):
+            first, count = first_of.setdefault(join(parent(path), match[1]), (path, int(match[4])))
+            if count != int(match[4]):
+                yield first, path

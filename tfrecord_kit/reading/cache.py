@@ -32,7 +32,7 @@ def cached_table(root: str, layout: Layout, steps: ExampleSteps, cache: Cache) -
         2 * steps.image_bytes if cache == "decoded" else layout.blocks.sizes.sum() / count
     )
     check_fits(root, cache, records=count, record_bytes=record_bytes)
-    pieces = PieceReader(layout).read(layout.blocks.firsts, layout.blocks.counts)
+    pieces = PieceReader(layout, steps.parallelism).read(layout.blocks.firsts, layout.blocks.counts)
     rows = pieces.map(lambda records: {"record": records}).unbatch()
     if cache == "decoded":
         chunks = rows.batch(steps.chunk_size(64))

@@ -32,7 +32,11 @@ def eval_batches(source: Source, options: BatchOptions) -> tf.data.Dataset:
         share = layout.num_records / host.count
         check_fits(source.root, options.cache, records=share, record_bytes=record_bytes)
 
-    records = _share_of(layout, host) if layout else records_in_file_order(source, options.split)
+    records = (
+        _share_of(layout, host, steps.parallelism)
+        if layout
+        else records_in_file_order(source, options.split)
+    )
     chunk_size = steps.chunk_size(host.step_size)
     chunks = records.unbatch().batch(chunk_size).map(lambda chunk: {"record": chunk})
     chunks = chunks.cache() if options.cache == "encoded" else chunks
@@ -81,14 +85,16 @@ def _bounds(layout: Layout, host: Host) -> tuple[int, int]:
     return total * host.number // host.count, total * (host.number + 1) // host.count
 
 
-def _share_of(layout: Layout, host: Host) -> tf.data.Dataset:
+def _share_of(layout: Layout, host: Host, cores: int) -> tf.data.Dataset:
     begin, end = _bounds(layout, host)
     if begin == end:
         return tf.data.Dataset.from_tensor_slices(tf.zeros([0], tf.string)).batch(1)
     runs = layout.runs(GCS_BLOCK_BYTES) if layout.on_gcs and layout.indexed else layout.blocks
     firsts = np.clip(runs.firsts, begin, end)
     counts = np.clip(runs.firsts + runs.counts, begin, end) - firsts
-    return PieceReader(layout).read(firsts[counts > 0], counts[counts > 0])
+    # No window bounds what is read ahead here, and a dozen of GCS's long runs would be too much.
+    reader = PieceReader(layout, cores, in_small_parts=layout.on_gcs)
+    return reader.read(firsts[counts > 0], counts[counts > 0]).prefetch(2)
 
 
 def _padded(batch: Examples, size: int) -> Examples:

@@ -22,9 +22,7 @@ from tfrecord_kit.storage import storage_for
 
 _AT_OFFSET = re.compile(r"record at (\d+)")
 _IN_FRAMING = re.compile(f"record at \\d+|inflate\\(\\)|{SHORT_SHARD}")
-_IN_CONTENTS = re.compile(
-    r"Decode(Jpeg|AndCropJpeg|Image|Raw)|ExtractJpegShape|ParseExample|Reshape"
-)
+_IN_CONTENTS = re.compile(r"Decode(Jpeg|AndCropJpeg|Image|Raw)|ExtractJpegShape|ParseExample")
 
 
 def explain(source: Source, error: BaseException) -> TfrecordKitError:
@@ -47,7 +45,9 @@ def _searches(source: Source, message: str) -> Iterator[Callable[[int], None]]:
         yield partial(_check_block_at, source, int(offset[1]))
     if _IN_FRAMING.search(message):
         yield partial(_check_shard, source)
-    elif _IN_CONTENTS.search(message):
+    elif _IN_CONTENTS.search(message) or (
+        source.encoding == "raw" and "Input to reshape" in message
+    ):
         yield partial(_check_shard, source, message=message)
 
 

@@ -17,7 +17,7 @@ from tfrecord_kit.format.compression import (
     starts_with_record,
 )
 from tfrecord_kit.format.example import parse_features
-from tfrecord_kit.format.foreign import PathOrPaths, RecordFile, find_record_files
+from tfrecord_kit.format.foreign import PathOrPaths, RecordFile, find_record_files, second_copies
 from tfrecord_kit.format.index import load_index
 from tfrecord_kit.format.keys import guess_keys
 from tfrecord_kit.format.manifest import Compression, Manifest
@@ -104,6 +104,11 @@ def _refuse_shards(faults: list[str]) -> None:
 def _from_files(where: PathOrPaths, image_key: str | None, label_key: str | None) -> Source:
     found = find_record_files(where)
     _refuse_shards([f"{path}: the shard is missing" for path in found.missing])
+    for one, other in second_copies([file.path for file in found.files]):
+        raise DataError(
+            f"{other}: it looks like a second copy of the records in {base_name(one)}, which "
+            "would be read twice. Remove one set of files, or pick one with a glob."
+        )
     shards = _shard_files(found.files)
     sample = _sample(shards)
     if not sample:
@@ -176,7 +181,11 @@ def _with_lengths(
     if Counter(shard.split for shard in shards) != Counter({s: len(n) for s, n in lengths.items()}):
         return shards
     remaining = {split: iter(counts) for split, counts in lengths.items()}
-    return tuple(replace(shard, num_records=next(remaining[shard.split])) for shard in shards)
+    counted = tuple(replace(shard, num_records=next(remaining[shard.split])) for shard in shards)
+    _refuse_shards(
+        [f"{s.path}: the shard is empty" for s in counted if s.num_records and not s.num_bytes]
+    )
+    return counted
 
 
 def _sample(shards: tuple[ShardFile, ...]) -> list[tuple[str, bytes]]:

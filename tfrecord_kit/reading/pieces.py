@@ -8,10 +8,10 @@ from tfrecord_kit.reading.source import ShardFile
 
 SHORT_SHARD = "the shard ends before its last record"
 
-# On GCS each open file holds a buffer of 64 MiB.
-_PARALLEL_READS = 4
+_READS_ON_GCS = 4  # Each holds a buffer of 64 MiB.
+_MOST_READS_ON_DISK = 8
 _DEFAULT_BUFFER = -1
-_RECORDS_PER_READ_OF_A_WHOLE_FILE = 256
+_RECORDS_PER_SMALL_PART = 256
 
 
 def file_tensors(shards: list[ShardFile] | tuple[ShardFile, ...]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -34,8 +34,10 @@ def records_from(
 
 
 class PieceReader:
-    def __init__(self, layout: Layout) -> None:
-        self._indexed = layout.indexed
+    def __init__(self, layout: Layout, cores: int, *, in_small_parts: bool = False) -> None:
+        # One reader keeps a few cores busy, and each further one grows a heap of its own.
+        self._reads = _READS_ON_GCS if layout.on_gcs else min(cores // 2, _MOST_READS_ON_DISK)
+        self._whole_pieces = layout.indexed and not in_small_parts
         self._paths, self._compressions = file_tensors(layout.shards)
         self._block_firsts = tf.constant(layout.blocks.firsts)
         self._block_places = tf.constant(np.stack([layout.blocks.shards, layout.offsets], axis=1))
@@ -47,13 +49,13 @@ class PieceReader:
         shards, offsets = tf.unstack(tf.gather(self._block_places, blocks), 2, axis=1)
         files = tf.gather(self._paths, shards), tf.gather(self._compressions, shards)
         pieces = tf.data.Dataset.from_tensor_slices((*files, offsets, skips, counts))
-        if not self._indexed:
+        if not self._whole_pieces or self._reads <= 1:
             return pieces.flat_map(self._read_piece)
         # Each piece is one element, so the order doesn't depend on how many are read at once.
         return pieces.interleave(
             self._read_piece,
-            _PARALLEL_READS,
-            num_parallel_calls=_PARALLEL_READS,
+            self._reads,
+            num_parallel_calls=self._reads,
             deterministic=True,
         )
 
@@ -70,7 +72,7 @@ class PieceReader:
             with tf.control_dependencies([tf.Assert(whole, [SHORT_SHARD, path])]):
                 return tf.identity(records)
 
-        at_once = count if self._indexed else _RECORDS_PER_READ_OF_A_WHOLE_FILE
+        at_once = count if self._whole_pieces else _RECORDS_PER_SMALL_PART
         records = records_from(path, compression, offset).skip(skip).take(count).batch(at_once)
         # take() is silent when a file ends early: the empty vector makes that reach the check.
         ending = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.index import Index
 from tfrecord_kit.format.manifest import Compression, Encoding, FeatureKeys, Manifest
 from tfrecord_kit.reading.options import Splits
@@ -16,6 +17,12 @@ class ShardFile:
     num_bytes: int
     num_records: int | None
     compression: Compression | None
+
+    def has_records(self) -> bool:
+        if self.num_records is not None:
+            return self.num_records > 0
+        with open_records(self.path, self.compression) as stream:
+            return bool(stream.read(1))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

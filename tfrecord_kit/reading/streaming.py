@@ -9,7 +9,8 @@ from tfrecord_kit.reading.order import permutation
 from tfrecord_kit.reading.pieces import file_tensors, records_from
 from tfrecord_kit.reading.source import Source
 
-_OPEN_FILES_ON_DISK, _OPEN_FILES_ON_GCS = 16, 4
+# TensorFlow opens twice as many again in advance, and on GCS each holds 64 MiB.
+_OPEN_FILES_ON_DISK, _OPEN_FILES_ON_GCS = 16, 2
 _RECORDS_PER_TURN = 16
 
 

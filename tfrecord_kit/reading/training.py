@@ -112,7 +112,9 @@ class _Training:
             seed=options.seed,
         )
         load = (
-            numbered_windows if options.cache else partial(read_windows, reader=PieceReader(layout))
+            numbered_windows
+            if options.cache
+            else partial(read_windows, reader=PieceReader(layout, self._steps.parallelism))
         )
         per_host = self._streams // host.count
         streams = list(range(host.number * per_host, (host.number + 1) * per_host))
@@ -208,7 +210,7 @@ def _check(source: Source, options: TrainOptions, host: Host, plan: AugmentPlan)
         raise OptionError(
             f"{source.root}: MixUp and CutMix need the number of classes. `tfrk adopt` finds it."
         )
-    if all(0 in (shard.num_records, shard.num_bytes) for shard in source.shards_of(options.split)):
+    if not any(shard.has_records() for shard in source.shards_of(options.split)):
         raise DataError(f"{source.root}: split {options.split!r} has no examples to train on.")
     if source.on_gcs and source.manifest and source.manifest.sorted_by_class:
         warnings.warn(
