@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfrecord_kit.lazy import load_name
 from trainers.environment import prepare_environment
 
 if TYPE_CHECKING:
@@ -25,19 +25,17 @@ __all__ = [
 
 # Loaded on first use, so that the environment can be set before TensorFlow reads it.
 _HOMES = {
-    "Hardware": "options",
-    "Prediction": "inference",
-    "TrainOptions": "options",
-    "evaluate": "inference",
-    "predict": "inference",
-    "synthetic_rate": "speed",
-    "train": "training",
+    "Hardware": "trainers.options",
+    "Prediction": "trainers.inference",
+    "TrainOptions": "trainers.options",
+    "evaluate": "trainers.inference",
+    "predict": "trainers.inference",
+    "synthetic_rate": "trainers.speed",
+    "train": "trainers.training",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if _HOMES[name] != "options":
+    if name in _HOMES and _HOMES[name] != "trainers.options":
         prepare_environment()
-    return getattr(importlib.import_module(f"trainers.{_HOMES[name]}"), name)
+    return load_name(__name__, name, _HOMES)
