@@ -130,7 +130,9 @@ class Destination:
             return True
         if contents.claimed_by not in (None, build):
             return overwrite
-        return naming.WORK_FOLDER in contents.files or bool(_stale_files(contents, {build}))
+        # _work/ outlasts a job's leftovers, so without it other shards were put here by the user.
+        has_stale_files = overwrite and bool(_stale_files(contents, {build}))
+        return naming.WORK_FOLDER in contents.files or has_stale_files
 
     def claim(self, build: str, num_shards: int, *, overwrite: bool) -> bool:
         """Returns False if the build is published already, and only needed tidying up."""
@@ -240,7 +242,7 @@ def _foreign_names(contents: Contents) -> Iterable[str]:
     in_work = [
         join(naming.WORK_FOLDER, name)
         for name in contents.work
-        if not (name.startswith((".", LOCK_PREFIX)) or name == _CLAIM or _BUILD.fullmatch(name))
+        if not (name.startswith((".", LOCK_PREFIX)) or name == _CLAIM)
     ]
     return in_work + [
         name

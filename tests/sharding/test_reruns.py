@@ -104,6 +104,28 @@ def test_a_damaged_manifest_is_replaced_only_on_request(src, out):
     assert len(list(out.glob("*.tfrecord-*"))) == 1
 
 
+def test_shards_copied_beside_a_finished_dataset_go_only_with_overwrite(src, out):
+    shard_images(src, out)
+    own = contents_of(out)
+    make_files(out, {"other-train.tfrecord-00000-of-00001-0123abcd": b"records"})
+    both = contents_of(out)
+
+    shard_images(src, out)
+    assert contents_of(out) == both
+
+    shard_images(src, out, overwrite=True)
+    assert contents_of(out) == own
+
+
+def test_a_users_work_folder_that_is_named_like_a_build_is_left_alone(src, out):
+    before = contents_of(make_files(out, {"_work/20240101/notes.txt": b"mine"}))
+
+    with pytest.raises(DataError, match="didn't write, such as _work/20240101"):
+        shard_images(src, out)
+
+    assert contents_of(out) == before
+
+
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json", "_work/a.txt", "rejects.jsonl"])
 def test_a_destination_that_holds_something_else_is_left_alone(src, out, name):
     before = contents_of(make_files(out, {name: b"{}"}))
