@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from pipelines.concurrency import batched, map_requests
+from pipelines.label_columns import usual_split
 from pipelines.rows import BROKEN_LINK
 from pipelines.source import SourceImage
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.format.naming import split_named
 from tfrecord_kit.images import SNIFF_BYTES, has_image_extension, sniff_format
 from tfrecord_kit.storage import Entry, base_name, is_gcs, join, parent, storage_for
 
@@ -82,7 +82,7 @@ class Tree:
         return chain.from_iterable(map_requests(begun, parts, near=self.root))
 
     def _split_folders(self, folders: list[str]) -> dict[str, str]:
-        splits = {path: split for path in folders if (split := split_named(base_name(path)))}
+        splits = {path: split for path in folders if (split := usual_split(base_name(path)))}
         others = (path for path in folders if path not in splits)
         if len(splits) == 1 and any(map(self._holds_images, others)):
             return {}  # Beside bus/ and car/, train/ is a class.
@@ -182,6 +182,8 @@ def _is_hidden(name: str) -> bool:
 
 def _sniffed(image: SourceImage) -> SourceImage:
     """The name tells nothing, so the first bytes decide."""
+    if image.rejected == BROKEN_LINK:  # It may have led to a whole class, on another disk.
+        return replace(image, ignored="broken_link")
     with suppress(FileNotFoundError):
         if image.size and sniff_format(storage_for(image.path).read(image.path, 0, SNIFF_BYTES)):
             return image

@@ -16,6 +16,7 @@ from pipelines.label_columns import (
 from pipelines.label_table import SAMPLE_ROWS, Row, read_rows
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.text_file import class_name
+from tfrecord_kit.images import has_image_extension
 
 # So that a small file's conflicts show before any listing. The join with the files finds them all.
 _PATHS_REMEMBERED = 100_000
@@ -90,7 +91,8 @@ def _with_split_cell(row: Row) -> Row:
 
 def _is_remark(row: Row) -> bool:
     is_comment = row.cells[0].startswith(("# ", "```")) and row.num_filled == 1
-    return is_comment or row.cells[0].lower() in ("total", "grand total")
+    is_total = row.cells[0].lower() in ("total", "grand total")
+    return is_comment or (is_total and not any(map(has_image_extension, row.cells)))
 
 
 def _read_row(file: str, row: Row, columns: Columns, spellings: dict[str, str]) -> LabelRow:

@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 
+from pipelines.label_columns import usual_split
 from pipelines.label_file import LabelRow, read_label_rows, two_labels_error
 from pipelines.rows import MISSING
 from pipelines.source import SourceImage
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.naming import split_named
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import join
 
@@ -82,7 +82,7 @@ def join_partition(
             raise two_labels_error(label_file, earlier, row)
     for id, row in labelled.items():
         image = files.by_id.get(id) or SourceImage(id=id, path=join(src, id), rejected=MISSING)
-        split = row.split or _split_folder(id)
+        split = row.split or _split_folder(id, row.label)
         yield replace(image, label=row.label, split=split, group=row.group, ignored=None)
     yield from (_unlisted(image) for id, image in files.by_id.items() if id not in labelled)
 
@@ -130,10 +130,10 @@ def _unlisted(image: SourceImage) -> SourceImage:
     return replace(image, ignored="not_in_label_file")
 
 
-def _split_folder(id: str) -> str | None:
-    """The split of the first folder on the path that is named like one, if any is."""
-    folders = id.split("/")[:-1]
-    return next(filter(None, (split_named(name.removesuffix("_images")) for name in folders)), None)
+def _split_folder(id: str, label: str | None = None) -> str | None:
+    """The split of the first folder on the path that is named like one, and isn't the class."""
+    folders = [name for name in id.lower().split("/")[:-1] if name != (label or "").lower()]
+    return next(filter(None, (usual_split(name.removesuffix("_images")) for name in folders)), None)
 
 
 def _folded(path: str) -> str:

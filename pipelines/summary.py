@@ -1,5 +1,6 @@
 """What a job did, or with `dry_run` what it would do."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from pipelines.options import ShardOptions
 from tfrecord_kit.text import plural
 
 _NAMES_SHOWN = 5
+_LIKE_A_SPLIT = re.compile(r"(?<![a-z])(train|val|valid|validation|test)(ing|set)?(?![a-z])")
+_MAX_SPLIT_FOLDERS = 4
 # Images that were left out, which the user may not expect.
 _SURPRISES = {
     "outside_class_folders": "beside the class folders, in none of them",
@@ -50,11 +53,7 @@ def find_warnings(
     ignored: Mapping[str, int],
     options: ShardOptions,
 ) -> Iterator[str]:
-    for reason, place in _SURPRISES.items():
-        if reason in ignored:
-            yield f"Ignored {plural(ignored[reason], 'image')} {place}."
-    if len(classes) == 1:
-        yield f"There is only one class, {classes[0]}. Is the source one folder too high?"
+    yield from _layout_warnings(classes, ignored)
     drawn = [f"fold{number}" for number in range(options.folds or 0)]
     for name in ["train", "validation"] if options.val_fraction else drawn:
         if name not in splits:
@@ -69,3 +68,19 @@ def find_warnings(
         elif absent and any(split.class_counts):
             more = f" and {len(absent) - _NAMES_SHOWN:,} more" if absent[_NAMES_SHOWN:] else ""
             yield f"The split {name} has no images of {', '.join(absent[:_NAMES_SHOWN])}{more}."
+
+
+def _layout_warnings(classes: Sequence[str], ignored: Mapping[str, int]) -> Iterator[str]:
+    for reason, place in _SURPRISES.items():
+        if reason in ignored:
+            yield f"Ignored {plural(ignored[reason], 'image')} {place}."
+    if links := ignored.get("broken_link"):
+        yield f"Ignored {plural(links, 'broken link')}. Is a disk with more images unmounted?"
+    like_splits = [name for name in classes if _LIKE_A_SPLIT.search(name.lower())]
+    if len(like_splits) > 1 and len(classes) <= _MAX_SPLIT_FOLDERS:
+        yield (
+            f"{' and '.join(like_splits)} became classes. If they are splits, name their folders "
+            "train, validation or test."
+        )
+    if len(classes) == 1:
+        yield f"There is only one class, {classes[0]}. Is the source one folder too high?"

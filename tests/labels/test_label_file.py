@@ -71,6 +71,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, way):
             "file,label\na.jpg,3\nb.jpg,3.0\nc.jpg,\n",
             [("a.jpg", "3"), ("b.jpg", "3"), ("c.jpg", None)],
         ),
+        ("label,file\ntotal,a.jpg\nTotal,1\n", [("a.jpg", "total")]),
         ("file,label,set\na.jpg,brick,castle 6080\n", [("a.jpg", "brick")]),
     ],
 )

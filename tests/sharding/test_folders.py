@@ -214,3 +214,33 @@ def test_a_source_without_images_is_named_and_nothing_is_touched(src, out, files
     assert str(raised.value).startswith(f"{src / name}: {cause}")
     assert "while running" not in str(raised.value)
     assert not out.exists()
+
+
+def test_training_and_testing_are_split_folders(src, out):
+    make_files(src, ["Training/cats/a.jpg", "Testing/dogs/a.jpg"])
+
+    shard_images(src, out)
+
+    assert set(stored(out).values()) == {("train", "cats"), ("test", "dogs")}
+
+
+@pytest.mark.parametrize(
+    ("folders", "warned"),
+    [(["test1", "train"], True), (["seg_test", "seg_train"], True), (["bus", "train"], False)],
+)
+def test_classes_that_look_like_splits_get_a_warning(src, out, folders, warned):
+    make_files(src, [f"{folder}/cats/a.jpg" for folder in folders])
+
+    warnings = shard_images(src, out, dry_run=True).warnings
+
+    assert any("If they are splits" in warning for warning in warnings) == warned
+
+
+def test_a_class_folder_that_is_a_broken_link_gets_a_warning(src, out, tmp_path):
+    make_classes(src, cats=1, dogs=1)
+    (src / "birds").symlink_to(tmp_path / "unmounted")
+
+    summary = shard_images(src, out)
+
+    assert summary.ignored_by_reason == {"broken_link": 1}
+    assert any("1 broken link" in warning for warning in summary.warnings)

@@ -95,3 +95,15 @@ def test_a_group_that_the_file_itself_puts_in_two_splits_is_refused(shard):
 
     with pytest.raises(DataError, match="rows 2 and 3 put the group 'p1' in both train and test"):
         shard(["1.jpg", "2.jpg"], rows, group_column="patient")
+
+
+def test_a_folder_that_is_named_after_its_label_is_no_split(shard, tmp_path):
+    labels = {"valid/1.jpg": "valid", "invalid/2.jpg": "invalid", "Testing/valid/3.jpg": "valid"}
+
+    shard(list(labels), ["path,label", *map(",".join, labels.items())])
+
+    assert stored(tmp_path / "out") == {
+        "valid/1.jpg": ("train", "valid"),
+        "invalid/2.jpg": ("train", "invalid"),
+        "Testing/valid/3.jpg": ("test", "valid"),
+    }
