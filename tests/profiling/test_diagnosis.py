@@ -103,6 +103,17 @@ def test_one_unlucky_pass_does_not_make_its_stage_the_bottleneck():
     assert diagnosis.images_per_s == pytest.approx(1700)
 
 
+def test_one_lucky_pass_does_not_shift_the_blame_to_the_next_stage():
+    diagnosis = chain(
+        ("parse", 50_000, 0.034, WIDE),
+        ("decode", 11_000, 0.18, WIDE),
+        ("resize", 27_000, 0.074, WIDE),
+        ("batch", 12_000, 0.163, {}),
+    )
+
+    assert diagnosis.bottleneck == "decode"
+
+
 def test_work_behind_a_full_cache_is_no_bottleneck_but_is_mentioned():
     diagnosis = chain(
         ("decode", 500, 4.0, WIDE | {"first_epoch_only": True}),

@@ -1,5 +1,6 @@
 """The time limit of a run, and calls that can't overstay it."""
 
+import atexit
 import math
 import threading
 import time
@@ -11,9 +12,11 @@ from tfrecord_kit.errors import OptionError
 
 T = TypeVar("T")
 
+THREAD_NAME = "tfrk-profile"
 SHORTEST_PASS = 0.15
 _LONGEST_PASS_SHARE = 0.2
 _POLL_SECONDS = 0.025
+_MOST_SECONDS_AT_EXIT = 10
 
 
 class OverdueError(Exception):
@@ -63,7 +66,7 @@ def within(seconds: float, work: Callable[[], T], watch: Callable[[], None] | No
             errors.append(error)
 
     # Not an executor, whose threads are joined at exit: this one may be stuck for ever.
-    thread = threading.Thread(target=run, name="tfrk-profile", daemon=True)
+    thread = threading.Thread(target=run, name=THREAD_NAME, daemon=True)
     deadline = time.monotonic() + seconds
     thread.start()
     while thread.is_alive():
@@ -75,6 +78,21 @@ def within(seconds: float, work: Callable[[], T], watch: Callable[[], None] | No
     if errors:
         raise errors.pop()
     return results[0]
+
+
+@atexit.register
+def _let_threads_finish() -> None:
+    """One that returns from TensorFlow while Python is shutting down aborts the process.
+
+    So they are waited for while they compute. One that only waits is taken to hang.
+    """
+    for _ in range(_MOST_SECONDS_AT_EXIT):
+        cpu_seconds, deadline = time.process_time(), time.monotonic() + 1
+        for thread in threading.enumerate():
+            if thread.name == THREAD_NAME:
+                thread.join(max(0.0, deadline - time.monotonic()))
+        if time.monotonic() < deadline or time.process_time() - cpu_seconds < 0.05:
+            return
 
 
 def _release_locals(error: BaseException | None) -> None:

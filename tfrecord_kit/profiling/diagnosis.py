@@ -122,7 +122,15 @@ def _never_falling(costs: dict[str, float], by_name: dict[str, StageTiming]) -> 
 
 
 def _own_cpu(by_name: dict[str, StageTiming]) -> dict[str, float]:
-    totals = _never_falling({n: t.cpu_seconds_per_image for n, t in by_name.items()}, by_name)
+    """CPU time can't fall along a pipeline. Where it seems to, either pass may be the odd one."""
+    measured = {name: timing.cpu_seconds_per_image for name, timing in by_name.items()}
+    *_, whole = measured.values()
+    lowered = _never_falling(measured, by_name)
+    raised: dict[str, float] = {}
+    for name, timing in by_name.items():
+        highest = max([measured[name], *(raised[i.traits.name] for i in _feeders(timing, by_name))])
+        raised[name] = highest if timing.traits.first_epoch_only else min(highest, whole)
+    totals = {name: (lowered[name] + raised[name]) / 2 for name in by_name}
     return {
         name: max(0.0, totals[name] - sum(totals[i.traits.name] for i in _feeders(timing, by_name)))
         for name, timing in by_name.items()

@@ -193,7 +193,7 @@ _ARGUMENTS: dict[str, Callable[[Any], dict[str, Any]]] = {
         "padding_values": d._padding_values,
         "drop_remainder": d._drop_remainder,
     },
-    "prefetch": lambda d: {"buffer_size": d._buffer_size},
+    "prefetch": lambda d: {"buffer_size": int(d._buffer_size)},
     "rebatch": lambda d: {"batch_size": d._batch_sizes, "drop_remainder": d._drop_remainder},
     "repeat": lambda d: {"count": d._count},
     "shard": lambda d: {"num_shards": d._num_shards, "index": d._index},

@@ -1,6 +1,5 @@
 """Times one tf.data.Dataset: warm, drained, and with Python almost out of the loop."""
 
-import atexit
 import math
 import os
 import re
@@ -13,13 +12,12 @@ from typing import Any, NamedTuple
 import psutil
 import tensorflow as tf
 
-from tfrecord_kit.profiling.budget import OverdueError, within
+from tfrecord_kit.profiling.budget import THREAD_NAME, OverdueError, within
 from tfrecord_kit.profiling.internals import Interrupter
 from tfrecord_kit.profiling.timings import Arrival, Pass, slice_rates, steady_slices
 
 _WARM_UP_SHARE = 0.25
 _FEWEST_ARRIVALS = 4
-_CLOSER = "tfrk-profile-closer"
 # Python spends about 0.1 ms on each element that it fetches.
 _MOST_FETCHES_PER_S = 300
 # Primes, so that the sample doesn't fall in step with an epoch's short last batch.
@@ -257,21 +255,13 @@ class _Stopwatch:
 
 def _close(arrivals: Generator[Arrival, None, None], deadline: float) -> None:
     """Waits for an iterator's work to stop, but not for its autotuner, which may sleep on."""
-    closer = threading.Thread(target=arrivals.close, name=_CLOSER, daemon=True)
+    closer = threading.Thread(target=arrivals.close, name=THREAD_NAME, daemon=True)
     closer.start()
     while closer.is_alive() and time.perf_counter() < deadline:
         cpu_seconds = time.process_time()
         closer.join(0.1)
         if time.process_time() - cpu_seconds < 0.01:
             break
-
-
-@atexit.register
-def _let_closers_finish() -> None:
-    # A thread that returns from TensorFlow while Python is shutting down aborts the process.
-    for thread in threading.enumerate():
-        if thread.name == _CLOSER:
-            thread.join(2.0)
 
 
 def _counters() -> _Counters:
