@@ -34,7 +34,7 @@ def draws(low, high):
         (augment.Contrast(lower=0.2, upper=1.9), tf.image.adjust_contrast, 0.2, 1.9),
         (augment.Hue(max_delta=0.5), tf.image.adjust_hue, -0.5, 0.5),
     ],
-    ids=str,
+    ids=["saturation", "brightness", "contrast", "hue"],
 )
 def test_a_colour_change_matches_tf_image_with_a_draw_for_each_example(
     images, step, reference, low, high

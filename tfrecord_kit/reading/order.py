@@ -45,7 +45,7 @@ class Order:
         every_stream = tf.range(self.streams, dtype=tf.int64)
         shares = self._before(every_stream, epoch + 1) - self._before(every_stream, epoch)
         share_end = tf.cumsum(shares)[stream]
-        share = share_end - shares[stream], share_end
+        share = share_end - tf.gather(shares, stream), share_end
         kept_from = tf.clip_by_value(begins, *share)
         counts = tf.clip_by_value(ends, *share) - kept_from
 
