@@ -116,7 +116,10 @@ class _Files:
             in_split = [
                 image for image in deeper if _split_folder(image.id) == (row.split or "train")
             ]
-            return in_split or [i for i in deeper if _split_folder(i.id) != "test"] or deeper
+            outside_test = [image for image in deeper if _split_folder(image.id) != "test"]
+            # So a number whose training file is missing must not label the test file.
+            is_number = _without_extension(path).isdecimal()
+            return in_split or outside_test or ([] if is_number else deeper)
         # The row may have been written for another machine, or for the folder above.
         shorter = next(filter(None, map(self._by_path.get, _endings(path))), [])
         return [image for image in shorter if image.id not in taken]

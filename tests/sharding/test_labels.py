@@ -19,7 +19,7 @@ def shard(tmp_path):
 def test_a_competitions_ids_label_the_training_files_and_leave_the_test_files(shard, tmp_path):
     files = ["train/1.jpg", "train/2.JPG", "train/3.jpg", "test/1.jpg", "test/9.jpg"]
 
-    summary = shard(files, ["id,breed", "1,pug", "2,collie", "4,pug"])
+    summary = shard(files, ["id,breed", "1,pug", "2,collie", "9,pug"])
 
     assert stored(tmp_path / "out") == {
         "train/1.jpg": ("train", "pug"),
@@ -27,7 +27,7 @@ def test_a_competitions_ids_label_the_training_files_and_leave_the_test_files(sh
         "test/1.jpg": ("test", None),
         "test/9.jpg": ("test", None),
     }
-    assert reject_reasons(tmp_path / "out") == {"4": "missing"}
+    assert reject_reasons(tmp_path / "out") == {"9": "missing"}
     assert summary.ignored_by_reason == {"not_in_label_file": 1}
     assert summary.found == 6
 
