@@ -10,6 +10,7 @@ SHORT_SHARD = "the shard ends before its last record"
 
 _READS_ON_GCS = 4  # Each holds a buffer of 64 MiB.
 _MOST_READS_ON_DISK = 8
+_TINY_RECORD_BYTES = 4000
 _DEFAULT_BUFFER = -1
 _RECORDS_PER_SMALL_PART = 256
 
@@ -33,10 +34,17 @@ def records_from(
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
 
 
+def _parallel_reads(layout: Layout, cores: int) -> int:
+    if layout.on_gcs:
+        return _READS_ON_GCS
+    # Each reader grows a heap of its own, and one feeds a few cores unless the records are tiny.
+    tiny = layout.blocks.sizes.sum() < _TINY_RECORD_BYTES * layout.num_records
+    return min(cores if tiny else cores // 2, _MOST_READS_ON_DISK)
+
+
 class PieceReader:
     def __init__(self, layout: Layout, cores: int, *, in_small_parts: bool = False) -> None:
-        # One reader keeps a few cores busy, and each further one grows a heap of its own.
-        self._reads = _READS_ON_GCS if layout.on_gcs else min(cores // 2, _MOST_READS_ON_DISK)
+        self._reads = _parallel_reads(layout, cores)
         self._whole_pieces = layout.indexed and not in_small_parts
         self._paths, self._compressions = file_tensors(layout.shards)
         self._block_firsts = tf.constant(layout.blocks.firsts)
