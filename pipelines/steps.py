@@ -13,6 +13,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
+from packaging.version import Version
 
 from pipelines.beam_options import runs_on_dask
 from pipelines.monitor import Monitor
@@ -44,7 +45,19 @@ def apply_to_batches(
     function: Callable[..., Iterable[Any]], *, batch_size: int, **arguments: Any
 ) -> beam.PTransform:
     """As `apply`, for lists of up to `batch_size` elements of one bundle."""
-    return beam.ParDo(_ApplyToBatches(functools.partial(function, **arguments), batch_size))
+    return _InBatches(functools.partial(function, **arguments), batch_size)
+
+
+class _InBatches(beam.PTransform):
+    def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
+        super().__init__()
+        self._function, self._batch_size = function, batch_size
+
+    def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        # An older DaskRunner drops what finish_bundle emits, so nothing may be held back for it.
+        drops = runs_on_dask(elements.pipeline) and Version(beam.__version__) < Version("2.78")
+        size = 1 if drops else self._batch_size
+        return elements | "Apply" >> beam.ParDo(_ApplyToBatches(self._function, size))
 
 
 class Spread(beam.PTransform):
