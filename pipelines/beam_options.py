@@ -11,7 +11,7 @@ from apache_beam.options.pipeline_options import (
     TypeOptions,
 )
 
-from tfrecord_kit.errors import InstallError, OptionError
+from tfrecord_kit.errors import OptionError, missing_extra
 from tfrecord_kit.machine import usable_cores
 
 _DASK_MODULE = "apache_beam.runners.dask.dask_runner"  # Beam knows this runner by no short name.
@@ -72,11 +72,7 @@ def _parsed(flags: list[str]) -> PipelineOptions:
 
 def _load_dask_runner() -> None:
     if importlib.util.find_spec("distributed") is None:
-        raise InstallError(
-            "DaskRunner needs Dask. In a checkout of tfrecord-kit, run:\n"
-            'pip install ".[dask]"\n'
-            'or, with its git URL: pip install "tfrecord-kit[dask] @ git+URL"'
-        )
+        raise missing_extra("DaskRunner needs Dask", "dask")
     importlib.import_module(_DASK_MODULE)
 
 

@@ -15,7 +15,12 @@ from apache_beam.options.pipeline_options import (
 from google.api_core.exceptions import GoogleAPICallError
 
 from pipelines.worker_wheel import write_worker_wheel
-from tfrecord_kit.errors import InstallError, OptionError, StorageError, TfrecordKitError
+from tfrecord_kit.errors import (
+    OptionError,
+    StorageError,
+    TfrecordKitError,
+    missing_extra,
+)
 from tfrecord_kit.storage import is_gcs, storage_for
 from tfrecord_kit.storage.credentials import LOG_IN, find_credentials
 
@@ -59,11 +64,7 @@ def _refuse_local(paths: Sequence[str]) -> None:
 
 def _check_installed() -> None:
     if not all(map(importlib.util.find_spec, _NEEDED_MODULES)):
-        raise InstallError(
-            "Dataflow needs its client. In a checkout of tfrecord-kit, run:\n"
-            'pip install ".[dataflow]"\n'
-            'or, with its git URL: pip install "tfrecord-kit[dataflow] @ git+URL"'
-        )
+        raise missing_extra("Dataflow needs its client", "dataflow")
 
 
 def _check_options(cloud: GoogleCloudOptions) -> None:

@@ -19,3 +19,12 @@ class OptionError(TfrecordKitError, ValueError):
 
 class InstallError(TfrecordKitError, ImportError):
     """A package is missing or shadowed."""
+
+
+def missing_extra(cause: str, extra: str, *, remark: str = "") -> InstallError:
+    """The error that gives the `pip install` line for one of our extras."""
+    return InstallError(
+        f"{cause}. In a checkout of tfrecord-kit, run:\n"
+        f'pip install ".[{extra}]"{remark}\n'
+        f'or, with its git URL: pip install "tfrecord-kit[{extra}] @ git+URL"'
+    )

@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-from tfrecord_kit.errors import InstallError
+from tfrecord_kit.errors import missing_extra
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -28,10 +28,8 @@ def available_memory() -> int:
 def require_tensorflow(purpose: str) -> None:
     """`purpose` starts a sentence: "Training"."""
     if importlib.util.find_spec("tensorflow") is None:
-        raise InstallError(
-            f"{purpose} needs TensorFlow. In a checkout of tfrecord-kit, run:\n"
-            'pip install ".[tensorflow]"    (on a TPU VM: ".[tpu]")\n'
-            'or, with its git URL: pip install "tfrecord-kit[tensorflow] @ git+URL"'
+        raise missing_extra(
+            f"{purpose} needs TensorFlow", "tensorflow", remark='    (on a TPU VM: ".[tpu]")'
         )
 
 
