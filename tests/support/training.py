@@ -1,6 +1,7 @@
 """Small runs, and plain ways to read what they leave behind."""
 
 import json
+import os
 import zipfile
 from pathlib import Path
 
@@ -49,7 +50,17 @@ def assert_same_weights(out, other, *, tolerance=0.0):
     arrays, others = stored_arrays(out), stored_arrays(other)
     assert arrays.keys() == others.keys()
     for name, values in arrays.items():
-        np.testing.assert_allclose(values, others[name], rtol=0, atol=tolerance, err_msg=name)
+        # Relative too: a variance in the thousands can't be held to an absolute 1e-4 in float32.
+        np.testing.assert_allclose(
+            values, others[name], rtol=tolerance, atol=tolerance, err_msg=name
+        )
+
+
+def with_the_same_kernels():
+    """The environment for a process whose sums must round as this one's do."""
+    from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+
+    return {**os.environ, "TF_ENABLE_ONEDNN_OPTS": str(int(IsMklEnabled()))}
 
 
 def numpy_score(out):

@@ -18,6 +18,7 @@ from tests.support.training import (
     save_backbone,
     stored_state,
     train_tiny,
+    with_the_same_kernels,
     write_tiny,
 )
 from tfrecord_kit import Shuffle
@@ -79,7 +80,9 @@ def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(data, tmp_pa
     flags = [*FLAGS, "--augment", "flip", "--backbone", backbone, "--steps-per-epoch", 20]
     command = ["train", "finetune", data, *flags, "--lr", 0.01, "--out"]
     killed = [TFRK, *command, tmp_path / "killed", "--checkpoint-seconds", 1e-9]
-    with subprocess.Popen(list(map(str, killed)), stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        list(map(str, killed)), env=with_the_same_kernels(), stderr=subprocess.DEVNULL
+    ) as process:
         while not (tmp_path / "killed" / "checkpoint.zip").exists() and process.poll() is None:
             time.sleep(0.005)
         process.kill()
@@ -89,8 +92,7 @@ def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(data, tmp_pa
     unbroken = run_json(*command, tmp_path / "unbroken")
 
     assert 0 < resumed["resumed_from_step"] == step < resumed["steps"] == 40
-    # That process had oneDNN on, and this one may not: their sums round differently.
-    assert_same_weights(tmp_path / "killed", tmp_path / "unbroken", tolerance=1e-3)
+    assert_same_weights(tmp_path / "killed", tmp_path / "unbroken", tolerance=1e-4)
     losses = [[epoch["loss"] for epoch in each["history"]] for each in (resumed, unbroken)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
