@@ -7,7 +7,7 @@ import tensorflow as tf
 from tests.support.datasets import write_dataset
 from tests.support.reading import take
 from tfrecord_kit import TfrecordKitError, open_dataset
-from tfrecord_kit.format.example import encode_example
+from tfrecord_kit.format.example import encode_example, parse_features
 from tfrecord_kit.format.manifest import Split, encode_manifest, find_manifest
 from tfrecord_kit.format.records import frame, read_records
 
@@ -96,6 +96,25 @@ def test_explain_finds_a_whole_record_with_bad_contents(shard, payload, fault):
     error = error_from(data.train_batches(batch_size=4))
 
     assert re.search(f"{shard.name}: record 20 .*{fault}", str(data.explain(error)))
+
+
+@pytest.mark.parametrize("lost_bytes", [2, 30])
+def test_a_jpeg_that_was_cut_off_stops_reading_and_is_not_filled_in(shard, lost_bytes):
+    data = open_dataset(shard.parent)
+    with shard.open("rb") as stream:
+        first, *others = read_records(stream, "")
+    whole = parse_features(first)["image"][0]
+    cut = encode_example(image=whole[:-lost_bytes], label=0, id="", height=16, width=16)
+    # A longer id keeps the record's size, so that the index still holds.
+    cut = encode_example(
+        image=whole[:-lost_bytes], label=0, id="x" * (len(first) - len(cut)), height=16, width=16
+    )
+    assert len(cut) == len(first)
+    shard.write_bytes(b"".join(map(frame, [cut, *others])))
+
+    error = error_from(data.train_batches(batch_size=4))
+
+    assert re.search(f"{shard.name}: record 0 .*can't decode", str(data.explain(error)))
 
 
 def test_explain_says_so_when_the_data_is_not_at_fault(shard):

@@ -10,6 +10,9 @@ from tfrecord_kit.augment.geometry import RandomResizedCrop, random_boxes
 
 _JPEG_SCALES = (1, 2, 4, 8)
 _EXACT_DCT = "INTEGER_ACCURATE"  # The same pixels as Pillow and photo viewers give.
+# libjpeg-turbo leaves its fast Huffman decoder when under 3 kB of input remain. These are fill
+# bytes, which it can't mistake for the missing end of an image that was cut off.
+_JPEG_PADDING = b"\xff" * 3072
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +36,8 @@ class Decoder:
             images = tf.reshape(tf.io.decode_raw(stored, tf.uint8), (tf.size(stored), *shape))
         elif self.encoding == "jpeg" and stored.shape[0]:
             # Spelled out, since a loop's bookkeeping shows beside one small JPEG.
-            images = tf.stack([self._whole(image) for image in tf.unstack(stored)])
+            padded = tf.unstack(tf.strings.join([stored, _JPEG_PADDING]))
+            images = tf.stack([self._whole(image) for image in padded])
         else:
             images = _each(self._whole, stored, tf.uint8)
         return tf.ensure_shape(images, (stored.shape[0], *shape))

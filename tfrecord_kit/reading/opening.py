@@ -191,9 +191,8 @@ def _with_lengths(
 def _sample(shards: tuple[ShardFile, ...]) -> list[tuple[str, bytes]]:
     """The first records of the largest training files, each with its file's path."""
     sample: list[tuple[str, bytes]] = []
-    for shard in sorted(shards, key=lambda shard: (shard.split != "train", -shard.num_bytes))[
-        :_SAMPLED_FILES
-    ]:
+    ranked = sorted(shards, key=lambda shard: (shard.split != "train", -shard.num_bytes))
+    for shard in ranked[:_SAMPLED_FILES]:
         with open_records(shard.path, shard.compression) as stream:
             records = islice(read_records(stream, shard.path), _SAMPLED_RECORDS)
             sample += ((shard.path, payload) for payload in records)

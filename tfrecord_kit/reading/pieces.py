@@ -81,7 +81,13 @@ class PieceReader:
                 return tf.identity(records)
 
         at_once = count if self._whole_pieces else _RECORDS_PER_SMALL_PART
-        records = records_from(path, compression, offset).skip(skip).take(count).batch(at_once)
+        records = records_from(path, compression, offset).skip(skip)
+        # Each step ahead of batch() is paid for once for every record.
+        records = (
+            records.batch(count).take(1)
+            if self._whole_pieces
+            else records.take(count).batch(at_once)
+        )
         # take() is silent when a file ends early: the empty vector makes that reach the check.
         ending = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
         remaining = tf.data.Dataset.range(count, 0, -at_once)

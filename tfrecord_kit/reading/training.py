@@ -49,9 +49,9 @@ class _Training:
         self._source, self._options = source, options
         self._host = host_of(options)
         self._plan = plan_augmentation(options.augment)
-        _check(source, options, self._host, self._plan)
+        self._streams = _streams_of(options, self._host)
+        _check(source, options, self._plan)
         self._steps = ExampleSteps(source, options, self._plan.crop)
-        self._streams = options.shuffle.streams or self._host.count
         # A stream's part of a batch is the unit of augmentation, whichever host it is on.
         self._part_size = options.batch_size // self._streams
         self._chunk_size = self._steps.chunk_size(
@@ -78,7 +78,7 @@ class _Training:
 
     @without_autograph
     def stages(self) -> list[Stage]:
-        cuts = {} if self._windows is None else {"read": self._windows}
+        cuts = {} if self._windows is None else {"read": self._windows()}
         cuts["shuffle"] = self._chunks
         done: list[Callable[[Examples], Examples]] = []
         for name, step in self._chunk_steps().items():
@@ -92,8 +92,8 @@ class _Training:
         return [*stages, Stage("batch", self.batches())]
 
     @without_autograph
-    def _shuffled(self) -> tuple[tf.data.Dataset | None, tf.data.Dataset]:
-        """The first stream's windows as read, and the chunks of all this host's streams."""
+    def _shuffled(self) -> tuple[Callable[[], tf.data.Dataset] | None, tf.data.Dataset]:
+        """A maker of the first stream's windows as read, and the chunks of this host's streams."""
         source, options, host = self._source, self._options, self._host
         start = options.start_step * self._part_size
         shuffle = partial(
@@ -101,7 +101,7 @@ class _Training:
         )
         if source.index is None and not options.cache:
             windows = streamed_windows(source, options, host)
-            return windows, shuffle(windows, stream=host.number, seed=options.seed)
+            return lambda: windows, shuffle(windows, stream=host.number, seed=options.seed)
 
         layout = layout_of(source, options.split)
         settings = layout.resolve(options.shuffle, host.count)
@@ -133,7 +133,7 @@ class _Training:
                 chunks_of, cycle_length=per_host, block_length=self._part_size // self._chunk_size
             )
         if not options.cache:
-            return load(planned_windows(order, streams[0], firsts[0])), chunks
+            return lambda: load(planned_windows(order, streams[0], firsts[0])), chunks
         table = cached_table(source.root, layout, self._steps, options.cache)
         return None, table.flat_map(lambda rows: chunks.map(partial(_look_up, rows)))
 
@@ -194,13 +194,17 @@ def _look_up(table: Examples, chunk: Examples) -> Examples:
     return rows | {"slot": chunk["slot"]}
 
 
-def _check(source: Source, options: TrainOptions, host: Host, plan: AugmentPlan) -> None:
+def _streams_of(options: TrainOptions, host: Host) -> int:
     streams = options.shuffle.streams or host.count
     if streams % host.count or options.batch_size % streams:
         raise OptionError(
             f"Shuffle(streams={streams}) must be a multiple of the input pipelines ({host.count}) "
             f"and divide the batch ({options.batch_size})."
         )
+    return streams
+
+
+def _check(source: Source, options: TrainOptions, plan: AugmentPlan) -> None:
     if plan.crop and options.cache == "decoded":
         raise OptionError(
             'A random resized crop is part of decoding, so cache="decoded" would repeat it in '

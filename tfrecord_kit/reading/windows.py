@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit.reading.options import key_for
@@ -71,15 +70,15 @@ def shuffled_chunks(
     def chunks(
         first: tf.Tensor, others: tf.Tensor, records: tf.Tensor, position: tf.Tensor
     ) -> tf.data.Dataset:
-        def with_slots(number: tf.Tensor, chunk: tf.Tensor) -> Examples:
-            positions = position + number * chunk_size + np.arange(chunk_size)
-            return {"record": chunk, "slot": positions * streams + stream}
-
+        positions = position + tf.range(tf.size(first, tf.int64) + tf.size(others, tf.int64))
+        slots = tf.reshape(positions * streams + stream, [-1, chunk_size])
+        joint = tf.shape(first)[0]
+        ready = tf.data.Dataset.from_tensor_slices({"record": first, "slot": slots[:joint]})
         # Gathering a little at a time keeps a second copy of the window out of memory.
-        gathered = tf.data.Dataset.from_tensor_slices(others).map(lambda p: tf.gather(records, p))
-        numbers = tf.data.Dataset.range(_ENDLESS)
-        in_order = tf.data.Dataset.from_tensor_slices(first).concatenate(gathered)
-        return tf.data.Dataset.zip(numbers, in_order).map(with_slots)
+        gathered = tf.data.Dataset.from_tensor_slices((others, slots[joint:])).map(
+            lambda picks, slot: {"record": tf.gather(records, picks), "slot": slot}
+        )
+        return ready.concatenate(gathered)
 
     nothing = tf.zeros([0], windows.element_spec[0].dtype)
     # The next window is read while this one is used.
