@@ -1,5 +1,6 @@
 """Beam's own options, checked, and with the defaults that each runner needs."""
 
+import functools
 import importlib.util
 from collections.abc import Sequence
 
@@ -15,6 +16,12 @@ from tfrecord_kit.errors import OptionError, missing_extra
 from tfrecord_kit.machine import usable_cores
 
 _DASK_MODULE = "apache_beam.runners.dask.dask_runner"  # Beam knows this runner by no short name.
+
+
+class _DefaultOptions(PipelineOptions):
+    # Beam asks for a view whenever it compares two types, and builds an argument parser for each.
+    # Views share their values with the options, so one of a kind is enough.
+    view_as = functools.lru_cache(maxsize=64)(PipelineOptions.view_as)
 
 
 def parse_beam_options(beam_args: Sequence[str]) -> PipelineOptions:
@@ -62,7 +69,7 @@ def guard_against_lost_elements(pipeline: beam.Pipeline) -> None:
 
 def _parsed(flags: list[str]) -> PipelineOptions:
     try:
-        options = PipelineOptions(flags)
+        options = PipelineOptions(flags) if flags else _DefaultOptions([])
         if flags:
             options.get_all_options()
     except SystemExit:  # argparse has said why.

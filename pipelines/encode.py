@@ -30,6 +30,6 @@ class Encoder:
 
     def normalise(self, row: Row, loaded: Any) -> StoredImage:
         if isinstance(loaded, bytes):
-            ready = head_start.take((row.path, row.size, row.version, self.options), loaded)
-            return ready or normalise(loaded, self.options)
+            ready = head_start.take((row.path, row.size, row.version), self.options, loaded)
+            return StoredImage(*ready) if ready else normalise(loaded, self.options)
         return normalise_pixels(loaded, self.options)

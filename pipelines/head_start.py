@@ -20,14 +20,16 @@ from tfrecord_kit.machine import usable_cores
 from tfrecord_kit.storage import absolute, storage_for
 
 if TYPE_CHECKING:  # Importing them is the child's first job.
-    from tfrecord_kit.images import ImageOptions, StoredImage
+    from tfrecord_kit.images import ImageOptions
 
 _MAX_SECONDS = 3.0
 _MAX_BYTES = 32_000_000
 _CORES = range(2, 5)  # One has none to spare, and on more a second of one core is little.
 
+_File = tuple[str, int, str]  # Its path, size and version.
+
 _running: list[tuple[int, IO[bytes]]] = []
-_results: dict[tuple[str, int, str, ImageOptions], StoredImage] = {}
+_results: dict[ImageOptions, dict[_File, tuple[Any, ...]]] = {}  # The fields of a StoredImage.
 
 
 @contextmanager
@@ -58,14 +60,16 @@ def collect() -> None:
 def _keep_results(file: IO[bytes]) -> None:
     file.seek(0)
     with suppress(EOFError, pickle.UnpicklingError):  # The last one may be cut off.
+        images = _results.setdefault(pickle.load(file), {})
         while True:
-            key, image = pickle.load(file)
-            _results[key] = image
+            key, fields = pickle.load(file)
+            images[key] = fields
 
 
-def take(key: tuple[str, int, str, ImageOptions], data: bytes) -> StoredImage | None:
-    image = _results.pop(key, None) if _results else None
-    return image and image._replace(data=image.data or data)
+def take(file: _File, options: ImageOptions, data: bytes) -> tuple[Any, ...] | None:
+    """The fields of the StoredImage for a file that holds `data`, if the child got to it."""
+    fields = _results.get(options, {}).pop(file, None) if _results else None
+    return fields and (fields[0] or data, *fields[1:])
 
 
 def _start(src: str, options: dict[str, Any]) -> None:
@@ -82,17 +86,20 @@ def _start(src: str, options: dict[str, Any]) -> None:
 def _work_ahead(src: str, options: dict[str, Any], file: IO[bytes]) -> None:
     deadline = time.monotonic() + _MAX_SECONDS
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Once it has freed a block this large, glibc stops handing each image's memory back.
+    bytes(16_000_000)
     from pipelines.options import ShardOptions, image_options
     from tfrecord_kit.images import RejectedImage, has_image_extension, normalise
 
     storage, wanted = storage_for(src), image_options(ShardOptions(**options))
+    written = file.write(pickle.dumps(wanted))
     for entry in storage.walk(src):
-        if time.monotonic() > deadline or file.tell() > _MAX_BYTES:
+        if time.monotonic() > deadline or written > _MAX_BYTES:
             return
         fits = has_image_extension(entry.path) and entry.size < _MAX_BYTES
         if fits and (data := storage.read_unchanged(entry)):
             with suppress(RejectedImage):
                 image = normalise(data, wanted)
-                lean = image._replace(data=b"") if image.data == data else image
-                pickle.dump(((entry.path, entry.size, entry.version, wanted), lean), file)
+                fields = b"" if image.data == data else image.data, *image[1:]
+                written += file.write(pickle.dumps((entry[:3], fields)))
                 file.flush()

@@ -10,6 +10,7 @@ from pipelines.rows import Row
 from tfrecord_kit.images import MAX_FILE_BYTES, ImageOptions, RejectedImage
 
 _RECORD_OVERHEAD = 110  # Framing, the feature names and the numbers.
+_NO_OPTIONS = ImageOptions()
 _USUALLY_COPIED = (".jpg", ".jpeg", ".png")
 
 
@@ -24,7 +25,7 @@ def known_bytes_and_bin(row: Row, *, copying: bool) -> tuple[int, int | None]:
 
 
 def is_copying(options: ImageOptions) -> bool:
-    return options == ImageOptions()
+    return options == _NO_OPTIONS
 
 
 @dataclass(frozen=True)

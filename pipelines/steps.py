@@ -68,7 +68,13 @@ class Spread(beam.PTransform):
         return groups | "Unkey" >> apply(_values)
 
 
-class _Apply(beam.DoFn):
+class _Stateless(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        # Beam searches the signature of each listed method for state, eight times a step.
+        return ["process", "start_bundle", "finish_bundle"]
+
+
+class _Apply(_Stateless):
     def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
         self._function = function
 
@@ -76,7 +82,7 @@ class _Apply(beam.DoFn):
         return self._function(element)
 
 
-class _ApplyToBatches(beam.DoFn):
+class _ApplyToBatches(_Stateless):
     def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
         self._function, self._batch_size = function, batch_size
 
@@ -88,7 +94,7 @@ class _ApplyToBatches(beam.DoFn):
         return self._flush() if len(self._batch) >= self._batch_size else ()
 
     def finish_bundle(self) -> Iterator[Any]:
-        yield from map(GlobalWindows.windowed_value, self._flush())
+        yield from map(GlobalWindows.windowed_value(None).with_value, self._flush())
 
     def _flush(self) -> Iterable[Any]:
         batch, self._batch = self._batch, []

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -99,6 +101,22 @@ def test_what_the_command_does_while_beam_starts_changes_no_byte(src, tmp_path):
     assert contents_of(tmp_path / "ahead") == contents_of(tmp_path / "plain")
 
 
+_AFTER_A_QUICK_START = """
+import sys
+from tfrecord_kit.cli.shard_start import load_pipelines
+load_pipelines(())
+assert not {"yaml", "httplib2", "beartype"} & set(sys.modules)
+from apache_beam.transforms import external
+assert external.yaml.safe_load("[1]") == [1]
+import httplib2, beartype.door
+assert httplib2.__file__ and beartype.door.is_subhint(list[bool], list[int])
+"""
+
+
+def test_the_modules_that_a_quick_start_skips_still_work_when_needed():
+    subprocess.run([sys.executable, "-c", _AFTER_A_QUICK_START], check=True)
+
+
 def test_work_done_ahead_serves_only_the_same_file_and_options(src, monkeypatch):
     monkeypatch.setattr(head_start, "_MAX_SECONDS", 600)
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
@@ -113,6 +131,6 @@ def test_work_done_ahead_serves_only_the_same_file_and_options(src, monkeypatch)
                 storage.stat(f"{src}/{name}"),
                 (src / name).read_bytes(),
             )
-            assert head_start.take((path, size, "later", options), data) is None
-            assert head_start.take((path, size, version, ImageOptions(quality=5)), data) is None
-            assert head_start.take((path, size, version, options), data) == normalise(data, options)
+            assert head_start.take((path, size, "later"), options, data) is None
+            assert head_start.take((path, size, version), ImageOptions(quality=5), data) is None
+            assert head_start.take((path, size, version), options, data) == normalise(data, options)

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from tfrecord_kit.cli.loading import load_own_package
-from tfrecord_kit.cli.shard_options import load_pipelines, shard_options
+from tfrecord_kit.cli.shard_options import shard_options
 from tfrecord_kit.cli.shard_sources import mnist, tfds
+from tfrecord_kit.cli.shard_start import load_pipelines
 from tfrecord_kit.cli.shard_summary import show_summary
 
 
@@ -23,7 +24,7 @@ def shard() -> None:
 @click.option("--path-column", metavar="NAME", help="The CSV's column of paths: name or number.")
 @click.option("--label-column", metavar="NAME", help="The CSV's column of labels.")
 @click.option("--group-column", metavar="NAME", help="Keep each of its groups in one split.")
-@shard_options()
+@shard_options
 def images(
     src: str,
     dest: str,

@@ -1,30 +1,13 @@
-"""What the `tfrk shard` subcommands share: their flags, and a quick, quiet start."""
+"""The flags that the `tfrk shard` subcommands share."""
 
-import gc
-import importlib
-import logging
-import os
-import sys
-import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
-from tfrecord_kit.cli.loading import debugging, load_own_package
 from tfrecord_kit.cli.output import json_option
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# Beam imports these if it can, for connectors that a local job never uses.
-_UNUSED_BY_LOCAL_JOBS = (
-    "apache_beam.io.gcp.bigquery",
-    "apache_beam.io.gcp.gcsfilesystem",
-    "google.cloud.dataflow",
-    "bson",
-    "pymongo",
-    "pyarrow",
-)
 
 
 def _read_classes(_context: click.Context, _option: click.Parameter, path: str | None) -> Any:
@@ -80,55 +63,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def shard_options(*, without: Collection[str] = ()) -> Callable[[F], F]:
-    """Adds `as_json`, `beam_args`, and the fields of ShardOptions but those in `without`."""
-
-    def decorate(command: F) -> F:
-        command = json_option(command)
-        for name, settings in reversed(_OPTIONS.items()):
-            if name not in without:
-                flag = "--" + name.replace("_", "-")
-                command = click.option(flag, show_default="default" in settings, **settings)(
-                    command
-                )
-        return click.argument("beam_args", nargs=-1, metavar="[-- BEAM_OPTIONS...]")(command)
-
-    return decorate
-
-
-def load_pipelines(beam_args: Sequence[str]) -> None:
-    """Imports Beam, which is most of a small job's time, as briefly as the job allows."""
-    load_own_package("pipelines")
-    if not debugging():
-        warnings.filterwarnings("ignore", module=r"(apache_beam|google|dask|distributed)\b")
-        logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
-        logging.getLogger().addHandler(logging.NullHandler())  # Or Beam adds a noisy one.
-        if beam_args:  # These tell of a misspelt option, and of where to watch the job.
-            _show_logs("apache_beam.options.pipeline_options", "Unparseable", "Discarding")
-            _show_logs(
-                "apache_beam.runners.dataflow.internal.apiclient",
-                "Submitted",
-                "To access",
-                "A template",
-            )
-    if "apache_beam" in sys.modules:
-        return
-    unused = [] if beam_args else [m for m in _UNUSED_BY_LOCAL_JOBS if m not in sys.modules]
-    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]  # None fails an import.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core.
-    gc.disable()  # Imports make many objects and no garbage.
-    try:
-        importlib.import_module("pipelines.runner")
-    finally:
-        for name in unused:
-            del sys.modules[name]
-        gc.freeze()
-        gc.enable()
-
-
-def _show_logs(name: str, *beginnings: str) -> None:
-    logger = logging.getLogger(name)
-    handler = logging.StreamHandler()
-    handler.addFilter(lambda record: record.getMessage().startswith(beginnings))
-    logger.setLevel(logging.INFO)
-    logger.handlers = [handler]
+def shard_options(command: F) -> F:
+    """Adds `as_json`, `beam_args`, and the fields of ShardOptions."""
+    command = json_option(command)
+    for name, settings in reversed(_OPTIONS.items()):
+        flag = "--" + name.replace("_", "-")
+        command = click.option(flag, show_default="default" in settings, **settings)(command)
+    return click.argument("beam_args", nargs=-1, metavar="[-- BEAM_OPTIONS...]")(command)

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from tfrecord_kit.cli.loading import debugging
-from tfrecord_kit.cli.shard_options import load_pipelines, shard_options
+from tfrecord_kit.cli.shard_options import shard_options
+from tfrecord_kit.cli.shard_start import load_pipelines
 from tfrecord_kit.cli.shard_summary import show_summary
 
 
@@ -16,7 +17,7 @@ from tfrecord_kit.cli.shard_summary import show_summary
 @click.option(
     "--source", metavar="DIR_OR_URL", help="Where the IDX files are.  [default: download]"
 )
-@shard_options()
+@shard_options
 def mnist(dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any) -> None:
     """Turn MNIST, or a dataset in its format, into shards in DEST.
 
@@ -35,7 +36,7 @@ def mnist(dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any) 
 @click.option("--data-dir", metavar="DIR", help="Where TFDS keeps datasets.  [default: its own]")
 @click.option("--image-key", metavar="KEY", help="The image feature, if there are several.")
 @click.option("--label-key", metavar="KEY", help="The label feature, if there are several.")
-@shard_options()
+@shard_options
 def tfds(
     dataset: str, dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any
 ) -> None:
