@@ -1,5 +1,6 @@
 """Writes shards with one process's threads: read, check, normalise and frame, in hash order."""
 
+import functools
 import json
 import threading
 from collections import Counter
@@ -7,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pipelines.concurrency import ordered_map
 from pipelines.cut import Placed, ShardTask
@@ -15,10 +16,10 @@ from pipelines.destination import Destination
 from pipelines.encode import Encoder
 from pipelines.receipt import Receipt, encode_receipt
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.format.example import encode_example
+from tfrecord_kit.format.example import example_parts
 from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.manifest import Shard
-from tfrecord_kit.format.records import crc32c, frame
+from tfrecord_kit.format.records import crc32c, frame_parts
 from tfrecord_kit.images import MAX_FILE_BYTES, RejectedImage
 from tfrecord_kit.storage import is_gcs, storage_for
 
@@ -50,6 +51,14 @@ class _Tally:
         self.image_sizes = set(sorted(self.image_sizes | other.image_sizes)[:2])
         self.conversions.update(other.conversions)
         self.rejects += other.rejects
+
+
+class _Encoded(NamedTuple):
+    """A chunk, ready to be written."""
+
+    records: bytes
+    record_sizes: list[int]
+    tally: _Tally
 
 
 class ShardWriter:
@@ -89,10 +98,8 @@ class ShardWriter:
             destination.storage.write(path, encode_receipt(receipt))
         except _AlreadyPublishedError:
             return None
-        except (
-            StorageError,
-            FileNotFoundError,
-        ):  # Another job may have swept our temporary file away.
+        except (StorageError, FileNotFoundError):
+            # Another job may have swept our temporary file away.
             if destination.is_claimed_by(shard.build):
                 raise
             return None
@@ -106,14 +113,13 @@ class ShardWriter:
         cutter, tally, checksum = BlockCutter(task.shard.block_bytes), _Tally(), 0
         remote = is_gcs(self._destination.path) or is_gcs(task.first_path())
         with nullcontext() if remote else self._turn, closing(self._encoded_chunks(task)) as chunks:
-            for records, part in chunks:
-                for record in records:
-                    cutter.add(len(record))
-                data = b"".join(records)
-                checksum = crc32c(data, checksum)
-                stream.write(data)
+            for records, sizes, part in chunks:
+                for size in sizes:
+                    cutter.add(size)
+                checksum = crc32c(records, checksum)
+                stream.write(records)
                 tally.add(part)
-                self._advance(len(records) + len(part.rejects))
+                self._advance(len(sizes) + len(part.rejects))
         return Receipt(
             shard=Shard(
                 name=task.shard.name,
@@ -132,13 +138,13 @@ class ShardWriter:
             reject_lines="".join(json.dumps(reject) + "\n" for reject in tally.rejects),
         )
 
-    def _encoded_chunks(self, task: ShardTask) -> Generator[tuple[list[bytes], _Tally], None, None]:
+    def _encoded_chunks(self, task: ShardTask) -> Generator[_Encoded, None, None]:
         requests = storage_for(task.first_path()).parallel_requests
         threads = self._threads + requests - 1
         # Where a read is a round trip, each image gets a thread of its own to wait in.
         max_rows = 1 if requests > 1 else max(1, task.num_rows // (_CHUNKS_PER_THREAD * threads))
         yield from ordered_map(
-            self._encode_chunk,
+            functools.partial(self._encode_chunk, core=self._cores if requests > 1 else None),
             _chunks(task, max_rows),
             self._pools.setdefault(threads, ThreadPoolExecutor(threads)),
             max_items=_CHUNKS_PER_THREAD * threads,
@@ -146,12 +152,14 @@ class ShardWriter:
             bytes_of=lambda chunk: sum(map(_memory_of, chunk)),
         )
 
-    def _encode_chunk(self, chunk: list[Placed]) -> tuple[list[bytes], _Tally]:
-        records, tally = [], _Tally()
+    def _encode_chunk(self, chunk: list[Placed], core: threading.Semaphore | None) -> _Encoded:
+        """`core` is for a pool that has more threads than there are cores."""
+        parts: list[bytes] = []
+        sizes, tally = [], _Tally()
         for row, label, _ in chunk:
             try:
                 loaded = self._encoder.load(row)
-                with self._cores:
+                with core or nullcontext():
                     image = self._encoder.normalise(row, loaded)
             except RejectedImage as error:
                 tally.rejects.append(
@@ -163,16 +171,17 @@ class ShardWriter:
                     }
                 )
                 continue
-            example = encode_example(
+            example = example_parts(
                 image=image.data, label=label, id=row.id, height=image.height, width=image.width
             )
-            records.append(frame(example))
+            parts += (record := frame_parts(*example))
+            sizes.append(sum(map(len, record)))
             tally.labels[label] += 1
             tally.encodings.add(image.encoding)
             tally.image_sizes.add((image.height, image.width))
             for conversion in image.conversions:
                 tally.conversions[conversion] += 1
-        return records, tally
+        return _Encoded(b"".join(parts), sizes, tally)
 
 
 def _memory_of(placed: Placed) -> int:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.datasets import write_dataset
 from tfrecord_kit import TfrecordKitError
 from tfrecord_kit.format import index, naming
-from tfrecord_kit.format.example import encode_example, parse_features
+from tfrecord_kit.format.example import Record, encode_example, parse_features
 from tfrecord_kit.format.manifest import find_manifest
 from tfrecord_kit.format.records import DamagedRecordError, frame, read_records
 
@@ -49,6 +49,17 @@ def test_an_example_is_a_tf_train_example(image, label, id_):
         "height": [3],
         "width": [4],
     }
+
+
+@pytest.mark.parametrize("limit", [1 << 7, 1 << 14, 1 << 21])
+def test_an_example_has_protobufs_own_bytes_where_a_length_needs_another_byte(limit):
+    for size in range(limit - 128, limit + 1, 1 if limit < 1 << 21 else 4):
+        payload = encode_example(
+            image=bytes(size), label=0, id="é" * (size % 80), height=1, width=1
+        )
+
+        assert Record.FromString(payload).SerializeToString() == payload
+        assert parse_features(payload)["image"] == [bytes(size)]
 
 
 def test_the_index_is_a_numpy_file_whose_blocks_start_at_records(tmp_path):

@@ -72,6 +72,15 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_write_that_the_disk_loses_midway_fails_the_file(tmp_path, monkeypatch):
+    reports = iter([failing_with(errno.EIO)])  # As Linux does, it tells only the first to ask.
+    monkeypatch.setattr(os, "fsync", lambda descriptor: next(reports, int)(descriptor))
+
+    with pytest.raises(StorageError, match="shard: Input/output error"):
+        storage.write(f"{tmp_path}/shard", bytes(9_000_000))
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_a_folder_removed_during_a_write_is_not_taken_for_a_missing_input(tmp_path):
     with pytest.raises(StorageError, match="removed while"), storage.writer(f"{tmp_path}/a/b"):
         shutil.rmtree(tmp_path / "a")

@@ -1,5 +1,6 @@
 """tf.train.Example and SequenceExample, through protobuf alone so that TensorFlow isn't needed."""
 
+import functools
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -53,14 +54,54 @@ Record = _record_class()
 
 def encode_example(*, image: bytes, label: int, id: str, height: int, width: int) -> bytes:
     """Serialises one of our records."""
-    record = Record()
-    add = record.features.feature.add
-    add(key="image").value.bytes_list.value.append(image)
-    add(key="label").value.int64_list.value.append(label)
-    add(key="id").value.bytes_list.value.append(id.encode())
-    add(key="height").value.int64_list.value.append(height)
-    add(key="width").value.int64_list.value.append(width)
-    return bytes(record.SerializeToString())
+    return b"".join(example_parts(image=image, label=label, id=id, height=height, width=width))
+
+
+def example_parts(
+    *, image: bytes, label: int, id: str, height: int, width: int
+) -> tuple[bytes, bytes, bytes]:
+    """The bytes before the image, the image, and those after. Protobuf would copy it thrice."""
+    name = id.encode()
+    head = _bytes_entry_head(b"image", len(image))
+    tail = b"".join(
+        (
+            _int_entry("label", label),
+            _id_entry_head(len(name)),
+            name,
+            _int_entry("height", height),
+            _int_entry("width", width),
+        )
+    )
+    return _field_head(1, len(head) + len(image) + len(tail)) + head, image, tail
+
+
+def _field_head(number: int, length: int) -> bytes:
+    """The tag of a field that holds bytes or a message, then its length as a varint."""
+    head = [number << 3 | 2]
+    while length > 0x7F:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes((*head, length))
+
+
+def _bytes_entry_head(key: bytes, length: int) -> bytes:
+    """An entry of Features up to its value, built outwards: BytesList, Feature, FeatureEntry."""
+    head = _field_head(1, length)
+    head = _field_head(1, len(head) + length) + head
+    head = _field_head(1, len(key)) + key + _field_head(2, len(head) + length) + head
+    return _field_head(1, len(head) + length) + head
+
+
+@functools.lru_cache(maxsize=1024)
+def _id_entry_head(length: int) -> bytes:
+    return _bytes_entry_head(b"id", length)
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _int_entry(key: str, value: int) -> bytes:
+    features = Record().features
+    features.feature.add(key=key).value.int64_list.value.append(value)
+    return bytes(features.SerializeToString())
 
 
 def feature_values(feature: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """TFRecord framing: length, checksum of the length, payload, checksum of the payload."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -30,14 +31,20 @@ def crc32c(data: bytes, so_far: int = 0) -> int:
     return int(google_crc32c.extend(so_far, data))
 
 
-def masked_crc(data: bytes) -> int:
-    crc = crc32c(data)
+def masked_crc(*parts: bytes) -> int:
+    crc = functools.reduce(google_crc32c.extend, parts, 0)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def frame(payload: bytes) -> bytes:
-    header = HEADER.pack(len(payload), masked_crc(len(payload).to_bytes(8, "little")))
-    return b"".join((header, payload, FOOTER.pack(masked_crc(payload))))
+    return b"".join(frame_parts(payload))
+
+
+def frame_parts(*payload: bytes) -> tuple[bytes, ...]:
+    """A record in pieces, for a payload in pieces, so that many can be joined in one copy."""
+    length = sum(map(len, payload))
+    header = HEADER.pack(length, masked_crc(length.to_bytes(8, "little")))
+    return header, *payload, FOOTER.pack(masked_crc(*payload))
 
 
 def payload_length(header: bytes) -> int | None:

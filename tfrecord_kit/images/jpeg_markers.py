@@ -11,7 +11,8 @@ END_OF_IMAGE = b"\xff\xd9"
 _SOI, _EOI, _SOS, _JFIF, _EXIF, _ICC = 0xD8, 0xD9, 0xDA, 0xE0, 0xE1, 0xE2
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _OF_INTEREST = _FRAMES | {_SOI, _SOS, _JFIF, _EXIF, _ICC}
-_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # One that ends a scan or starts a segment.
+_CODES = frozenset(range(2, 0xFF)) - set(range(0xD0, 0xD8))  # They end a scan or start a segment.
+_MARKER = re.compile(rb"\xff[%s]" % re.escape(bytes(sorted(_CODES))))
 _WHOLE_BLOCKS = b"\x00\x3f\x00"  # A scan of coefficients 0 to 63, with every bit.
 _MAX_SEGMENTS = 20_000
 _MAX_SCANS = 100  # Encoders write about ten, and each costs a pass over the whole image.
@@ -57,18 +58,20 @@ class JpegLayout:
 
 def read_layout(data: bytes, *, header_only: bool = False) -> JpegLayout:
     """Reads up to the first scan, and on to the end where more scans must follow."""
-    layout, position, after_scan = JpegLayout(), 2, False
+    layout, position, after_scan, size = JpegLayout(), 2, False, len(data)
     for _ in range(_MAX_SEGMENTS):
-        match = _MARKER.search(data, position)
-        start = match.start() if match else len(data)
-        if not match or data[start + 1] == _EOI:
+        start = position
+        if not (start + 1 < size and data[start] == 0xFF and data[start + 1] in _CODES):
+            match = _MARKER.search(data, position)
+            start = match.start() if match else size
+        if start == size or (marker := data[start + 1]) == _EOI:
             _check_scans_are_complete(layout)
             return layout
         if start > position and not after_scan and data[position:start].strip(b"\xff"):
             layout.mends.append((position, start, b""))
-        marker, length = data[start + 1], int.from_bytes(data[start + 2 : start + 4])
-        position, after_scan = start + 2 + max(length, 2), marker == _SOS
-        if position > len(data):
+        length = data[start + 2] << 8 | data[start + 3] if start + 3 < size else 2
+        position, after_scan = start + 2 + (length if length > 2 else 2), marker == _SOS
+        if position > size:
             raise cut_off("jpeg")
         if marker in _OF_INTEREST:
             _read_segment(layout, marker, data[start + 4 : position], position)

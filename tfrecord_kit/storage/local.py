@@ -1,19 +1,22 @@
 """Storage on a local or mounted disk."""
 
 import errno
+import io
 import os
 import shutil
 import stat
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.storage.base import Entry, Storage
 
 TEMPORARY_PREFIX = ".tfrk-partial-"
 
+_BYTES_BETWEEN_SYNCS = 8_000_000
 _FIXES = {
     errno.ENOSPC: "Free some space, then run the same command again.",
     errno.EDQUOT: "Free some space, then run the same command again.",
@@ -30,16 +33,14 @@ class LocalStorage(Storage):
     parallel_requests = 1
 
     def stat(self, path: str) -> Entry | None:
-        with _explained(path):
-            try:
-                status = os.stat(path)
-            except ValueError:  # No file's name holds a null character.
-                return None
-            except OSError as error:
-                if error.errno not in _MISSING:
-                    raise
-                return Entry(path, is_broken_link=True) if os.path.islink(path) else None
-        return _entry(path, status)
+        try:
+            return _entry(path, os.stat(path))
+        except ValueError:  # No file's name holds a null character.
+            return None
+        except OSError as error:
+            if error.errno not in _MISSING:
+                raise _storage_error(path, error) from error
+            return Entry(path, is_broken_link=True) if os.path.islink(path) else None
 
     def list_dir(self, folder: str) -> Iterator[Entry]:
         missing = suppress(FileNotFoundError, NotADirectoryError)
@@ -147,16 +148,56 @@ def _publish_if_absent(temporary: str, path: str) -> None:
         os.replace(temporary, path)
 
 
-@contextmanager
-def _durable(path: str) -> Iterator[BinaryIO]:
-    with open(path, "wb", buffering=1 << 20) as stream:
-        yield stream
-        stream.flush()
+class _SyncingFile(io.FileIO):
+    """Goes to the disk while it is being written, which leaves little to wait for at its end."""
+
+    def __init__(self, path: str) -> None:
+        self._syncer = ThreadPoolExecutor(1)
+        self._syncing: Future[None] | None = None
+        self._unsynced = 0
+        super().__init__(path, "w")
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self._unsynced += count
+        if self._unsynced >= _BYTES_BETWEEN_SYNCS and (not self._syncing or self._syncing.done()):
+            self._await_sync()
+            self._syncing, self._unsynced = self._syncer.submit(self._sync_and_forget), 0
+        return count
+
+    def sync(self) -> None:
+        self._await_sync()
+        self._fsync()
+
+    def close(self) -> None:
+        self._syncer.shutdown()
+        super().close()
+
+    def _await_sync(self) -> None:
+        if self._syncing:
+            self._syncing.result()  # The system reports a lost write to one fsync only.
+
+    def _sync_and_forget(self) -> None:
+        self._fsync()
+        # Reusing these pages costs less than taking new ones, and evicts nobody else's.
+        with suppress(AttributeError, OSError):  # It is only advice, and macOS lacks it.
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def _fsync(self) -> None:
         try:
-            os.fsync(stream.fileno())
+            os.fsync(self.fileno())
         except OSError as error:
             if error.errno not in _UNSUPPORTED:
                 raise
+
+
+@contextmanager
+def _durable(path: str) -> Iterator[BinaryIO]:
+    file = _SyncingFile(path)
+    with io.BufferedWriter(file, 1 << 20) as stream:
+        yield stream
+        stream.flush()
+        file.sync()
 
 
 @contextmanager
