@@ -18,7 +18,7 @@ from tests.support.checking import (
 )
 from tests.support.cli import run, run_json
 from tests.support.datasets import write_dataset
-from tfrecord_kit.checking import repairing, survey
+from tfrecord_kit.checking import destination, repairing, survey
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.format.manifest import find_manifest
 from tfrecord_kit.format.tfds_metadata import tfds_side_files
@@ -198,7 +198,7 @@ def test_an_interrupted_repair_is_no_dataset_until_it_is_run_again(dataset, dest
 
 
 def test_a_file_that_changes_between_the_two_readings_stops_the_repair(dataset, dest, monkeypatch):
-    monkeypatch.setattr(repairing, "_claim", lambda *_: damage_record(shards_of(dataset)[0], 1))
+    monkeypatch.setattr(destination, "claim", lambda *_: damage_record(shards_of(dataset)[0], 1))
 
     assert "changed while it was read" in refusal("repair", dataset, dest)
     assert not (dest / "manifest.json").exists()

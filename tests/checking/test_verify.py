@@ -99,6 +99,26 @@ def test_a_tfds_file_that_differs_from_the_manifest_is_a_problem(dataset, name):
     assert places(verdict(dataset)) == [(name, None)]
 
 
+def test_the_records_are_checked_though_the_manifest_is_damaged(dataset):
+    manifest, shard = dataset / "manifest.json", shards_of(dataset)[1]
+    manifest.write_bytes(manifest.read_bytes()[:200])
+    damage_record(shard, 3)
+
+    report = verdict(dataset)
+
+    assert places(report) == [("manifest.json", None), (shard.name, 3)]
+    assert (report["shards"], report["records"]) == (2, 23)
+
+
+def test_records_of_a_newer_format_are_not_judged(dataset):
+    (dataset / "manifest.json").write_text('{"format_version": 2}')
+    damage_record(shards_of(dataset)[0], 3)
+
+    report = verdict(dataset)
+
+    assert (places(report), report["records"]) == ([("manifest.json", None)], None)
+
+
 def test_quick_notices_a_wrong_size_but_not_a_flipped_byte(dataset):
     first, second = shards_of(dataset)
     damage_record(first, 0)

@@ -7,7 +7,7 @@ import numpy as np
 from tfrecord_kit.checking.ledger import ROW, Ledger, Rows
 from tfrecord_kit.checking.survey import Survey, SurveyedShard
 
-MAX_NAMED = 100
+_MAX_NAMED = 100
 _ROWS_IN_MEMORY = 1_000_000
 _PLACED_ROW = np.dtype([("row", ROW), ("ledger", "<i4"), ("split", "<i4")])
 _KINDS = {"label": "under two labels", "split": "in two splits"}
@@ -32,11 +32,11 @@ def duplicate_warnings(survey: Survey) -> list[str]:
             counts[kind] += len(firsts)
             named[kind] += [
                 f"One image is {_KINDS[kind]}: {describe(part[n])} and {describe(part[n + 1])}."
-                for n in firsts[: MAX_NAMED - len(named[kind])]
+                for n in firsts[: _MAX_NAMED - len(named[kind])]
             ]
     for kind, count in counts.items():
-        if count > MAX_NAMED:
-            named[kind].append(f"{count - MAX_NAMED:,} more images are {_KINDS[kind]}.")
+        if count > _MAX_NAMED:
+            named[kind].append(f"{count - _MAX_NAMED:,} more images are {_KINDS[kind]}.")
     return named["label"] + named["split"]
 
 

@@ -1,6 +1,6 @@
 """One thing that is wrong, and a list of them that can't grow without end."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,3 +52,8 @@ class Problems:
     @property
     def unlisted(self) -> int:
         return self.count - len(self.listed)
+
+    def lines(self) -> Iterator[str]:
+        yield from (f"{problem}." for problem in self.listed)
+        if self.unlisted:
+            yield f"... and {self.unlisted:,} more."

@@ -1,36 +1,27 @@
 """`tfrk repair`: a new dataset with every good record of a damaged one."""
 
 import json
-import os
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from typing import Any
 
-from tfrecord_kit.checking import audit, recovery
+from tfrecord_kit.checking import audit, destination, recovery
 from tfrecord_kit.checking.copying import copy_shards, our_names, their_names
 from tfrecord_kit.checking.pieces import Depth
 from tfrecord_kit.checking.problems import Problems, unreadable
-from tfrecord_kit.checking.publishing import build_id, describe_images, publish, with_shards
-from tfrecord_kit.checking.schema import Schema, image_keys_error, schema_of
+from tfrecord_kit.checking.publishing import build_id, publish, with_shards
+from tfrecord_kit.checking.schema import schema_of
+from tfrecord_kit.checking.strays import stray_shards, unadopted_warnings
 from tfrecord_kit.checking.survey import Survey, surveyed
-from tfrecord_kit.checking.target import (
-    ADOPTED,
-    Target,
-    UnusableManifestError,
-    locate,
-    stray_shards,
-    unadopted_warnings,
-)
+from tfrecord_kit.checking.target import ADOPTED, Target, UnusableManifestError, locate
 from tfrecord_kit.checking.tfds_copy import copy_tfds_files
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.compression import SWELLS
-from tfrecord_kit.format.manifest import Counts, Manifest
+from tfrecord_kit.format.manifest import Manifest
 from tfrecord_kit.format.tfds_metadata import tfds_side_files
-from tfrecord_kit.storage import absolute, base_name, is_gcs, join, storage_for
+from tfrecord_kit.storage import absolute
 from tfrecord_kit.text import plural
-
-_CLAIM = "repair"
 
 
 @dataclass(kw_only=True)
@@ -54,25 +45,25 @@ class Outcome:
 def repair_records(
     path: str, dest: str, *, decode: bool = False, progress: bool = False
 ) -> Outcome:
-    dest, storage = absolute(dest), storage_for(dest)
+    dest = absolute(dest)
     target, is_orphan, warnings = _source(path)
-    _check_dest(dest, path, target)
-    schema = _orphan_schema(target) if is_orphan else schema_of(target)
+    destination.check_dest(dest, path, target)
+    schema = recovery.orphan_schema(target) if is_orphan else schema_of(target)
     # A schema that was guessed from a few records is no reason to drop an intact one.
     is_guessed = target.manifest is None and not is_orphan
     depth = Depth(headers=is_orphan, decode=decode, keep_misfits=is_guessed and not decode)
     with surveyed(target, schema, depth, progress=progress) as survey:
         outcome = _outcome(survey, warnings)
         build = build_id(survey, target.manifest and target.manifest.build)
-        manifest = _recovered_manifest(survey) if is_orphan else target.manifest
-        _claim(dest, build)
+        manifest = recovery.recovered_manifest(survey) if is_orphan else target.manifest
+        destination.claim(dest, build)
         if manifest is None:
             _copy_as_it_was(survey, None, dest, progress)
         elif ADOPTED in manifest.options:
             _copy_as_it_was(survey, replace(manifest, build=build), dest, progress)
         else:
             _copy_as_ours(survey, replace(manifest, build=build), outcome, dest, progress)
-    storage.delete_tree(join(dest, naming.WORK_FOLDER))
+    destination.release(dest)
     return outcome
 
 
@@ -95,42 +86,6 @@ def _source(path: str) -> tuple[Target, bool, list[str]]:
         warnings.append(f"Left out {plural(len(left_out), 'stray shard')}: {', '.join(left_out)}.")
     warnings += unadopted_warnings(target)
     return orphans or target, orphans is not None, warnings
-
-
-def _check_dest(dest: str, path: str, target: Target) -> None:
-    entry = storage_for(path).stat(absolute(path))
-    inputs = {target.folder, target.root} if target.manifest else set()
-    inputs |= {absolute(path)} if entry and entry.is_dir else set()
-    if any((_real(dest) + "/").startswith(_real(folder) + "/") for folder in inputs):
-        raise DataError(
-            f"{dest}: it is, or lies in, the folder to repair, which is never changed. Name a new "
-            "folder elsewhere."
-        )
-    storage = storage_for(dest)
-    found = storage.stat(dest)
-    is_taken = found and (not found.is_dir or any(storage.list_dir(dest)))
-    if is_taken and not storage.stat(join(dest, naming.WORK_FOLDER, _CLAIM)):
-        raise DataError(f"{dest}: it exists, and isn't an empty folder. Name a new one.")
-
-
-def _real(path: str) -> str:
-    return path if is_gcs(path) else os.path.realpath(path)
-
-
-def _claim(dest: str, build: str) -> None:
-    """Marks DEST as unfinished. Only the same repair may carry on there."""
-    path = join(dest, naming.WORK_FOLDER, _CLAIM)
-    storage = storage_for(path)
-    if not storage.create(path, build.encode()) and storage.read(path) != build.encode():
-        raise DataError(
-            f"{dest}: it holds an unfinished repair of other records. Delete it, or name a new one."
-        )
-
-
-def _orphan_schema(target: Target) -> Schema:
-    # No class list: the label file may be damaged too, and that shouldn't cost records.
-    schema = replace(schema_of(target), classes=None, size_keys=("height", "width"))
-    return schema if schema.is_raw else replace(schema, formats=("jpeg", "png"))
 
 
 def _outcome(survey: Survey, warnings: list[str]) -> Outcome:
@@ -164,21 +119,6 @@ def _outcome(survey: Survey, warnings: list[str]) -> Outcome:
     return Outcome(kept=kept, lost=lost, lost_is_exact=is_exact, losses=losses, warnings=warnings)
 
 
-def _recovered_manifest(survey: Survey) -> Manifest:
-    target = survey.target
-    if survey.schema.keys is None:
-        raise image_keys_error(target)
-    manifest = describe_images(
-        survey,
-        name=base_name(target.files[0].name).partition("-")[0],
-        classes=recovery.remembered_classes(target.folder, max(survey.total().labels) + 1),
-    )
-    rejected = _old_rejects(target).count(b"\n")
-    if recovery.was_grey(target.folder) and not survey.schema.is_raw:
-        manifest = replace(manifest, channels=1)
-    return replace(manifest, counts=Counts(found=0, written=0, rejected=rejected))
-
-
 def _copy_as_it_was(survey: Survey, manifest: Manifest | None, dest: str, progress: bool) -> None:
     """Other people's code reads these files, so they keep their names and their compression."""
     shards = [shard for shard in survey.shards if shard.good]
@@ -196,16 +136,8 @@ def _copy_as_ours(
     placed = copy_shards(shards, names, dest, progress=progress)
     counts = replace(manifest.counts, rejected=manifest.counts.rejected + outcome.lost)
     manifest, files = with_shards(replace(manifest, counts=counts, shard_root=None), survey, placed)
-    files[naming.REJECTS] = _old_rejects(survey.target) + _rejects(outcome)
+    files[naming.REJECTS] = recovery.old_rejects(survey.target) + _rejects(outcome)
     publish(dest, manifest, files | tfds_side_files(manifest))
-
-
-def _old_rejects(target: Target) -> bytes:
-    try:
-        data = storage_for(target.folder).read(join(target.folder, naming.REJECTS))
-    except FileNotFoundError:
-        return b""
-    return data[: data.rfind(b"\n") + 1]
 
 
 def _rejects(outcome: Outcome) -> bytes:

@@ -23,7 +23,7 @@ _SAMPLE_RECORDS, _SAMPLE_BYTES, _SAMPLE_FILES = 32, 4_000_000, 8
 _SIZE_KEYS = (("height", "width"), ("image/height", "image/width"))
 _NAME_KEYS = ("label", "class_name", "label_name", "image/class/text")
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 Features = dict[str, list[Any]]
 
 
@@ -161,7 +161,7 @@ def _with_images(schema: Schema, keys: FeatureKeys, examples: list[Features]) ->
     return replace(schema, formats=("any",) if encoded else ())
 
 
-def _single(features: Features, key: str | None, kind: type[T]) -> T | None:
+def _single(features: Features, key: str | None, kind: type[_T]) -> _T | None:
     values = features.get(key or "", ())
     return values[0] if len(values) == 1 and isinstance(values[0], kind) else None
 
@@ -174,5 +174,5 @@ def _most(verdicts: list[bool]) -> bool:
     return any(verdicts) and 2 * sum(verdicts) >= len(verdicts)
 
 
-def _commonest(values: list[T]) -> T:
+def _commonest(values: list[_T]) -> _T:
     return Counter(values).most_common(1)[0][0]

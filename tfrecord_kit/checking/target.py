@@ -1,7 +1,6 @@
 """What a path names: its shards as they are in storage, beside what was promised of them."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +11,6 @@ from tfrecord_kit.format.manifest import Manifest, Shard
 from tfrecord_kit.format.opening import own_manifest
 from tfrecord_kit.format.tfds_folder import tfds_shard_lengths
 from tfrecord_kit.storage import Entry, absolute, join, storage_for
-from tfrecord_kit.text import plural
 
 ADOPTED = "adopted"
 """The key in an adopted manifest's options. Its value is "folder", or "files" for a selection."""
@@ -143,33 +141,3 @@ def foreign_target(path: str) -> Target:
     ]
     files.sort(key=lambda file: file.path)
     return Target(folder=found.root, files=tuple(files), tfds_folder=found.tfds_folder)
-
-
-def stray_shards(target: Target) -> list[str]:
-    """Record files beside the manifest's own, which a glob would read and we would not."""
-    manifest = target.manifest
-    if manifest is None or manifest.options.get(ADOPTED) == "files":
-        return []
-    return _unlisted_files(target, manifest)
-
-
-def unadopted_warnings(target: Target) -> list[str]:
-    """A folder's manifest may cover only some of its files, which its name doesn't show."""
-    manifest = target.manifest
-    if manifest is None or manifest.options.get(ADOPTED) != "files" or manifest.shard_root:
-        return []
-    if not (names := _unlisted_files(target, manifest)):
-        return []
-    return [
-        f"Passed over {plural(len(names), 'record file')} that the manifest doesn't list, such as "
-        f"{names[0]}. To include all, name the files with a glob, or adopt the whole folder."
-    ]
-
-
-def _unlisted_files(target: Target, manifest: Manifest) -> list[str]:
-    found: set[str] = set()
-    for subfolder in {"", *(shard.folder for shard in manifest.shards)}:
-        with suppress(DataError):  # There are none.
-            found |= {f.path for f in find_record_files(join(target.root, subfolder, "*")).files}
-    strays = found - {file.path for file in target.files}
-    return sorted(path[len(absolute(target.root)) :].lstrip("/") for path in strays)

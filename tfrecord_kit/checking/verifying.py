@@ -4,19 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfrecord_kit.checking import audit, hazards
+from tfrecord_kit.checking import audit, hazards, recovery
 from tfrecord_kit.checking.duplicates import duplicate_warnings
 from tfrecord_kit.checking.pieces import Depth
 from tfrecord_kit.checking.problems import Problem, Problems
 from tfrecord_kit.checking.schema import schema_of
+from tfrecord_kit.checking.strays import stray_shards, unadopted_warnings
 from tfrecord_kit.checking.survey import Survey, surveyed
-from tfrecord_kit.checking.target import (
-    Target,
-    UnusableManifestError,
-    locate,
-    stray_shards,
-    unadopted_warnings,
-)
+from tfrecord_kit.checking.target import Target, UnusableManifestError, locate
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import Index
 
@@ -47,7 +43,10 @@ def verify_records(
         target = locate(path)
     except UnusableManifestError as error:
         verdict.problems.add(audit.file_problem(error.folder, naming.MANIFEST, error))
-        return verdict
+        try:
+            target = recovery.target_without_manifest(error)
+        except DataError:  # The format is newer, or only the manifest knew where the shards are.
+            return verdict
     verdict.shards = len(target.present)
     index, index_problems = audit.checked_index(target)
     verdict.problems.extend([*index_problems, *audit.missing_shards(target)])
@@ -81,8 +80,8 @@ def _warnings_without_reading(target: Target) -> Iterator[str]:
     manifest = target.manifest
     if manifest is None:
         yield (
-            "There is no manifest to compare sizes with, so only the files' names were checked. "
-            "Leave out --quick to check the records."
+            "With no manifest to compare sizes with, only the files' names were checked. Leave "
+            "out --quick to check the records."
         )
         return
     if manifest.sorted_by_class:
@@ -95,8 +94,8 @@ def _warnings(survey: Survey, decode: bool) -> Iterator[str]:
     target = survey.target
     if not target.manifest and all(naming.build_of(file.name) for file in target.files):
         yield (
-            "These shards were checked without their manifest. Name the dataset's folder or, if "
-            "the manifest is lost, run `tfrk repair` to make a whole dataset of them."
+            "These shards were checked without their manifest. If it is sound, name the dataset's "
+            "folder; if not, `tfrk repair` makes a whole dataset of them."
         )
     if decode and not survey.schema.formats:
         yield "No feature is known to hold images, so nothing was decoded."

@@ -14,8 +14,8 @@ from tfrecord_kit.errors import TfrecordKitError
 from tfrecord_kit.machine import usable_cores
 from tfrecord_kit.storage import is_gcs
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
 
 _WAITING_ON_A_BUCKET = 8
 
@@ -25,8 +25,8 @@ def worker_count(path: str) -> int:
 
 
 def run_tasks(
-    function: Callable[[Task], Result], tasks: Sequence[Task], *, path: str, heavy: bool
-) -> Generator[Result, None, None]:
+    function: Callable[[_Task], _Result], tasks: Sequence[_Task], *, path: str, heavy: bool
+) -> Generator[_Result, None, None]:
     """The results in order. `path` says where the data is, and `heavy` that CPU is the limit."""
     workers = min(len(tasks), worker_count(path))
     if heavy and workers > 1:
@@ -39,8 +39,8 @@ def run_tasks(
 
 
 def _in_processes(
-    function: Callable[[Task], Result], tasks: Sequence[Task], workers: int
-) -> Iterator[Result]:
+    function: Callable[[_Task], _Result], tasks: Sequence[_Task], workers: int
+) -> Iterator[_Result]:
     others = set(multiprocessing.active_children())
     # Forking would copy the locks of whatever threads the caller has.
     context = multiprocessing.get_context("spawn")
@@ -59,10 +59,10 @@ def _in_processes(
 
 
 def _in_order(
-    pool: Executor, function: Callable[[Task], Result], tasks: Sequence[Task], workers: int
-) -> Iterator[Result]:
+    pool: Executor, function: Callable[[_Task], _Result], tasks: Sequence[_Task], workers: int
+) -> Iterator[_Result]:
     # Executor.map would let every later result pile up behind one slow task.
-    running: deque[Future[Result]] = deque()
+    running: deque[Future[_Result]] = deque()
     for task in tasks:
         running.append(pool.submit(function, task))
         if len(running) > 4 * workers:

@@ -25,9 +25,7 @@ def repair(path: str, dest: str, decode: bool, as_json: bool) -> None:
         return
     for warning in outcome.warnings:
         warn(warning)
-    for loss in outcome.losses.listed:
-        show(f"{loss}.")
-    if outcome.losses.unlisted:
-        show(f"... and {outcome.losses.unlisted:,} more.")
+    for line in outcome.losses.lines():
+        show(line)
     lost = f"{outcome.lost:,}" + ("" if outcome.lost_is_exact else " that could be counted")
     show(f"Kept {plural(outcome.kept, 'record')} in {dest}, and lost {lost}.")

@@ -28,10 +28,8 @@ def verify(path: str, quick: bool, decode: bool, as_json: bool) -> None:
     else:
         for warning in verdict.warnings:
             show(f"Warning: {warning}")
-        for problem in problems.listed:
-            show(f"{problem}.")
-        if problems.unlisted:
-            show(f"... and {problems.unlisted:,} more.")
+        for line in problems.lines():
+            show(line)
         show(_conclusion(problems.count, verdict.records, verdict.shards))
     if problems.count:
         raise SystemExit(1)
