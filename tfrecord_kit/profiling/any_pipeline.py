@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +16,14 @@ from tfrecord_kit.profiling.layout import EXPANDING, Step
 from tfrecord_kit.profiling.measuring import count_bytes, count_images, drain, first_element, gist
 from tfrecord_kit.profiling.nodes import Node
 from tfrecord_kit.profiling.results import Hint
-from tfrecord_kit.profiling.subject import BatchShape, Candidate, Cut, Evidence, Start, Subject
+from tfrecord_kit.profiling.subject import (
+    BatchShape,
+    Cut,
+    Evidence,
+    Proposals,
+    Start,
+    Subject,
+)
 from tfrecord_kit.profiling.timings import Pass, StageTraits
 from tfrecord_kit.profiling.workbench import Workbench
 
@@ -197,7 +204,7 @@ class AnyPipeline(Subject):
     def mistakes(self, evidence: Evidence) -> list[Hint]:
         return list(mistakes.spot(self._bench, evidence))
 
-    def proposals(self, evidence: Evidence, budget: Budget) -> Iterator[Candidate | Hint]:
+    def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
         return fixes.propose(self._bench, evidence, budget)
 
     def explain(self, error: tf.errors.OpError, where: str, budget: Budget) -> TfrecordKitError:

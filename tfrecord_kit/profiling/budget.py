@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tfrecord_kit.errors import OptionError
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 THREAD_NAME = "tfrk-profile"
 SHORTEST_PASS = 0.15
@@ -51,11 +51,11 @@ class Budget:
         return min(max(even, SHORTEST_PASS), self.seconds * _LONGEST_PASS_SHARE)
 
 
-def within(seconds: float, work: Callable[[], T], watch: Callable[[], None] | None = None) -> T:
+def within(seconds: float, work: Callable[[], _T], watch: Callable[[], None] | None = None) -> _T:
     """Returns or raises what `work` does, unless that takes longer. Calls `watch` meanwhile."""
     if seconds <= 0:
         raise OverdueError
-    results: list[T] = []
+    results: list[_T] = []
     errors: list[BaseException] = []
 
     def run() -> None:

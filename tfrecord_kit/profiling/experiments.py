@@ -28,17 +28,17 @@ class _Trial:
 
     @property
     def is_promising(self) -> bool:
-        return not self.after or speedup(self.before, self.after) >= _WORTH_ANOTHER_ROUND
+        return not self.after or _speedup(self.before, self.after) >= _WORTH_ANOTHER_ROUND
 
 
-def speedup(before: Sequence[float], after: Sequence[float]) -> float:
+def _speedup(before: Sequence[float], after: Sequence[float]) -> float:
     return statistics.median(_ratios(before, after))
 
 
-def is_beyond_noise(before: Sequence[float], after: Sequence[float]) -> bool:
+def _is_beyond_noise(before: Sequence[float], after: Sequence[float]) -> bool:
     """The rounds agree on a gain, and the fewer they are, the larger it has to be."""
     ratios = _ratios(before, after)
-    if min(ratios) < _WORTH_ANOTHER_ROUND or speedup(before, after) < _LEAST_GAIN[len(ratios)]:
+    if min(ratios) < _WORTH_ANOTHER_ROUND or _speedup(before, after) < _LEAST_GAIN[len(ratios)]:
         return False
     gains = [math.log(ratio) for ratio in ratios]
     error = statistics.stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
@@ -75,7 +75,7 @@ def try_out(
         if trial.failure or not trial.after:
             hints.append(trial.candidate.untried(trial.failure or _NO_TIME))
         elif (
-            is_beyond_noise(trial.before, trial.after)
+            _is_beyond_noise(trial.before, trial.after)
             and trial.candidate.ceiling > _LEAST_GAIN[_ROUNDS]
         ):
             gains.append(_outcome(trial))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -21,12 +21,10 @@ from tfrecord_kit.profiling.nodes import (
     replaced_by,
 )
 from tfrecord_kit.profiling.results import Hint
-from tfrecord_kit.profiling.subject import Candidate, Evidence
+from tfrecord_kit.profiling.subject import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.vectorising import could_take_batches, maps_after, takes_batches
 from tfrecord_kit.profiling.workbench import Workbench
 from tfrecord_kit.text import format_bytes, plural
-
-Proposals = Iterator[Candidate | Hint]
 
 _CALLS_WHILE_WAITING = 16
 _CHEAP_MS = 0.25

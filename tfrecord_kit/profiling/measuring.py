@@ -93,7 +93,7 @@ def time_start(dataset: tf.data.Dataset, *, patience: float) -> tuple[float, int
     def start() -> tuple[float, int]:
         began, iterator = time.perf_counter(), iter(dataset)
         interrupter.skip_one(iterator)
-        return time.perf_counter() - began, resident_bytes()
+        return time.perf_counter() - began, _resident_bytes()
 
     interrupter = Interrupter()
     try:
@@ -132,7 +132,7 @@ def gist(error: tf.errors.OpError) -> str:
     return cause[:400]
 
 
-def resident_bytes() -> int:
+def _resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
@@ -151,7 +151,7 @@ class _Stopwatch:
         self.result: Pass | None = None
 
     def note_memory(self) -> None:
-        self._peak_memory = max(self._peak_memory, resident_bytes())
+        self._peak_memory = max(self._peak_memory, _resident_bytes())
 
     def abandon(self) -> None:
         self._deadline = 0.0

@@ -37,7 +37,7 @@ class Node:
     def label(self) -> str:
         if self.function is None:
             return self.operation
-        return f"{self.operation}({function_name(self.function)})"
+        return f"{self.operation}({_function_name(self.function)})"
 
     @property
     def runs_python(self) -> bool:
@@ -108,7 +108,7 @@ def replaced_by(dataset: tf.data.Dataset) -> Edit:
     return lambda _: dataset
 
 
-def function_name(function: Any) -> str:
+def _function_name(function: Any) -> str:
     """A lambda has no name, so it goes by its line."""
     while isinstance(function, functools.partial):
         function = function.func

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -12,9 +12,15 @@ from tfrecord_kit.machine import usable_cores
 from tfrecord_kit.profiling.budget import Budget, OverdueError, within
 from tfrecord_kit.profiling.measuring import Probe, gist
 from tfrecord_kit.profiling.reader_fixes import ReaderFixes
-from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.profiling.samples import Sample
-from tfrecord_kit.profiling.subject import BatchShape, Candidate, Cut, Evidence, Start, Subject
+from tfrecord_kit.profiling.subject import (
+    BatchShape,
+    Cut,
+    Evidence,
+    Proposals,
+    Start,
+    Subject,
+)
 from tfrecord_kit.profiling.timings import Pass, StageTraits
 from tfrecord_kit.reading.dataset import ImageDataset
 from tfrecord_kit.reading.options import TrainOptions
@@ -133,7 +139,7 @@ class OwnReader(Subject):
             return {"read": passes["read"].file_bytes_per_image}
         return {"read": passes["read"].element_bytes_per_image}
 
-    def proposals(self, evidence: Evidence, budget: Budget) -> Iterator[Candidate | Hint]:
+    def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
         fixes = ReaderFixes(self._source, self._timed_options, self._size, self._sample, evidence)
         return fixes.propose()
 

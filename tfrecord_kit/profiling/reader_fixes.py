@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from tfrecord_kit.augment.plan import plan_augmentation
@@ -12,14 +11,12 @@ from tfrecord_kit.images import ImageOptions, RejectedImage
 from tfrecord_kit.profiling.measuring import Probe
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.profiling.samples import Sample
-from tfrecord_kit.profiling.subject import Candidate, Evidence
+from tfrecord_kit.profiling.subject import Candidate, Evidence, Proposals
 from tfrecord_kit.reading.cache import check_fits
 from tfrecord_kit.reading.options import Cache, TrainOptions
 from tfrecord_kit.reading.source import Source
 from tfrecord_kit.reading.training import train_batches
 from tfrecord_kit.text import format_bytes, plural
-
-Proposals = Iterator[Candidate | Hint]
 
 _SHARD_AGAIN = "tfrk shard images SRC DEST"
 _WORTH_TRYING = 0.1  # Of the time: saving less couldn't be told from noise.

@@ -68,6 +68,9 @@ class Candidate:
         )
 
 
+Proposals = Iterator[Candidate | Hint]
+
+
 class Subject(ABC):
     name: str
     notes: list[str]
@@ -100,7 +103,7 @@ class Subject(ABC):
         return []
 
     @abstractmethod
-    def proposals(self, evidence: Evidence, budget: Budget) -> Iterator[Candidate | Hint]:
+    def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
         """The most promising first. Making one may take a moment."""
 
     @abstractmethod
