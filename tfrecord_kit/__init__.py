@@ -27,3 +27,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     return load_name(__name__, name, _HOMES)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})  # For completion in a notebook.

@@ -15,13 +15,21 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
     script = (
         "import sys; from tfrecord_kit.cli.main import tfrk;"
         "tfrk(['--help'], standalone_mode=False);"
-        "print({'tensorflow', 'apache_beam', 'numpy', 'PIL'} & set(sys.modules))"
+        "print({'tensorflow', 'apache_beam', 'numpy', 'PIL', 'logging'} & set(sys.modules))"
     )
 
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
 
     assert {"shard", "profile", "train"} <= {line.split()[0] for line in lines if line}
     assert lines[-1] == "set()"
+
+
+def test_every_listed_command_has_a_help_page():
+    listed = [line.split()[0] for line in run("--help").stdout.split("Commands:\n")[1].splitlines()]
+
+    assert len(listed) >= 12
+    for name in listed:
+        assert f"tfrk {name} [OPTIONS]" in run(name, "--help").stdout
 
 
 def test_an_expected_error_is_one_escaped_line_and_debug_adds_the_traceback(tmp_path):

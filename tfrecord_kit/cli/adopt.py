@@ -8,8 +8,8 @@ from tfrecord_kit.cli.summary_text import show_summary
 
 @click.command()
 @click.argument("path")
-@click.option("--image-key", help="The feature that holds the image.  [default: a usual one]")
-@click.option("--label-key", help="The feature that holds the label.  [default: a usual one]")
+@click.option("--image-key", metavar="KEY", help="The image feature.  [default: a usual one]")
+@click.option("--label-key", metavar="KEY", help="The label feature.  [default: a usual one]")
 @click.option("--classes", metavar="FILE", help="The class names, one a line, from label 0 on.")
 @click.option("--out", metavar="DIR", help="Write here, and not beside the records.")
 @json_option

@@ -13,7 +13,10 @@ from tfrecord_kit.cli.output import show
 @click.argument("images", required=False)
 @click.option("--out", default="out/demo", show_default=True, metavar="DIR", help="For all output.")
 def demo(images: str | None, out: str) -> None:
-    """Shard, inspect, profile and briefly train, on the folder IMAGES or on drawn shapes."""
+    """Shard, inspect, profile and briefly train.
+
+    IMAGES is a folder with a sub-folder for each class. Without it, shapes are drawn.
+    """
     from tfrecord_kit import open_dataset
     from tfrecord_kit.storage import absolute, join
 

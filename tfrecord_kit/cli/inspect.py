@@ -1,13 +1,19 @@
 """`tfrk inspect`: what a dataset holds."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tfrecord_kit.cli.loading import load_tensorflow
 from tfrecord_kit.cli.output import json_option, remark, show_json, warn
 from tfrecord_kit.cli.summary_text import show_record, show_summary
+from tfrecord_kit.cli.training_flags import NAMES
 from tfrecord_kit.text import parse_image_size, plural
+
+if TYPE_CHECKING:
+    from tfrecord_kit.checking.target import Target
 
 
 @click.command()
@@ -16,19 +22,20 @@ from tfrecord_kit.text import parse_image_size, plural
 @click.option("--grid", metavar="OUT.png", help="Draw labelled samples.")
 @click.option(
     "--augment",
+    type=NAMES["type"],
     metavar="[NAMES]",
     is_flag=False,
     flag_value="flip,saturation",
     help="Draw the grid as a model would see it: flip,saturation, or the names that you give.",
 )
 @click.option("--image-size", metavar="N|HxW", help="The model's input size, for --augment.")
-@click.option("--split", help="The split for --head and --grid.  [default: the first]")
+@click.option("--split", metavar="NAME", help="For --head and --grid.  [default: the first]")
 @json_option
 def inspect(
     path: str,
     head: int | None,
     grid: str | None,
-    augment: str | None,
+    augment: tuple[str, ...] | None,
     image_size: str | None,
     split: str | None,
     as_json: bool,
@@ -69,7 +76,12 @@ def inspect(
 
 
 def _draw(
-    path: str, target: Any, out: str, split: str | None, augment: str | None, size: str | None
+    path: str,
+    target: Target,
+    out: str,
+    split: str | None,
+    augment: tuple[str, ...] | None,
+    size: str | None,
 ) -> None:
     from tfrecord_kit.checking.grid import augmented_tiles, save_grid, stored_tiles
     from tfrecord_kit.storage import absolute
@@ -81,7 +93,6 @@ def _draw(
     else:
         image_size = parse_image_size(size) if size else None
         load_tensorflow("--augment")
-        names = [name for name in map(str.strip, augment.split(",")) if name not in ("", "none")]
-        tiles = augmented_tiles(path, split or target.splits[0], names, image_size)
+        tiles = augmented_tiles(path, split or target.splits[0], augment, image_size)
     save_grid(tiles, absolute(out))
     remark(f"Drew {plural(len(tiles), 'sample')} in {out}")

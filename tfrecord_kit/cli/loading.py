@@ -30,7 +30,7 @@ def load_tensorflow(purpose: str) -> None:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.filterwarnings("ignore", module=r"(tensorflow|keras|google)\b")
-    with native_stderr_held_back():
+    with _native_stderr_held_back():
         importlib.import_module("tensorflow")
     for logger in ("tensorflow", "absl"):
         logging.getLogger(logger).setLevel(logging.ERROR)
@@ -55,7 +55,7 @@ def load_own_package(name: str) -> None:
 
 
 @contextmanager
-def native_stderr_held_back() -> Iterator[None]:
+def _native_stderr_held_back() -> Iterator[None]:
     """Drops what C++ writes to stderr before its logging is set up, unless the block fails."""
     sys.stderr.flush()
     original = os.dup(2)

@@ -12,11 +12,22 @@ from tfrecord_kit import __version__
 from tfrecord_kit.errors import OptionError, TfrecordKitError
 from tfrecord_kit.text import printable
 
-# Each is the function of that name in the module of that name, in the order that --help shows.
-_COMMANDS = (
-    *("demo", "shard", "inspect", "verify", "repair", "adopt", "profile"),
-    *("train", "evaluate", "predict", "bench", "doctor"),
-)
+# Each is the function of that name in the module of that name. With their lines here, `tfrk --help`
+# imports none of them.
+_COMMANDS = {
+    "demo": "Try it all out, on drawn shapes or on your own images.",
+    "shard": "Turn images into a dataset of TFRecord shards.",
+    "inspect": "Show what any TFRecords hold.",
+    "verify": "Check every record, and list all damage.",
+    "repair": "Copy the intact records to a new dataset.",
+    "adopt": "Index other people's image records in place.",
+    "profile": "Find what limits an input pipeline, and what would help.",
+    "train": "Train a model on a dataset, or resume a run.",
+    "evaluate": "Score a trained model on a split.",
+    "predict": "Classify images with a trained model.",
+    "bench": "Time a model's training step, with and without real input.",
+    "doctor": "Check the versions, the devices, and access to a path.",
+}
 _OUT_OF_MEMORY = "Memory ran out. Free some, or raise the limit; --debug shows where it happened."
 
 
@@ -39,6 +50,10 @@ def _with_debug_option(command: click.Command) -> click.Command:
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
@@ -64,7 +79,10 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="tfrecord-kit")
 def tfrk() -> None:
-    """From a folder of images to a TPU that never waits for input."""
+    """From a folder of images to a TPU that never waits for input.
+
+    Start with `tfrk demo`. `tfrk COMMAND --help` gives a command's options.
+    """
 
 
 def main() -> None:

@@ -1,8 +1,10 @@
-"""`tfrk profile`"""
+"""`tfrk profile`: what limits an input pipeline, and what would help."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import os
 import shutil
 import sys
@@ -30,20 +32,27 @@ def _above_zero(text: str) -> float:
 @click.command()
 @click.argument("data", required=False)
 @click.option("--pipeline", metavar="FILE.py:FUNCTION", help="Your tf.data, in place of DATA.")
-@click.option("--arg", "arguments", metavar="KEY=VALUE", multiple=True, help="For that function.")
-@click.option("--batch-size", type=click.IntRange(1), help="[default: 128]")
-@click.option("--image-size", metavar="N|HxW", help="[default: as stored, or else 224]")
+@click.option(
+    "--arg", "arguments", metavar="KEY=VALUE", multiple=True, help="A keyword for that function."
+)
+@click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Images.  [default: 128]")
+@click.option("--image-size", metavar="N|HxW", help="In pixels.  [default: as stored, else 224]")
 @click.option("--augment", **NAMES, help="Such as flip,saturation.")
 @click.option("--split", **NAMES, help="One split, or several with commas.  [default: train]")
 @click.option("--cache", type=click.Choice(["encoded", "decoded"]), help="Keep data in memory.")
-@click.option("--parallelism", type=click.IntRange(1), help="Threads.  [default: all cores]")
-@click.option("--image-key", help="For records with unusual keys.")
-@click.option("--label-key", help="For records with unusual keys.")
+@click.option(
+    "--parallelism", type=click.IntRange(1), metavar="N", help="Threads.  [default: all cores]"
+)
+@click.option("--image-key", metavar="KEY", help="The image feature.  [default: a usual one]")
+@click.option("--label-key", metavar="KEY", help="The label feature.  [default: a usual one]")
 @click.option("--model", metavar="NAME|FILE.keras", help="Would this model wait for input?")
 @click.option("--target-rate", type=_above_zero, metavar="N", help="Would N images/s be met?")
 @click.option("--fail-under", type=_above_zero, metavar="N", help="Exit 1 under N images/s.")
 @click.option(
-    "--seconds", type=_above_zero, metavar="N", help="The limit.  [default: 30; with --model, 60]"
+    "--seconds",
+    type=_above_zero,
+    metavar="N",
+    help="The time that the whole run may take.  [default: 30; with --model, 60]",
 )
 @click.option("--advice/--no-advice", default=True, help="Try changes, and measure their gain.")
 @click.option("--html", metavar="OUT", help="Also write a page with charts.")
@@ -61,7 +70,11 @@ def profile(
     as_json: bool,
     **reader_flags: Any,
 ) -> None:
-    """Name the stage that limits the input pipeline, and measure what would help."""
+    """Name the stage that limits the input pipeline, and measure what would help.
+
+    DATA is a dataset or anyone's image records, local or on gs://, and is read as for training.
+    For a tf.data pipeline of your own, give --pipeline.
+    """
     from tfrecord_kit.profiling.budget import Budget
 
     budget = Budget(seconds or (_SECONDS_WITH_MODEL if model else _SECONDS))
@@ -85,6 +98,7 @@ def profile(
         return open_dataset(data, **keys)
 
     budget.forgive_all_over(budget.seconds / 2)  # Loading TensorFlow can't be cut short.
+    atexit.register(gc.freeze)  # Collecting TensorFlow's objects at exit would overrun the budget.
     with contextlib.redirect_stdout(sys.stderr):  # The user's code may print.
         result = entry.profile_within(
             budget,
