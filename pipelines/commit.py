@@ -239,7 +239,7 @@ def _summary(
         rejected_by_reason=dict(sorted(rejects.items())),
         ignored_by_reason=dict(sorted(plan.ignored.items())),
         conversions=dict(sorted(totals.conversions.items())),
-        warnings=tuple(find_warnings(plan.classes, splits, plan.ignored, job.options)),
+        warnings=(*plan.warnings, *find_warnings(plan.classes, splits, plan.ignored, job.options)),
         dry_run=dry_run,
         unchanged=not (plan.has_work or dry_run),
     )

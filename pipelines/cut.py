@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pipelines.job import Job
 from pipelines.plan import Assignment, Plan
-from pipelines.rows import Row, unpack_rows
+from pipelines.rows import GroupSplits, Row, unpack_rows
 from pipelines.sizes import is_copying, known_bytes_and_bin
 from tfrecord_kit.format import naming
 
@@ -65,7 +65,7 @@ def send_assignments(plan: Plan) -> Iterator[tuple[int, Assignment]]:
 
 
 def cut_partition(
-    group: tuple[int, Iterable[bytes | Assignment]], *, job: Job
+    group: tuple[int, Iterable[bytes | GroupSplits | Assignment]], *, job: Job
 ) -> Iterator[tuple[str, Piece]]:
     """Yields (shard name, piece)."""
     values = list(group[1])

@@ -49,6 +49,10 @@ class Contents:
         return None
 
     @property
+    def lost_tfds_files(self) -> list[str]:
+        return [name for name in naming.TFDS_FILES if name not in self.files]
+
+    @property
     def builds(self) -> set[str]:
         return set(filter(None, map(naming.build_of, self.files)))
 
@@ -132,14 +136,21 @@ class Destination:
             return overwrite
         # _work/ outlasts a job's leftovers, so without it other shards were put here by the user.
         has_stale_files = overwrite and bool(_stale_files(contents, {build}))
-        return naming.WORK_FOLDER in contents.files or has_stale_files
+        return (
+            naming.WORK_FOLDER in contents.files
+            or has_stale_files
+            or bool(contents.lost_tfds_files)
+        )
 
     def claim(self, build: str, num_shards: int, *, overwrite: bool) -> bool:
         """Returns False if the build is published already, and only needed tidying up."""
         with self.lock() as lock:
             contents = self.look()
             self._refuse_other_builds(contents, build, overwrite)
-            if contents.whole_dataset(build):
+            if manifest := contents.whole_dataset(build):
+                for name in contents.lost_tfds_files:
+                    lock.check()
+                    self.storage.write(self.file(name), tfds_side_files(manifest)[name])
                 self.finish(contents, lock)
                 return False
             published = set()
@@ -179,13 +190,9 @@ class Destination:
             rejects = self.storage.read(staged)
         except FileNotFoundError:
             return
-        side_files = {naming.REJECTS: rejects, **tfds_side_files(manifest)}
-        for name in naming.SIDE_FILES:
+        for name, data in {naming.REJECTS: rejects, **tfds_side_files(manifest)}.items():
             lock.check()
-            if name in side_files:
-                self.storage.write(self.file(name), side_files[name])
-            else:
-                self.storage.delete(self.file(name))
+            self.storage.write(self.file(name), data)
         self.storage.delete(staged)
 
     def _sweep(self, contents: Contents, lock: Lock, *, keep: set[str]) -> None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from pipelines.concurrency import batched, map_requests
-from pipelines.label_columns import usual_split
 from pipelines.rows import BROKEN_LINK
 from pipelines.source import SourceImage
 from tfrecord_kit.errors import StorageError
+from tfrecord_kit.format.naming import usual_split
 from tfrecord_kit.images import SNIFF_BYTES, has_image_extension, sniff_format
 from tfrecord_kit.storage import Entry, base_name, is_gcs, join, parent, storage_for
 
@@ -159,7 +159,9 @@ class Tree:
 
     def _children(self, folder: str) -> Iterator[Entry]:
         for entry in storage_for(folder).list_dir(folder):
-            if not (entry.is_dir and self._is_off_limits(entry.path)):
+            if entry.path.endswith("//"):  # In a bucket, a//b lies in a, as it would on a disk.
+                yield from self._children(entry.path)
+            elif not (entry.is_dir and self._is_off_limits(entry.path)):
                 yield entry
 
     def _is_off_limits(self, folder: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pipelines.label_table import Row
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.naming import split_named
+from tfrecord_kit.format.naming import usual_split
 from tfrecord_kit.images import has_image_extension
 
 # Headings are compared in lower case, with nothing but their letters and digits.
@@ -17,7 +17,6 @@ _LOOSE_LABEL = re.compile(
     r"(label|class|category)(name|id|index|idx)|classes|classification|species|breed|diagnosis|tag"
 )
 _LOOSE_SPLIT = re.compile(r"(data)?(set|split)|subset|partition|mluse|usage|phase|stage")
-_MORE_SPLIT_WORDS = {"training": "train", "testing": "test"}
 _MAX_TITLE_ROWS = 20
 
 
@@ -39,10 +38,6 @@ class Columns:
     header: Row | None
     first_row: int  # The number of the first row of data.
     width: int | None  # A cell beyond this many means that a row was cut wrongly.
-
-
-def usual_split(word: str) -> str | None:
-    return split_named(_MORE_SPLIT_WORDS.get(word.lower(), word))
 
 
 def is_split_word(word: str) -> bool:

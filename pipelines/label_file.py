@@ -11,10 +11,10 @@ from pipelines.label_columns import (
     find_columns,
     find_header,
     is_split_word,
-    usual_split,
 )
 from pipelines.label_table import SAMPLE_ROWS, Row, read_rows
 from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.naming import usual_split
 from tfrecord_kit.format.text_file import class_name
 from tfrecord_kit.images import has_image_extension
 
@@ -110,7 +110,7 @@ def _read_row(file: str, row: Row, columns: Columns, spellings: dict[str, str]) 
     if any(end in path or end in label for end in "\r\n"):
         raise refusal("has a line break in its path or label", 'Look for an unclosed quote (")')
     # Scripts write 3 as 3.0 in a column with gaps. The first spelling names the class.
-    whole = re.fullmatch(r"(\d+)\.0+", label)
+    whole = re.fullmatch(r"(-?\d+)\.0+", label)
     label = spellings.setdefault(whole[1] if whole else label, label)
     word = row.cell(columns.split)
     split = usual_split(word) if is_split_word(word) else word.lower()

@@ -4,19 +4,21 @@ Both are dealt into partitions by file name, without folder, extension or case, 
 every file that it could mean, and no worker holds the whole listing.
 """
 
+import functools
 import os
 import pickle
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 
-from pipelines.label_columns import usual_split
 from pipelines.label_file import LabelRow, read_label_rows, two_labels_error
+from pipelines.label_gaps import with_gaps_unlabelled
 from pipelines.rows import MISSING
 from pipelines.source import SourceImage
 from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.naming import usual_split
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import join
 
@@ -34,14 +36,16 @@ class LabelFile:
     group_column: str | None = None
 
 
-def read_labels(labels: LabelFile) -> Iterator[LabelRow]:
-    groups: dict[str, LabelRow] = {}
-    for row in read_label_rows(
+def read_labels(labels: LabelFile, *, classes: Sequence[str] | None) -> Iterator[LabelRow]:
+    read = functools.partial(
+        read_label_rows,
         os.fspath(labels.path),
         path_column=labels.path_column,
         label_column=labels.label_column,
         group_column=labels.group_column,
-    ):
+    )
+    groups: dict[str, LabelRow] = {}
+    for row in with_gaps_unlabelled(read, classes):
         first = groups.setdefault(row.group, row) if row.group and row.split else row
         if first.split != row.split:
             raise DataError(
@@ -95,7 +99,7 @@ class _Files:
         self._by_ending: dict[str, list[SourceImage]] = defaultdict(list)
         for image in images:
             if not image.ignored:
-                path = _folded(image.id)
+                path = _folded("/".join(filter(None, image.id.split("/"))))  # A bucket allows //.
                 for spelling in set(_spellings(path)):
                     self._by_path[spelling].append(image)
                     for ending in _endings(spelling):

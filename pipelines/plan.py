@@ -73,6 +73,7 @@ class Plan:
     label_counts: dict[str, Counter[str | None]]  # By split.
     ignored: dict[str, int]
     known_rejects: dict[str, int]
+    warnings: tuple[str, ...]
     has_work: bool  # False for a dry run, and when DEST holds this build already.
     assignments: list[Assignment]
 
@@ -109,6 +110,7 @@ def make_plan(group: tuple[int, Iterable[Survey]], *, job: Job) -> Iterator[Plan
         label_counts=label_counts,
         ignored=dict(ignored),
         known_rejects=dict(_total(survey.known_rejects for survey in surveys)),
+        warnings=tuple(_leak_warnings(surveys)),
         has_work=has_work,
         assignments=list(_assignments(surveys, layout, classes)) if has_work else [],
     )
@@ -119,6 +121,16 @@ def _total(counts: Iterable[Mapping[K, int]]) -> Counter[K]:
     for part in counts:
         total.update(part)
     return total
+
+
+def _leak_warnings(surveys: list[Survey]) -> Iterator[str]:
+    if count := sum(survey.leaks for survey in surveys):
+        group, *splits = min(survey.first_leak for survey in surveys if survey.leaks)
+        yield (
+            f"The source puts {plural(count, 'group')} in more than one split, such as {group!r} "
+            f"in {' and '.join(splits)}, which inflates the scores. Move each group's images to "
+            "one split."
+        )
 
 
 def _split_surveys(surveys: list[Survey]) -> dict[str, list[SplitSurvey]]:

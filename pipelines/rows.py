@@ -50,11 +50,17 @@ class Row(NamedTuple):
         )
 
 
+class GroupSplits(NamedTuple):
+    """Each (group, split) goes to the partition of its group, which so sees all its splits."""
+
+    pairs: set[tuple[str, str]]
+
+
 def partition_rows(
     images: list[SourceImage], *, options: ShardOptions, whole_files: bool, monitor: Monitor
-) -> Iterator[tuple[int, bytes]]:
-    """Yields (partition, pickled rows)."""
-    partitions = defaultdict(list)
+) -> Iterator[tuple[int, bytes | GroupSplits]]:
+    """Yields (partition, pickled rows), and where the groups went."""
+    partitions, groups = defaultdict(list), set()
     for image in _with_sizes(images, whole_files):
         id = escape_stray_bytes(image.id)
         order = _hash("order", options.seed, id)
@@ -63,11 +69,17 @@ def partition_rows(
         place = (image.size or 0, image.version, image.offset)
         # A plain tuple pickles several times faster than a Row.
         row = (order, id, split, label, *place, image.rejected, image.ignored, image.path)
-        partitions[order >> (_HASH_BITS - _PARTITION_BITS)].append(row)
+        partitions[_partition_of(order)].append(row)
+        if image.group and not (image.ignored or image.rejected):
+            groups.add((str(image.group), split))
     monitor.begin("Listing", unit="files")
     monitor.advance(len(images))
     for partition, rows in partitions.items():
         yield partition, pickle.dumps(rows)
+    pairs = defaultdict(set)
+    for group, split in groups:
+        pairs[_partition_of(_hash("group", 0, group))].add((group, split))
+    yield from ((partition, GroupSplits(members)) for partition, members in pairs.items())
 
 
 def unpack_rows(packs: Iterable[bytes]) -> list[Row]:
@@ -92,6 +104,10 @@ def unpack_rows(packs: Iterable[bytes]) -> list[Row]:
 
 def _place(row: Row) -> tuple[int, str]:
     return row.order, row.id
+
+
+def _partition_of(order: int) -> int:
+    return order >> (_HASH_BITS - _PARTITION_BITS)
 
 
 def _hash(purpose: str, seed: int, text: str) -> int:

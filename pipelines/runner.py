@@ -41,7 +41,7 @@ def shard_images(
     settings = ShardOptions(**options)
     label_path = labels.path if isinstance(labels, LabelFile) else labels
     return run_sharding(
-        ListImages(src, labels=labels, exclude=dest),
+        ListImages(src, labels=labels, exclude=dest, classes=settings.classes),
         dest,
         replace(settings, name=settings.name or base_name(src)),
         reads=[src] if label_path is None else [src, absolute(label_path)],

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from pipelines.job import Job
-from pipelines.rows import Row, unpack_rows
+from pipelines.rows import GroupSplits, Row, unpack_rows
 from pipelines.sizes import SizeModel, is_copying, known_bytes_and_bin
 
 _SAMPLES_PER_PARTITION = 2
@@ -32,20 +32,22 @@ class Survey:
     sample: list[Row]  # The first of the rows whose stored size must be predicted.
     ignored: dict[str, int]  # By reason, as `known_rejects` is.
     known_rejects: dict[str, int]
+    leaks: int  # Groups that lie in several splits.
+    first_leak: tuple[str, ...]  # One of them, then its splits.
 
 
 def survey_partition(
-    group: tuple[int, Iterable[bytes]], *, job: Job
+    group: tuple[int, Iterable[bytes | GroupSplits]], *, job: Job
 ) -> Iterator[tuple[int, Survey]]:
     """Every survey gets the key 0, which gathers them for the planner."""
-    partition, packs = group
+    partition, values = group[0], list(group[1])
     copying = is_copying(job.encoder.options)
     digest = hashlib.blake2b(digest_size=16)
     splits: dict[str, SplitSurvey] = defaultdict(SplitSurvey)
     ignored: dict[str, int] = defaultdict(int)
     known_rejects: dict[str, int] = defaultdict(int)
     sample: list[Row] = []
-    for row in unpack_rows(packs):
+    for row in unpack_rows(value for value in values if isinstance(value, bytes)):
         if row.ignored:
             ignored[row.ignored] += 1
             continue
@@ -63,6 +65,7 @@ def survey_partition(
             split.size_bins[size_bin] = split.size_bins.get(size_bin, 0) + 1
             if len(sample) < _SAMPLES_PER_PARTITION:
                 sample.append(row)
+    leaks = _leaks(value for value in values if isinstance(value, GroupSplits))
     survey = Survey(
         partition=partition,
         digest=digest.digest() if splits else b"",  # Ignored files leave the build as it is.
@@ -70,5 +73,15 @@ def survey_partition(
         sample=sample,
         ignored=dict(ignored),
         known_rejects=dict(known_rejects),
+        leaks=len(leaks),
+        first_leak=min(leaks, default=()),
     )
     yield 0, survey
+
+
+def _leaks(parts: Iterable[GroupSplits]) -> list[tuple[str, ...]]:
+    splits_of = defaultdict(set)
+    for part in parts:
+        for group, split in part.pairs:
+            splits_of[group].add(split)
+    return [(group, *sorted(splits)) for group, splits in splits_of.items() if len(splits) > 1]

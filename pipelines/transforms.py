@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 import apache_beam as beam
@@ -35,7 +36,8 @@ class ListImages(beam.PTransform):
     """Lists a folder as one `SourceImage` for each file, the ignored ones included.
 
     Labels come from `labels`, or else from the sub-folders. Name as `exclude` a folder that is
-    no part of the source, such as the destination.
+    no part of the source, such as the destination. In a label file, NA and -1 usually mean no
+    label: `classes` lists the names that are classes whatever they look like.
     """
 
     def __init__(
@@ -44,10 +46,12 @@ class ListImages(beam.PTransform):
         *,
         labels: LabelFile | str | os.PathLike[str] | None = None,
         exclude: str | os.PathLike[str] | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         self._src = absolute(src)
         self._exclude = None if exclude is None else absolute(exclude)
+        self._classes = classes
         self._labels = None
         if labels is not None:
             labels = labels if isinstance(labels, LabelFile) else LabelFile(labels)
@@ -67,7 +71,8 @@ class ListImages(beam.PTransform):
         )
         if self._labels is None:
             return images
-        rows = start(root, self._labels, "StartLabels") | "ReadLabels" >> apply(read_labels)
+        label_file = start(root, self._labels, "StartLabels")
+        rows = label_file | "ReadLabels" >> apply(read_labels, classes=self._classes)
         return (
             (images, rows)
             | beam.Flatten()

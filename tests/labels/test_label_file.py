@@ -1,6 +1,7 @@
 import pytest
 
 from pipelines.label_file import LabelRow, read_label_rows
+from pipelines.label_gaps import with_gaps_unlabelled
 from tfrecord_kit.errors import DataError
 
 CLEAN = "filename,label,split\ncats/a 1.jpg,cat,train\ncafé/b.jpg,crème,val\n"
@@ -77,6 +78,26 @@ def test_a_file_reads_the_same_however_it_was_saved(read, way):
 )
 def test_the_usual_layouts_need_no_options(read, content, expected):
     assert [row[1:] for row in read(content)] == [(*row, None, None) for row in expected]
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "expected"),
+    [
+        ("cat NA nan NULL None", None, ["cat", None, None, None, "None"]),
+        ("-1 0 1 -1.0", None, [None, "0", "1", None]),
+        ("-1 cat", None, [None, "cat"]),
+        ("-1 -1", None, [None, None]),
+        ("-1 1 NA -1.0", None, ["-1", "1", None, "-1"]),
+        ("-1 -2 0", None, ["-1", "-2", "0"]),
+        ("-1 0 1", ["-1", "0", "1"], ["-1", "0", "1"]),
+    ],
+)
+def test_what_scripts_write_for_a_gap_is_no_label(read, labels, classes, expected):
+    content = "file,label\n" + "".join(f"{n}.jpg,{x}\n" for n, x in enumerate(labels.split()))
+
+    rows = with_gaps_unlabelled(lambda: read(content), classes)
+
+    assert [row.label for row in sorted(rows)] == expected
 
 
 def test_an_automl_file_may_give_a_split_in_some_rows_only(read):

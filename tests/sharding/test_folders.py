@@ -244,3 +244,23 @@ def test_a_class_folder_that_is_a_broken_link_gets_a_warning(src, out, tmp_path)
 
     assert summary.ignored_by_reason == {"broken_link": 1}
     assert any("1 broken link" in warning for warning in summary.warnings)
+
+
+@pytest.mark.parametrize("with_label_file", [False, True])
+def test_a_doubled_slash_in_a_bucket_counts_as_one(gcs, tmp_path, with_label_file):
+    expected = {
+        "/train/cats/1.jpg": ("train", "cats"),
+        "train///dogs/1.jpg": ("train", "dogs"),
+        "test/cats//1.jpg": ("test", "cats"),
+    }
+    for number, id in enumerate(expected):
+        gcs.put(f"photos/{id}", photo(number))
+    csv = tmp_path / "labels.csv"
+    csv.write_text("train/cats/1.jpg,cats\ntrain/dogs/1.jpg,dogs\ntest/cats/1.jpg,cats\n")
+
+    summary = shard_images(
+        gcs.path("photos"), tmp_path / "out", labels=csv if with_label_file else None
+    )
+
+    assert stored(tmp_path / "out") == expected
+    assert summary.found == 3

@@ -88,6 +88,7 @@ def test_a_group_stays_within_one_split(shard, tmp_path, options):
     places = {(id[:-6], split) for id, (split, _) in stored(tmp_path / "out").items()}
     assert len(places) == 20
     assert len(summary.splits) == options.get("folds", 2)
+    assert not any("group" in warning for warning in summary.warnings)
 
 
 def test_a_group_that_the_file_itself_puts_in_two_splits_is_refused(shard):
@@ -95,6 +96,29 @@ def test_a_group_that_the_file_itself_puts_in_two_splits_is_refused(shard):
 
     with pytest.raises(DataError, match="rows 2 and 3 put the group 'p1' in both train and test"):
         shard(["1.jpg", "2.jpg"], rows, group_column="patient")
+
+
+def test_a_group_that_the_folders_put_in_two_splits_gets_a_warning(shard):
+    patients = {"train/1.jpg": "p1", "test/2.jpg": "p1", "train/3.jpg": "p2", "train/4.jpg": "p2"}
+    patients |= {"train/5.jpg": "p3", "val/6.jpg": "p3"}
+    rows = [f"{path},a,{patient}" for path, patient in patients.items()]
+
+    summary = shard(
+        list(patients), ["path,label,patient", *rows, "test/gone.jpg,a,p2"], group_column="patient"
+    )
+
+    assert "2 groups in more than one split, such as 'p1' in test and train" in summary.warnings[0]
+
+
+def test_a_gap_in_the_labels_is_no_class_unless_the_classes_list_it(shard, tmp_path):
+    labels = {"1.jpg": "EU", "2.jpg": "NA", "3.jpg": "#N/A", "4.jpg": "-1"}
+
+    summary = shard(
+        list(labels), ["path,label", *map(",".join, labels.items())], classes=["EU", "NA"]
+    )
+
+    assert [stored(tmp_path / "out")[id][1] for id in labels] == ["EU", "NA", None, None]
+    assert "The split train has 2 images with no class (label -1)." in summary.warnings
 
 
 def test_a_folder_that_is_named_after_its_label_is_no_split(shard, tmp_path):

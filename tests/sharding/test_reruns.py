@@ -81,7 +81,9 @@ def test_every_option_that_shapes_the_output_changes_the_build(src, out):
     assert len(builds) == len(shaping)
 
 
-@pytest.mark.parametrize("lost", ["*.tfrecord-00001-*", "blocks-*", "manifest.json"])
+@pytest.mark.parametrize(
+    "lost", ["*.tfrecord-00001-*", "blocks-*", "manifest.json", "dataset_info.json"]
+)
 def test_a_rerun_restores_a_file_that_was_lost(src, out, lost):
     shard_images(src, out, min_shards=2)
     whole = contents_of(out)

@@ -22,12 +22,7 @@ _OTHER_NAME = re.compile(
 )
 _NUMBERED = re.compile(r"(.*-)(\d+)(-of-(\d+).*)")
 _TFDS_SHARD = re.compile(r"\w+-([\w-]+)\.tfrecord-\d+-of-\d+(-[0-9a-f]{8})?")
-_MORE_SPLIT_WORDS = {
-    "training": "train",
-    "eval": "validation",
-    "dev": "validation",
-    "testing": "test",
-}
+_VALIDATION_WORDS = ("eval", "dev")  # Only in the names of record files.
 
 
 @dataclass(frozen=True)
@@ -183,7 +178,7 @@ def _split_in(text: str) -> str | None:
 
 def _split_called(name: str) -> str | None:
     word = name.lower().removeprefix("split-")
-    return naming.split_named(word) or _MORE_SPLIT_WORDS.get(word)
+    return "validation" if word in _VALIDATION_WORDS else naming.usual_split(word)
 
 
 def second_copies(paths: Sequence[str]) -> Iterator[tuple[str, str]]:

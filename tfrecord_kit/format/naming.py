@@ -9,7 +9,7 @@ WORK_FOLDER = "_work"
 TFDS_INFO = "dataset_info.json"
 TFDS_FEATURES = "features.json"
 TFDS_LABELS = "label.labels.txt"
-SIDE_FILES = (REJECTS, TFDS_INFO, TFDS_FEATURES, TFDS_LABELS)
+TFDS_FILES = (TFDS_INFO, TFDS_FEATURES, TFDS_LABELS)
 
 _SHARD = re.compile(r"\w+-[\w-]+\.tfrecord-\d{5,}-of-\d{5,}-([0-9a-f]{8})")
 _INDEX = re.compile(r"blocks-([0-9a-f]{8})\.npy")
@@ -41,3 +41,8 @@ def split_named(word: str) -> str | None:
     aliases = {"val": "validation", "valid": "validation"}
     split = aliases.get(word.lower(), word.lower())
     return split if split in ("train", "validation", "test") else None
+
+
+def usual_split(word: str) -> str | None:
+    """As `split_named`, for people's own folders and tables, which may also say "training"."""
+    return split_named({"training": "train", "testing": "test"}.get(word.lower(), word))

@@ -233,7 +233,9 @@ def _entries(folder: str, delimiter: str | None = None) -> Iterator[Entry]:
             if not item["name"].endswith("/"):  # The console's mark for an empty folder.
                 yield _entry(root + item["name"], item)
         for prefix in page.folders:
-            yield Entry(root + prefix[:-1], is_dir=True)
+            path = root + prefix
+            # A doubled slash makes a folder with no name. Without both it would mean its parent.
+            yield Entry(path if path.endswith("//") else path[:-1], is_dir=True)
 
 
 def _entry(path: str, item: dict[str, Any]) -> Entry:
