@@ -2,7 +2,8 @@
 
     python examples/numpy_batches.py out/flowers
 
-For PyTorch or JAX, pass the arrays to `torch.tensor` or `jax.device_put`.
+`tfrk shard images` makes that dataset. For PyTorch or JAX, pass the arrays to `torch.tensor` or
+`jax.device_put`. Images are uint8 [batch, height, width, channels].
 """
 
 import sys
@@ -11,6 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit import open_dataset
+
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 
 tf.config.set_visible_devices([], "GPU")  # Leaves the GPU's memory to the other framework.
 

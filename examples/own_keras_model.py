@@ -1,6 +1,9 @@
 """Trains a Keras model of your own on a dataset.
 
-python examples/own_keras_model.py out/flowers
+    python examples/own_keras_model.py out/flowers
+
+`tfrk shard images SRC out/flowers --val-fraction 0.2` makes that dataset, with the validation
+split that this needs.
 """
 
 import sys
@@ -10,6 +13,9 @@ import keras
 from tfrecord_kit import open_dataset
 
 SIDE, BATCH_SIZE = 48, 32
+
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 
 data = open_dataset(sys.argv[1])
 model = keras.Sequential(

@@ -3,7 +3,7 @@
     python examples/profile_own_pipeline.py PHOTOS
     tfrk profile --pipeline examples/profile_own_pipeline.py:make_dataset --arg photos=PHOTOS
 
-PHOTOS is a folder with a sub-folder of JPEGs for each class.
+PHOTOS is a folder with a sub-folder of .jpg files for each class.
 """
 
 import sys
@@ -30,5 +30,7 @@ def make_dataset(photos: str, batch_size: int = 32):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
     result = tfrecord_kit.profile(make_dataset(sys.argv[1]), seconds=30)
     print(result)

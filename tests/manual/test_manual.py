@@ -3,80 +3,163 @@
 import importlib
 import re
 import runpy
-import shlex
 import shutil
 import sys
-from itertools import islice
-from pathlib import Path
+from contextlib import contextmanager
+from itertools import takewhile
 
 import click
+import keras
 import pytest
 
-from pipelines import shard_images
+from tests.manual.inputs import copy_the_readmes_dataset, write_inputs
+from tests.manual.pages import DOCS, README, ROOT, blocks_in, commands_in, what_it_needs
+from tests.support.cli import run
 from tfrecord_kit.cli.main import tfrk
-from tfrecord_kit.images.shapes import draw_shapes
+from tfrecord_kit.profiling.budget import Budget
+from trainers.models import FROM_SCRATCH
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Appended to the commands that start with a match. The last of two equal flags counts.
+MORE_FLAGS = {
+    "shard": "--overwrite",  # A page may write its own dataset where the README put one.
+    "profile": "--no-advice --seconds 900",
+    "profile out/": "--batch-size 2",
+    "train (?!.*--epochs)": "--epochs 1 --steps-per-epoch 1 --image-size 16",
+    "bench": "--seconds 0.01 --batch-size 2 --image-size 16 --steps-per-execution 2",
+}
 
 
-def blocks_in(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def mean_colour(images):
+    return keras.layers.GlobalAveragePooling2D()(keras.layers.Rescaling(1 / 255)(images))
+
+
+@contextmanager
+def working_in(folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        patch.setattr(sys, "path", list(sys.path))
+        # Compiling the real one, which the demo's test trains, would be most of these tests' time.
+        patch.setitem(FROM_SCRATCH, "squeezenet", mean_colour)
+        # The profiler's passes are as short as can be, and it never runs out of time.
+        patch.setattr(Budget, "pass_seconds", lambda *_, **__: 0.01)
+        patch.setattr(Budget, "left", 900.0)
+        yield
+
+
+def follow(page):
+    """Runs the page's Python and its commands from top to bottom, and counts them."""
+    names, count = {"__name__": "manual"}, 0
+    for language, text, lines_before in blocks_in(page):
+        if language == "python":
+            assert "://" not in re.sub("#.*", "", text), "A test must not reach a server."
+            exec(compile("\n" * lines_before + text, str(page), "exec"), names)
+            count += 1
+        for words in commands_in(text) if language == "sh" else ():
+            if not what_it_needs(words):
+                run_command(words)
+                count += 1
+    return count
+
+
+def run_command(words):
+    line = " ".join(words)
+    more = " ".join(flags for start, flags in MORE_FLAGS.items() if re.match(start, line))
+    result = run(*(re.sub("^~", "home", word) for word in words), *more.split())
+    assert result.exit_code == 0, f"tfrk {line}\n{result.output}"
+
+
+def has_examples(page):
+    return any(
+        language == "python" or not all(map(what_it_needs, commands_in(text)))
+        for language, text, _ in blocks_in(page)
+    )
 
 
 @pytest.fixture(scope="module")
-def workplace(tmp_path_factory):
-    """Holds what the examples speak of."""
-    folder = tmp_path_factory.mktemp("manual")
-    for name, jpeg in islice(draw_shapes(), 0, None, 12):
-        (folder / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / "photos" / name).write_bytes(jpeg)
-    shard_images(folder / "photos", folder / "out" / "flowers", resize=96, val_fraction=0.2)
-    shutil.copytree(folder / "out" / "flowers", folder / "data" / "flowers")
+def after_the_readme(tmp_path_factory):
+    """The other pages build on what the README's examples leave. Leave it unchanged."""
+    folder = tmp_path_factory.mktemp("readme")
+    write_inputs(folder)
+    with working_in(folder):
+        follow(README)
+    copy_the_readmes_dataset(folder)
     return folder
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks_in(p, "python")], ids=lambda p: p.name)
-def test_a_pages_python_runs_from_top_to_bottom(page, workplace, monkeypatch):
-    monkeypatch.chdir(workplace)
-    script = workplace / f"{page.stem}_page.py"
-    script.write_text("\n".join(blocks_in(page, "python")) + "\nreached_the_end = True\n")
-
-    assert runpy.run_path(str(script))["reached_the_end"]
+def test_the_readme_leads_from_photos_to_a_model(after_the_readme):
+    assert (after_the_readme / "out" / "run" / "model.keras").is_file()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", list(filter(has_examples, DOCS)), ids=lambda page: page.name)
+def test_a_pages_examples_run_from_top_to_bottom(page, after_the_readme, tmp_path):
+    with working_in(shutil.copytree(after_the_readme, tmp_path / "page")):
+        assert follow(page), "Its commands must be in a block that is marked sh."
+
+
+@pytest.mark.parametrize(
+    ("line", "need"),
+    [
+        ("verify gs://bucket/flowers", "a bucket or a server"),
+        ("shard mnist out --source https://example.com/mnist", "a bucket or a server"),
+        ("shard images in out -- --runner=DaskRunner", "a cluster"),
+        ("train dense data --out run --strategy multi-worker", "a cluster"),
+        ("train dense data --out run --tpu my-pod", "a TPU"),
+        ("doctor --strategy=tpu", "a TPU"),
+        ("shard mnist out", "a download"),
+        ("shard tfds cifar100 out", "a download"),
+        ("train xception data --out run", "a download"),
+        ("shard mnist out --source downloads", None),
+        ("shard tfds ~/birds/1.0.0 out", None),
+    ],
+)
+def test_only_commands_that_stay_on_this_machine_may_run(line, need):
+    assert what_it_needs(line.split()) == need
+
+
+@pytest.mark.parametrize("page", [README, *DOCS], ids=lambda page: page.name)
 def test_a_pages_links_commands_and_flags_exist(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
-    for line in re.findall(
-        r"^(?:\$ )?tfrk (.*)", page.read_text().replace("\\\n", ""), re.MULTILINE
-    ):
-        command, words = tfrk, shlex.split(line.split(" -- ")[0], comments=True)
-        while isinstance(command, click.Group):
+    quoted = "\n".join(re.findall(r"`(tfrk [^`\n]*)`", text))
+    for line in commands_in(f"{text}\n{quoted}"):
+        command, words = tfrk, list(takewhile(lambda word: word != "--", line))
+        while isinstance(command, click.Group) and words and not words[0].startswith("-"):
             command = command.get_command(None, words.pop(0))
+            assert command, line
         known = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
-        assert {word.split("=")[0] for word in words if word.startswith("--")} <= known, line
+        flags = {word.split("=")[0] for word in words if word.startswith("--")}
+        assert flags <= known | {"--help"}, line
 
 
 @pytest.mark.parametrize(
     ("name", "expected"), [("own_keras_model.py", "val_accuracy"), ("numpy_batches.py", "ring: [")]
 )
-def test_an_example_script_runs(name, expected, workplace, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [name, str(workplace / "out" / "flowers")])
+def test_an_example_script_runs(name, expected, after_the_readme, monkeypatch, capsys):
+    """The Beam source's test is with those of sharding, and the profiled pipeline's likewise."""
+    monkeypatch.setattr(sys, "argv", [name, str(after_the_readme / "out" / "flowers")])
 
     runpy.run_path(str(ROOT / "examples" / name))
 
     assert expected in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+def test_an_example_script_without_arguments_says_how_to_call_it(script, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script.name])
+
+    with pytest.raises(SystemExit, match=f"python examples/{script.name}"):
+        runpy.run_path(str(script), run_name="__main__")
+
+
 @pytest.mark.parametrize(
     "package", ["tfrecord_kit", "tfrecord_kit.augment", "pipelines", "trainers"]
 )
-def test_the_api_page_lists_every_public_name(package):
+def test_the_api_page_lists_the_public_names_and_no_others(package):
     section = (ROOT / "docs" / "api.md").read_text().split(f"## `{package}`")[1].split("\n## ")[0]
+    table = re.search(r"(^\|.*\n)+", section, re.MULTILINE)
+    listed = re.findall(r"^\| `(\w+)", table[0], re.M) if table else re.findall(r"`(\w+)`", section)
     module = importlib.import_module(package)
 
-    for name in module.__all__:
-        assert getattr(module, name)
-        assert re.search(rf"`{name}\b", section), name
+    assert sorted(listed) == sorted(module.__all__)
+    assert all(getattr(module, name) for name in listed)

@@ -1,0 +1,1 @@
+from tests.trainers.conftest import no_cloud  # noqa: F401

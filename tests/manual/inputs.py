@@ -1,0 +1,45 @@
+"""Tiny stand-ins for the files that the manual expects its reader to have."""
+
+import shutil
+import struct
+from itertools import islice
+
+from tests.support.checking import labelled, write_records
+from tests.support.training import save_backbone
+from tfrecord_kit.images.shapes import draw_shapes
+
+_PIPELINE = """
+import tensorflow as tf
+
+def make_dataset(batch_size):
+    return tf.data.Dataset.from_tensor_slices(tf.zeros([256, 4, 4, 3])).batch(batch_size)
+"""
+
+
+def write_inputs(folder):
+    # Enough for one batch of 32 beside a validation split.
+    shapes = list(islice(draw_shapes(), 0, None, 12))
+    files = {f"flowers/{name}": jpeg for name, jpeg in shapes}
+    for few in ("photos", "flower_photos", "more-photos"):
+        files |= {f"{few}/{name}": jpeg for name, jpeg in shapes[::4]}
+    for split in ("train", "t10k"):
+        stem = f"downloads/fashion/{split}"
+        files[f"{stem}-images-idx3-ubyte"] = struct.pack(">4I", 0x803, 2, 4, 4) + bytes(32)
+        files[f"{stem}-labels-idx1-ubyte"] = struct.pack(">2I", 0x801, 2) + bytes([0, 1])
+    files |= {
+        "photo.jpg": shapes[0][1],
+        "fashion-classes.txt": b"shirt\nshoe\n",
+        "names.txt": b"cat\ndog\nfish\n",
+        "train.py": _PIPELINE.encode(),
+    }
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    write_records(folder / "records" / "train.tfrecord", labelled(range(6)))
+    save_backbone(folder / "resnet18.keras")
+
+
+def copy_the_readmes_dataset(folder):
+    """To where other pages expect a dataset. Ours is a prepared TFDS dataset too."""
+    for name in ("data/flowers", "~/tensorflow_datasets/my_birds/1.0.0"):
+        shutil.copytree(folder / "out" / "flowers", folder / name.replace("~", "home"))
