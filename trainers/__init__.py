@@ -8,8 +8,9 @@ from tfrecord_kit.lazy import load_name
 from trainers.environment import prepare_environment
 
 if TYPE_CHECKING:
-    from trainers.inference import Prediction, evaluate, predict
+    from trainers.inference import evaluate, predict
     from trainers.options import Hardware, TrainOptions
+    from trainers.prediction_table import Prediction
     from trainers.speed import synthetic_rate
     from trainers.training import train
 
@@ -26,7 +27,7 @@ __all__ = [
 # Loaded on first use, so that the environment can be set before TensorFlow reads it.
 _HOMES = {
     "Hardware": "trainers.options",
-    "Prediction": "trainers.inference",
+    "Prediction": "trainers.prediction_table",
     "TrainOptions": "trainers.options",
     "evaluate": "trainers.inference",
     "predict": "trainers.inference",

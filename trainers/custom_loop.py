@@ -5,10 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from trainers.execution import Execution
 from trainers.feed import Feed, Stretch
-from trainers.learner import Execution, Learner
+from trainers.learner import Learner
 
-Step = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+_Step = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 RunSteps = Callable[[Iterator[Any], tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
@@ -41,16 +42,16 @@ def step_runner(learner: Learner, *, xla: bool) -> RunSteps:
     return run_steps
 
 
-def replica_step(learner: Learner, *, xla: bool) -> Step:
+def replica_step(learner: Learner, *, xla: bool) -> _Step:
     alone = learner.devices.name == "single"
     gradients_of = learner.gradients
     if xla and not alone:  # The exchange of gradients between replicas has to stay outside XLA.
         gradients_of = tf.function(gradients_of, jit_compile=True)
 
     def step(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        gradients, loss, accuracy = gradients_of(images, labels)
+        gradients, loss, accuracy = gradients_of(learner.augmented(images), labels)
         learner.apply(gradients)
         return loss, accuracy
 
-    compiled: Step = tf.function(step, jit_compile=True) if xla and alone else step
+    compiled: _Step = tf.function(step, jit_compile=True) if xla and alone else step
     return compiled

@@ -1,6 +1,5 @@
 """The checks of `tfrk doctor`. One that fails doesn't stop those that can do without it."""
 
-import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +10,13 @@ import numpy as np
 
 from tfrecord_kit.errors import DataError, TfrecordKitError
 from tfrecord_kit.machine import available_memory, usable_cores
-from tfrecord_kit.storage import absolute, is_gcs, join, storage_for
+from tfrecord_kit.storage import absolute, is_gcs, storage_for
 from tfrecord_kit.storage.credentials import check_tensorflow_can_read
 from tfrecord_kit.text import format_bytes, plural
 from trainers.deadline import within
 from trainers.errors import DeviceError, first_line
 from trainers.options import Hardware
+from trainers.probe import check_writable
 from trainers.versions import installed_versions, misfits
 
 if TYPE_CHECKING:
@@ -133,9 +133,7 @@ def _storage_checks(path: str, *, with_tensorflow: bool) -> Iterator[Check]:
 
     def write() -> str:
         folder = path.rpartition("/")[0] if readable == [path] else path
-        probe = join(folder, f".tfrk-probe-{uuid.uuid4().hex}")
-        storage.write(probe, b"")
-        storage.delete(probe)
+        check_writable(folder)
         return f"wrote and deleted a file in {folder}"
 
     def timed(check: Callable[[], str]) -> Callable[[], str]:

@@ -1,5 +1,6 @@
 """Turns TensorFlow's errors in the middle of a run into ones that name a cause and a fix."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,8 @@ import tensorflow as tf
 
 from tfrecord_kit import ImageDataset
 from trainers.errors import DeviceError, first_line
+
+_UNSUPPORTED = re.compile(r"No registered '(\w+)' OpKernel for XLA")
 
 
 @contextmanager
@@ -22,6 +25,11 @@ def faults_explained(data: ImageDataset | None) -> Iterator[None]:
             raise DeviceError(
                 f"A worker or a server went away: {first_line(error)}\n"
                 "Run the same command again when it is back."
+            ) from error
+        if found := _UNSUPPORTED.search(error.message):
+            raise DeviceError(
+                f"XLA can't compile the model's {found[1]} operation. Add --no-xla or, on a TPU, "
+                "save the backbone without the layer that uses it."
             ) from error
         if data is not None and "IteratorGetNext" in error.message:
             raise data.explain(error) from error

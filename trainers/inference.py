@@ -1,12 +1,9 @@
 """`evaluate` and `predict`: a finished run's model on a dataset or on image files."""
 
-import csv
-import io
 import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,46 +14,36 @@ from tfrecord_kit.storage import absolute, storage_for
 from trainers import pictures, prediction_inputs, run_folder
 from trainers.faults import faults_explained
 from trainers.files import load_keras_file
-from trainers.options import Hardware
+from trainers.options import Hardware, check_count
 from trainers.planning import check_batch_divides
 from trainers.prediction_inputs import Batch
+from trainers.prediction_table import Prediction, table_header, table_row
 from trainers.reporting import Reporter
 from trainers.run_folder import RunFolder
 from trainers.scoring import Array, Score, Scorer, log_softmax
-from trainers.splits import Data, Names, labelled_examples, opened, splits_to_predict
+from trainers.splits import Data, Names, has_labels, opened, splits_to_predict
 from trainers.strategy import start_devices
 
-Path = str | os.PathLike[str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """An image that was rejected has the reason, and neither a class nor probabilities."""
-
-    id: str
-    class_name: str | None = None
-    probabilities: Array | None = None  # In the order of the run's classes.txt.
-    rejected: str | None = None
+_Path = str | os.PathLike[str]
 
 
 def evaluate(
-    run: Path,
+    run: _Path,
     data: Data,
     *,
     split: str | Sequence[str] | None = None,
     batch_size: int | None = None,
     hardware: Hardware | None = None,
-    csv: Path | None = None,
-    grid: Path | None = None,
+    csv: _Path | None = None,
+    grid: _Path | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
     """The loss and accuracy of the run's model over every labelled example of a split."""
     model = _TrainedModel(run, hardware, batch_size, Reporter(progress))
     dataset = opened(data)
-    splits = splits_to_predict(
-        dataset, split, (*model.run.settings.val_split, "validation", "test")
-    )
-    if not labelled_examples(dataset, splits):
+    own = model.run.settings.val_split
+    splits = splits_to_predict(dataset, split, own, ("validation",), ("test",))
+    if not has_labels(dataset, splits):
         raise DataError(
             f"{dataset._source.root}: {', '.join(splits)} has no labelled examples to score. "
             "Choose another --split, or run `tfrk predict`."
@@ -81,14 +68,14 @@ def evaluate(
 
 
 def predict(
-    run: Path,
-    inputs: Data | Sequence[Path],
+    run: _Path,
+    inputs: Data | Sequence[_Path],
     *,
     split: str | Sequence[str] | None = None,
     batch_size: int | None = None,
     hardware: Hardware | None = None,
-    csv: Path | None = None,
-    grid: Path | None = None,
+    csv: _Path | None = None,
+    grid: _Path | None = None,
     progress: bool = False,
 ) -> list[Prediction]:
     """Classifies a dataset's split, or image files and folders of them."""
@@ -101,14 +88,15 @@ def predict(
                 raise OptionError("--split is for a dataset, and these are images. Leave it out.")
             return list(_written(model.on_files(names), model, csv, grid))
         inputs = opened(names[0])
-    splits = splits_to_predict(inputs, split, ("test", "validation"))
+    splits = splits_to_predict(inputs, split, ("test",), ("validation",))
     return list(_written(model.on_dataset(inputs, splits, scores=False), model, csv, grid))
 
 
 class _TrainedModel:
     def __init__(
-        self, run: Path, hardware: Hardware | None, batch_size: int | None, reporter: Reporter
+        self, run: _Path, hardware: Hardware | None, batch_size: int | None, reporter: Reporter
     ) -> None:
+        check_count("batch_size", batch_size)
         self._folder, self._reporter = RunFolder(os.fspath(run)), reporter
         self.run = self._folder.finished_run()
         self.score = Score()
@@ -170,7 +158,7 @@ class _TrainedModel:
         scorer = Scorer(network, self._devices)
         with self._reporter.bar("Predicting", total) as bar:
             for batch in batches:
-                count = len(batch.ids)
+                count = len(batch.images)
                 logits = np.empty((0, len(settings.classes)))
                 if count:  # Padded, so that one static shape serves every batch.
                     padding = [(0, self._batch_size - count), (0, 0), (0, 0), (0, 0)]
@@ -181,15 +169,18 @@ class _TrainedModel:
     def _predictions(self, batch: Batch, labels: Array, logits: Array) -> Iterator[Prediction]:
         self.score.add(labels, logits)
         self.score.show(batch.images, labels, logits)
-        for name, row in zip(batch.ids, np.exp(log_softmax(logits)), strict=True):
+        probabilities = iter(np.exp(log_softmax(logits)))
+        for place, name in enumerate(batch.ids):
+            if place in batch.rejects:
+                yield Prediction(id=name, rejected=batch.rejects[place])
+                continue
+            row = next(probabilities)
             class_name = self.run.settings.classes[row.argmax()]
             yield Prediction(id=name, class_name=class_name, probabilities=row.astype(np.float32))
-        for name, reason in batch.rejects:
-            yield Prediction(id=name, rejected=reason)
 
 
 def _written(
-    predictions: Iterator[Prediction], model: _TrainedModel, table: Path | None, grid: Path | None
+    predictions: Iterator[Prediction], model: _TrainedModel, table: _Path | None, grid: _Path | None
 ) -> Iterator[Prediction]:
     """Passes the predictions on. The files appear whole at the end, or not at all."""
     classes = model.run.settings.classes
@@ -201,18 +192,10 @@ def _written(
             for path in (table, grid)
         )
         if rows:
-            rows.write(_csv_line(["id", "class", *classes]))
+            rows.write(table_header(classes))
         for prediction in predictions:
             if rows:
-                known = prediction.probabilities
-                numbers = [""] * len(classes) if known is None else [f"{p:.6g}" for p in known]
-                rows.write(_csv_line([prediction.id, prediction.class_name or "", *numbers]))
+                rows.write(table_row(prediction, classes))
             yield prediction
         if picture:
             picture.write(pictures.draw_predictions(model.score.sample, classes))
-
-
-def _csv_line(cells: list[str]) -> bytes:
-    line = io.StringIO()
-    csv.writer(line).writerow(cells)
-    return line.getvalue().encode(errors="backslashreplace")

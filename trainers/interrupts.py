@@ -27,6 +27,8 @@ class HeldSignals:
         number, self.pending = self.pending, None
         if number is not None:
             signal.raise_signal(number)
+            if signal.getsignal(number) is signal.SIG_DFL:
+                raise SystemExit(128 + number)  # A container's first process outlives the signal.
 
     def _hold(self, number: int, _frame: object) -> None:
         self.pending = number

@@ -5,8 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from trainers.execution import Execution
 from trainers.feed import Feed, Stretch
-from trainers.learner import Execution, Learner, cross_entropy, is_right
+from trainers.learner import Learner, cross_entropy, is_right
 
 
 def train_with_keras(learner: Learner, feed: Feed, stretch: Stretch, execution: Execution) -> None:
@@ -22,6 +23,8 @@ def train_with_keras(learner: Learner, feed: Feed, stretch: Stretch, execution: 
             jit_compile=execution.xla,
             auto_scale_loss=False,
         )
+    plain_step = model.train_step
+    model.train_step = lambda batch: plain_step((learner.augmented(batch[0]), batch[1]))
     if execution.steps_per_execution == 1:
         steps = sum(stretch.lengths)
         relay = _Relay(stretch, steps, 1)

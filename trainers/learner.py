@@ -1,55 +1,11 @@
 """A model with its optimiser on its devices, and the steps that train and run it."""
 
-from dataclasses import dataclass
-
 import keras
 import tensorflow as tf
 
-from tfrecord_kit.errors import OptionError
+from trainers.augmentation import Augmentation
 from trainers.layer_tuning import fuse_batch_normalisation, set_precision
-from trainers.options import TrainOptions
 from trainers.strategy import Devices
-
-_TPU_STEPS_PER_EXECUTION = 50
-
-
-@dataclass(frozen=True, kw_only=True)
-class Execution:
-    """How the steps are run. It changes their speed, and their results only by rounding."""
-
-    loop: str
-    steps_per_execution: int
-    xla: bool
-    remark: str | None = None
-
-
-def choose_execution(options: TrainOptions, devices: Devices) -> Execution:
-    on_tpu = devices.kind == "TPU"
-    if on_tpu and options.xla is False:
-        raise OptionError("A TPU runs nothing but XLA. Leave --no-xla out.")
-    steps = options.steps_per_execution or (_TPU_STEPS_PER_EXECUTION if on_tpu else 1)
-    one_gpu = devices.kind == "GPU" and devices.name == "single"
-    # A TPU strategy compiles the step itself, and on a CPU XLA's convolutions are the slower.
-    xla = not on_tpu and (one_gpu if options.xla is None else options.xla)
-    obstacle = None
-    if devices.name == "multi-worker":
-        obstacle = "Keras's fit fails with several workers"
-    elif devices.name != "single" and steps > 1:
-        obstacle = "Keras's fit can't run several steps per call on replicas"
-    elif devices.name != "single" and xla:
-        obstacle = "Keras's fit can't use XLA on replicas"
-    elif on_tpu and options.loop is None:
-        obstacle = "Keras's fit fails on some TPU VMs"
-    if options.loop == "custom" or obstacle is None:
-        return Execution(loop=options.loop or "keras", steps_per_execution=steps, xla=xla)
-    remark = f"Using the custom loop: {obstacle}."
-    return Execution(loop="custom", steps_per_execution=steps, xla=xla, remark=remark)
-
-
-def choose_precision(options: TrainOptions, devices: Devices) -> str:
-    if devices.kind == "TPU" and options.precision == "mixed_float16":
-        raise OptionError("A TPU has no float16. Use --precision mixed_bfloat16.")
-    return options.precision or ("mixed_bfloat16" if devices.kind == "TPU" else "float32")
 
 
 class Learner:
@@ -62,19 +18,26 @@ class Learner:
         *,
         learning_rate: float | keras.optimizers.schedules.LearningRateSchedule,
         precision: str,
+        augmentation: Augmentation | None = None,
     ) -> None:
-        self.model, self.devices = model, devices
+        self.model, self.devices, self._augmentation = model, devices, augmentation
         set_precision(model, precision)
         if devices.kind == "CPU":
             fuse_batch_normalisation(model)
         with devices.strategy.scope():
             self.optimizer = keras.optimizers.Adam(learning_rate)
             if precision == "mixed_float16":  # Small gradients would round to zero.
-                self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
+                self.optimizer = _SharedLossScale(self.optimizer)
             self.optimizer.build(model.trainable_variables)
         self._statistics = [
             weight.value for weight in model.non_trainable_weights if "moving_" in weight.name
         ]
+
+    def augmented(self, images: tf.Tensor) -> tf.Tensor:
+        """One replica's images, after the augmentation that the reader left to the device."""
+        if self._augmentation is None or not self._augmentation.on_device:
+            return images
+        return self._augmentation.in_training_step(images, self.optimizer.iterations)
 
     def gradients(
         self, images: tf.Tensor, labels: tf.Tensor
@@ -105,6 +68,15 @@ class Learner:
         means = tf.split(strategy.reduce("MEAN", copies, axis=None), sizes)
         for variable, mean in zip(self._statistics, means, strict=True):
             variable.assign(tf.reshape(mean, variable.shape))
+
+
+class _SharedLossScale(keras.optimizers.LossScaleOptimizer):
+    """Skips a step if any replica overflows. Keras looks at one replica's gradients, before they
+    are summed, and so lets another's infinities into the weights."""
+
+    def check_finite(self, grads: list[tf.Tensor]) -> tf.Tensor:
+        overflowed = 1 - tf.cast(super().check_finite(grads), tf.float32)
+        return tf.distribute.get_replica_context().all_reduce("SUM", overflowed) == 0
 
 
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

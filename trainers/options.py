@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,7 +13,7 @@ from tfrecord_kit.errors import OptionError
 if TYPE_CHECKING:
     from tfrecord_kit import Shuffle
 
-MAX_CPU_REPLICAS = 64
+_MAX_CPU_REPLICAS = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +31,8 @@ class Hardware:
         _check_choice(self, "strategy", "auto", "tpu", "mirrored", "multi-worker", "single")
         _check_positive(self, "tpu_timeout")
         _check_counts(self, "cpu_replicas")
-        if (self.cpu_replicas or 0) > MAX_CPU_REPLICAS:
-            raise OptionError(f"--cpu-replicas can be {MAX_CPU_REPLICAS} at most.")
+        if (self.cpu_replicas or 0) > _MAX_CPU_REPLICAS:
+            raise OptionError(f"--cpu-replicas can be {_MAX_CPU_REPLICAS} at most.")
         if self.names_a_tpu and self.strategy not in ("auto", "tpu"):
             raise OptionError(
                 f"--tpu, --zone and --project don't go with --strategy {self.strategy}. "
@@ -55,6 +56,7 @@ class TrainOptions:
     image_size: int | tuple[int, int] | None = None
     lr: float | None = None
     augment: Sequence[Any] | None = None
+    augment_on: str = "host"
     train_split: str | Sequence[str] | None = None
     val_split: str | Sequence[str] | None = None
     weights: str | None = None
@@ -72,31 +74,40 @@ class TrainOptions:
         _check_counts(self, "epochs", "steps_per_epoch", "batch_size", "steps_per_execution")
         _check_positive(self, "lr", "checkpoint_seconds")
         _check_choice(self, "precision", None, "float32", "mixed_bfloat16", "mixed_float16")
+        _check_choice(self, "augment_on", "host", "device")
         _check_choice(self, "loop", None, "keras", "custom")
-        if not 0 <= self.seed < 2**31:
-            raise OptionError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        if type(self.seed) is not int or not 0 <= self.seed < 2**31:
+            raise OptionError(
+                f"--seed must be a whole number from 0 to {2**31 - 1}, not {self.seed!r}."
+            )
         if self.backbone and self.weights:
             raise OptionError("A backbone brings its own weights. Leave --weights out.")
+        for name in "weights", "backbone":
+            if isinstance(path := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, os.fspath(path))
 
 
-def flag(name: str) -> str:
+def check_count(name: str, value: int | None) -> None:
+    if value is not None and not (type(value) is int and 0 < value < 2**31):
+        raise OptionError(f"{_flag(name)} must be a whole number from 1 up, not {value!r}.")
+
+
+def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
 def _check_choice(options: object, name: str, *choices: str | None) -> None:
     if (value := getattr(options, name)) not in choices:
         listed = ", ".join(filter(None, choices))
-        raise OptionError(f"{flag(name)} can't be {value!r}. Choose from {listed}.")
+        raise OptionError(f"{_flag(name)} can't be {value!r}. Choose from {listed}.")
 
 
 def _check_positive(options: object, *names: str) -> None:
     for name in names:
         if (value := getattr(options, name)) is not None and not 0 < value < math.inf:
-            raise OptionError(f"{flag(name)} must be a number above 0, not {value}.")
+            raise OptionError(f"{_flag(name)} must be a number above 0, not {value}.")
 
 
 def _check_counts(options: object, *names: str) -> None:
     for name in names:
-        value = getattr(options, name)
-        if value is not None and not (isinstance(value, int) and 0 < value < 2**31):
-            raise OptionError(f"{flag(name)} must be a whole number from 1 up, not {value}.")
+        check_count(name, getattr(options, name))

@@ -1,92 +1,29 @@
 """Fills the options in from the recipe and the data, and refuses what can't work, before any
 step is compiled."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from tfrecord_kit import ImageDataset, Shuffle
-from tfrecord_kit.augment.plan import plan_augmentation
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.reading.layout import layout_of
 from tfrecord_kit.text import parse_image_size, plural
 from trainers import networks
-from trainers.feed import Pipeline
+from trainers.augmentation import divide_augmentation
+from trainers.execution import choose_precision
 from trainers.files import fingerprint
-from trainers.learner import choose_precision
 from trainers.options import TrainOptions
+from trainers.plan import Plan, can_seek
 from trainers.recipes import Recipe, recipe_for
-from trainers.run_state import Order, Preprocessing, RunState, Settings
-from trainers.splits import Names, labelled_examples, training_splits, validation_splits
+from trainers.run_state import Order, RunState, Settings
+from trainers.splits import Names, has_labels, known_unlabelled, training_splits, validation_splits
 from trainers.strategy import Devices
 
-# Random crops make objects look larger in training, and this centre crop matches them.
-_CROP_AFTER_RANDOM_CROPS = 0.875
 _NAMED_WEIGHTS = ("imagenet", "none")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    data: ImageDataset
-    devices: Devices
-    options: TrainOptions  # With `augment` and `weights` filled in.
-    settings: Settings
-    backbone: keras.Model | None
-    remarks: list[str]
-
-    @property
-    def shape(self) -> networks.Shape:
-        return (*self.settings.image_size, self.data.channels)
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        source = self.data._source
-        sharding = source.manifest.options if source.manifest else {}
-        crops = plan_augmentation(self.options.augment).crop is not None
-        return Preprocessing(
-            resize=sharding.get("resize"),
-            short_side=sharding.get("short_side"),
-            encoding=sharding.get("encoding"),
-            quality=sharding.get("quality"),
-            channels=source.channels,
-            crop_fraction=_CROP_AFTER_RANDOM_CROPS if crops else 1.0,
-        )
-
-    def build_model(self, *, with_weights: bool) -> keras.Model:
-        classes, path = len(self.settings.classes), self.options.backbone
-        weights = (with_weights and self.options.weights) or "none"
-        keras.utils.set_random_seed(self.settings.seed)
-        with self.devices.strategy.scope():
-            if path:
-                return networks.build_on_backbone(self.backbone, path, self.shape, classes)
-            return networks.build_named(self.settings.model, self.shape, classes, weights=weights)
-
-    def train_pipeline(self, start_step: int) -> Pipeline:
-        settings, can_seek = self.settings, _can_seek(self.data)
-        return lambda context: self.data.train_batches(
-            settings.train_split,
-            batch_size=settings.batch_size,
-            image_size=settings.image_size,
-            augment=self.options.augment,
-            seed=settings.seed + (0 if can_seek else start_step),
-            start_step=start_step if can_seek else 0,
-            cache=self.options.cache,
-            shuffle=Shuffle(**asdict(settings.shuffle)),
-            input_context=context,
-        )
-
-    def validation_pipeline(self, context: tf.distribute.InputContext) -> tf.data.Dataset:
-        return self.data.eval_batches(
-            self.settings.val_split,
-            batch_size=self.settings.batch_size,
-            image_size=self.settings.image_size,
-            crop_fraction=self.preprocessing.crop_fraction,
-            cache=self.options.cache,
-            input_context=context,
-        )
+# Their defaults follow the devices, and a later release may improve on them.
+_RECIPE_OPTIONS = ("epochs", "batch_size", "image_size", "lr", "augment", "precision")
 
 
 def make_plan(
@@ -98,7 +35,11 @@ def make_plan(
     earlier: RunState | None = None,
 ) -> Plan:
     recipe = recipe_for(model, has_backbone=bool(options.backbone))
+    if earlier and earlier.settings.model != model:
+        earlier = None
+    options = _with_earlier_defaults(options, earlier) if earlier else options
     augment = recipe.augment if options.augment is None else options.augment
+    augmentation = divide_augmentation(augment, where=options.augment_on, seed=options.seed)
     weights = options.weights or recipe.weights
     train_split = training_splits(data, options.train_split, options.val_split)
     val_split = validation_splits(
@@ -112,6 +53,7 @@ def make_plan(
         backbone = networks.load_backbone(options.backbone) if options.backbone else None
     image_size = _image_size(model, recipe, data, options, backbone)
     schedule = recipe.schedule(devices.replicas, batch_size)
+    peak = float(options.lr or schedule.peak)
     settings = Settings(
         model=model,
         backbone=fingerprint(options.backbone) if options.backbone else None,
@@ -124,8 +66,10 @@ def make_plan(
         batch_size=batch_size,
         epochs=options.epochs or recipe.epochs,
         steps_per_epoch=options.steps_per_epoch or data.num_examples(train_split) // batch_size,
-        lr=replace(schedule, peak=float(options.lr or schedule.peak)),
-        augment=_names_of(augment),
+        # No option sets the schedule's shape, so a resumed run couldn't ask for its own.
+        lr=replace(earlier.settings.lr if earlier else schedule, peak=peak),
+        augment=augmentation.names,
+        augment_on="device" if augmentation.on_device else "host",
         seed=options.seed,
         shuffle=_order(data, train_split, options, devices, earlier),
         precision=choose_precision(options, devices),
@@ -133,11 +77,16 @@ def make_plan(
     return Plan(
         data=data,
         devices=devices,
-        options=replace(options, augment=augment, weights=None if options.backbone else weights),
+        options=replace(options, weights=None if options.backbone else weights),
         settings=settings,
+        augmentation=augmentation,
         backbone=backbone,
         remarks=_remarks(data, options, settings),
     )
+
+
+def left_to_recipe(options: TrainOptions) -> tuple[str, ...]:
+    return tuple(name for name in _RECIPE_OPTIONS if getattr(options, name) is None)
 
 
 def check_batch_divides(batch_size: int, devices: Devices) -> None:
@@ -162,6 +111,13 @@ def check_image_size(model: str, recipe: Recipe, size: tuple[int, int]) -> None:
         )
 
 
+def _with_earlier_defaults(options: TrainOptions, earlier: RunState) -> TrainOptions:
+    """What both commands leave out stays as it was, so that the same command always resumes."""
+    was: dict[str, Any] = vars(earlier.settings) | {"lr": earlier.settings.lr.peak}
+    kept = set(left_to_recipe(options)) & set(earlier.left_to_recipe)
+    return replace(options, **{name: was[name] for name in kept})
+
+
 def _check_data(data: ImageDataset, train_split: Names, batch_size: int) -> None:
     root = data._source.root
     data._check_labelled(train_split)
@@ -175,6 +131,11 @@ def _check_data(data: ImageDataset, train_split: Names, batch_size: int) -> None
         raise DataError(
             f"{root}: a batch of {batch_size:,} is larger than the {plural(examples, 'example')} "
             "to train on. Give a smaller --batch-size."
+        )
+    if not has_labels(data, train_split):
+        raise DataError(
+            f"{root}: {', '.join(train_split)} has no labelled examples to train on. "
+            "Name another with --train-split."
         )
 
 
@@ -198,22 +159,6 @@ def _image_size(
     return size
 
 
-def _names_of(augment: Sequence[Any]) -> tuple[str, ...]:
-    """As a checkpoint records them: a function by its name, since its repr holds an address."""
-    plan_augmentation(augment)  # Refuses a wrong name.
-
-    def name_of(step: Any) -> str:
-        if isinstance(step, str) or hasattr(step, "__dataclass_fields__"):
-            return str(step).strip()
-        return str(getattr(step, "__qualname__", type(step).__qualname__))
-
-    return tuple(map(name_of, augment.split(",") if isinstance(augment, str) else augment))
-
-
-def _can_seek(data: ImageDataset) -> bool:
-    return data._source.index is not None
-
-
 def _order(
     data: ImageDataset,
     train_split: Names,
@@ -225,7 +170,13 @@ def _order(
     if earlier and options.shuffle is None:
         return earlier.settings.shuffle
     shuffle = options.shuffle or Shuffle()
-    if _can_seek(data):
+    if earlier:
+        begun = earlier.settings.shuffle
+        block_bytes = shuffle.block_bytes or begun.block_bytes
+        shuffle = replace(
+            shuffle, block_bytes=block_bytes, streams=shuffle.streams or begun.streams
+        )
+    if can_seek(data):
         shuffle = layout_of(data._source, train_split).resolve(shuffle, devices.input_pipelines())
     return Order(**asdict(shuffle))
 
@@ -241,11 +192,9 @@ def _remarks(data: ImageDataset, options: TrainOptions, settings: Settings) -> l
         remarks.append(f"There is no validation split, so {validation} stands in for it.")
     if set(settings.val_split) & set(settings.train_split):
         remarks.append("Validation includes training examples, so its accuracy will flatter.")
-    if validation and labelled_examples(data, settings.val_split) < data.num_examples(
-        settings.val_split
-    ):
+    if known_unlabelled(data, settings.val_split):
         remarks.append(f"Validation leaves out the examples of {validation} that have no label.")
-    if not _can_seek(data):
+    if not can_seek(data):
         remarks.append(
             "The records have no index, so a resumed run reads them in a new order. "
             "`tfrk adopt` makes one."

@@ -30,9 +30,9 @@ class Batch:
     """Without padding. Labels are the data's own class numbers, and -1 for none."""
 
     ids: list[str]
-    images: Array
+    images: Array  # Like the labels, only for the ids that aren't rejected.
     labels: Array
-    rejects: list[tuple[str, str]] = field(default_factory=list)  # (id, reason)
+    rejects: dict[int, str] = field(default_factory=dict)  # Reasons, by place in `ids`.
 
 
 def dataset_batches(
@@ -60,7 +60,8 @@ def dataset_batches(
             else:
                 names = [f"{split}/{number * batch_size + row}" for row in np.flatnonzero(real)]
             yield Batch(names, pixels[real], labels[real])
-    yield Batch([], np.empty(0), np.empty(0), list(_rejected_in(data, splits)))
+    for name, reason in _rejected_in(data, splits):
+        yield Batch([name], np.empty(0), np.empty(0), {0: reason})
 
 
 def _rejected_in(data: ImageDataset, splits: Names) -> Iterator[tuple[str, str]]:
@@ -112,7 +113,7 @@ def _images_under(folder: str) -> Iterator[tuple[str, Entry]]:
     storage = storage_for(folder)
     for entry in storage.walk(folder):
         name = os.path.relpath(entry.path, folder)
-        if entry.is_broken_link or any(part.startswith(".") for part in name.split("/")):
+        if any(part.startswith(".") for part in name.split("/")):
             continue
         if images.has_image_extension(name) or (
             entry.size and images.sniff_format(storage.read(entry.path, length=images.SNIFF_BYTES))
@@ -134,24 +135,26 @@ def file_batches(
     with ThreadPoolExecutor(usable_cores()) as pool:
         for first in range(0, len(files), batch_size):
             names, entries = zip(*files[first : first + batch_size], strict=True)
-            outcomes = list(zip(names, pool.map(partial(_stored, options), entries), strict=True))
-            stored = [(name, data) for name, data in outcomes if isinstance(data, bytes)]
-            rejects = [(name, reason) for name, reason in outcomes if isinstance(reason, str)]
+            outcomes = list(pool.map(partial(_stored, options), entries))
+            stored = [data for data in outcomes if isinstance(data, bytes)]
+            rejects = {n: reason for n, reason in enumerate(outcomes) if isinstance(reason, str)}
             pixels: Array = np.empty(0)
             if stored:
                 pixels = decode_for_evaluation(
-                    [data for _, data in stored],
+                    stored,
                     encoding="mixed",
                     channels=before.channels,
                     stored_size=None,
                     image_size=run.settings.image_size,
                     crop_fraction=before.crop_fraction,
                 )
-            yield Batch([name for name, _ in stored], pixels, np.full(len(stored), -1), rejects)
+            yield Batch(list(names), pixels, np.full(len(stored), -1), rejects)
 
 
 def _stored(options: images.ImageOptions, entry: Entry) -> bytes | str:
     """What sharding would store, or its reason for rejecting the file."""
+    if entry.is_broken_link:
+        return "broken_link"
     try:
         images.check_file_size(entry.size)
         return images.normalise(storage_for(entry.path).read(entry.path), options).data

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tfrecord_kit.errors import OptionError
 
-ScheduleShape = Literal["constant", "cosine", "ramp"]
+_ScheduleShape = Literal["constant", "cosine", "ramp"]
 
 _ADAM_RATE = 1e-3
 
@@ -15,7 +15,7 @@ _ADAM_RATE = 1e-3
 class Schedule:
     """The learning rate over a run. A ramp rises for `ramp_epochs`, and then decays."""
 
-    shape: ScheduleShape
+    shape: _ScheduleShape
     peak: float
     ramp_epochs: int = 0
 
@@ -24,7 +24,7 @@ class Schedule:
 class Recipe:
     image_size: int
     epochs: int
-    schedule_shape: ScheduleShape
+    schedule_shape: _ScheduleShape
     augment: tuple[str, ...] = ("flip", "saturation")
     batch_on_one: int = 32
     batch_on_eight: int = 128
@@ -49,7 +49,7 @@ class Recipe:
         return Schedule(shape=self.schedule_shape, peak=peak)
 
 
-FINE_TUNING = Recipe(image_size=224, epochs=12, schedule_shape="ramp")
+_FINE_TUNING = Recipe(image_size=224, epochs=12, schedule_shape="ramp")
 
 RECIPES = {
     "dense": Recipe(image_size=192, epochs=10, schedule_shape="constant", largest_side=512),
@@ -66,7 +66,7 @@ RECIPES = {
         validates_on=("validation", "test"),
     ),
     "squeezenet": Recipe(image_size=192, epochs=35, schedule_shape="cosine", smallest_side=16),
-    "xception": replace(FINE_TUNING, image_size=331, smallest_side=71, weights="imagenet"),
+    "xception": replace(_FINE_TUNING, image_size=331, smallest_side=71, weights="imagenet"),
 }
 
 
@@ -78,7 +78,7 @@ def recipe_for(model: str, *, has_backbone: bool) -> Recipe:
                 f"{model} is a model of its own, and takes no --backbone. "
                 "Run `tfrk train finetune DATA --backbone FILE.keras`."
             )
-        return FINE_TUNING
+        return _FINE_TUNING
     if model not in RECIPES:
         raise OptionError(
             f"There is no model {model!r}. Choose from {', '.join(RECIPES)}, "

@@ -2,7 +2,6 @@
 
 import json
 import time
-import uuid
 from dataclasses import replace
 from typing import Any
 
@@ -19,13 +18,13 @@ CHECKPOINT = "checkpoint.zip"
 MODEL = "model.keras"
 RUN = "run.json"
 CLASSES = "classes.txt"
-METRICS = "metrics.json"
+_METRICS = "metrics.json"
 CURVES = "curves.png"
 LEARNING_RATE = "learning_rate.png"
 CONFUSION = "confusion.png"
 PREDICTIONS = "predictions.png"
 
-_RESULTS = (RUN, MODEL, CLASSES, METRICS, CURVES, LEARNING_RATE, CONFUSION, PREDICTIONS)
+_RESULTS = (RUN, MODEL, CLASSES, _METRICS, CURVES, LEARNING_RATE, CONFUSION, PREDICTIONS)
 _TENSORBOARD = "tensorboard"
 _EVENTS_SUFFIX = ".tfrk"
 _WAYS_OUT = "Give another --out, or replace it with --overwrite."
@@ -66,11 +65,6 @@ class RunFolder:
             )
         return replace(earlier, settings=settings)
 
-    def check_writable(self) -> None:
-        probe = f".tfrk-probe-{uuid.uuid4().hex}"
-        self.write(probe, b"")
-        self._storage.delete(self.file(probe))
-
     def clear(self) -> None:
         """Removes only what a run writes, and the checkpoint last: it vouches for the rest."""
         logs = (entry.path for entry in self._storage.walk(self.file(_TENSORBOARD)))
@@ -79,7 +73,7 @@ class RunFolder:
             self._storage.delete(path)
 
     def write_metrics(self, metrics: dict[str, Any]) -> None:
-        self.write(METRICS, json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
+        self.write(_METRICS, json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
 
     def log_for_tensorboard(self, epoch: Epoch) -> None:
         """A file for each epoch: a bucket can't append, and a redone epoch replaces its own."""

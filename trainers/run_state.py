@@ -9,9 +9,9 @@ from tfrecord_kit.format.typed_json import from_json
 from trainers.errors import RunError
 from trainers.recipes import Schedule
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 
-T = TypeVar("T")
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +40,7 @@ class Settings:
     steps_per_epoch: int
     lr: Schedule
     augment: tuple[str, ...]
+    augment_on: str = "host"
     seed: int
     shuffle: Order
     precision: str
@@ -84,6 +85,7 @@ class RunState:
     """A checkpoint's state.json. With the settings, `step` gives the place in the data."""
 
     settings: Settings
+    left_to_recipe: tuple[str, ...] = ()  # The options that the first command didn't give.
     step: int = 0
     totals: Totals = field(default_factory=Totals)
     history: tuple[Epoch, ...] = ()
@@ -110,17 +112,17 @@ class FinishedRun:
 
 
 def encode(stored: RunState | FinishedRun) -> bytes:
-    keys = {"format_version": FORMAT_VERSION, "written_by": __version__, **asdict(stored)}
+    keys = {"format_version": _FORMAT_VERSION, "written_by": __version__, **asdict(stored)}
     return json.dumps(keys, indent=1, allow_nan=False).encode() + b"\n"
 
 
-def decode(kind: type[T], data: bytes, path: str) -> T:
+def decode(kind: type[_T], data: bytes, path: str) -> _T:
     try:
         keys = json.loads(data)
-        if (version := keys["format_version"]) > FORMAT_VERSION:
+        if (version := keys["format_version"]) > _FORMAT_VERSION:
             raise RunError(
                 f"{path}: it has format version {version}, and this tfrecord-kit reads up to "
-                f"version {FORMAT_VERSION}. Upgrade tfrecord-kit."
+                f"version {_FORMAT_VERSION}. Upgrade tfrecord-kit."
             )
         return from_json(kind, keys)
     except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -14,7 +14,7 @@ from trainers.strategy import Devices
 
 Array = npt.NDArray[Any]
 
-SAMPLE_SIZE = 24
+_SAMPLE_SIZE = 24
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Score:
 
     @property
     def wants_images(self) -> bool:
-        return len(self.sample) < SAMPLE_SIZE
+        return len(self.sample) < _SAMPLE_SIZE
 
     def show(self, images: Array, labels: Array, logits: Array) -> None:
-        for row in range(min(len(images), SAMPLE_SIZE - len(self.sample))):
+        for row in range(min(len(images), _SAMPLE_SIZE - len(self.sample))):
             self.sample.append(Shown(images[row], int(labels[row]), int(logits[row].argmax())))
 
     @property

@@ -10,9 +10,10 @@ from tfrecord_kit.errors import OptionError
 from tfrecord_kit.text import parse_image_size
 from trainers import networks
 from trainers.custom_loop import RunSteps, step_runner
+from trainers.execution import choose_execution, choose_precision
 from trainers.faults import faults_explained
 from trainers.feed import Pipeline, distribute
-from trainers.learner import Learner, choose_execution, choose_precision
+from trainers.learner import Learner
 from trainers.options import Hardware, TrainOptions
 from trainers.planning import check_batch_divides, check_image_size, make_plan
 from trainers.recipes import recipe_for
@@ -75,13 +76,21 @@ def bench(
     reporter.say(f"Strategy: {devices.describe()}.")
     plan = make_plan(model, opened(data), options, devices)
     settings, execution = plan.settings, choose_execution(options, devices)
+    if plan.augmentation.remark:
+        reporter.say(plan.augmentation.remark)
 
     real = distribute(plan.train_pipeline(0), devices)
     labels_shape = tf.nest.flatten(real.element_spec, expand_composites=True)[-1].shape
     synthetic = _synthetic(plan.shape, settings.batch_size, labels_shape[1:], len(settings.classes))
     inputs = {"synthetic": distribute(synthetic, devices), "real": real}
     network = plan.build_model(with_weights=False)
-    learner = Learner(network, devices, learning_rate=_IDLE_RATE, precision=settings.precision)
+    learner = Learner(
+        network,
+        devices,
+        learning_rate=_IDLE_RATE,
+        precision=settings.precision,
+        augmentation=plan.augmentation,
+    )
     many = options.steps_per_execution or max(execution.steps_per_execution, _MANY_STEPS)
 
     rows = []
@@ -98,6 +107,7 @@ def bench(
         "batch_size": settings.batch_size,
         "image_size": list(settings.image_size),
         "steps_per_execution": many,
+        "augment_on": settings.augment_on,
         "rows": rows,
     }
 

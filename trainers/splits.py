@@ -1,10 +1,13 @@
 """Which of a dataset's splits to train, validate and predict on."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tfrecord_kit import ImageDataset, open_dataset
 from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.compression import open_records
+from tfrecord_kit.format.example import parse_features
+from tfrecord_kit.format.records import read_records
 
 Names = tuple[str, ...]
 Data = str | os.PathLike[str] | ImageDataset
@@ -14,16 +17,23 @@ def opened(data: Data) -> ImageDataset:
     return data if isinstance(data, ImageDataset) else open_dataset(os.fspath(data))
 
 
-def named(data: ImageDataset, splits: str | Sequence[str]) -> Names:
+def _named(data: ImageDataset, splits: str | Sequence[str]) -> Names:
     return tuple(data._source.split_names(splits))
 
 
-def labelled_examples(data: ImageDataset, splits: Names) -> int:
+def has_labels(data: ImageDataset, splits: Names) -> bool:
+    """Without a manifest only the records can tell: TFDS labels many a test split with -1."""
     source = data._source
-    if source.keys.label is None or not splits:
-        return 0
-    unlabelled = sum(source.manifest.splits[s].unlabelled for s in splits) if source.manifest else 0
-    return data.num_examples(splits) - unlabelled
+    if source.keys.label is None:
+        return False
+    if source.manifest:
+        return known_unlabelled(data, splits) < data.num_examples(splits)
+    return any(label >= 0 for label in _stored_labels(data, splits, source.keys.label))
+
+
+def known_unlabelled(data: ImageDataset, splits: Names) -> int:
+    manifest = data._source.manifest
+    return sum(manifest.splits[split].unlabelled for split in splits) if manifest else 0
 
 
 def validation_splits(
@@ -32,9 +42,9 @@ def validation_splits(
     """Empty for none. Unless asked to, a run never validates on what it trains on."""
     if asked is None:
         held_out = [split for split in usual if split in data.splits and split not in training]
-        return next(((split,) for split in held_out if labelled_examples(data, (split,))), ())
-    splits = named(data, asked) if asked else ()
-    if splits and not labelled_examples(data, splits):
+        return next(((split,) for split in held_out if has_labels(data, (split,))), ())
+    splits = _named(data, asked) if asked else ()
+    if splits and not has_labels(data, splits):
         raise DataError(
             f"{data._source.root}: {', '.join(splits)} has no labelled examples to validate on. "
             "Name another with --val-split, or none."
@@ -47,10 +57,10 @@ def training_splits(
 ) -> Names:
     """Without a train split, holding one fold out means training on the others."""
     if asked is not None:
-        return named(data, asked)
+        return _named(data, asked)
     if "train" in data.splits:
         return ("train",)
-    held_out = named(data, validation) if validation else ()
+    held_out = _named(data, validation) if validation else ()
     folds = tuple(s for s in data.splits if s.startswith("fold") and s not in held_out)
     if held_out and folds:
         return folds
@@ -61,12 +71,24 @@ def training_splits(
     )
 
 
-def splits_to_predict(data: ImageDataset, asked: str | Sequence[str] | None, usual: Names) -> Names:
+def splits_to_predict(
+    data: ImageDataset, asked: str | Sequence[str] | None, *usual: Names
+) -> Names:
+    """Unless asked, the first of the `usual` choices that the data has, or its only split."""
     if asked is not None:
-        return named(data, asked)
-    candidates = [split for split in usual if split in data.splits][:1] or data.splits
-    if len(candidates) != 1:
+        return _named(data, asked)
+    for choice in usual:
+        if choice and set(choice) <= set(data.splits):
+            return choice
+    if len(data.splits) != 1:
         raise DataError(
             f"{data._source.root}: choose one of {', '.join(data.splits)} with --split."
         )
-    return tuple(candidates)
+    return tuple(data.splits)
+
+
+def _stored_labels(data: ImageDataset, splits: Names, key: str) -> Iterator[int]:
+    for shard in data._source.shards_of(splits):
+        with open_records(shard.path, shard.compression) as stream:
+            for record in read_records(stream, shard.path):
+                yield from parse_features(record).get(key, ())

@@ -57,8 +57,7 @@ def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
     if hardware.cpu_replicas:
         return _mirrored(_split_cpu(hardware.cpu_replicas), "CPU", "--cpu-replicas asks for it")
     if hardware.strategy == "tpu" or hardware.names_a_tpu:
-        name, reason = tpu_in_sight(hardware) or (LOCAL_TPU, asked)
-        return Devices(start_tpu(name, hardware), "tpu", "TPU", reason)
+        return _tpu(*(tpu_in_sight(hardware) or (LOCAL_TPU, asked)), hardware)
     if hardware.strategy == "multi-worker":
         if alone:
             raise OptionError("This runs in one process. Leave --strategy multi-worker out.")
@@ -73,9 +72,8 @@ def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
 def _best_available(hardware: Hardware, *, alone: bool) -> Devices:
     no_tpu = "there is no TPU"
     if candidate := tpu_in_sight(hardware):
-        name, reason = candidate
         try:
-            return Devices(start_tpu(name, hardware), "tpu", "TPU", reason)
+            return _tpu(*candidate, hardware)
         except DeviceError as error:
             no_tpu = first_line(error)
     if not alone and os.environ.get("TF_CONFIG") and sum(map(len, _cluster().values())) > 1:
@@ -87,6 +85,10 @@ def _best_available(hardware: Hardware, *, alone: bool) -> Devices:
 
 def _local_kind() -> str:
     return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+
+
+def _tpu(name: str, reason: str, hardware: Hardware) -> Devices:
+    return Devices(start_tpu(name, hardware), "tpu", "TPU", reason)
 
 
 def _single(reason: str) -> Devices:

@@ -12,15 +12,18 @@ from trainers import pictures, run_folder, run_state
 from trainers.checkpoints import restore_checkpoint
 from trainers.custom_loop import train_with_custom_loop
 from trainers.errors import RunError
+from trainers.execution import Execution, choose_execution
 from trainers.faults import faults_explained
 from trainers.feed import Feed, distribute
 from trainers.files import save_keras_file
 from trainers.keras_loop import train_with_keras
 from trainers.layer_tuning import set_precision
-from trainers.learner import Execution, Learner, choose_execution
+from trainers.learner import Learner
 from trainers.learning_rate import LearningRate
 from trainers.options import Hardware, TrainOptions
-from trainers.planning import Plan, make_plan
+from trainers.plan import Plan
+from trainers.planning import left_to_recipe, make_plan
+from trainers.probe import check_writable
 from trainers.recipes import recipe_for
 from trainers.reporting import Reporter, figures_of
 from trainers.run_folder import RunFolder
@@ -46,16 +49,19 @@ def train(
     """Trains `model` on `data`, or resumes the run in `out`, and returns its metrics.json."""
     options = options or TrainOptions()
     recipe_for(model, has_backbone=bool(options.backbone))  # A misspelt name shouldn't cost a TPU.
-    folder = RunFolder(os.fspath(out))
+    dataset, folder = opened(data), RunFolder(os.fspath(out))
     earlier = None if overwrite else folder.earlier_state()
     devices = start_devices(hardware or Hardware())
     reporter = Reporter(progress)
     reporter.say(f"Strategy: {devices.describe()}.")
 
     execution = choose_execution(options, devices)
-    plan = make_plan(model, opened(data), options, devices, earlier=earlier)
-    state = folder.resumed(earlier, plan.settings) if earlier else RunState(settings=plan.settings)
-    for remark in filter(None, (*plan.remarks, execution.remark)):
+    plan = make_plan(model, dataset, options, devices, earlier=earlier)
+    if earlier:
+        state = folder.resumed(earlier, plan.settings)
+    else:
+        state = RunState(settings=plan.settings, left_to_recipe=left_to_recipe(options))
+    for remark in filter(None, (*plan.remarks, plan.augmentation.remark, execution.remark)):
         reporter.say(remark)
     with faults_explained(plan.data):
         return _run(plan, state, folder, execution, reporter)
@@ -67,7 +73,7 @@ def _run(
     devices, settings, first_step = plan.devices, state.settings, state.step
     _check_workers_agree(state, folder, devices)
     if devices.is_chief:
-        folder.check_writable()
+        check_writable(folder.path)
     feed = Feed(plan.train_pipeline(first_step), devices)
     validation = distribute(plan.validation_pipeline, devices) if settings.val_split else None
     learner = _learner(plan, state, folder)
@@ -107,6 +113,7 @@ def _run(
         "loop": execution.loop,
         "steps_per_execution": execution.steps_per_execution,
         "precision": settings.precision,
+        "augment_on": settings.augment_on,
         "batch_size": settings.batch_size,
         "image_size": list(settings.image_size),
         "lr": settings.lr.peak,
@@ -125,7 +132,11 @@ def _learner(plan: Plan, state: RunState, folder: RunFolder) -> Learner:
     settings = plan.settings
     model = plan.build_model(with_weights=state.step == 0)
     learner = Learner(
-        model, plan.devices, learning_rate=LearningRate(settings), precision=settings.precision
+        model,
+        plan.devices,
+        learning_rate=LearningRate(settings),
+        precision=settings.precision,
+        augmentation=plan.augmentation,
     )
     if state.step:
         restore_checkpoint(folder.file(run_folder.CHECKPOINT), state, learner)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import zipfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import trainers
 from tests.support.datasets import pixels_of, write_dataset
@@ -13,6 +15,19 @@ from tests.support.datasets import pixels_of, write_dataset
 SIZE = (8, 8)
 VALIDATION_EXAMPLES = 13
 FLAGS = ("--batch-size", 8, "--augment", "none", "--epochs", 2)
+
+
+def leave_out_pictures(set_attribute):
+    """Drawing takes longer than a tiny run does."""
+    from trainers import pictures
+
+    for name in "curves", "learning_rate", "confusion", "predictions":
+        set_attribute(pictures, f"draw_{name}", lambda *_: b"")
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    leave_out_pictures(monkeypatch.setattr)
 
 
 def write_tiny(folder, splits=None, **options):
@@ -26,11 +41,18 @@ def train_tiny(data, out, *, model="dense", hardware=None, overwrite=False, **op
     return trainers.train(model, data, out, options=options, hardware=hardware, overwrite=overwrite)
 
 
+def normalised_convolution():
+    """With no bias: its gradient would be pure rounding error, which Adam makes whole steps of."""
+    import keras
+
+    return keras.layers.Conv2D(4, 3, use_bias=False), keras.layers.BatchNormalization(momentum=0.5)
+
+
 def save_backbone(path, *layers, shape=(None, None, 3)):
     import keras
 
     keras.utils.set_random_seed(0)
-    layers = layers or (keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization(momentum=0.5))
+    layers = layers or normalised_convolution()
     keras.Sequential([keras.Input(shape), *layers]).save(path)
     return str(path)
 
@@ -54,6 +76,11 @@ def assert_same_weights(out, other, *, tolerance=0.0):
         np.testing.assert_allclose(
             values, others[name], rtol=tolerance, atol=tolerance, err_msg=name
         )
+
+
+def packages_needed_by(model_file):
+    with zipfile.ZipFile(model_file) as archive:
+        return set(re.findall(r'"module": "(\w+)', archive.read("config.json").decode()))
 
 
 def with_the_same_kernels():

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.cli import run
-from tests.support.training import FLAGS, write_tiny
+from tests.support.training import FLAGS, no_pictures, write_tiny  # noqa: F401
 
 CLUSTER_VARIABLES = ("TPU_NAME", "KUBE_GOOGLE_CLOUD_TPU_ENDPOINTS", "TF_CONFIG")
 
@@ -21,13 +21,6 @@ def no_cloud():
         patch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", forbidden)
         patch.setattr(xception, "WEIGHTS_PATH_NO_TOP", "file:///nowhere/xception.h5")
         yield
-
-
-@pytest.fixture
-def no_pictures(monkeypatch):
-    """Drawing takes longer than a tiny run does."""
-    for name in "curves", "learning_rate", "confusion", "predictions":
-        monkeypatch.setattr(f"trainers.pictures.draw_{name}", lambda *_: b"")
 
 
 @pytest.fixture(scope="package")

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.cli import run
 from tests.support.training import FLAGS, save_backbone, write_tiny
+from tfrecord_kit.errors import OptionError
+from trainers import TrainOptions
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +68,12 @@ def test_a_wrong_argument_is_refused_with_its_fix(data, tmp_path, arguments, sta
 )
 def test_data_that_cannot_be_trained_on_is_refused(tmp_path, dataset, words):
     assert words in refusal("dense", write_tiny(tmp_path / "data", **dataset), tmp_path / "run")[1]
+
+
+@pytest.mark.parametrize("wrong", [{"seed": 0.5}, {"epochs": True}, {"augment_on": "tpu"}], ids=str)
+def test_an_option_that_no_checkpoint_could_record_is_refused(wrong):
+    with pytest.raises(OptionError, match=next(iter(wrong)).replace("_", "-")):
+        TrainOptions(**wrong)
 
 
 def test_records_with_no_list_of_classes_are_sent_to_adopt(tmp_path):

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import time
 import zipfile
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -15,6 +16,7 @@ from tests.support.datasets import BUILD
 from tests.support.training import (
     FLAGS,
     assert_same_weights,
+    normalised_convolution,
     save_backbone,
     stored_state,
     train_tiny,
@@ -24,7 +26,9 @@ from tests.support.training import (
 from tfrecord_kit import Shuffle
 from trainers import checkpoints, networks
 from trainers.errors import RunError
+from trainers.interrupts import HeldSignals
 from trainers.learner import Learner
+from trainers.recipes import RECIPES
 from trainers.strategy import start_devices
 from trainers.tracker import Tracker
 
@@ -75,10 +79,10 @@ def contents(folder):
 
 
 def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(data, tmp_path):
-    layers = keras.layers.Conv2D(4, 3), keras.layers.BatchNormalization(), keras.layers.Dropout(0.5)
+    layers = *normalised_convolution(), keras.layers.Dropout(0.5)
     backbone = save_backbone(tmp_path / "net.keras", *layers)
     flags = [*FLAGS, "--augment", "flip", "--backbone", backbone, "--steps-per-epoch", 20]
-    command = ["train", "finetune", data, *flags, "--lr", 0.01, "--out"]
+    command = ["train", "finetune", data, *flags, "--lr", 0.01, "--val-split", "none", "--out"]
     killed = [TFRK, *command, tmp_path / "killed", "--checkpoint-seconds", 1e-9]
     with subprocess.Popen(
         list(map(str, killed)), env=with_the_same_kernels(), stderr=subprocess.DEVNULL
@@ -116,6 +120,16 @@ def test_ctrl_c_saves_to_a_bucket_in_mid_epoch_and_the_run_resumes_bit_for_bit(
     assert_same_weights(tmp_path, finished[0])
     assert metrics["loss"] == json.loads((finished[0] / "metrics.json").read_text())["loss"]
     assert trainers.evaluate(out, data)["loss"] == pytest.approx(metrics["val_loss"])
+
+
+def test_sigterm_ends_a_process_that_it_cannot_kill_such_as_a_containers_first(monkeypatch):
+    monkeypatch.setattr(signal, "raise_signal", lambda _: None)
+    monkeypatch.setattr(signal, "getsignal", lambda _: signal.SIG_DFL)
+    held = HeldSignals()
+    held.pending = signal.SIGTERM
+
+    with pytest.raises(SystemExit, match="143"):
+        held.deliver()
 
 
 def test_a_checkpoint_records_the_build_the_seed_and_the_shuffle(finished):
@@ -162,6 +176,8 @@ def test_a_version_1_checkpoint_still_restores_and_resumes(data, tmp_path):
         ({"batch_size": 4}, "batch_size"),
         ({"augment": ["flip"]}, "augment"),
         ({"shuffle": Shuffle(streams=2)}, "shuffle"),
+        ({"augment": ["flip"], "augment_on": "device"}, "augment_on: was host, now device"),
+        ({"batch_size": None}, "batch_size: was 8, now 32"),
         ({"model": "mnist"}, "model"),
     ],
 )
@@ -214,6 +230,21 @@ def test_more_epochs_lengthen_a_run(data, copy):
     metrics = train_tiny(data, copy, epochs=3)
 
     assert (metrics["resumed_from_step"], metrics["steps"], len(metrics["history"])) == (10, 15, 3)
+
+
+def test_the_same_command_resumes_where_the_recipe_and_the_readers_defaults_differ(
+    data, copy, gcs, monkeypatch
+):
+    """As they do on other devices, on other storage, or in a later release."""
+    before = stored_state(copy)["settings"]
+    changed = replace(RECIPES["dense"], schedule_shape="cosine", batch_on_one=2, image_size=4)
+    monkeypatch.setitem(RECIPES, "dense", changed)
+    for file in data.iterdir():
+        gcs.put(f"data/{file.name}", file.read_bytes())
+
+    train_tiny(gcs.path("data"), copy, shuffle=Shuffle(streams=1))
+
+    assert json.loads((copy / "run.json").read_text())["settings"] == before
 
 
 @pytest.mark.parametrize("damage", ["cut off", "flipped bit", "newer"])

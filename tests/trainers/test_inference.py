@@ -9,10 +9,13 @@ import pytest
 from PIL import Image
 
 import trainers
+from tests.support.checking import labelled, write_records, write_tfds_folder
 from tests.support.cli import run, run_json
 from tests.support.datasets import pixels_of
-from tests.support.training import numpy_score, train_tiny, write_tiny
+from tests.support.training import SIZE, leave_out_pictures, numpy_score, train_tiny, write_tiny
+from tfrecord_kit.errors import DataError, OptionError
 from trainers import pictures
+from trainers.prediction_table import table_header
 from trainers.scoring import Shown
 
 CLASSES = ["a,b", "ros\xe9 $x^$"]
@@ -48,7 +51,9 @@ def sharded(request, photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sharded")
     shard_images(photos, folder / "data", workers=1, **request.param)
     augment = ["random_resized_crop"] if "short_side" in request.param else []
-    train_tiny(folder / "data", folder / "run", epochs=1, image_size=8, augment=augment)
+    with pytest.MonkeyPatch.context() as patch:
+        leave_out_pictures(patch.setattr)
+        train_tiny(folder / "data", folder / "run", epochs=1, image_size=8, augment=augment)
     return folder / "run", folder / "data"
 
 
@@ -115,6 +120,45 @@ def test_an_unlabelled_split_gives_a_row_for_each_image_and_an_empty_one_for_a_r
     assert "no labelled examples" in run("evaluate", *sharded).stderr
 
 
+def test_predictions_keep_the_order_of_the_files_and_a_broken_link_gets_its_row(finished, tmp_path):
+    (tmp_path / "a.png").touch()
+    (tmp_path / "c.png").symlink_to(tmp_path / "gone")
+    for name, label in ("b.png", 2), ("d.png", 0):
+        Image.fromarray(pixels_of(label, label, SIZE)).save(tmp_path / name)
+
+    predictions = trainers.predict(finished[0], tmp_path)
+
+    assert [(os.path.basename(p.id), p.rejected or p.class_name) for p in predictions] == [
+        *(("a.png", "empty"), ("b.png", "class2"), ("c.png", "broken_link"), ("d.png", "class0"))
+    ]
+
+
+def test_a_class_never_shares_its_heading_with_another_column():
+    header = table_header(["class", "id", "id_", 'say "a"'])
+
+    assert next(csv.reader([header.decode()])) == [
+        "id",
+        "class",
+        "class_",
+        "id__",
+        "id_",
+        'say "a"',
+    ]
+
+
+def test_a_test_split_that_tfds_labelled_minus_one_is_not_scored_or_trained_on(finished, tmp_path):
+    data = write_tfds_folder(tmp_path / "pets")
+    write_records(data / "pets-test.tfrecord-00000-of-00001", labelled(range(8), label=-1))
+    (data / "label.labels.txt").write_text("class0\nclass1\nclass2\n")
+
+    with pytest.raises(DataError, match="test has no labelled examples to score"):
+        trainers.evaluate(finished[0], data)
+    with pytest.raises(DataError, match="test has no labelled examples to validate on"):
+        train_tiny(data, tmp_path / "run", val_split="test")
+    with pytest.raises(DataError, match="test has no labelled examples to train on"):
+        train_tiny(data, tmp_path / "run", train_split="test")
+
+
 def test_odd_file_names_are_shown_as_text_and_only_rejects_is_a_failure(finished, tmp_path):
     odd = tmp_path / os.fsdecode(b"\x1b[31m\xff.jpg")
     odd.touch()
@@ -143,6 +187,8 @@ def test_wrong_inputs_are_refused_with_their_fix_and_leave_no_csv(finished, data
     assert "absent.jpg: there is no such file" in refusal("predict", out, "absent.jpg")
     assert "--split is for a dataset" in refusal("predict", out, photos, "--split", "test")
     assert "holds no images" in refusal("predict", out, photos, data)
+    with pytest.raises(OptionError, match="--batch-size must be a whole number"):
+        trainers.predict(out, photos, batch_size=-1)
 
 
 def test_the_grid_has_red_only_where_a_prediction_is_wrong():

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from trainers import TrainOptions
-from trainers.learner import choose_execution
+from trainers.execution import choose_execution
 from trainers.learning_rate import LearningRate
 from trainers.recipes import RECIPES, Schedule
 

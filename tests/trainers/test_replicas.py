@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import pytest
 
 from tests.support.cli import run_json
@@ -62,11 +63,16 @@ def split_cpu(data, folder):
         return ["train", model, data, *out, *FLAGS, *flags]
 
     normalised = "--backbone", save_backbone(folder / "net.keras"), "--epochs", 1
+    on_device = "--augment", "flip", "--augment-on", "device"
+    # Unscaled pixels overflow float16, at a loss scale that differs from one replica to the next.
+    unscaled = "--backbone", save_backbone(folder / "raw.keras", keras.layers.Conv2D(2, 1))
+    float16 = *unscaled, "--precision", "mixed_float16", "--val-split", "none", "--epochs", 3
     commands = {
         "doctor": ["doctor", "--cpu-replicas", 8],
         "half": train("eight", 2, "--epochs", 1),
         "eight": train("eight", 8, "--loop", "keras", "--steps-per-execution", 3),
-        "normalised": train("normalised", 2, *normalised, "--xla", model="finetune"),
+        "normalised": train("normalised", 2, *normalised, *on_device, "--xla", model="finetune"),
+        "float16": train("float16", 2, *float16, *on_device, model="finetune"),
         "evaluate": ["evaluate", folder / "eight", data, "--cpu-replicas", 3],
         "uneven": train("uneven", 3),
         "bench": ["bench", "dense", data, *FLAGS[:4], "--cpu-replicas", 2, "--seconds", 0.01],
@@ -98,8 +104,13 @@ def test_validation_is_exact_when_some_replicas_get_only_padding(split_cpu, fold
 
 
 def test_every_replica_validates_with_the_batch_statistics_that_are_saved(split_cpu, folder):
-    assert stored_arrays(folder / "normalised")["model/4"].any()  # The moving mean has moved.
+    assert stored_arrays(folder / "normalised")["model/3"].any()  # The moving mean has moved.
     assert_exact_validation(split_cpu["normalised"][0], folder / "normalised")
+
+
+def test_a_float16_step_is_skipped_when_any_one_replica_overflows(split_cpu, folder):
+    assert "Error" not in split_cpu["float16"][1]
+    assert 0 < stored_arrays(folder / "float16")["optimizer/iteration/1"] < 15
 
 
 def test_evaluate_gives_the_same_on_three_replicas(split_cpu):

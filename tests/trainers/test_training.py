@@ -1,7 +1,6 @@
 import json
 import re
 import time
-import zipfile
 
 import keras
 import numpy as np
@@ -15,6 +14,7 @@ from tests.support.training import (
     VALIDATION_EXAMPLES,
     assert_same_weights,
     numpy_score,
+    packages_needed_by,
     save_backbone,
     stored_arrays,
     stored_state,
@@ -23,7 +23,7 @@ from tests.support.training import (
 )
 from tfrecord_kit.format.typed_json import from_json
 from trainers import Hardware
-from trainers.errors import RunError
+from trainers.errors import DeviceError, RunError
 from trainers.feed import Feed
 from trainers.reporting import figures_of
 from trainers.run_state import RunState
@@ -67,8 +67,7 @@ def test_the_step_that_compiles_is_left_out_of_the_rate(finished):
 def test_the_folder_has_a_plain_model_the_classes_the_logs_and_the_pictures(finished):
     out = finished[0]
 
-    config = zipfile.ZipFile(out / "model.keras").read("config.json").decode()
-    assert {name.split(".")[0] for name in re.findall(r'"module": "(.+?)"', config)} == {"keras"}
+    assert packages_needed_by(out / "model.keras") == {"keras"}
     assert (out / "classes.txt").read_text() == "class0\nclass1\nclass2\n"
     for name in "curves", "learning_rate", "confusion", "predictions":
         assert np.asarray(Image.open(out / f"{name}.png")).std() > 0
@@ -143,6 +142,14 @@ def test_a_loss_that_turns_nan_stops_the_run_and_is_not_saved(data, tmp_path, lo
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_backbone_that_xla_cannot_compile_is_explained(data, tmp_path):
+    save_backbone(tmp_path / "net.keras", keras.layers.RandomRotation(0.1))
+    options = {"backbone": tmp_path / "net.keras", "loop": "custom", "xla": True}
+
+    with pytest.raises(DeviceError, match=r"ImageProjectiveTransform.*--no-xla"):
+        train_tiny(data, tmp_path / "run", model="finetune", **options)
+
+
 def test_a_reader_that_keeps_the_model_waiting_is_timed_doing_so():
     def slow():
         while True:
@@ -183,15 +190,16 @@ def test_without_a_validation_split_a_run_trains_and_says_so(tmp_path):
     assert (metrics["steps"], metrics["val_accuracy"], metrics["val_examples"]) == (1, None, 0)
 
 
-def test_holding_out_a_fold_trains_on_the_others_and_grey_images_suit_a_colour_backbone(tmp_path):
-    folds = {"fold0": [8], "fold1": [5], "fold2": [8]}
+def test_holding_out_folds_trains_on_the_others_and_grey_images_suit_a_colour_backbone(tmp_path):
+    folds = {"fold0": [8], "fold1": [3], "fold2": [8], "fold3": [2]}
     data = write_tiny(tmp_path / "data", folds, channels=1)
-    flags = "--backbone", save_backbone(tmp_path / "net.keras"), "--val-split", "fold1"
+    flags = "--backbone", save_backbone(tmp_path / "net.keras"), "--val-split", "fold1,fold3"
 
     metrics = run_json("train", "finetune", data, "--out", tmp_path / "run", *FLAGS, *flags)
 
     assert (metrics["steps"], metrics["val_examples"]) == (4, 5)
     assert stored_state(tmp_path / "run")["settings"]["train_split"] == ["fold0", "fold2"]
+    assert run_json("evaluate", tmp_path / "run", data)["split"] == "fold1,fold3"
 
 
 def test_a_damaged_record_is_named_when_training_meets_it(tmp_path):

@@ -56,10 +56,10 @@ def train(model: str, data: str, out: str, overwrite: bool, as_json: bool, **fla
     if as_json:
         show_json(metrics)
     else:
-        show_training(metrics, data, out)
+        _show_training(metrics, data, out)
 
 
-def show_training(metrics: dict[str, Any], data: str, out: str) -> None:
+def _show_training(metrics: dict[str, Any], data: str, out: str) -> None:
     steps = plural(metrics["steps"], "step")
     if metrics["val_examples"]:
         examples = plural(metrics["val_examples"], "example")

@@ -11,7 +11,7 @@ from tfrecord_kit.text import parse_bytes, parse_image_size
 if TYPE_CHECKING:
     from trainers import Hardware, TrainOptions
 
-Command = TypeVar("Command", bound=Callable[..., None])
+_Command = TypeVar("_Command", bound=Callable[..., None])
 
 _COUNT = click.IntRange(min=1)
 _HARDWARE = ("strategy", "tpu", "zone", "project", "tpu_timeout", "cpu_replicas")
@@ -24,8 +24,8 @@ def _names(text: str) -> tuple[str, ...]:
 NAMES: dict[str, Any] = {"type": _names, "metavar": "NAMES"}
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
+def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
         for option in reversed(options):
             command = option(command)
         return command
@@ -53,6 +53,11 @@ step_flags = _together(
     click.option("--batch-size", type=_COUNT, metavar="N", help="Over all replicas together."),
     click.option("--image-size", metavar="N|HxW", help="The size that the model sees."),
     click.option("--augment", **NAMES, help="Such as flip,saturation; or none."),
+    click.option(
+        "--augment-on",
+        type=click.Choice(["host", "device"]),
+        help="In the reader, or in the training step.  [default: host]",
+    ),
     click.option("--train-split", **NAMES, help="One split, or several with commas."),
     click.option(
         "--precision",
