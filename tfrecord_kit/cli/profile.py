@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import gc
 import os
@@ -86,6 +85,7 @@ def profile(
         raise OptionError(f"{html}: --html needs the name of a file, and this is a folder.")
     keys = {name: options.pop(name) for name in ("image_key", "label_key") if name in options}
 
+    loads_tensorflow = "tensorflow" not in sys.modules
     target = _model(model) if model else target_rate
     load_tensorflow("Profiling")
     from tfrecord_kit.profiling import entry, text_report, user_code, wording
@@ -97,8 +97,9 @@ def profile(
             return user_code.load_pipeline(str(pipeline), arguments)
         return open_dataset(data, **keys)
 
+    if loads_tensorflow:  # Collecting its objects at exit would take the run past its budget.
+        gc.freeze()
     budget.forgive_all_over(budget.seconds / 2)  # Loading TensorFlow can't be cut short.
-    atexit.register(gc.freeze)  # Collecting TensorFlow's objects at exit would overrun the budget.
     with contextlib.redirect_stdout(sys.stderr):  # The user's code may print.
         result = entry.profile_within(
             budget,
