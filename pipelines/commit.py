@@ -1,9 +1,6 @@
 """The last step: adds up the receipts, judges the rejects and publishes the dataset."""
 
-import json
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import cast
 
@@ -11,8 +8,9 @@ from pipelines.destination import Contents
 from pipelines.job import Job
 from pipelines.options import allowed_rejects, shaping_options
 from pipelines.plan import NO_SOURCE_NAME, Plan
-from pipelines.receipt import Receipt
-from pipelines.summary import ShardSummary, SplitSummary, find_warnings
+from pipelines.receipt import Receipt, Totals
+from pipelines.report import summarise, summarise_dry_run
+from pipelines.summary import ShardSummary
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import encode_index
@@ -27,35 +25,12 @@ from tfrecord_kit.format.manifest import (
 from tfrecord_kit.format.records import crc32c
 
 
-class _Totals:
-    """Sums the receipts as they stream by: with many classes, together they are large."""
-
-    def __init__(self) -> None:
-        self.receipts: list[Receipt] = []
-        self.labels: dict[str, Counter[int]] = defaultdict(Counter)
-        self.rejects: Counter[str] = Counter()
-        self.conversions: Counter[str] = Counter()
-
-    def add(self, receipt: Receipt) -> None:
-        self.labels[receipt.shard.split].update(dict(receipt.label_counts))
-        self.rejects.update(receipt.rejects)
-        self.conversions.update(receipt.conversions)
-        self.receipts.append(replace(receipt, label_counts=()))
-
-    def sort(self, splits: Iterable[str]) -> None:
-        rank = {split: position for position, split in enumerate(splits)}
-        self.receipts.sort(key=lambda r: (rank[r.shard.split], len(r.shard.name), r.shard.name))
-
-    def reject_lines(self) -> bytes:
-        return b"".join(receipt.reject_lines.encode() for receipt in self.receipts)
-
-
 def send_plan(plan: Plan) -> Iterator[tuple[int, Plan]]:
     yield 0, replace(plan, assignments=[])
 
 
 def commit(group: tuple[int, Iterable[Plan | Receipt]], *, job: Job) -> Iterator[ShardSummary]:
-    totals = _Totals()
+    totals = Totals()
     for value in group[1]:
         if isinstance(value, Plan):
             plan = value
@@ -65,20 +40,18 @@ def commit(group: tuple[int, Iterable[Plan | Receipt]], *, job: Job) -> Iterator
     yield summary
 
 
-def _conclude(plan: Plan, totals: _Totals, job: Job) -> ShardSummary:
+def _conclude(plan: Plan, totals: Totals, job: Job) -> ShardSummary:
     if job.options.dry_run:
-        return _summary(plan, _forecast(plan), plan.known_rejects, totals, job)
+        return summarise_dry_run(plan, job)
     if plan.has_work:
         totals.sort(plan.layout.splits)
         manifest = _publish(plan, totals, job)
     else:
         manifest = _published_manifest(plan, job)
-    has_all_receipts = len(totals.receipts) == len(manifest.shards)
-    rejects = totals.rejects if has_all_receipts else _listed_rejects(job)
-    return _summary(plan, _split_summaries(manifest), rejects, totals, job)
+    return summarise(plan, manifest, totals, job)
 
 
-def _publish(plan: Plan, totals: _Totals, job: Job) -> Manifest:
+def _publish(plan: Plan, totals: Totals, job: Job) -> Manifest:
     destination, build = job.destination, plan.layout.build
     with destination.lock() as lock:
         contents = destination.look()
@@ -106,7 +79,7 @@ def _published_manifest(plan: Plan, job: Job) -> Manifest:
     return manifest
 
 
-def _check_shards(plan: Plan, totals: _Totals, contents: Contents, job: Job) -> None:
+def _check_shards(plan: Plan, totals: Totals, contents: Contents, job: Job) -> None:
     shards = [receipt.shard for receipt in totals.receipts]
     accounted_for = sum(shard.num_records for shard in shards) + totals.rejects.total()
     planned = plan.layout.num_rows
@@ -118,7 +91,7 @@ def _check_shards(plan: Plan, totals: _Totals, contents: Contents, job: Job) -> 
         )
 
 
-def _check_rejects(plan: Plan, totals: _Totals, contents: Contents, job: Job) -> None:
+def _check_rejects(plan: Plan, totals: Totals, contents: Contents, job: Job) -> None:
     num_images = plan.layout.num_rows
     rejected, allowed = totals.rejects.total(), allowed_rejects(job.options, num_images)
     if rejected <= allowed and rejected < num_images:
@@ -139,7 +112,7 @@ def _check_rejects(plan: Plan, totals: _Totals, contents: Contents, job: Job) ->
     )
 
 
-def _manifest(plan: Plan, totals: _Totals, index: bytes, job: Job) -> Manifest:
+def _manifest(plan: Plan, totals: Totals, index: bytes, job: Job) -> Manifest:
     encodings = {encoding for receipt in totals.receipts for encoding in receipt.encodings}
     sizes = sorted({size for receipt in totals.receipts for size in receipt.image_sizes})
     if "raw" in encodings and len(sizes) > 1:
@@ -173,73 +146,4 @@ def _manifest(plan: Plan, totals: _Totals, index: bytes, job: Job) -> Manifest:
         shards=tuple(receipt.shard for receipt in totals.receipts),
         options=shaping_options(job.options),
         seed=job.options.seed,
-    )
-
-
-def _listed_rejects(job: Job) -> Counter[str]:
-    reasons: Counter[str] = Counter()
-    path = job.destination.file(naming.REJECTS)
-    # The list is the user's to edit or delete.
-    unreadable = suppress(FileNotFoundError, ValueError, KeyError, TypeError)
-    with unreadable, job.destination.storage.open(path) as lines:
-        reasons.update(str(json.loads(line)["reason"]) for line in lines)
-    return reasons
-
-
-def _forecast(plan: Plan) -> dict[str, SplitSummary]:
-    return {
-        name: SplitSummary(
-            num_examples=plan.label_counts[name].total(),
-            num_shards=split.num_shards,
-            num_bytes=split.num_bytes,
-            class_counts=tuple(plan.label_counts[name][label] for label in plan.classes),
-        )
-        for name, split in plan.layout.splits.items()
-    }
-
-
-def _split_summaries(manifest: Manifest) -> dict[str, SplitSummary]:
-    sizes = defaultdict(list)
-    for shard in manifest.shards:
-        sizes[shard.split].append(shard.num_bytes)
-    return {
-        name: SplitSummary(
-            num_examples=split.num_examples,
-            num_shards=len(sizes[name]),
-            num_bytes=sum(sizes[name]),
-            class_counts=split.class_counts,
-        )
-        for name, split in manifest.splits.items()
-    }
-
-
-def _summary(
-    plan: Plan,
-    splits: dict[str, SplitSummary],
-    rejects: Mapping[str, int],
-    totals: _Totals,
-    job: Job,
-) -> ShardSummary:
-    num_images = plan.layout.num_rows
-    written = sum(split.num_examples for split in splits.values())
-    shards = sum(split.num_shards for split in splits.values())
-    fresh = sum(not receipt.reused for receipt in totals.receipts)
-    dry_run = job.options.dry_run
-    return ShardSummary(
-        dest=job.destination.path,
-        build=plan.layout.build,
-        found=num_images + sum(plan.ignored.values()),
-        written=written,
-        rejected=num_images - written,
-        ignored=sum(plan.ignored.values()),
-        shards=shards,
-        shards_reused=0 if dry_run else shards - fresh,
-        classes=plan.classes,
-        splits=splits,
-        rejected_by_reason=dict(sorted(rejects.items())),
-        ignored_by_reason=dict(sorted(plan.ignored.items())),
-        conversions=dict(sorted(totals.conversions.items())),
-        warnings=(*plan.warnings, *find_warnings(plan.classes, splits, plan.ignored, job.options)),
-        dry_run=dry_run,
-        unchanged=not (plan.has_work or dry_run),
     )

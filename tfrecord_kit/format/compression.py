@@ -13,12 +13,12 @@ from tfrecord_kit.format.records import payload_length
 from tfrecord_kit.storage import storage_for
 
 SNIFF_BYTES = 4096
-MAX_SWELLING = 250
+_MAX_SWELLING = 250
 _SWELLING_ALLOWANCE = 64_000_000
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _STEP_IN, _STEP_OUT = 1 << 15, 1 << 20
 
-SWELLS = f"swells to over {MAX_SWELLING} times its size, which is the limit"
+SWELLS = f"swells to over {_MAX_SWELLING} times its size, which is the limit"
 
 
 class DamagedStreamError(DataError):
@@ -73,7 +73,7 @@ def inflate(chunks: Iterable[bytes], compression: Compression, path: str) -> Ite
         for consumed, data in _inflate_members(chunks, compression, path):
             bytes_in, bytes_out = bytes_in + consumed, bytes_out + len(data)
             waiting += [data] if data else []
-            if bytes_out <= MAX_SWELLING * bytes_in:
+            if bytes_out <= _MAX_SWELLING * bytes_in:
                 yield from waiting
                 waiting = []
             elif bytes_out > _SWELLING_ALLOWANCE:

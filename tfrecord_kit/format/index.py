@@ -17,20 +17,20 @@ from tfrecord_kit.storage import join, storage_for
 
 Index = NDArray[np.int64]
 SHARD, OFFSET, RECORDS = range(3)
-BLOCK_BYTES = 1_000_000
-MAX_ROWS = 1_000_000
+_BLOCK_BYTES = 1_000_000
+_MAX_ROWS = 1_000_000
 
 
 def block_bytes_for(total_bytes: int, num_shards: int) -> int:
     """Blocks grow with the dataset, so that its index stays under a million rows."""
     # A full block is over half the target, or is followed by one that is; each shard adds a stub.
-    return max(BLOCK_BYTES, -(-2 * total_bytes // max(MAX_ROWS - num_shards, MAX_ROWS // 10)))
+    return max(_BLOCK_BYTES, -(-2 * total_bytes // max(_MAX_ROWS - num_shards, _MAX_ROWS // 10)))
 
 
 class BlockCutter:
     """Cuts one shard into blocks as its records go by."""
 
-    def __init__(self, block_bytes: int = BLOCK_BYTES) -> None:
+    def __init__(self, block_bytes: int = _BLOCK_BYTES) -> None:
         self._block_bytes = block_bytes
         self.num_bytes = 0
         self.blocks: list[tuple[int, int]] = []  # (byte offset, records)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tfrecord_kit.images.source import Pixels
 
-Floats = NDArray[np.float64]
+_Floats = NDArray[np.float64]
 
 _LEVELS = np.linspace(0, 1, 256)
 _LINEAR_WHITE = 2**16 - 1
@@ -31,8 +31,8 @@ _CODED_PRIMARIES_TO_SRGB = {
 
 @dataclass(frozen=True)
 class MatrixProfile:
-    curves: Floats  # Linear light, by level and channel.
-    to_srgb: Floats  # Between linear values.
+    curves: _Floats  # Linear light, by level and channel.
+    to_srgb: _Floats  # Between linear values.
 
     def is_like_srgb(self) -> bool:
         """True for sRGB's many makes, and for cameras' profiles that only round it differently."""
@@ -79,7 +79,7 @@ def from_coded_primaries(primaries: int) -> MatrixProfile | None:
     return MatrixProfile(np.stack([linear] * 3, 1), np.array(_CODED_PRIMARIES_TO_SRGB[primaries]))
 
 
-def _curve(tag: bytes) -> Floats:
+def _curve(tag: bytes) -> _Floats:
     if tag.startswith(b"curv"):
         points = np.frombuffer(tag, ">u2", int.from_bytes(tag[8:12]), 12)
         if len(points) < 2:
@@ -95,11 +95,11 @@ def _curve(tag: bytes) -> Floats:
     return np.asarray(power + c if kind < 3 else np.where(d <= _LEVELS, power + e, c * _LEVELS + f))
 
 
-def _numbers(tag: bytes, offset: int, count: int) -> Floats:
+def _numbers(tag: bytes, offset: int, count: int) -> _Floats:
     return np.asarray(np.frombuffer(tag, ">i4", count, offset) / 65536)
 
 
-def _srgb_level(linear: Floats) -> Floats:
+def _srgb_level(linear: _Floats) -> _Floats:
     return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
 
 
