@@ -112,15 +112,15 @@ def is_running(process):
 
 @pytest.mark.parametrize("room", [1, 3, 7])
 def test_a_full_disk_is_named_and_the_job_resumes_once_there_is_room(src, out, monkeypatch, room):
-    files = iter(range(room))
+    files, new_file = iter(range(room)), local._SyncingFile
 
-    def open_with_little_room(path, mode, **options):
-        if mode == "wb" and next(files, None) is None:
+    def with_little_room(path):
+        if next(files, None) is None:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return open(path, mode, **options)
+        return new_file(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(local, "open", open_with_little_room, raising=False)
+        patch.setattr(local, "_SyncingFile", with_little_room)
         with pytest.raises(StorageError, match=r"No space left on device\. Free some space"):
             shard_images(src, out, min_shards=2)
     assert manifest_of(out) is None
