@@ -1,0 +1,46 @@
+"""Runs as releases stored them. Never rewrite one: add an archive for each new format.
+
+format-1-run.zip was written with TensorFlow 2.19.1 and Keras 3.16. Its `stopped` had finished one
+epoch, and was interrupted halfway through a second. `unbroken` is where that second one ends.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import run_json
+from tests.support.training import assert_same_weights, no_pictures  # noqa: F401
+
+DATA = Path(__file__).parent / "format-1"
+ALONE = ("--strategy", "single")
+FLAGS = (
+    *("--batch-size", 4, "--steps-per-epoch", 4, "--epochs", 2),
+    *("--lr", 0.05, "--augment", "none", "--seed", 7),
+)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "format-1-run.zip", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.usefixtures("no_pictures")
+def test_a_format_1_checkpoint_resumes_to_the_end_of_the_unbroken_run(stored):
+    files = "--out", stored / "stopped", "--backbone", stored / "backbone.keras"
+
+    metrics = run_json("train", "finetune", DATA, *files, *FLAGS, *ALONE)
+
+    assert (metrics["resumed_from_step"], metrics["steps"]) == (6, 8)
+    losses = [epoch["loss"] for epoch in metrics["history"]]
+    assert losses == pytest.approx([0.52259, 0.4289], rel=1e-3)
+    assert_same_weights(stored / "stopped", stored / "unbroken", tolerance=1e-3)
+
+
+def test_a_format_1_model_evaluates_and_predicts_as_it_did(stored):
+    scored = run_json("evaluate", stored / "stopped", DATA, "--split", "train", *ALONE)
+    (predicted,) = run_json("predict", stored / "stopped", DATA, *ALONE)["predictions"]
+
+    assert (scored["examples"], scored["loss"]) == (11, pytest.approx(0.44605, rel=1e-3))
+    assert predicted["probabilities"] == pytest.approx([0.70188, 0.19618, 0.10194], abs=1e-3)
