@@ -78,6 +78,18 @@ def _cached(context: Context) -> dict[str, Contender]:
     }
 
 
+def _on_device(context: Context) -> dict[str, Contender]:
+    flowers = datasets.flowers_192(context)
+    in_the_reader = _ours(flowers, image_size=192, augment=_FLIP_AND_SATURATION)
+    return {
+        "ours, in the reader": in_the_reader,
+        "ours, in the step": Stream(
+            "benchmarks.contenders.in_the_step:batches", in_the_reader.arguments
+        ),
+        "ours, the host's part": _ours(flowers, image_size=192),
+    }
+
+
 def _cropped(context: Context) -> dict[str, Contender]:
     originals = datasets.original_flowers(context)
     return {
@@ -161,6 +173,16 @@ ROWS = [
         unit="images/s",
         contenders=_cached,
         targets=(Speedup(over="codelab", at_least=2, aim=4),),
+    ),
+    Row(
+        name="read-device",
+        title="Flip and saturation moved into the training step",
+        unit="images/s",
+        contenders=_on_device,
+        targets=(
+            Speedup(of="ours, the host's part", over="ours, in the reader"),
+            Speedup(of="ours, in the step", over="ours, in the reader"),
+        ),
     ),
     Row(
         name="read-crop",

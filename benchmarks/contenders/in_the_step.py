@@ -1,0 +1,17 @@
+"""`tfrk train --augment-on device` without the model. The CPU stands in for the device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from benchmarks.contenders import ours
+from trainers.augmentation import divide_augmentation
+
+
+def batches(dataset: str, *, augment: list[str], **options: Any) -> Iterator[tuple[Any, Any]]:
+    augmentation = divide_augmentation(augment, where="device", seed=0)
+    in_training_step = tf.function(augmentation.in_training_step)
+    plain = ours.batches(dataset, augment=augmentation.on_host, **options)
+    for step, (images, labels) in enumerate(plain):
+        yield in_training_step(images, tf.constant(step, tf.int64)), labels
