@@ -110,6 +110,16 @@ def test_the_records_are_checked_though_the_manifest_is_damaged(dataset):
     assert (report["shards"], report["records"]) == (2, 23)
 
 
+@pytest.mark.parametrize("text", ['{"files": []}', '{"audio": "1.wav"}\n{"audio": "2.wav"}\n'])
+def test_someone_elses_manifest_is_passed_over_but_an_emptied_one_of_ours_is_not(dataset, text):
+    theirs = write_records(dataset.parent / "theirs" / "a.tfrecord", labelled(range(3))).parent
+    (theirs / "manifest.json").write_text(text)
+    (dataset / "manifest.json").write_text("")
+
+    assert run("verify", theirs).stdout == "OK: 3 records in 1 shard.\n"
+    assert places(verdict(dataset)) == [("manifest.json", None)]
+
+
 def test_records_of_a_newer_format_are_not_judged(dataset):
     (dataset / "manifest.json").write_text('{"format_version": 2}')
     damage_record(shards_of(dataset)[0], 3)
