@@ -40,6 +40,5 @@ def write_inputs(folder):
 
 
 def copy_the_readmes_dataset(folder):
-    """To where other pages expect a dataset. Ours is a prepared TFDS dataset too."""
-    for name in ("data/flowers", "~/tensorflow_datasets/my_birds/1.0.0"):
-        shutil.copytree(folder / "out" / "flowers", folder / name.replace("~", "home"))
+    """To where a page expects a prepared TFDS dataset, which ours is too."""
+    shutil.copytree(folder / "out/flowers", folder / "home/tensorflow_datasets/my_birds/1.0.0")
