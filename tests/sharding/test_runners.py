@@ -75,7 +75,7 @@ def test_other_ways_to_run_write_the_same_bytes(src, tmp_path, beam_args):
     assert (summary.written, summary.rejected) == (40, 1)
 
 
-def test_the_graph_is_the_same_size_for_10_files_and_for_5_000(tmp_path):
+def test_the_graph_is_the_same_size_for_10_files_and_for_100_000(tmp_path):
     def graph_bytes(folder, count):
         for label in range(10):
             (folder / str(label)).mkdir(parents=True)
@@ -86,7 +86,7 @@ def test_the_graph_is_the_same_size_for_10_files_and_for_5_000(tmp_path):
         _ = pipeline | ListImages(folder) | WriteImageShards(tmp_path / "out")
         return pipeline.to_runner_api().ByteSize()
 
-    few, many = graph_bytes(tmp_path / "a", 10), graph_bytes(tmp_path / "b", 5_000)
+    few, many = graph_bytes(tmp_path / "a", 10), graph_bytes(tmp_path / "b", 100_000)
 
     assert many == pytest.approx(few, rel=0.02)  # Beam's ids vary in length.
     assert many < 200_000

@@ -67,14 +67,13 @@ def stored_arrays(out):
         return {name: archive[name] for name in archive.files if name != "state.json"}
 
 
-def assert_same_weights(out, other, *, tolerance=0.0):
+def assert_same_weights(out, other, *, tolerance=0.0, relative=0.0):
     """The optimiser's state and its count of steps too."""
     arrays, others = stored_arrays(out), stored_arrays(other)
     assert arrays.keys() == others.keys()
     for name, values in arrays.items():
-        # Relative too: a variance in the thousands can't be held to an absolute 1e-4 in float32.
         np.testing.assert_allclose(
-            values, others[name], rtol=tolerance, atol=tolerance, err_msg=name
+            values, others[name], rtol=relative, atol=tolerance, err_msg=name
         )
 
 

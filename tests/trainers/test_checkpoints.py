@@ -96,7 +96,8 @@ def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(data, tmp_pa
     unbroken = run_json(*command, tmp_path / "unbroken")
 
     assert 0 < resumed["resumed_from_step"] == step < resumed["steps"] == 40
-    assert_same_weights(tmp_path / "killed", tmp_path / "unbroken", tolerance=1e-4)
+    # Relative too: a variance in the thousands can't be held to an absolute 1e-4 in float32.
+    assert_same_weights(tmp_path / "killed", tmp_path / "unbroken", tolerance=1e-4, relative=1e-4)
     losses = [[epoch["loss"] for epoch in each["history"]] for each in (resumed, unbroken)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
