@@ -68,10 +68,11 @@ def guard_against_lost_elements(pipeline: beam.Pipeline) -> None:
 
 
 def _parsed(flags: list[str]) -> PipelineOptions:
+    if not flags:
+        return _DefaultOptions([])
     try:
-        options = PipelineOptions(flags) if flags else _DefaultOptions([])
-        if flags:
-            options.get_all_options()
+        options = PipelineOptions(flags)
+        options.get_all_options()
     except SystemExit:  # argparse has said why.
         raise OptionError("Beam refused the options after `--`.") from None
     return options

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrecord_kit.augment.plan import Step, plan_augmentation
+from tfrecord_kit.augment.plan import Step, is_per_example, listed, plan_augmentation
 from tfrecord_kit.reading.options import key_for
 from tfrecord_kit.reading.order import seed_at
 
@@ -17,12 +17,9 @@ class Augmentation:
     names: tuple[str, ...]  # As a checkpoint records them.
     on_host: tuple[Any, ...]  # The reader's `augment`.
     on_device: tuple[Step, ...]
+    crops: bool
     seed: int
     remark: str | None
-
-    @property
-    def crops(self) -> bool:
-        return plan_augmentation(self.on_host).crop is not None
 
     def in_training_step(self, images: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         """The draws depend only on the seed, the step and the replica, so a run can resume."""
@@ -38,30 +35,21 @@ class Augmentation:
 def divide_augmentation(augment: Any, *, where: str, seed: int) -> Augmentation:
     """Only the built-in steps for single examples can move: MixUp and CutMix draw in float64, and
     a user's function needn't compile. To keep the order, what precedes one of those stays too."""
-    items = _listed(augment)
+    items = listed(augment)
     plan = plan_augmentation(items)
     crop, steps = [plan.crop] if plan.crop else [], [*plan.on_chunks, *plan.on_batches]
     moved, remark = 0, None
     if where == "device":
-        moved = len(list(takewhile(_is_per_example, reversed(steps))))
+        moved = len(list(takewhile(is_per_example, reversed(steps))))
         remark = _remark(crop, steps[: len(steps) - moved], moved)
     return Augmentation(
         names=tuple(map(_name_of, items)),
         on_host=(*crop, *steps[: len(steps) - moved]),
         on_device=tuple(steps[len(steps) - moved :]),
+        crops=plan.crop is not None,
         seed=seed,
         remark=remark,
     )
-
-
-def _listed(augment: Any) -> Sequence[Any]:
-    if isinstance(augment, str):
-        return [name for name in augment.split(",") if name.strip()]
-    return augment if isinstance(augment, Sequence) else [augment]
-
-
-def _is_per_example(step: Step) -> bool:
-    return bool(plan_augmentation([step]).on_chunks)
 
 
 def _name_of(step: Any) -> str:
@@ -79,6 +67,6 @@ def _remark(crop: Sequence[Any], staying: Sequence[Step], moved: int) -> str | N
     if not crop and not staying:
         return None if moved else "There is no augmentation to run on the device."
     remark = f"Staying on the host: {', '.join(map(_title_of, [*crop, *staying]))}."
-    if any(map(_is_per_example, staying)):
+    if any(map(is_per_example, staying)):
         remark += f" Only steps that are listed after {_title_of(staying[-1])} can move."
     return remark

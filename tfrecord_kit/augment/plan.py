@@ -42,17 +42,25 @@ class AugmentPlan:
         return any(isinstance(step, Mixing) for step in self.on_batches)
 
 
-def plan_augmentation(augment: Augment | Sequence[Augment] | None) -> AugmentPlan:
+def listed(augment: Augment | Sequence[Augment] | None) -> Sequence[Augment]:
     if isinstance(augment, str):
-        augment = [name for name in augment.split(",") if name.strip()]
-    elif not isinstance(augment, Sequence):
-        augment = [] if augment is None else [augment]
-    resolved = [_resolve(item) for item in augment]
+        return [name for name in augment.split(",") if name.strip()]
+    if isinstance(augment, Sequence):
+        return augment
+    return [] if augment is None else [augment]
+
+
+def is_per_example(step: Step) -> bool:
+    return type(step) in _PER_EXAMPLE.values()
+
+
+def plan_augmentation(augment: Augment | Sequence[Augment] | None) -> AugmentPlan:
+    resolved = [_resolve(item) for item in listed(augment)]
     crops = [step for step in resolved if isinstance(step, RandomResizedCrop)]
     if len(crops) > 1:
         raise OptionError("augment has more than one random resized crop. Keep one.")
     steps = [step for step in resolved if not isinstance(step, RandomResizedCrop)]
-    on_chunks = tuple(takewhile(lambda step: type(step) in _PER_EXAMPLE.values(), steps))
+    on_chunks = tuple(takewhile(is_per_example, steps))
     return AugmentPlan(crops[0] if crops else None, on_chunks, tuple(steps[len(on_chunks) :]))
 
 

@@ -16,14 +16,7 @@ from tfrecord_kit.profiling.layout import EXPANDING, Step
 from tfrecord_kit.profiling.measuring import count_bytes, count_images, drain, first_element, gist
 from tfrecord_kit.profiling.nodes import Node
 from tfrecord_kit.profiling.results import Hint
-from tfrecord_kit.profiling.subject import (
-    BatchShape,
-    Cut,
-    Evidence,
-    Proposals,
-    Start,
-    Subject,
-)
+from tfrecord_kit.profiling.subject import BatchShape, Cut, Evidence, Proposals, Start, Subject
 from tfrecord_kit.profiling.timings import Pass, StageTraits
 from tfrecord_kit.profiling.workbench import Workbench
 

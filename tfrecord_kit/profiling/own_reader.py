@@ -13,14 +13,7 @@ from tfrecord_kit.profiling.budget import Budget, OverdueError, within
 from tfrecord_kit.profiling.measuring import Probe, gist
 from tfrecord_kit.profiling.reader_fixes import ReaderFixes
 from tfrecord_kit.profiling.samples import Sample
-from tfrecord_kit.profiling.subject import (
-    BatchShape,
-    Cut,
-    Evidence,
-    Proposals,
-    Start,
-    Subject,
-)
+from tfrecord_kit.profiling.subject import BatchShape, Cut, Evidence, Proposals, Start, Subject
 from tfrecord_kit.profiling.timings import Pass, StageTraits
 from tfrecord_kit.reading.dataset import ImageDataset
 from tfrecord_kit.reading.options import TrainOptions
