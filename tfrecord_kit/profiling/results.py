@@ -42,6 +42,23 @@ class Experiment:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Change:
+    kind: str
+    change: str
+    how: str
+    cost: str
+    functions: tuple[str, ...]  # The user's that it touches.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Changes to make in this order, and the speed-up that was measured for them together."""
+
+    changes: tuple[Change, ...] = ()
+    speedup: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Hint:
     """Something that looks wrong, with no measured gain in rate to its name."""
 
@@ -66,6 +83,7 @@ class Findings:
     first_batch_s: float | None
     peak_memory_bytes: int
     target: TargetFigures | None
+    plan: Plan = Plan()
     advice: tuple[Experiment, ...]
     no_gain: tuple[Experiment, ...]
     hints: tuple[Hint, ...]

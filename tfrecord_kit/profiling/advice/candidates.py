@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
 from tfrecord_kit.profiling.measuring.probe import Probe
@@ -26,7 +27,9 @@ class Candidate:
     change: str
     how: str
     cost: str
-    probe: Probe
+    functions: tuple[str, ...] = ()  # The user's that it touches. `change` names them too.
+    probe: Probe  # The whole pipeline, with the change.
+    recipe: Any = None  # What `Subject.after` needs to know of it.
     control: Probe | None = None  # What it is compared with, if not the pipeline as it stands.
     ceiling: float = math.inf  # The speed-up that a limit outside the sample would allow.
 

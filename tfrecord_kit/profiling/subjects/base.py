@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tfrecord_kit.errors import TfrecordKitError
-from tfrecord_kit.profiling.advice.candidates import Evidence, Proposals
+from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.probe import Probe
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
@@ -75,6 +75,10 @@ class Subject(ABC):
     @abstractmethod
     def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
         """The most promising first. Making one may take a moment."""
+
+    def after(self, change: Candidate) -> "Subject | None":
+        """Itself with one of its proposals applied, for more to stack on. None ends the plan."""
+        return None
 
     @abstractmethod
     def explain(self, error: Any, where: str, budget: Budget) -> TfrecordKitError:
