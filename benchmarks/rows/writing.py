@@ -16,6 +16,7 @@ from benchmarks.harness.targets import Limit, Slowdown, Speedup
 from benchmarks.harness.written import describe_records
 from benchmarks.inputs import datasets
 
+_MANY_PHOTOS = 10 * datasets.FLOWERS  # Enough that starting up decides no ratio.
 _LARGE_PHOTOS = 200
 
 
@@ -47,17 +48,13 @@ def _peer(context: Context, source: Path, module: str, *options: object) -> Comm
     return _writer(context, source, program, *options)
 
 
-def _photos(context: Context, times: int = 1) -> Path:
-    return datasets.photos(context, times * context.sized(datasets.FLOWERS, smoke=20))
+def _photos(context: Context, count: int = _MANY_PHOTOS) -> Path:
+    return datasets.photos(context, context.sized(count, smoke=200))
 
 
 def _copy(context: Context) -> dict[str, Contender]:
     source = _photos(context)
-    return {
-        "ours": _ours(context, source),
-        "TFDS": _peer(context, source, "tensorflow.tfds"),
-        "stock Beam": _peer(context, source, "stock_beam"),
-    }
+    return {"ours": _ours(context, source), "TFDS": _peer(context, source, "tensorflow.tfds")}
 
 
 def _resize(context: Context) -> dict[str, Contender]:
@@ -65,8 +62,12 @@ def _resize(context: Context) -> dict[str, Contender]:
     return {
         "ours": _ours(context, source, "--resize", 192),
         "codelab": _peer(context, source, "tensorflow.codelab", 192),
-        "stock Beam": _peer(context, source, "stock_beam", 192),
     }
+
+
+def _small(context: Context) -> dict[str, Contender]:
+    source = _photos(context, datasets.FLOWERS)  # Stock Beam holds them all, several times over.
+    return {"ours": _ours(context, source), "stock Beam": _peer(context, source, "stock_beam")}
 
 
 def _large(context: Context) -> dict[str, Contender]:
@@ -84,15 +85,8 @@ def _archive(context: Context) -> dict[str, Contender]:
     return {name: _writer(context, path, program, photos=folder) for name, path in sources.items()}
 
 
-def _scale(context: Context) -> dict[str, Contender]:
-    return {
-        "3,670 photos": _ours(context, _photos(context)),
-        "36,700 photos": _ours(context, _photos(context, times=10)),
-    }
-
-
 def _update(context: Context) -> dict[str, Contender]:
-    before, folder = _photos(context, times=10), context.scratch()
+    before, folder = _photos(context), context.scratch()
     source, base, dest = folder / "photos", folder / "base", folder / "records"
     shutil.copytree(before, source, copy_function=os.link)
     run(TFRK, "shard", "images", source, base)
@@ -144,17 +138,27 @@ def _help(_context: Context) -> dict[str, Contender]:
 ROWS = [
     Row(
         name="write-copy",
-        title="Write 3,670 photos as they are",
+        title="Write 36,700 photos as they are",
         unit="s",
         contenders=_copy,
-        targets=(Speedup(over="TFDS", at_least=2, aim=4), Speedup(over="stock Beam", at_least=4)),
+        targets=(
+            Speedup(over="TFDS", at_least=2, aim=4),
+            Limit(figure="largest_process_bytes", at_most=500e6),
+        ),
     ),
     Row(
         name="write-resize",
-        title="Write 3,670 photos, resized to 192 px",
+        title="Write 36,700 photos, resized to 192 px",
         unit="s",
         contenders=_resize,
-        targets=(Speedup(over="codelab", at_least=1.5, aim=2.5), Speedup(over="stock Beam")),
+        targets=(Speedup(over="codelab", at_least=2.5),),
+    ),
+    Row(
+        name="write-small",
+        title="Write 3,670 photos as they are",
+        unit="s",
+        contenders=_small,
+        targets=(Speedup(over="stock Beam", at_least=4),),
     ),
     Row(
         name="write-large",
@@ -169,16 +173,6 @@ ROWS = [
         unit="s",
         contenders=_archive,
         targets=tuple(Slowdown(of=kind, over="folder", at_most=1.2) for kind in ("zip", "tar")),
-    ),
-    Row(
-        name="write-scale",
-        title="Write ten times as many photos",
-        unit="s",
-        contenders=_scale,
-        targets=(
-            Slowdown(of="36,700 photos", over="3,670 photos", at_most=11),
-            Limit(of="36,700 photos", figure="largest_process_bytes", at_most=500e6),
-        ),
     ),
     Row(
         name="write-update",
