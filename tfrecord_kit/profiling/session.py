@@ -154,7 +154,7 @@ class _Session:
         subject = self._subject
         timings = self._timings()
         passes = {name: each[-1] for name, each in self._passes.items() if each}
-        diagnosis = diagnose(timings, usable_cores())
+        diagnosis = subject.itemised(diagnose(timings, usable_cores()))
         first_batch_s, memory_at_start = self._time_start(passes)
         evidence = Evidence(
             diagnosis=diagnosis, passes=passes, first_batch_s=first_batch_s, target_rate=target_rate

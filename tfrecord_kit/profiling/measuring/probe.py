@@ -1,6 +1,7 @@
 """What the stopwatch times: any iterable of batches."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, ClassVar
 
 from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.errors import TfrecordKitError
+from tfrecord_kit.profiling.measuring.timings import Pass
 
 
 class NoElementsError(Exception):
@@ -53,6 +55,13 @@ class Probe:
     @staticmethod
     def count_bytes(element: Any) -> int:
         return sum(array.nbytes for array in _arrays(element))
+
+
+class SelfTimedProbe(Probe, ABC):
+    """One whose work the stopwatch can't see, since it is done in other processes."""
+
+    @abstractmethod
+    def measure(self, seconds: float, *, patience: float) -> Pass: ...
 
 
 def first_element(dataset: Iterable[Any], *, patience: float) -> Any:

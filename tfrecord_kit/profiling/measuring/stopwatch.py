@@ -10,7 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from tfrecord_kit.common.deadline import OverdueError, in_background, within
-from tfrecord_kit.profiling.measuring.probe import NoElementsError, Probe
+from tfrecord_kit.profiling.measuring.probe import NoElementsError, Probe, SelfTimedProbe
 from tfrecord_kit.profiling.measuring.timings import Arrival, Pass, slice_rates, steady_slices
 
 _WARM_UP_SHARE = 0.25
@@ -30,6 +30,8 @@ class _Counters(NamedTuple):
 
 def measure(probe: Probe, seconds: float, *, patience: float) -> Pass:
     """Takes about `seconds`, more if elements come slowly, and never more than `patience`."""
+    if isinstance(probe, SelfTimedProbe):
+        return probe.measure(seconds, patience=patience)
     stopwatch = _Stopwatch(probe, seconds, time.perf_counter() + patience)
     try:
         within(patience + probe.grace, stopwatch.run, stopwatch.note_memory)
@@ -183,15 +185,19 @@ class _Stopwatch:
                 break
 
 
-def _counters() -> _Counters:
+def idle_seconds() -> float:
+    """A running total, over the cores that this process may use."""
     cores = psutil.cpu_times(percpu=True)
     ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
     # A container may list only its own cores, and number them from 0.
     cores = [cores[number] for number in ours] if max(ours) < len(cores) else cores
-    idle_seconds = sum(core.idle + getattr(core, "iowait", 0.0) for core in cores)
+    return float(sum(core.idle + getattr(core, "iowait", 0.0) for core in cores))
+
+
+def _counters() -> _Counters:
     try:
         read = psutil.Process().io_counters()
         file_bytes, disk_bytes = read.read_chars, read.read_bytes
     except (AttributeError, ValueError, RuntimeError, psutil.Error):  # Only Linux counts these.
         file_bytes = disk_bytes = 0
-    return _Counters(time.perf_counter(), idle_seconds, file_bytes, disk_bytes)
+    return _Counters(time.perf_counter(), idle_seconds(), file_bytes, disk_bytes)

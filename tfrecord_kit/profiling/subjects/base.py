@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tfrecord_kit.errors import TfrecordKitError
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.measuring.budget import Budget
+from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
 from tfrecord_kit.profiling.measuring.probe import Probe
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
 from tfrecord_kit.profiling.results import Hint
@@ -59,6 +60,10 @@ class Subject(ABC):
     def scales(self, budget: Budget) -> dict[str, float]:
         """By stage, the images delivered for each that it yields. Stages left out aren't timed."""
         return {cut.traits.name: 1.0 for cut in self.cuts()}
+
+    def itemised(self, diagnosis: Diagnosis) -> Diagnosis:
+        """With the stages that were clocked inside its cuts, while those were timed."""
+        return diagnosis
 
     @abstractmethod
     def as_written(self, passes: Mapping[str, Pass]) -> ColdStart | None:
