@@ -1,4 +1,4 @@
-"""Compiles the native engine's loops with Numba, on first use."""
+"""Compiles loops with Numba, on first use."""
 
 import os
 from collections.abc import Callable
