@@ -33,6 +33,7 @@ WITHOUT_TENSORFLOW = [
         "compatibility/test_stored_runs.py",
         "frameworks",
         "profiling/advice/test_reader_fixes.py",
+        "profiling/loaders",
         "profiling/measuring/test_compiling.py",
         "profiling/measuring/test_diagnosis.py",
         "profiling/test_native_engine.py",

@@ -4,10 +4,11 @@ import importlib
 import importlib.util
 import logging
 import os
+import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -25,13 +26,24 @@ def load_tensorflow(purpose: str) -> None:
     """Imports TensorFlow without its log noise."""
     require_tensorflow(purpose)
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if debugging():
+    with tensorflow_hushed(keep=lambda _: False):
         importlib.import_module("tensorflow")
+
+
+def _is_not_tensorflows(line: bytes) -> bool:
+    return not re.match(rb"WARNING: All log messages|[IWE]\d{4} |[-\d]{10} [:.\d]+: [IWE] ", line)
+
+
+@contextmanager
+def tensorflow_hushed(keep: Callable[[bytes], bool] = _is_not_tensorflows) -> Iterator[None]:
+    """For a block that may import TensorFlow. `keep` chooses among the lines of its stderr."""
+    if debugging():
+        yield
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     warnings.filterwarnings("ignore", module=r"(tensorflow|keras|google)\b")
-    with _native_stderr_held_back():
-        importlib.import_module("tensorflow")
+    with _native_stderr_held_back(keep):
+        yield
     for logger in ("tensorflow", "absl"):
         logging.getLogger(logger).setLevel(logging.ERROR)
 
@@ -55,7 +67,7 @@ def load_own_package(name: str) -> None:
 
 
 @contextmanager
-def _native_stderr_held_back() -> Iterator[None]:
+def _native_stderr_held_back(keep: Callable[[bytes], bool]) -> Iterator[None]:
     """Drops what C++ writes to stderr before its logging is set up, unless the block fails."""
     sys.stderr.flush()
     original = os.dup(2)
@@ -67,6 +79,9 @@ def _native_stderr_held_back() -> Iterator[None]:
             held.seek(0)
             os.write(original, held.read())
             raise
+        else:
+            held.seek(0)
+            os.write(original, b"".join(filter(keep, held)))
         finally:
             os.dup2(original, 2)
             os.close(original)

@@ -7,19 +7,22 @@ import gc
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfrecord_kit.cli.loading import load_tensorflow
+from tfrecord_kit.cli.loading import load_tensorflow, tensorflow_hushed
 from tfrecord_kit.cli.output import json_option, remark, show_json
 from tfrecord_kit.cli.training.flags import NAMES, load_trainers
+from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.errors import DataError, OptionError
 
 if TYPE_CHECKING:
     from tfrecord_kit.profiling.session import UntimedModel
 
 _SECONDS, _SECONDS_WITH_MODEL = 30, 60
+_IMPORT_SECONDS = 120
 
 
 def _above_zero(text: str) -> float:
@@ -30,7 +33,7 @@ def _above_zero(text: str) -> float:
 
 @click.command()
 @click.argument("data", required=False)
-@click.option("--pipeline", metavar="FILE.py:FUNCTION", help="Your tf.data, in place of DATA.")
+@click.option("--pipeline", metavar="FILE.py:FUNCTION", help="Your loader, in place of DATA.")
 @click.option(
     "--arg", "arguments", metavar="KEY=VALUE", multiple=True, help="A keyword for that function."
 )
@@ -56,7 +59,7 @@ def _above_zero(text: str) -> float:
     "--seconds",
     type=_above_zero,
     metavar="N",
-    help="The time that the whole run may take.  [default: 30; with --model, 60]",
+    help="The time for the run, after its imports.  [default: 30; with --model, 60]",
 )
 @click.option("--advice/--no-advice", default=True, help="Try changes, and measure their gain.")
 @click.option("--html", metavar="OUT", help="Also write a page with charts.")
@@ -77,11 +80,9 @@ def profile(
     """Name the stage that limits the input pipeline, and measure what would help.
 
     DATA is a dataset or anyone's image records, local or on gs://, and is read as for training.
-    For a tf.data pipeline of your own, give --pipeline.
+    For a pipeline of your own, give --pipeline: tf.data, a DataLoader, or any iterable of batches.
     """
-    from tfrecord_kit.profiling.measuring.budget import Budget
-
-    budget = Budget(seconds or (_SECONDS_WITH_MODEL if model else _SECONDS))
+    seconds = seconds or (_SECONDS_WITH_MODEL if model else _SECONDS)
     options = {name: value for name, value in reader_flags.items() if value is not None}
     _check_usage(data, pipeline, arguments, options)
     if model and target_rate:
@@ -93,25 +94,21 @@ def profile(
     had_tensorflow = "tensorflow" in sys.modules
     target = _model(model) if model else target_rate
     from tfrecord_kit.profiling import entry
+    from tfrecord_kit.profiling.measuring.budget import Budget
     from tfrecord_kit.profiling.reports import text_report, wording
     from tfrecord_kit.profiling.subjects.own_reader import uses_tensorflow
     from tfrecord_kit.reading.image_dataset import open_dataset
     from tfrecord_kit.storage import absolute, storage_for
 
-    def load() -> Any:
-        if data is None:
-            return entry.load_pipeline(str(pipeline), arguments)
-        return open_dataset(data, **keys)
-
-    if pipeline or uses_tensorflow(options.get("engine")):
-        load_tensorflow("--pipeline" if pipeline else "The graph engine")
-    if "tensorflow" in sys.modules and not had_tensorflow:
-        gc.freeze()  # Collecting its objects at exit would take the run past its budget.
-    budget.forgive_all_over(budget.seconds / 2)  # Loading TensorFlow can't be cut short.
-    with contextlib.redirect_stdout(sys.stderr):  # The user's code may print.
+    if data is not None and uses_tensorflow(options.get("engine")):
+        load_tensorflow("The graph engine")
+    with _printing_to_stderr():
+        theirs = _imported(pipeline, arguments, seconds) if pipeline else None
+        if "tensorflow" in sys.modules and not had_tensorflow:
+            gc.freeze()  # Collecting its objects at exit would take the run past its budget.
         result = entry.profile_within(
-            budget,
-            load,
+            Budget(seconds),
+            lambda: theirs if data is None else open_dataset(data, **keys),
             options,
             name=str(data or pipeline),
             target=target,
@@ -143,6 +140,34 @@ def _check_usage(
     if options and pipeline is not None:
         flag = "--" + next(iter(options)).replace("_", "-")
         raise OptionError(f"{flag} is for DATA. Pass your function its settings with --arg.")
+
+
+def _imported(pipeline: str, arguments: tuple[str, ...], seconds: float) -> Any:
+    from tfrecord_kit.profiling.user_code import import_pipeline
+
+    patience = max(seconds, _IMPORT_SECONDS)
+    try:
+        with tensorflow_hushed():
+            return within(patience, lambda: import_pipeline(pipeline, arguments))
+    except OverdueError:
+        raise DataError(
+            f"{pipeline}: importing it took over {patience:g} s. Keep the script's own work under "
+            '`if __name__ == "__main__":`, or raise --seconds.'
+        ) from None
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """The user's code may print, and so may its workers, which inherit the descriptor."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _model(name: str) -> UntimedModel:

@@ -10,7 +10,7 @@ from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.reports.profile import Profile
 
 if TYPE_CHECKING:
-    import tensorflow as tf
+    from collections.abc import Callable, Iterable
 
     from tfrecord_kit.dataset.record_files import PathOrPaths
     from tfrecord_kit.reading.image_dataset import ImageDataset
@@ -20,7 +20,7 @@ __all__ = ["Profile", "profile"]
 
 
 def profile(
-    data: tf.data.Dataset | ImageDataset | PathOrPaths,
+    data: Iterable[Any] | Callable[[], Iterable[Any]] | ImageDataset | PathOrPaths,
     *,
     seconds: float = 30.0,
     target_rate: float | None = None,
@@ -28,16 +28,17 @@ def profile(
     engine: Engine | None = None,
     **reader_options: Any,
 ) -> Profile:
-    """Profiles any `tf.data.Dataset`, or our reader on a dataset, in at most `seconds`.
+    """Profiles any iterable of batches, or our reader on a dataset, in at most `seconds`.
 
+    For a generator, give the function that makes it, so that it can start again.
     `target_rate` is the images/s that training would take. `reader_options` are those of
     `train_batches`, or on the native `engine` of `train_arrays`, with batches of 128 unless said.
     Print the result, or call its `to_dict` or `to_html`.
     """
-    from tfrecord_kit.profiling.entry import profile_within
+    from tfrecord_kit.profiling.entry import is_stored, profile_within
     from tfrecord_kit.profiling.subjects.own_reader import uses_tensorflow
 
-    if uses_tensorflow(engine):
+    if is_stored(data) and uses_tensorflow(engine):
         require_tensorflow("The graph engine")
         importlib.import_module("tensorflow")  # Before the clock starts.
     if engine is not None:

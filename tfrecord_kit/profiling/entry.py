@@ -1,21 +1,29 @@
 """Where the Python call and the command meet: opens what is to be profiled, and runs it."""
 
+import dataclasses
 import math
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.profiling import session
+from tfrecord_kit.profiling.loaders.source import BatchSource, Remade
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.reports.profile import Profile
+from tfrecord_kit.profiling.subjects.any_iterable import AnyIterable
 from tfrecord_kit.profiling.subjects.base import Subject
 from tfrecord_kit.profiling.subjects.own_reader import OwnReader
-from tfrecord_kit.profiling.user_code import load_object
+from tfrecord_kit.profiling.user_code import is_maker
 from tfrecord_kit.reading.image_dataset import ImageDataset, open_dataset
+
+_TF_DATA = ("tensorflow", "data.Dataset")
+_DATA_LOADER = ("torch.utils.data", "DataLoader")
 
 
 def profile_within(
@@ -41,40 +49,59 @@ def profile_within(
                 f"{name}: building the pipeline took over {budget.spent:.1f} s. If it is only "
                 "slow, raise --seconds."
             ) from None
-        return session.run(subject, budget, target=target, advice=advice, say=say)
+        run = partial(session.run, subject, budget, target=target, advice=advice, say=say)
+        if not isinstance(subject, AnyIterable):
+            return run()
+        with subject.in_use():
+            result = run()
+        counting = subject.how_it_was_counted(result.first_batch_s)
+        return dataclasses.replace(result, notes=(*counting, *result.notes))
 
 
-def load_pipeline(reference: str, arguments: Sequence[str]) -> Any:
-    found = load_object(reference, arguments)
-    if not _is_tf_data(found):
-        raise OptionError(
-            f"{reference} gave a {type(found).__name__}, not a tf.data.Dataset. Name a function "
-            "that returns one dataset."
-        )
-    return found
-
-
-def _is_tf_data(data: Any) -> bool:
-    tf = sys.modules.get("tensorflow")  # Whoever made a dataset has loaded it.
-    return tf is not None and isinstance(data, tf.data.Dataset)
+def is_stored(data: Any) -> bool:
+    """Whether it is for our reader, and no pipeline of the user's."""
+    paths = data if isinstance(data, list | tuple) else [data]
+    return isinstance(data, ImageDataset) or all(isinstance(p, str | os.PathLike) for p in paths)
 
 
 def _subject(data: Any, reader_options: Mapping[str, Any], name: str, scratch: str) -> Subject:
-    if _is_tf_data(data):
+    if is_stored(data):
+        data = data if isinstance(data, ImageDataset) else open_dataset(data)
+        return OwnReader(data, reader_options, scratch)
+    pipeline, stage = data, getattr(data, "__name__", type(data).__name__)
+    if is_maker(data):
+        pipeline = data()
+        if isinstance(pipeline, Iterator):
+            pipeline = Remade(pipeline, data)
+        else:
+            stage = type(pipeline).__name__
+    if not isinstance(pipeline, Iterable) or isinstance(pipeline, Mapping | str | bytes):
+        raise OptionError(
+            f"Can't profile a {type(pipeline).__name__}. Give a tf.data.Dataset, a DataLoader, any "
+            "other iterable of batches, or a function that returns one of those."
+        )
+    if isinstance(pipeline, tuple) and any(map(_is_loader, pipeline)):
+        raise OptionError(f"{name} gave a tuple of pipelines. Name a function that returns one.")
+    if reader_options:
+        raise OptionError(
+            f"{', '.join(reader_options)}: only for our reader. A pipeline of your own is "
+            "profiled as it is."
+        )
+    if _is_a(pipeline, *_TF_DATA):
         from tfrecord_kit.profiling.subjects.any_pipeline import AnyPipeline
 
-        if reader_options:
-            raise OptionError(
-                f"{', '.join(reader_options)}: only for our reader. A tf.data.Dataset is "
-                "profiled as it is."
-            )
-        return AnyPipeline(data, name, scratch)
-    is_path = isinstance(data, str | os.PathLike)
-    if is_path or (isinstance(data, list) and all(isinstance(p, str | os.PathLike) for p in data)):
-        data = open_dataset(data)
-    if not isinstance(data, ImageDataset):
-        raise OptionError(
-            f"Can't profile a {type(data).__name__}. Give a tf.data.Dataset, a path, or what "
-            "open_dataset returns."
-        )
-    return OwnReader(data, reader_options, scratch)
+        return AnyPipeline(pipeline, name, scratch)
+    if _is_a(pipeline, *_DATA_LOADER):
+        from tfrecord_kit.profiling.subjects.torch_loader import TorchLoader
+
+        return TorchLoader(pipeline, name)
+    return AnyIterable(BatchSource(pipeline), name, stage)
+
+
+def _is_loader(value: Any) -> bool:
+    return _is_a(value, *_TF_DATA) or _is_a(value, *_DATA_LOADER)
+
+
+def _is_a(value: Any, module: str, kind: str) -> bool:
+    loaded = sys.modules.get(module)  # Whoever made one has imported it.
+    return loaded is not None and isinstance(value, attrgetter(kind)(loaded))

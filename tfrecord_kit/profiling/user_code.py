@@ -2,14 +2,15 @@
 
 import ast
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tfrecord_kit.common.user_code import as_users_fault, find_object, is_reference
 from tfrecord_kit.errors import OptionError
 
 
-def load_object(reference: str, arguments: Sequence[str]) -> Any:
+def import_pipeline(reference: str, arguments: Sequence[str]) -> Any:
+    """Imports the user's file. Gives a function that makes their pipeline, or their iterator."""
     if not is_reference(reference):
         raise OptionError(
             f"--pipeline {reference}: write FILE.py:function or module:function, such as "
@@ -17,13 +18,22 @@ def load_object(reference: str, arguments: Sequence[str]) -> Any:
         )
     texts = _split(arguments)
     found = find_object(reference)
-    if callable(found):
-        keywords = _keywords_for(found, texts, reference)
+    if not is_maker(found):
+        if texts:
+            raise OptionError(f"{reference} is no function, so it takes no --arg.")
+        return found if isinstance(found, Iterator) else lambda: found
+    keywords = _keywords_for(found, texts, reference)
+
+    def make() -> Any:
         with as_users_fault(reference):
-            found = found(**keywords)
-    elif texts:
-        raise OptionError(f"{reference} is no function, so it takes no --arg.")
-    return found
+            return found(**keywords)
+
+    make.__name__ = reference.rpartition(":")[2]
+    return make
+
+
+def is_maker(value: Any) -> bool:
+    return callable(value) and not isinstance(value, Iterable)
 
 
 def _split(arguments: Sequence[str]) -> dict[str, str]:

@@ -1,0 +1,112 @@
+"""Any iterable of batches, as a subject for the profiler. It is timed as one stage."""
+
+import math
+import re
+import sysconfig
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import tfrecord_kit
+from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
+from tfrecord_kit.profiling.advice.candidates import Evidence, Proposals
+from tfrecord_kit.profiling.loaders.counting import CHANNELS, images_among, leaves, shape_of
+from tfrecord_kit.profiling.loaders.probe import LoaderError, LoaderProbe, first_batch
+from tfrecord_kit.profiling.loaders.source import BatchSource
+from tfrecord_kit.profiling.measuring.budget import Budget
+from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
+from tfrecord_kit.profiling.subjects.base import BatchShape, ColdStart, Cut, Subject
+
+_CLASSES_IF_UNKNOWN = 10
+_START_WORTH_A_NOTE = 0.2  # Seconds.
+_LIBRARIES = (
+    "<",
+    str(Path(tfrecord_kit.__file__).parent),
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+)
+
+
+class AnyIterable(Subject):
+    failures = LoaderProbe.failures
+
+    def __init__(self, source: BatchSource, name: str, stage: str) -> None:
+        self.name, self.notes, self._source = name, [], source
+        traits = StageTraits(name=stage, width=source.burst, may_wait=True)
+        self._cut = Cut(traits=traits, probe=LoaderProbe(dataset=source))
+        self._was_started = False
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # A generator that hangs is still executing.
+                self._source.finish()
+
+    def batch_shape(self, budget: Budget) -> BatchShape:
+        members = leaves(first_batch(self._source, patience=budget.left * 0.8))
+        self._was_started = True
+        shapes = [shape_of(member) for member in members]
+        position = images_among(members)
+        shape = () if position is None else shapes[position]
+        if len(shape) != 4 or not {shape[1], shape[3]} & {*CHANNELS}:
+            raise OptionError(
+                f"{self.name}: --model needs batches of images, with 4 axes, and the largest that "
+                f"this pipeline yields is {list(shape)}. Batch it, or use --target-rate."
+            )
+        size, channels = (shape[1:3], shape[3]) if shape[3] in CHANNELS else (shape[2:], shape[1])
+        classes = (shape[1] for shape in shapes if len(shape) == 2 and shape[1] > 1)
+        return BatchShape(
+            batch_size=shape[0],
+            image_size=(size[0], size[1]),
+            channels=channels,
+            num_classes=next(classes, _CLASSES_IF_UNKNOWN),
+        )
+
+    def cuts(self) -> list[Cut]:
+        return [self._cut]
+
+    def as_written(self, passes: Mapping[str, Pass]) -> ColdStart | None:
+        if self._was_started and self._source.is_one_shot:  # Its start is gone for good.
+            return ColdStart(lambda: self._cut.probe, math.inf, 0)
+        return None
+
+    def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
+        return {}
+
+    def how_it_was_counted(self, first_batch_s: float | None) -> list[str]:
+        source = self._source
+        notes = (
+            [f"{source.count.words} Each of those is taken for an image."] if source.count else []
+        )
+        if source.saw_an_epoch:
+            notes.append(
+                "The rate is that of whole epochs, with the time that each takes to start."
+            )
+        elif not source.starts_each_epoch or source.is_one_shot:
+            pass
+        elif source.epoch_batches():
+            notes.append("The rate includes the start of each epoch, spread over its length.")
+        elif (first_batch_s or 0) > _START_WORTH_A_NOTE:
+            notes.append(
+                "No epoch ended while it was timed, so the rate leaves out the wait for the first "
+                "batch of each."
+            )
+        return notes
+
+    def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
+        return iter(())
+
+    def explain(self, error: LoaderError, where: str, budget: Budget) -> TfrecordKitError:
+        cause = error.__cause__
+        if isinstance(cause, TfrecordKitError):
+            return cause
+        # As text, since a worker's traceback arrives inside the message.
+        text = "".join(traceback.format_exception(cause)).strip()
+        frames = re.findall(r'^ *File "(.+)", line (\d+)', text, re.MULTILINE)
+        theirs = [f" at {path}:{line}" for path, line in frames if not path.startswith(_LIBRARIES)]
+        return DataError(
+            f"{self.name}: the pipeline failed{theirs[-1] if theirs else ''}: "
+            f"{text.splitlines()[-1].strip()}\n--debug shows the whole error."
+        )

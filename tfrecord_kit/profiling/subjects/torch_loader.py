@@ -1,0 +1,94 @@
+"""A PyTorch DataLoader, as a subject for the profiler."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch.utils.data import DataLoader
+
+from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
+from tfrecord_kit.profiling.advice.loader_fixes import WORKERS_STAGE, LoaderFixes
+from tfrecord_kit.profiling.loaders.data_loader import DataLoaderCopy, LoaderSettings
+from tfrecord_kit.profiling.loaders.laps import Lap
+from tfrecord_kit.profiling.loaders.samples import random_state_kept
+from tfrecord_kit.profiling.measuring.budget import Budget
+from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
+from tfrecord_kit.profiling.results import Cause, StageFigures
+from tfrecord_kit.profiling.subjects.any_iterable import AnyIterable
+
+
+class TorchLoader(AnyIterable):
+    """Its one cut is the whole loader, whose workers clock the stages meanwhile."""
+
+    def __init__(self, loader: DataLoader, name: str, copy: DataLoaderCopy | None = None) -> None:
+        settings = LoaderSettings(
+            num_workers=loader.num_workers, persistent_workers=loader.persistent_workers
+        )
+        self._loader, self._copy = loader, copy or DataLoaderCopy(loader, settings)
+        super().__init__(self._copy, name, type(loader).__name__)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        with random_state_kept(), warnings.catch_warnings():
+            # More workers than cores are tried where they wait, and PyTorch warns at each epoch.
+            warnings.filterwarnings("ignore", message="This DataLoader will create")
+            yield
+
+    def itemised(self, diagnosis: Diagnosis) -> Diagnosis:
+        laps, copy = self._laps_per_image(diagnosis), self._copy
+        if not laps:
+            return diagnosis
+        is_cpu = diagnosis.cause == "cpu"
+        weights = {name: lap.cpu_seconds if is_cpu else lap.seconds for name, lap in laps.items()}
+        bottleneck = max(weights, key=weights.__getitem__)
+        cause: Cause = "cpu" if is_cpu else "not_parallel"
+        # A worker that waits for a core isn't waiting for anything that more workers would hide.
+        has_idle_cores = (
+            diagnosis.cores_in_use + diagnosis.cores_used_by_others < 0.8 * diagnosis.cores
+        )
+        if has_idle_cores and laps[bottleneck].cpu_seconds < laps[bottleneck].seconds / 2:
+            cause = "storage" if bottleneck == copy.loading else "waiting"
+
+        stages, seconds, cpu_seconds = [], 0.0, 0.0
+        for name, lap in laps.items():
+            seconds, cpu_seconds = seconds + lap.seconds, cpu_seconds + lap.cpu_seconds
+            stages.append(
+                StageFigures(
+                    name=name,
+                    images_per_s=copy.burst / seconds,
+                    spread=diagnosis.stages[-1].spread,
+                    cpu_ms_per_image=lap.cpu_seconds * 1e3,
+                    cores_in_use=cpu_seconds * copy.burst / seconds,
+                    share=weights[name] / (sum(weights.values()) or 1.0),
+                    first_epoch_only=False,
+                )
+            )
+        return dataclasses.replace(
+            diagnosis, stages=tuple(stages), bottleneck=bottleneck, cause=cause
+        )
+
+    def _laps_per_image(self, diagnosis: Diagnosis) -> dict[str, Lap]:
+        """They add up to what the whole takes of a worker's time, and of the CPU's."""
+        copy, laps = self._copy, self._copy.laps()
+        if not laps:  # A subclass that makes its batches in some other way.
+            return {}
+        whole = Lap(copy.burst / diagnosis.images_per_s, diagnosis.cpu_seconds_per_image)
+        clocked = Lap(*map(sum, zip(*laps.values(), strict=True)))
+        most = 1 / copy.images_per_batch if copy.settings.num_workers else math.inf
+        wall, cpu = (min(w / (c or 1.0), most) for w, c in zip(whole, clocked, strict=True))
+        laps = {name: Lap(lap.seconds * wall, lap.cpu_seconds * cpu) for name, lap in laps.items()}
+        if copy.settings.num_workers:
+            laps[WORKERS_STAGE] = Lap(
+                max(0.0, whole.seconds - clocked.seconds * wall),
+                max(0.0, whole.cpu_seconds - clocked.cpu_seconds * cpu),
+            )
+        return laps
+
+    def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
+        if self._copy.laps():
+            yield from LoaderFixes(self._loader, self._copy, evidence).propose()
+
+    def after(self, change: Candidate) -> "TorchLoader":
+        return TorchLoader(self._loader, self.name, change.recipe)
