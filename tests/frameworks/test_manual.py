@@ -1,4 +1,4 @@
-"""The page and the scripts that need the frameworks, on a dataset that `tfrk` made here."""
+"""The examples and scripts that need the frameworks, on datasets that `tfrk` made here."""
 
 import re
 import runpy
@@ -7,7 +7,18 @@ import sys
 import pytest
 from PIL import Image
 
-from tests.manual.pages import FRAMEWORK_SCRIPTS, FRAMEWORKS_PAGE, ROOT, blocks_in, run_python
+from tests.manual.inputs import write_inputs
+from tests.manual.pages import (
+    DOCS,
+    FRAMEWORK_SCRIPTS,
+    FRAMEWORKS_PAGE,
+    README,
+    ROOT,
+    blocks_in,
+    commands_in,
+    needs_a_framework,
+    run_python,
+)
 from tests.support.cli import run_json
 from tests.support.datasets import pixels_of
 
@@ -51,6 +62,28 @@ def test_the_pages_examples_run_from_top_to_bottom(home, monkeypatch):
 
     assert names["images"].shape == (32, 3, 64, 64)
     assert len(names["shuffled"]) == len(names["loader"]) > 0
+
+
+@pytest.mark.parametrize(
+    "page",
+    [p for p in (README, *DOCS) if p != FRAMEWORKS_PAGE and needs_a_framework(p.read_text())],
+    ids=lambda page: page.name,
+)
+def test_another_pages_examples_get_their_batches(page, tmp_path, monkeypatch):
+    """Of the page's commands, it runs those that make the data."""
+    write_inputs(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    batch_sizes = []
+
+    for language, text, lines_before in blocks_in(page):
+        for words in commands_in(text) if language == "sh" else ():
+            if words[0] in ("shard", "adopt"):
+                run_json(*words)
+        if needs_a_framework(text):
+            run_python(page, text, lines_before, names := {})
+            batch_sizes.append(len(names["images"]))
+
+    assert set(batch_sizes) == {32}
 
 
 @pytest.mark.parametrize("name", ["jax_loop.py", "torch_loop.py"])

@@ -10,7 +10,6 @@ import pyarrow.parquet
 
 from tests.support.archives import tar_bytes, zip_bytes
 from tests.support.checking import labelled, write_records
-from tests.support.training import save_backbone
 from tfrecord_kit.images.shapes import draw_shapes
 
 _PIPELINE = """
@@ -46,12 +45,22 @@ def write_inputs(folder):
         "names.txt": b"cat\ndog\nfish\n",
         "train.py": _PIPELINE.encode(),
     }
+    files |= _competition([jpeg for _, jpeg in shapes])
     files |= _packed_sources(dict(shapes[::4]))
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
-    write_records(folder / "records" / "train.tfrecord", labelled(range(6)))
-    save_backbone(folder / "resnet18.keras")
+    write_records(folder / "records" / "train.tfrecord", labelled(range(32)))
+
+
+def _competition(photos):
+    """Any two of three folds hold a batch of 32."""
+    train = {f"IMG_{n}": photos[n % len(photos)] + bytes([n]) for n in range(54)}
+    rows = [f"{name},P{n // 2},40,{int(n % 3 == 0)}" for n, name in enumerate(train)]
+    return {f"contest/train/{name}.jpg": jpeg for name, jpeg in train.items()} | {
+        "contest/test/IMG_54.jpg": photos[0],
+        "contest/train.csv": "\n".join(["image_name,patient_id,age,target", *rows]).encode(),
+    }
 
 
 def _packed_sources(photos):

@@ -29,6 +29,11 @@ def what_it_needs(words):
     return next((need for need, sign in _OUT_OF_REACH.items() if re.search(sign, line)), None)
 
 
+def needs_a_framework(python):
+    """Whether a block runs on the JAX stack. It can't use the names of the page's other blocks."""
+    return bool(re.search(r"^from tfrecord_kit.frameworks import", python, re.MULTILINE))
+
+
 def blocks_in(page):
     """Each one's language, its text, and how many lines of the page come before that."""
     text = page.read_text()

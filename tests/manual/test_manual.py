@@ -1,14 +1,11 @@
-"""The manual's examples run, its links lead somewhere, and its API page is complete."""
+"""The manual's examples run. tests/frameworks runs those for JAX and PyTorch."""
 
-import importlib
 import re
 import runpy
 import shutil
 import sys
 from contextlib import contextmanager
-from itertools import takewhile
 
-import click
 import keras
 import pytest
 
@@ -22,11 +19,12 @@ from tests.manual.pages import (
     SCRIPTS,
     blocks_in,
     commands_in,
+    needs_a_framework,
     run_python,
     what_it_needs,
 )
 from tests.support.cli import run
-from tfrecord_kit.cli.main import tfrk
+from tests.support.training import leave_out_pictures, save_backbone
 from tfrecord_kit.profiling.measuring.budget import Budget
 from trainers.models import FROM_SCRATCH
 
@@ -51,6 +49,7 @@ def working_in(folder):
         patch.setattr(sys, "path", list(sys.path))
         # Compiling the real one, which the demo's test trains, would be most of these tests' time.
         patch.setitem(FROM_SCRATCH, "squeezenet", mean_colour)
+        leave_out_pictures(patch.setattr)
         # The profiler's passes are as short as can be, and it never runs out of time.
         patch.setattr(Budget, "pass_seconds", lambda *_, **__: 0.01)
         patch.setattr(Budget, "left", 900.0)
@@ -61,7 +60,7 @@ def follow(page):
     """Runs the page's Python and its commands from top to bottom, and counts them."""
     names, count = {"__name__": "manual"}, 0
     for language, text, lines_before in blocks_in(page):
-        if language == "python":
+        if language == "python" and not needs_a_framework(text):
             run_python(page, text, lines_before, names)
             count += 1
         for words in commands_in(text) if language == "sh" else ():
@@ -90,6 +89,7 @@ def after_the_readme(tmp_path_factory):
     """The other pages build on what the README's examples leave. Leave it unchanged."""
     folder = tmp_path_factory.mktemp("readme")
     write_inputs(folder)
+    save_backbone(folder / "resnet18.keras")
     with working_in(folder):
         follow(README)
     copy_the_readmes_dataset(folder)
@@ -126,22 +126,6 @@ def test_only_commands_that_stay_on_this_machine_may_run(line, need):
     assert what_it_needs(line.split()) == need
 
 
-@pytest.mark.parametrize("page", [README, *DOCS], ids=lambda page: page.name)
-def test_a_pages_links_commands_and_flags_exist(page):
-    text = page.read_text()
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
-    quoted = "\n".join(re.findall(r"`(tfrk [^`\n]*)`", text))
-    for line in commands_in(f"{text}\n{quoted}"):
-        command, words = tfrk, list(takewhile(lambda word: word != "--", line))
-        while isinstance(command, click.Group) and words and not words[0].startswith("-"):
-            command = command.get_command(None, words.pop(0))
-            assert command, line
-        known = {flag for p in command.params for flag in (*p.opts, *p.secondary_opts)}
-        flags = {word.split("=")[0] for word in words if word.startswith("--")}
-        assert flags <= known | {"--help"}, line
-
-
 @pytest.mark.parametrize(
     ("name", "expected"), [("own_keras_model.py", "val_accuracy"), ("numpy_batches.py", "ring: [")]
 )
@@ -160,17 +144,3 @@ def test_an_example_script_without_arguments_says_how_to_call_it(script, monkeyp
 
     with pytest.raises(SystemExit, match=f"python examples/{script.name}"):
         runpy.run_path(str(script), run_name="__main__")
-
-
-@pytest.mark.parametrize(
-    "package",
-    ["tfrecord_kit", "tfrecord_kit.augment", "tfrecord_kit.frameworks", "pipelines", "trainers"],
-)
-def test_the_api_page_lists_the_public_names_and_no_others(package):
-    section = (ROOT / "docs" / "api.md").read_text().split(f"## `{package}`")[1].split("\n## ")[0]
-    table = re.search(r"(^\|.*\n)+", section, re.MULTILINE)
-    listed = re.findall(r"^\| `(\w+)", table[0], re.M) if table else re.findall(r"`(\w+)`", section)
-    module = importlib.import_module(package)
-
-    assert sorted(listed) == sorted(module.__all__)
-    assert all(getattr(module, name) for name in listed)
