@@ -25,7 +25,8 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
 
 
 def test_every_listed_command_has_a_help_page():
-    listed = [line.split()[0] for line in run("--help").stdout.split("Commands:\n")[1].splitlines()]
+    section = run("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
+    listed = [line.split()[0] for line in section.splitlines()]
 
     assert len(listed) >= 12
     for name in listed:

@@ -6,16 +6,23 @@ import sys
 
 import click
 
+from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import show
 
 
-@click.command()
+@click.command(epilog=examples("tfrk demo", "tfrk demo photos --out out/my-demo"))
 @click.argument("images", required=False)
-@click.option("--out", default="out/demo", show_default=True, metavar="DIR", help="For all output.")
+@click.option(
+    "--out",
+    default="out/demo",
+    show_default=True,
+    metavar="DIR",
+    help="The folder to write everything to.",
+)
 def demo(images: str | None, out: str) -> None:
-    """Shard, inspect, profile and briefly train.
+    """Write a small dataset, inspect it, profile it, and train a model briefly.
 
-    IMAGES is a folder with a sub-folder for each class. Without it, shapes are drawn.
+    IMAGES is a folder with a sub-folder for each class. Without it, the demo draws its own.
     """
     from tfrecord_kit import open_dataset
     from tfrecord_kit.storage import absolute, join

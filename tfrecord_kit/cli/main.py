@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tfrecord_kit import __version__
+from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import gathering_data_warnings
 from tfrecord_kit.common.text import printable
 from tfrecord_kit.errors import OptionError, TfrecordKitError
@@ -16,15 +17,15 @@ from tfrecord_kit.errors import OptionError, TfrecordKitError
 # Each module has a function of its own name. With their lines here, `tfrk --help` imports none.
 _SUMMARIES = {
     "demo": "Try it all out, on drawn shapes or on your own images.",
-    "sharding.shard": "Turn images into a dataset of TFRecord shards.",
+    "sharding.shard": "Turn images into a dataset of TFRecord files (shards).",
     "checking.inspect": "Show what any TFRecords hold.",
     "checking.verify": "Check every record, and list all damage.",
     "checking.repair": "Copy the intact records to a new dataset.",
-    "checking.adopt": "Index other people's image records in place.",
+    "checking.adopt": "Index someone else's image records, where they are.",
     "profile": "Find what limits an input pipeline, and what would help.",
     "training.train": "Train a model on a dataset, or resume a run.",
     "training.evaluate": "Score a trained model on a split.",
-    "training.predict": "Classify images with a trained model.",
+    "training.predict": "Predict labels for images with a trained model.",
     "training.bench": "Time a model's training step, with and without real input.",
     "training.doctor": "Check the versions, the devices, and access to a path.",
 }
@@ -78,10 +79,18 @@ class _Commands(click.Group):
 
 
 @_with_debug_option
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=examples(
+        "tfrk demo",
+        "tfrk shard images photos out/photos --resize 192 --val-fraction 0.2",
+        "tfrk train squeezenet out/photos --image-size 96 --epochs 3 --out out/run",
+    ),
+)
 @click.version_option(__version__, prog_name="tfrecord-kit")
 def tfrk() -> None:
-    """From a folder of images to a TPU that never waits for input.
+    """Turn images into TFRecords, check them, and train on them at full speed.
 
     Start with `tfrk demo`. `tfrk COMMAND --help` gives a command's options.
     """

@@ -7,6 +7,7 @@ from contextlib import suppress
 import click
 
 from tfrecord_kit.cli.checking.summary_text import show_summary
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.output import json_option, show_json, warn
 
 
@@ -31,26 +32,56 @@ def _pixel_range(
     raise click.BadParameter(f"{text!r} is no range. Write the lower value first, as in 0,4095.")
 
 
-@click.command()
-@click.argument("path")
-@click.option("--image-key", metavar="KEY", help="The image feature.  [default: a usual one]")
-@click.option("--label-key", metavar="KEY", help="The label feature.  [default: a usual one]")
-@click.option("--classes", metavar="FILE", help="The class names, one a line, from label 0 on.")
-@click.option("--text-encoding", metavar="NAME", help="The class list's, such as cp1251.")
-@click.option(
-    "--shape", metavar="HxWxC", callback=_shape, help="Of raw pixels whose records don't say."
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "Images and labels": "--image-key --label-key --classes --text-encoding",
+        "Raw pixels": "--shape --channels-first --pixel-range",
+        "What is written": "--out --folds",
+    },
+    epilog=examples(
+        "tfrk adopt records --classes names.txt",
+        "tfrk adopt gs://public-bucket/flowers --out flowers-index",
+    ),
 )
-@click.option("--channels-first", is_flag=True, help="Raw pixels are stored as CHW, and not HWC.")
+@click.argument("path")
+@click.option(
+    "--image-key",
+    metavar="KEY",
+    help="The feature that holds the image.  [default: found by its name]",
+)
+@click.option(
+    "--label-key",
+    metavar="KEY",
+    help="The feature that holds the label, or '' for none.  [default: found by its name]",
+)
+@click.option(
+    "--classes",
+    metavar="FILE",
+    help="A file with a class name on each line, starting with label 0.",
+)
+@click.option("--text-encoding", metavar="NAME", help="The encoding of that file, such as cp1251.")
+@click.option(
+    "--shape",
+    metavar="HxWxC",
+    callback=_shape,
+    help="The images' shape, if the records don't give it.",
+)
+@click.option(
+    "--channels-first", is_flag=True, help="The pixels are stored as CHW, and not as HWC."
+)
 @click.option(
     "--pixel-range",
     metavar="BLACK,WHITE",
     callback=_pixel_range,
-    help="The raw values that stand for those.  [default: a usual range]",
+    help="The values of black and white, such as 0,4095.  [default: found from the pixels]",
 )
 @click.option(
     "--folds", metavar="K", type=click.IntRange(2), help="Deal the training files into K folds."
 )
-@click.option("--out", metavar="DIR", help="Write here, and not beside the records.")
+@click.option(
+    "--out", metavar="DIR", help="Write the manifest and index here, and not beside the records."
+)
 @json_option
 def adopt(
     path: str,
@@ -65,9 +96,11 @@ def adopt(
     out: str | None,
     as_json: bool,
 ) -> None:
-    """Index other people's image records in place.
+    """Index someone else's image records, where they are.
 
-    Writes a manifest and an index, which give the records counts, the block shuffle and resuming.
+    This adds two files: a manifest with the counts and classes, and an index of where records
+    start. With them the reader can shuffle fully and resume. The records aren't changed.
+
     PATH is a file, a folder or a quoted glob, local or on gs://.
     """
     from tfrecord_kit.checking.adopt import adopt_records

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfrecord_kit.cli.checking.summary_text import show_record, show_summary
+from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import json_option, remark, show_json, warn
 from tfrecord_kit.cli.training.flags import NAMES
 from tfrecord_kit.common.text import parse_image_size, plural
@@ -15,10 +16,16 @@ if TYPE_CHECKING:
     from tfrecord_kit.dataset.model import Inventory
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "tfrk inspect out/photos",
+        "tfrk inspect out/photos --grid samples.png",
+        "tfrk inspect 'records/*.tfrec' --head 2",
+    )
+)
 @click.argument("path")
 @click.option("--head", type=click.IntRange(1), metavar="N", help="Print the first N records.")
-@click.option("--grid", metavar="OUT.png", help="Draw labelled samples.")
+@click.option("--grid", metavar="OUT.png", help="Draw a grid of images with their labels.")
 @click.option(
     "--augment",
     type=NAMES["type"],
@@ -28,7 +35,9 @@ if TYPE_CHECKING:
     help="Draw the grid as a model would see it: flip,saturation, or the names that you give.",
 )
 @click.option("--image-size", metavar="N|HxW", help="The model's input size, for --augment.")
-@click.option("--split", metavar="NAME", help="For --head and --grid.  [default: the first]")
+@click.option(
+    "--split", metavar="NAME", help="The split for --head and --grid.  [default: the first]"
+)
 @json_option
 def inspect(
     path: str,
@@ -39,7 +48,7 @@ def inspect(
     split: str | None,
     as_json: bool,
 ) -> None:
-    """Show what any TFRecords hold.
+    """Show the splits, classes, image sizes and features of any TFRecords.
 
     PATH is a dataset, a file, a folder or a quoted glob, local or on gs://.
     """

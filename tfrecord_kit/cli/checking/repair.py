@@ -2,11 +2,12 @@
 
 import click
 
+from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import json_option, show, show_json, warn
 from tfrecord_kit.common.text import plural
 
 
-@click.command()
+@click.command(epilog=examples("tfrk repair out/photos out/photos-repaired"))
 @click.argument("path")
 @click.argument("dest")
 @click.option("--decode", is_flag=True, help="Also leave out images that don't decode.")

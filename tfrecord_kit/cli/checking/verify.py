@@ -2,13 +2,16 @@
 
 import click
 
+from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import json_option, show, show_json
 from tfrecord_kit.common.text import plural
 
 
-@click.command()
+@click.command(epilog=examples("tfrk verify out/photos --decode"))
 @click.argument("path")
-@click.option("--quick", is_flag=True, help="Read no shard: check sizes, and on GCS checksums.")
+@click.option(
+    "--quick", is_flag=True, help="Check only the files' sizes, and in a bucket their checksums."
+)
 @click.option("--decode", is_flag=True, help="Decode every image too.")
 @json_option
 def verify(path: str, quick: bool, decode: bool, as_json: bool) -> None:

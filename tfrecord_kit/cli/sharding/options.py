@@ -9,6 +9,18 @@ from tfrecord_kit.cli.output import json_option
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+SECTIONS = {
+    "Source": "--source --data-dir --image-key",
+    "Labels": (
+        "--labels --path-column --label-column --label-key --task --columns --classes "
+        "--text-encoding"
+    ),
+    "Splits": "--val-fraction --folds --stratify --group-column --split-column --seed",
+    "How images are stored": "--resize --short-side --encoding --quality --stretch",
+    "Shards (the TFRecord files)": "--shard-size --min-shards --name",
+    "Running the job": "--dry-run --update --overwrite --max-rejects --workers",
+}
+
 
 def read_classes(options: dict[str, Any], encoding: str | None) -> list[str]:
     """Replaces the path that `--classes` gave with the file's names, and returns any warning."""
@@ -33,7 +45,7 @@ def columns_option(command: F) -> F:
         callback=lambda _context, _option, lists: [
             name.strip() for names in lists for name in names.split(",")
         ],
-        help="Store these columns of the source too.",
+        help="Store these columns with each image too.",
     )(command)
 
 
@@ -49,7 +61,7 @@ def _count_or_share(text: str) -> int | float:
 _OPTIONS: dict[str, dict[str, Any]] = {
     "classes": {
         "metavar": "FILE",
-        "help": "The class names, one a line, in the order of their labels.",
+        "help": "A file with a class name on each line, starting with label 0.",
     },
     "text_encoding": {
         "metavar": "NAME",
@@ -59,38 +71,56 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": float,
         "default": 0.0,
         "metavar": "F",
-        "help": "Share of the training images that go to the validation split.",
+        "help": "Move this share of the training images, such as 0.2, to the validation split.",
     },
-    "folds": {"type": int, "metavar": "K", "help": "Write fold0... for train and validation."},
-    "stratify": {"is_flag": True, "help": "Give each drawn split or fold its share of each class."},
+    "folds": {
+        "type": int,
+        "metavar": "K",
+        "help": "Make K splits for cross-validation: fold0, fold1 and so on.",
+    },
+    "stratify": {"is_flag": True, "help": "Give each of those splits its share of each class."},
     "task": {
         "type": click.Choice(["classification", "multilabel", "regression"]),
         "help": "Whether a label is a class, any number of tags, or numbers.  [default: a class]",
     },
-    "resize": {"metavar": "N|HxW", "help": "Scale to fill this size, and crop the centre."},
-    "short_side": {"type": int, "metavar": "N", "help": "Shrink until the shorter side is N."},
+    "resize": {
+        "metavar": "N|HxW",
+        "help": "Scale each image to fill this size, and crop the centre.",
+    },
+    "short_side": {
+        "type": int,
+        "metavar": "N",
+        "help": "Shrink each image until its shorter side is N.",
+    },
     "encoding": {
         "type": click.Choice(["jpeg", "png", "raw"]),
         "help": "Store every image this way. By default, good JPEGs and PNGs are copied.",
     },
-    "quality": {"type": int, "metavar": "1-100", "help": "Re-encode as JPEG of this quality."},
+    "quality": {
+        "type": int,
+        "metavar": "1-100",
+        "help": "Encode every JPEG again, with this quality.",
+    },
     "stretch": {
         "is_flag": True,
         "help": "Scale each image of over 8 bits from its least value to its greatest.",
     },
     "shard_size": {"default": "100MB", "metavar": "SIZE", "help": "Aim for shards of this size."},
-    "min_shards": {"default": 1, "metavar": "N", "help": "The least number of shards in a split."},
-    "seed": {"default": 0, "metavar": "N", "help": "Decides the order and the drawn splits."},
-    "name": {"metavar": "NAME", "help": "Starts the shards' names.  [default: the source's]"},
+    "min_shards": {"default": 1, "metavar": "N", "help": "Give each split at least N shards."},
+    "seed": {"default": 0, "metavar": "N", "help": "The seed for the images' order and splits."},
+    "name": {
+        "metavar": "NAME",
+        "help": "The start of the shards' file names.  [default: the source's name]",
+    },
     "max_rejects": {
         "type": _count_or_share,
         "metavar": "N|P%",
-        "help": "Fail if more files are rejected.  [default: 5%, and 10 at least]",
+        "help": "Fail if more images than this are bad.  [default: 5%, and at least 10]",
     },
-    "workers": {"type": int, "metavar": "N", "help": "Cores to use.  [default: all]"},
-    "update": {"is_flag": True, "help": "Bring the dataset in DEST in line with its source."},
+    "workers": {"type": int, "metavar": "N", "help": "The number of cores to use.  [default: all]"},
+    "update": {"is_flag": True, "help": "Update the dataset in DEST after its source has changed."},
     "overwrite": {"is_flag": True, "help": "Replace another dataset, or unfinished job, in DEST."},
-    "dry_run": {"is_flag": True, "help": "Show the classes, splits and shards; write nothing."},
+    "dry_run": {"is_flag": True, "help": "Show the classes, splits and shards, and write nothing."},
 }
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from tfrecord_kit.cli.sharding.options import columns_option, read_classes, shard_options
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
+from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, read_classes, shard_options
 from tfrecord_kit.cli.sharding.start import load_pipelines
 from tfrecord_kit.cli.sharding.summary import show_summary
 
@@ -14,14 +15,20 @@ def _field_options(command: Callable[..., None]) -> Callable[..., None]:
     options = (
         click.argument("src"),
         click.argument("dest"),
-        click.option("--image-key", metavar="KEY", help="The image, if there are several."),
+        click.option(
+            "--image-key", metavar="KEY", help="Which image to take, if there are several."
+        ),
         click.option(
             "--label-key",
             metavar="KEY",
             multiple=True,
-            help="The label, or '' for none. Repeat it for several 0/1 fields, or several numbers.",
+            help="The label's field, or '' for none. Repeat it for several tags or numbers.",
         ),
-        click.option("--group-column", metavar="KEY", help="Keep each of its groups in one split."),
+        click.option(
+            "--group-column",
+            metavar="KEY",
+            help="Keep images that agree in this field in one split.",
+        ),
         click.option("--split-column", metavar="KEY", help="The field of splits or fold numbers."),
         columns_option,
         shard_options,
@@ -31,14 +38,18 @@ def _field_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=SECTIONS,
+    epilog=examples("tfrk shard webdataset 'birds/train-{000..127}.tar' out/birds"),
+)
 @_field_options
 def webdataset(as_json: bool, beam_args: tuple[str, ...], **options: Any) -> None:
-    """Turn the WebDataset SRC into TFRecord shards in DEST.
+    """Write a dataset from the tars of a WebDataset.
 
     SRC is a tar, a folder of tars, or a quoted pattern such as 'train-{000..127}.tar', local or on
-    gs://. The splits come from the files' names. A KEY is the ending of a sample's file, such as
-    jpg or cls, or a key in its JSON.
+    gs://. The TFRecord files go to the folder DEST. The splits come from the tars' names. A KEY is
+    the ending of a sample's file, such as jpg or cls, or a key in its JSON.
     """
     warnings = read_classes(options, options["text_encoding"])
     load_pipelines(beam_args)
@@ -47,13 +58,18 @@ def webdataset(as_json: bool, beam_args: tuple[str, ...], **options: Any) -> Non
     show_summary(shard_webdataset(beam_args=beam_args, progress=True, **options), as_json, warnings)
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=SECTIONS,
+    epilog=examples("tfrk shard parquet downloads/beans out/beans --short-side 256"),
+)
 @_field_options
 def parquet(as_json: bool, beam_args: tuple[str, ...], **options: Any) -> None:
-    """Turn the Parquet files SRC, as Hugging Face has them, into TFRecord shards in DEST.
+    """Write a dataset from Parquet files, as on Hugging Face.
 
-    SRC is a file, a folder or a quoted glob, local or on gs://. The splits come from the files'
-    names, and the class names from their metadata. A KEY is a column, with / for a nested one.
+    SRC is a file, a folder or a quoted glob, local or on gs://. The TFRecord files go to the
+    folder DEST. The splits come from the files' names, and the class names from their metadata.
+    A KEY is a column, with / for a nested one.
     """
     warnings = read_classes(options, options.pop("text_encoding"))
     load_pipelines(beam_args)

@@ -4,30 +4,53 @@ from typing import Any
 
 import click
 
-from tfrecord_kit.cli.sharding.options import columns_option, read_classes, shard_options
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
+from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, read_classes, shard_options
 from tfrecord_kit.cli.sharding.packed import parquet, webdataset
 from tfrecord_kit.cli.sharding.sources import mnist, tfds
 from tfrecord_kit.cli.sharding.start import load_pipelines
 from tfrecord_kit.cli.sharding.summary import show_summary
 
 
-@click.group(commands=[mnist, parquet, tfds, webdataset])
+@click.group(
+    commands=[mnist, parquet, tfds, webdataset],
+    epilog=examples("tfrk shard images photos out/photos --resize 192 --val-fraction 0.2"),
+)
 def shard() -> None:
-    """Turn images into a dataset of TFRecord shards."""
+    """Turn images into a dataset of TFRecord files, which are called shards.
+
+    There is a command for each kind of source. For a folder, a zip or a tar, use `images`.
+    """
 
 
-@shard.command()
+@shard.command(
+    cls=SectionedCommand,
+    sections=SECTIONS,
+    epilog=examples(
+        "tfrk shard images photos out/photos --resize 192 --val-fraction 0.2",
+        "tfrk shard images contest.zip out/contest --labels train.csv \\\n"
+        "    --group-column patient --folds 5 --stratify",
+    ),
+)
 @click.argument("src")
 @click.argument("dest")
-@click.option("--labels", metavar="CSV", help="Take the labels from this file, not the folders.")
-@click.option("--path-column", metavar="NAME", help="The CSV's column of paths: name or number.")
+@click.option(
+    "--labels", metavar="CSV", help="Take the labels from this table, and not from the folders."
+)
+@click.option(
+    "--path-column", metavar="NAME", help="The CSV's column of image paths, by heading or number."
+)
 @click.option(
     "--label-column",
     metavar="NAME",
     multiple=True,
     help="The CSV's column of labels. Repeat it for several 0/1 columns, or several numbers.",
 )
-@click.option("--group-column", metavar="NAME", help="Keep each of its groups in one split.")
+@click.option(
+    "--group-column",
+    metavar="NAME",
+    help="Keep rows that agree in this column, such as a patient's, in one split.",
+)
 @click.option("--split-column", metavar="NAME", help="The CSV's column of splits or fold numbers.")
 @columns_option
 @shard_options
@@ -39,11 +62,13 @@ def images(
     beam_args: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Turn SRC, a folder of images or a zip or tar of one, into TFRecord shards in DEST.
+    """Write a dataset from a folder, zip or tar of images.
 
-    Either may be local or on gs://. The classes are SRC's sub-folders, which may lie within
-    train/, validation/ and test/. A path may lead into an archive, as data.zip/train and
-    data.zip/labels.csv do. If the job is stopped, run the same command again.
+    The images in SRC are checked, and written to TFRecord files in the folder DEST. Either path
+    may be local or on gs://, and SRC may lead into an archive, as data.zip/train does.
+
+    The classes are SRC's sub-folders, which may lie within train/, validation/ and test/. If the
+    job is stopped, run the same command again. Options after -- go to Apache Beam.
     """
     choices = ("path_column", "label_column", "group_column", "split_column", "columns")
     columns = {key: options.pop(key) for key in choices}

@@ -6,23 +6,26 @@ from typing import Any
 
 import click
 
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.loading import debugging
-from tfrecord_kit.cli.sharding.options import columns_option, read_classes, shard_options
+from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, read_classes, shard_options
 from tfrecord_kit.cli.sharding.start import load_pipelines
 from tfrecord_kit.cli.sharding.summary import show_summary
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand, sections=SECTIONS, epilog=examples("tfrk shard mnist out/mnist")
+)
 @click.argument("dest")
 @click.option(
-    "--source", metavar="DIR_OR_URL", help="Where the IDX files are.  [default: download]"
+    "--source", metavar="DIR_OR_URL", help="Where the four files are.  [default: download MNIST]"
 )
 @shard_options
 def mnist(dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any) -> None:
-    """Turn MNIST, or a dataset in its format, into shards in DEST.
+    """Write a dataset from MNIST, or files in its format.
 
-    The pixels are stored raw, with one channel, unless --encoding says otherwise. --classes names
-    the labels 0, 1, 2 and so on.
+    The TFRecord files go to the folder DEST. The pixels are stored raw, with one channel, unless
+    --encoding says otherwise. --classes names the labels 0, 1, 2 and so on.
     """
     warnings = read_classes(options, options.pop("text_encoding"))
     load_pipelines(beam_args)
@@ -32,7 +35,11 @@ def mnist(dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any) 
     show_summary(summary, as_json, warnings)
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=SECTIONS,
+    epilog=examples("tfrk shard tfds cifar100 out/cifar100 --label-key coarse_label"),
+)
 @click.argument("dataset", metavar="NAME")
 @click.argument("dest")
 @click.option("--data-dir", metavar="DIR", help="Where TFDS keeps datasets.  [default: its own]")
@@ -43,10 +50,11 @@ def mnist(dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any) 
 def tfds(
     dataset: str, dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any
 ) -> None:
-    """Turn the TensorFlow Datasets dataset NAME into shards in DEST.
+    """Write a dataset from one of TensorFlow Datasets (TFDS).
 
-    NAME is such as cifar10 or imagenette/160px-v2:1.0.0, or the folder of a prepared version.
-    TFDS downloads and prepares the dataset if it hasn't yet.
+    NAME is a name such as cifar10 or imagenette/160px-v2:1.0.0, or the folder of a prepared
+    version. TFDS downloads and prepares the dataset if it hasn't yet. The TFRecord files go to
+    the folder DEST.
     """
     warnings = read_classes(options, options.pop("text_encoding"))
     load_pipelines(beam_args)

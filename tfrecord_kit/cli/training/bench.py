@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.output import json_option, show, show_json, show_table
 from tfrecord_kit.cli.training.flags import (
+    TRAINING_SECTIONS,
     hardware_flags,
     load_trainers,
     step_flags,
@@ -13,16 +15,33 @@ from tfrecord_kit.cli.training.flags import (
 )
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=TRAINING_SECTIONS,
+    epilog=examples("tfrk bench squeezenet out/photos --image-size 96"),
+)
 @click.argument("model")
 @click.argument("data")
-@click.option("--seconds", default=3.0, show_default=True, help="To time each row for.")
-@click.option("--weights", metavar="imagenet|none|FILE", help="Not loaded: they change no speed.")
+@click.option(
+    "--seconds",
+    default=3.0,
+    show_default=True,
+    help="How long to time each way of running the step.",
+)
+@click.option(
+    "--weights",
+    metavar="imagenet|none|FILE",
+    help="Accepted as in `tfrk train`, but not loaded, since weights change no speed.",
+)
 @step_flags
 @hardware_flags
 @json_option
 def bench(model: str, data: str, seconds: float, as_json: bool, **flags: Any) -> None:
-    """Time MODEL in each of the back end's modes, on DATA and on synthetic input."""
+    """Time a training step of MODEL, on the dataset DATA and on made-up input.
+
+    The gap between the two is what the input costs. Each way of running the step, such as with
+    and without XLA, gets a row. MODEL and the options are those of `tfrk train`.
+    """
     hardware = load_trainers("Benchmarking", flags)
     from trainers.diagnostics import speed
 

@@ -4,11 +4,21 @@ from typing import Any
 
 import click
 
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.output import json_option, show, show_json, show_table
-from tfrecord_kit.cli.training.flags import hardware_flags, load_backend, take_hardware
+from tfrecord_kit.cli.training.flags import (
+    DEVICE_SECTION,
+    hardware_flags,
+    load_backend,
+    take_hardware,
+)
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=DEVICE_SECTION,
+    epilog=examples("tfrk doctor", "tfrk doctor gs://my-bucket/flowers --strategy tpu"),
+)
 @click.argument("path", required=False)
 @hardware_flags
 @json_option

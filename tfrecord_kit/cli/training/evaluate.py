@@ -4,12 +4,22 @@ from typing import Any
 
 import click
 
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.output import json_option, show, show_json, show_table, warn
-from tfrecord_kit.cli.training.flags import hardware_flags, load_trainers, prediction_flags
+from tfrecord_kit.cli.training.flags import (
+    PREDICTION_SECTIONS,
+    hardware_flags,
+    load_trainers,
+    prediction_flags,
+)
 from tfrecord_kit.common.text import plural
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=PREDICTION_SECTIONS,
+    epilog=examples("tfrk evaluate out/run out/photos"),
+)
 @click.argument("run")
 @click.argument("data")
 @prediction_flags
@@ -17,9 +27,10 @@ from tfrecord_kit.common.text import plural
 @hardware_flags
 @json_option
 def evaluate(run: str, data: str, as_json: bool, **flags: Any) -> None:
-    """Score the model in the folder RUN on a split of DATA.
+    """Score the model in the folder RUN on a split of the dataset DATA.
 
-    The split is the one that the run validated on, else validation, else test.
+    RUN is the --out of `tfrk train`. The default split is the one that the run validated on, or
+    else validation, or else test.
     """
     hardware = load_trainers("Evaluating", flags)
     import trainers

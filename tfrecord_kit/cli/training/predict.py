@@ -4,25 +4,38 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.output import json_option, show, show_json, show_table, warn
-from tfrecord_kit.cli.training.flags import hardware_flags, load_trainers, prediction_flags
+from tfrecord_kit.cli.training.flags import (
+    PREDICTION_SECTIONS,
+    hardware_flags,
+    load_trainers,
+    prediction_flags,
+)
 from tfrecord_kit.common.text import plural
 
 if TYPE_CHECKING:
     from trainers import Prediction
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=PREDICTION_SECTIONS,
+    epilog=examples(
+        "tfrk predict out/run photo.jpg more-photos --csv predictions.csv",
+        "tfrk predict out/run out/photos --split test --csv test.csv",
+    ),
+)
 @click.argument("run")
 @click.argument("inputs", metavar="DATA_OR_IMAGES...", nargs=-1, required=True)
 @prediction_flags
 @hardware_flags
 @json_option
 def predict(run: str, inputs: tuple[str, ...], as_json: bool, **flags: Any) -> None:
-    """Predict for images, or a dataset's split, with the model in the folder RUN.
+    """Predict labels with the model in the folder RUN, the --out of `tfrk train`.
 
-    The split is test, else validation, and needs no labels. The exit status is 1 if no image
-    could be read.
+    Give image files, folders of images, or a dataset. For a dataset, the default split is test,
+    or else validation, and it needs no labels. The exit status is 1 if no image could be read.
     """
     hardware = load_trainers("Predicting", flags)
     import trainers

@@ -6,9 +6,11 @@ from typing import Any
 
 import click
 
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.output import json_option, show, show_json
 from tfrecord_kit.cli.training.flags import (
     NAMES,
+    TRAINING_SECTIONS,
     hardware_flags,
     learning_flags,
     load_backend,
@@ -21,23 +23,43 @@ from tfrecord_kit.common.text import format_bytes, plural
 from tfrecord_kit.errors import OptionError
 
 
-@click.command()
+@click.command(
+    cls=SectionedCommand,
+    sections=TRAINING_SECTIONS,
+    epilog=examples(
+        "tfrk train squeezenet out/photos --image-size 96 --epochs 3 --out out/run",
+        "tfrk train finetune out/photos --backbone resnet18.keras --out out/tuned",
+    ),
+)
 @click.argument("model")
 @click.argument("data")
-@click.option("--out", metavar="DIR", help="The run's folder, local or gs://.")
-@click.option("--epochs", type=click.IntRange(min=1), metavar="N", help="Passes over the data.")
 @click.option(
-    "--steps-per-epoch", type=click.IntRange(min=1), metavar="N", help="Instead of a whole pass."
+    "--out",
+    metavar="DIR",
+    help="The folder for the model and its checkpoints, local or on gs://.  [required]",
+)
+@click.option(
+    "--epochs", type=click.IntRange(min=1), metavar="N", help="The number of passes over the data."
+)
+@click.option(
+    "--steps-per-epoch",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="End each epoch after N steps, and not after a whole pass.",
 )
 @click.option("--lr", type=float, help="The learning rate, or its schedule's peak.")
 @click.option("--val-split", **NAMES, help="The splits to validate on, or none.")
 @click.option("--weights", metavar="imagenet|none|FILE", help="The weights to start from.")
-@click.option("--loop", type=click.Choice(["keras", "custom"]), help="Keras's fit, or our loop.")
+@click.option(
+    "--loop",
+    type=click.Choice(["keras", "custom"]),
+    help="Train with Keras's fit, or with our own loop.",
+)
 @learning_flags
 @step_flags
 @hardware_flags
 @click.option(
-    "--checkpoint-seconds", type=float, help="Between saves within an epoch.  [default: 120]"
+    "--checkpoint-seconds", type=float, help="How often to save within an epoch.  [default: 120]"
 )
 @click.option("--overwrite", is_flag=True, help="Start afresh, and replace the run in --out.")
 @click.option(
@@ -58,8 +80,9 @@ def train(
 ) -> None:
     """Train MODEL on the dataset DATA. The same command resumes a stopped run.
 
-    MODEL is dense, convnet, mnist, squeezenet or xception; finetune, with --backbone; or your
-    own FILE.keras or FILE.py:function. Its recipe fills in every flag that you leave out.
+    MODEL is one of the built-in dense, convnet, mnist, squeezenet and xception. It may also be
+    finetune, with --backbone, or your own FILE.keras or FILE.py:function. Each model has its own
+    defaults for the epochs, the batch size, the image size, the learning rate and augmentation.
     """
     if topology is not None:
         _compile_for(topology, model, data, flags, as_json=as_json)
