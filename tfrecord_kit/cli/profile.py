@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.loading import load_tensorflow, tensorflow_hushed
 from tfrecord_kit.cli.output import json_option, remark, show_json
 from tfrecord_kit.cli.training.flags import NAMES, load_trainers
@@ -31,30 +32,82 @@ def _above_zero(text: str) -> float:
     return float(text)
 
 
-@click.command()
-@click.argument("data", required=False)
-@click.option("--pipeline", metavar="FILE.py:FUNCTION", help="Your loader, in place of DATA.")
-@click.option(
-    "--arg", "arguments", metavar="KEY=VALUE", multiple=True, help="A keyword for that function."
+@click.command(
+    cls=SectionedCommand,
+    sections={
+        "How DATA is read": (
+            "--batch-size --image-size --augment --split --cache --engine --parallelism "
+            "--image-key --label-key"
+        ),
+        "Your own pipeline": "--pipeline --arg",
+        "The speed that you need": "--model --target-rate --fail-under",
+        "The report": "--seconds --advice --html",
+    },
+    epilog=examples(
+        "tfrk profile out/photos --augment flip,saturation --target-rate 4000",
+        "tfrk profile --pipeline train.py:make_dataset --arg batch_size=64",
+    ),
 )
-@click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Images.  [default: 128]")
-@click.option("--image-size", metavar="N|HxW", help="In pixels.  [default: as stored, else 224]")
-@click.option("--augment", **NAMES, help="Such as flip,saturation.")
-@click.option("--split", **NAMES, help="One split, or several with commas.  [default: train]")
-@click.option("--cache", type=click.Choice(["encoded", "decoded"]), help="Keep data in memory.")
+@click.argument("data", required=False)
 @click.option(
-    "--parallelism", type=click.IntRange(1), metavar="N", help="Threads.  [default: all cores]"
+    "--pipeline", metavar="FILE.py:FUNCTION", help="The function that builds it, in place of DATA."
+)
+@click.option(
+    "--arg",
+    "arguments",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="An argument for that function. Repeat it for more.",
+)
+@click.option(
+    "--batch-size", type=click.IntRange(1), metavar="N", help="Images in a batch.  [default: 128]"
+)
+@click.option(
+    "--image-size", metavar="N|HxW", help="The size to scale to.  [default: as stored, else 224]"
+)
+@click.option("--augment", **NAMES, help="Random changes to the images, such as flip,saturation.")
+@click.option("--split", **NAMES, help="The splits to read, with commas.  [default: train]")
+@click.option(
+    "--cache",
+    type=click.Choice(["encoded", "decoded"]),
+    help="Keep the images in memory, in this form.",
+)
+@click.option(
+    "--parallelism",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The number of threads.  [default: all cores]",
 )
 @click.option(
     "--engine",
     type=click.Choice(["graph", "native"]),
-    help="[default: graph, unless a step needs native or there is no TensorFlow]",
+    help="Read with TensorFlow's ops, or with our threads.  [default: graph if it can run]",
 )
-@click.option("--image-key", metavar="KEY", help="The image feature.  [default: a usual one]")
-@click.option("--label-key", metavar="KEY", help="The label feature.  [default: a usual one]")
-@click.option("--model", metavar="NAME|FILE.keras", help="Would this model wait for input?")
-@click.option("--target-rate", type=_above_zero, metavar="N", help="Would N images/s be met?")
-@click.option("--fail-under", type=_above_zero, metavar="N", help="Exit 1 under N images/s.")
+@click.option(
+    "--image-key",
+    metavar="KEY",
+    help="The feature that holds the image.  [default: found by its name]",
+)
+@click.option(
+    "--label-key",
+    metavar="KEY",
+    help="The feature that holds the label.  [default: found by its name]",
+)
+@click.option(
+    "--model", metavar="NAME|FILE.keras", help="Say whether this model would wait for input."
+)
+@click.option(
+    "--target-rate",
+    type=_above_zero,
+    metavar="N",
+    help="Say whether the input reaches N images a second.",
+)
+@click.option(
+    "--fail-under",
+    type=_above_zero,
+    metavar="N",
+    help="Exit with status 1 below N images a second.",
+)
 @click.option(
     "--seconds",
     type=_above_zero,
