@@ -21,6 +21,7 @@ class ImageEncoder:
     loader: Loader
     options: ImageOptions
     admission: Admission
+    in_bulk: bool = False
 
     @property
     def loader_version(self) -> str | None:
@@ -34,6 +35,7 @@ class ImageEncoder:
         return self.loader.load(image)
 
     def normalise(self, loaded: Any) -> StoredImage:
+        admit = self.admission.decoding
         if isinstance(loaded, bytes):
-            return normalise(loaded, self.options, admit=self.admission.decoding)
-        return normalise_pixels(loaded, self.options, admit=self.admission.decoding)
+            return normalise(loaded, self.options, admit=admit, in_bulk=self.in_bulk)
+        return normalise_pixels(loaded, self.options, admit=admit)

@@ -19,6 +19,9 @@ from tfrecord_kit.storage import is_gcs, map_requests
 # The codecs release the interpreter's lock, but the Python between their calls holds it.
 _CORES_PER_PROCESS = 4
 _CORES_PER_PROCESS_FROM_A_BUCKET = 2  # Google's client holds it for much of each read.
+# Even two threads wait for it, so a long job has a process for each core, up to a few.
+_BYTES_WORTH_A_PROCESS = 400_000_000  # They repay starting it, and loading Numba in it.
+_MOST_PROCESSES_OF_ONE_CORE = 8  # Each takes about 250 MB.
 # While one shard is flushed or uploaded, the next keeps the cores busy.
 _SHARDS_AT_ONCE_ON_DISK = 2
 _SHARDS_AT_ONCE_IN_A_BUCKET = 4
@@ -59,6 +62,14 @@ def threads_for_shard(position: int, *, shards: int, processes: int, cores: int)
     return -(-cores // sharing)
 
 
+def _processes_worth_starting(tasks: list[ShardTask], most: int) -> int:
+    num_bytes = 0
+    for task in tasks:
+        if not task.kept and num_bytes < most * _BYTES_WORTH_A_PROCESS:
+            num_bytes += sum(assigned.row.size for assigned in task.rows())
+    return min(most, num_bytes // _BYTES_WORTH_A_PROCESS)
+
+
 class _WriterPool:
     """Lanes that each write one shard after another, here or in a process of their own."""
 
@@ -67,18 +78,20 @@ class _WriterPool:
         self._cores = job.threads(tasks[0].shard.shards_in_job)
         remote = is_gcs(tasks[0].first_path())
         per_process = _CORES_PER_PROCESS_FROM_A_BUCKET if remote else _CORES_PER_PROCESS
-        self._processes = min(len(tasks), -(-self._cores // per_process))
+        worthwhile = _processes_worth_starting(tasks, min(self._cores, _MOST_PROCESSES_OF_ONE_CORE))
+        self._processes = min(len(tasks), max(worthwhile, -(-self._cores // per_process)))
+        self._in_bulk = bool(worthwhile) or not job.owns_machine  # A worker goes on to more shards.
         self._positions = iter(range(len(tasks)))
         self._failed = threading.Event()
 
     def write_all(self) -> list[Receipt]:
         job = self._job
         admission = replace(job.encoder.admission, check_running=lambda: self._advance(0))
+        encoder = replace(job.encoder, admission=admission, in_bulk=self._in_bulk)
         if self._processes > 1:
             with admission.shared_among(self._processes) as shared:
-                encoder = replace(job.encoder, admission=shared)
+                encoder = replace(encoder, admission=shared)
                 return self._run_lanes(lambda: self._write_in_child(encoder), self._processes)
-        encoder = replace(job.encoder, admission=admission)
         writer = ShardWriter(job.destination, encoder, threads=self._cores, advance=self._advance)
         remote = is_gcs(job.destination.path)
         at_once = _SHARDS_AT_ONCE_IN_A_BUCKET if remote else _SHARDS_AT_ONCE_ON_DISK

@@ -46,9 +46,8 @@ def mutated(data, rng):
 
 def outcome(data, monkeypatch, *, quickly):
     monkeypatch.setattr(jpeg, "_LEAST_BYTES_TO_FOLLOW", 0)
-    monkeypatch.setattr(jpeg, "_BYTES_BEFORE_FOLLOWING_SCANS", 0 if quickly else float("inf"))
     try:
-        return normalise(data, ImageOptions())
+        return normalise(data, ImageOptions(), in_bulk=quickly)
     except RejectedImage as error:
         return error.reason, error.detail
 

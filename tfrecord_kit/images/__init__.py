@@ -1,8 +1,8 @@
 """Turns any image file into bytes that TensorFlow reads correctly, or says why it can't.
 
 Every function is thread-safe, and the codecs release the GIL. Pillow, libheif and OpenCV are
-imported by the first image that needs them: copying plain JPEGs and PNGs needs none. Numba is
-imported only once a process has checked many JPEGs.
+imported by the first image that needs them: copying plain JPEGs and PNGs needs none. Only
+`in_bulk` imports Numba.
 """
 
 from tfrecord_kit.images.formats import SNIFF_BYTES, has_image_extension, sniff_format

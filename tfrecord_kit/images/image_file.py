@@ -30,6 +30,7 @@ class ImageFile(ABC):
     plain_channels: int | None = None  # 1 or 3, for a kind of file that TensorFlow reads.
     bytes_per_pixel: int = 20  # At the peak of decoding, as measured with alpha, WebP and CMYK.
     stretch: bool = False  # Asks `decode` to spread a deep image's values over all 256 levels.
+    in_bulk: bool = False  # So many files will be checked that loading Numba for it pays.
     narrow_range: bool = False  # `decode` found a deep image that uses little of its range.
 
     @property

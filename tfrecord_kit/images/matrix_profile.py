@@ -39,13 +39,16 @@ class MatrixProfile:
         same_primaries = np.abs(self.to_srgb - np.eye(3)).max() < 0.06  # Display P3 has 0.22.
         return bool(same_primaries and np.abs(_srgb_level(self.curves).T - _LEVELS).max() < 0.04)
 
+    @functools.cached_property
+    def _to_linear(self) -> NDArray[np.uint16]:
+        table = np.rint(self.curves * _LINEAR_WHITE).astype(np.uint16)[None]
+        # One table for all channels is faster.
+        return table[..., 0].copy() if (table == table[..., :1]).all() else table
+
     def __call__(self, pixels: Pixels) -> Pixels:
         import cv2
 
-        to_linear = np.rint(self.curves * _LINEAR_WHITE).astype(np.uint16)[None]
-        if (to_linear == to_linear[..., :1]).all():
-            to_linear = to_linear[..., 0].copy()  # One table for all channels is faster.
-        rows = 1 + _BAND_PIXELS // pixels.shape[1]
+        to_linear, rows = self._to_linear, 1 + _BAND_PIXELS // pixels.shape[1]
         converted = np.empty(pixels.shape, np.uint8)
         for top in range(0, len(pixels), rows):
             linear = cv2.transform(cv2.LUT(pixels[top : top + rows], to_linear), self.to_srgb)

@@ -38,15 +38,18 @@ class StoredImage(NamedTuple):
     narrow_range: bool = False  # It had over 8 bits and used few, so `stretch` would help.
 
 
-def normalise(data: bytes, options: ImageOptions, *, admit: _Admit = nullcontext) -> StoredImage:
+def normalise(
+    data: bytes, options: ImageOptions, *, admit: _Admit = nullcontext, in_bulk: bool = False
+) -> StoredImage:
     """Makes an image file upright, opaque, 8-bit and sRGB, or raises RejectedImage.
 
     A grey JPEG or PNG stays grey, for the reader to widen. Raw pixels always have 3 channels.
     The work is done within `admit(num_bytes)`, which hears how much memory it will take.
+    `in_bulk` gives the same results, with a quicker check that takes a second to load.
     """
     source = open_image(data)
     check_pixel_count(source.height, source.width)
-    source.stretch = options.stretch
+    source.stretch, source.in_bulk = options.stretch, in_bulk
     if options.like_first_release:
         source.text_orientation = None
     upright = turned_size((source.height, source.width), source.orientation)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pipelines import ShardOptions, shard_images
 from pipelines.job.encoder import ImageEncoder
+from pipelines.writing import write
 from pipelines.writing.write import threads_for_shard
 from tests.support.sharding import (
     contents_of,
@@ -75,6 +76,27 @@ def test_any_number_of_workers_gives_the_same_bytes(photos, tmp_path):
 
     assert contents_of(tmp_path / "1") == contents_of(tmp_path / "2") == contents_of(tmp_path / "9")
     assert manifest_of(tmp_path / "1").image_size == (16, 16)
+
+
+def test_a_long_job_has_a_process_for_each_core_and_gives_the_same_bytes(tmp_path, monkeypatch):
+    files = {f"a/{n}.jpg": photo(n, (200, 200)) for n in range(8)}
+    src = make_files(tmp_path / "photos", files | {"a/cut.jpg": files["a/0.jpg"][:-2000]})
+    call, in_bulk = write.Worker.call, {}
+
+    def watched_call(worker, function, destination, encoder, *arguments, **keywords):
+        in_bulk[worker] = encoder.in_bulk
+        return call(worker, function, destination, encoder, *arguments, **keywords)
+
+    monkeypatch.setattr(write.Worker, "call", watched_call)
+    shard_images(src, tmp_path / "short", min_shards=2, workers=2)
+    assert not in_bulk
+
+    monkeypatch.setattr(write, "_BYTES_WORTH_A_PROCESS", 1000)
+    summary = shard_images(src, tmp_path / "long", min_shards=2, workers=2)
+
+    assert list(in_bulk.values()) == [True, True]
+    assert (summary.written, summary.rejected) == (8, 1)
+    assert contents_of(tmp_path / "long") == contents_of(tmp_path / "short")
 
 
 def test_the_seed_decides_an_order_that_mixes_the_classes(photos, tmp_path):

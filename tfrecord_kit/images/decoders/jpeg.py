@@ -16,14 +16,11 @@ _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _FAST_SHRINKS = (8, 4, 2)  # libjpeg-turbo's other scales have no SIMD code.
 # Zeros first, since an arithmetic coder leaves out those that its data ends with.
 _FILLER = bytes(16) + bytes(range(37, 255, 3))
-# Loading Numba for `jpeg_scan` takes as long as that saves on so many bytes.
-_BYTES_BEFORE_FOLLOWING_SCANS = 300_000_000
-_LEAST_BYTES_TO_FOLLOW = 10_000  # Below that, setting up its tables costs more than it saves.
+_LEAST_BYTES_TO_FOLLOW = 10_000  # Below that, `jpeg_scan` spends too long on its tables.
 
 
 class JpegFile(ImageFile):
     format = "jpeg"
-    _bytes_checked = 0  # By this process. It decides only the speed, so threads may race for it.
 
     def __init__(self, data: bytes) -> None:
         self._layout = layout = jpeg_markers.read_layout(data)
@@ -59,19 +56,15 @@ class JpegFile(ImageFile):
         return coefficients + pixels * self.bytes_per_pixel // factor**2
 
     def checked_bytes(self) -> bytes | None:
-        if self._is_worth_following() and self._is_flawless():
+        if self.in_bulk and len(self._data) >= _LEAST_BYTES_TO_FOLLOW and self._is_flawless():
             return self._data
         # The smallest grey decode still reads every coded bit, and does little else.
         checked = self._decode_strictly("GRAY", 8)
         return None if checked is None else self._data
 
-    def _is_worth_following(self) -> bool:
-        if not self._layout.has_one_scan or len(self._data) < _LEAST_BYTES_TO_FOLLOW:
-            return False
-        JpegFile._bytes_checked += len(self._data)
-        return JpegFile._bytes_checked > _BYTES_BEFORE_FOLLOWING_SCANS
-
     def _is_flawless(self) -> bool:
+        if not self._layout.has_one_scan:
+            return False
         from tfrecord_kit.images.decoders import jpeg_scan
 
         try:
