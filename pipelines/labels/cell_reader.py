@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from pipelines.labels.cells import DecimalMarks, flag_in, is_gap, number_in
+from pipelines.labels.cells import DecimalMarks, flag_in, is_gap, number_in, without_point_zero
 from pipelines.labels.columns import LabelColumns
 from pipelines.labels.table import TableRow
 from pipelines.labels.tags import marked_tags
@@ -49,7 +49,9 @@ class CellReader:
         self, file: str, columns: LabelColumns, task: Task, rows: Callable[[], Iterable[TableRow]]
     ) -> None:
         self._file, self._columns, self._task = file, columns, task
-        self._spellings: dict[str, str] = {}
+        # Where 3 and 3.0 both occur, the first names the class or the group.
+        self._class_spellings: dict[str, str] = {}
+        self._group_spellings: dict[str, str] = {}
         self._flagged: set[int] = set()
         numeric = (*(columns.labels if task == "regression" else ()), *columns.stored.values())
         self._surveys = {column: _ColumnSurvey() for column in numeric}
@@ -97,9 +99,11 @@ class CellReader:
 
     def _class(self, row: TableRow) -> str | None:
         label = class_name(row.cell(self._columns.labels[0]))
-        # Scripts write 3 as 3.0 in a column with gaps. The first spelling names the class.
-        whole = re.fullmatch(r"(-?\d+)\.0+", label)
-        return self._spellings.setdefault(whole[1] if whole else label, label) or None
+        return self._class_spellings.setdefault(without_point_zero(label), label) or None
+
+    def group(self, row: TableRow) -> str | None:
+        group = row.cell(self._columns.group)
+        return self._group_spellings.setdefault(without_point_zero(group), group) or None
 
     def _tags(self, row: TableRow) -> str:
         """The planner cuts the cell, since it sees how the whole column separates its tags."""

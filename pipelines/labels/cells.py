@@ -15,6 +15,7 @@ _IN_THOUSANDS = re.compile(
     r"((?!(?P=between))(?P<mark>[.,])[0-9]+)?"
 )
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234 is about one, or a thousand.
+_WHOLE = re.compile(r"(-?\d+)\.0+")
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -26,6 +27,12 @@ def is_gap(cell: str) -> bool:
 def flag_in(cell: str) -> bool | None:
     number = number_in(cell)
     return number == 1 if number in (0, 1) else _FLAG_WORDS.get(cell.lower())
+
+
+def without_point_zero(name: str) -> str:
+    """Scripts write 3 as 3.0 in a column with gaps."""
+    whole = _WHOLE.fullmatch(name)
+    return whole[1] if whole else name
 
 
 def number_in(cell: str, *, thousands: str | None = None) -> int | float | None:

@@ -133,7 +133,7 @@ def _read_row(
     except ValueError as fix:
         where = f"in the column {columns.name(columns.split or 0)!r}"
         raise refusal(f"has the split {row.cell(columns.split)!r} {where}", str(fix)) from None
-    group = row.cell(columns.group) or None
+    group = cells.group(row)
     return LabelRow(
         row.number, _tidy(path), cells.label(row), split, group, cells.columns(row) or None
     )

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from pipelines.labels.cells import number_in
+from pipelines.labels.cells import number_in, without_point_zero
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.text_file import class_name
 
@@ -14,7 +14,6 @@ _SEPARATORS = "|;,"  # A cell is cut at the first of these that it has.
 _BRACKETS = ("[]", "()", "{}")
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _QUOTED_LIST = re.compile(rf"({_QUOTED}[\s,;]*)+")
-_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _MAX_WHOLE_CLASSES = 20  # More whole numbers, with holes between them, are a count or an age.
 _HOW_TO_KEEP = "or --task classification to keep them as classes"
 
@@ -53,8 +52,7 @@ def read_tags(cells: Collection[str], known: Collection[str]) -> dict[str, list[
         return tags
 
     def spelled(tag: str) -> str:
-        whole = _WHOLE.fullmatch(tag)  # Scripts write 3 as 3.0.
-        return whole[1] if whole and tag not in known else tag
+        return tag if tag in known else without_point_zero(tag)
 
     return {cell: [spelled(tag) for tag in map(class_name, tags_of(cell)) if tag] for cell in cells}
 

@@ -188,3 +188,12 @@ def test_a_column_that_is_not_there_is_answered_with_those_that_are(read):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(DataError, match=r"gone\.csv: there is no such file"):
         list(read_label_rows(str(tmp_path / "gone.csv")))
+
+
+def test_a_whole_number_is_one_group_with_or_without_its_point(read):
+    groups = ["7.0", "7", "8", "8.00", "7.1", "7.10", "07", ""]
+    table = "path,label,patient\n" + "".join(f"{n}.jpg,a,{g}\n" for n, g in enumerate(groups))
+
+    found = [row.group for row in read(table, group_column="patient")]
+
+    assert found == ["7.0", "7.0", "8", "8", "7.1", "7.10", "07", None]
