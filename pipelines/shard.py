@@ -2,9 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -140,13 +141,9 @@ def shard_webdataset(
 
     `options` are `ShardOptions`' fields.
     """
-    settings, dest = _settings(dest, options), absolute(dest)
-    Destination(dest).look()  # Refuses a wrong folder before any reading.
     choices = FieldChoices(image_key, label_key, columns, group_column, split_column)
-    scratch = Scratch(dest, settings)
-    source = open_webdataset(absolute(src), choices, settings, scratch, text_encoding)
-    with scratch.reserved():
-        return _shard_opened(source, dest, beam_args, progress)
+    open_source = partial(open_webdataset, absolute(src), choices, encoding=text_encoding)
+    return _shard_packed(open_source, absolute(dest), options, beam_args, progress)
 
 
 def shard_parquet(
@@ -163,11 +160,22 @@ def shard_parquet(
     **options: Any,
 ) -> ShardSummary | None:
     """`src` is a Parquet file, a folder of them or a glob. `options` are `ShardOptions`' fields."""
-    settings, dest = _settings(dest, options), absolute(dest)
-    Destination(dest).look()  # Refuses a wrong folder before any reading.
     choices = FieldChoices(image_key, label_key, columns, group_column, split_column)
+    open_source = partial(open_parquet, absolute(src), choices)
+    return _shard_packed(open_source, absolute(dest), options, beam_args, progress)
+
+
+def _shard_packed(
+    open_source: Callable[[ShardOptions, Scratch], OpenedSource],
+    dest: str,
+    options: dict[str, Any],
+    beam_args: Sequence[str],
+    progress: bool,
+) -> ShardSummary | None:
+    settings = _settings(dest, options)
+    Destination(dest).look()  # Refuses a wrong folder before any reading.
     scratch = Scratch(dest, settings)
-    source = open_parquet(absolute(src), choices, settings, scratch)
+    source = open_source(settings, scratch)
     with scratch.reserved():
         return _shard_opened(source, dest, beam_args, progress)
 
