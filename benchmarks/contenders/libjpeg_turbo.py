@@ -4,24 +4,21 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import simplejpeg
 
+from benchmarks.harness.written import examples_in
 from tfrecord_kit.common.machine import usable_cores
-from tfrecord_kit.format.example import parse_features
-from tfrecord_kit.format.records import read_records
 
 Batch = tuple[Any, list[int]]
 
 
 def batches(shards: list[str], *, batch_size: int) -> Iterator[Batch]:
-    examples = []
-    for shard in shards:
-        with open(shard, "rb") as stream:
-            examples += map(parse_features, read_records(stream, shard))
-    height, width, *_ = simplejpeg.decode_jpeg_header(examples[0]["image"][0])
+    examples = list(examples_in(map(Path, shards)))
+    height, width, *_ = simplejpeg.decode_jpeg_header(examples[0][0])
     in_flight = 2 * usable_cores()
     # Reused, since even allocating would be more than decoding.
     buffers = np.empty((in_flight + 1, batch_size, height, width, 3), np.uint8)
@@ -34,8 +31,8 @@ def batches(shards: list[str], *, batch_size: int) -> Iterator[Batch]:
                 yield pending.popleft().result()
 
 
-def _decode(examples: list[dict[str, list[Any]]], images: Any) -> Batch:
-    for example, image in zip(examples, images, strict=True):
+def _decode(examples: list[tuple[bytes, int]], images: Any) -> Batch:
+    for (jpeg, _), image in zip(examples, images, strict=True):
         # TensorFlow's defaults: the fast DCT, and smooth chroma.
-        simplejpeg.decode_jpeg(example["image"][0], fastdct=True, buffer=image)
-    return images, [example["label"][0] for example in examples]
+        simplejpeg.decode_jpeg(jpeg, fastdct=True, buffer=image)
+    return images, [label for _, label in examples]

@@ -1,10 +1,11 @@
 """Each reader as a Stream, for the rows to choose from, and the work that they are all given."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness.context import Context
-from benchmarks.harness.environments import peer_python
+from benchmarks.harness.environments import ffcv_python, peer_python
 from benchmarks.harness.residents import Stream
 from benchmarks.inputs import datasets
 from tfrecord_kit.common.machine import usable_cores
@@ -73,6 +74,12 @@ def grain(context: Context, workers: str) -> Stream:
 
 def turboloader(context: Context) -> Stream:
     return _peer("turboloader", archive=datasets.tar(context), threads=usable_cores())
+
+
+def ffcv(context: Context, dataset: Path, augment: str) -> Stream:
+    beton = datasets.beton(context, dataset)
+    stream = _peer("ffcv", beton=beton, augment=augment, threads=usable_cores())
+    return replace(stream, python=ffcv_python)
 
 
 def _stream(function: str, **arguments: Any) -> Stream:

@@ -4,20 +4,14 @@ import sys
 
 from benchmarks.harness.context import CHECKOUT, run
 
-_REQUIREMENTS = CHECKOUT / "benchmarks" / "peer-requirements.txt"
-
 
 def peer_python() -> str:
     """Has the peers that aren't our dependencies."""
-    folder = CHECKOUT / ".venv-peers"
-    python, installed = folder / "bin" / "python", folder / _REQUIREMENTS.name
-    wanted = _REQUIREMENTS.read_text()
-    if not installed.exists() or installed.read_text() != wanted:
-        print(f"  installing peers into {folder}", file=sys.stderr)
-        run(sys.executable, "-m", "venv", folder)
-        run(python, "-m", "pip", "install", "--requirement", _REQUIREMENTS)
-        installed.write_text(wanted)
-    return str(python)
+    return _python_with("peer-requirements.txt", ".venv-peers")
+
+
+def ffcv_python() -> str:
+    return _python_with("ffcv-requirements.txt", ".venv-ffcv")
 
 
 def tpu_stack_python() -> str:
@@ -28,6 +22,17 @@ def tpu_stack_python() -> str:
 def jax_stack_python() -> str:
     """Has PyTorch, and no TensorFlow."""
     return _stack_python(".venv-jax-stack")
+
+
+def _python_with(requirements: str, name: str) -> str:
+    folder, wanted = CHECKOUT / name, CHECKOUT / "benchmarks" / requirements
+    python, installed = folder / "bin" / "python", folder / requirements
+    if not installed.exists() or installed.read_text() != wanted.read_text():
+        print(f"  installing {wanted} into {folder}", file=sys.stderr)
+        run(sys.executable, "-m", "venv", folder)
+        run(python, "-m", "pip", "install", "--requirement", wanted)
+        installed.write_text(wanted.read_text())
+    return str(python)
 
 
 def _stack_python(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ def describe_records(folder: Path, *, class_counts: list[int]) -> dict[str, Any]
     labels: Counter[int] = Counter()
     sizes, means, deviations = set(), [], []
     stride = max(1, sum(class_counts) // _DECODED_IMAGES)
-    for number, (image, label) in enumerate(_examples(folder)):
+    for number, (image, label) in enumerate(examples_in(folder.rglob("*.tfrecord*"))):
         if not simplejpeg.is_jpeg(image):
             raise BenchmarkError(f"{folder}: record {number} holds no JPEG.")
         labels[label] += 1
@@ -41,11 +41,12 @@ def describe_records(folder: Path, *, class_counts: list[int]) -> dict[str, Any]
     }
 
 
-def _examples(folder: Path) -> Iterator[tuple[bytes, int]]:
+def examples_in(shards: Iterable[Path]) -> Iterator[tuple[bytes, int]]:
+    """Each record's image and label."""
     from tfrecord_kit.format.example import parse_features
     from tfrecord_kit.format.records import read_records
 
-    for path in folder.rglob("*.tfrecord*"):
+    for path in shards:
         with path.open("rb") as stream:
             for features in map(parse_features, read_records(stream, str(path))):
                 yield features["image"][0], features["label"][0]

@@ -8,7 +8,8 @@ import tarfile
 from pathlib import Path
 
 from benchmarks.harness.context import TFRK, Context, run
-from benchmarks.harness.environments import peer_python
+from benchmarks.harness.environments import ffcv_python, peer_python
+from benchmarks.harness.written import examples_in
 
 FLOWERS = 3670
 _SMOKE_PHOTOS = 200
@@ -57,6 +58,21 @@ def array_record(context: Context) -> Path:
         run(peer_python(), "-m", "benchmarks.contenders.grain", source, folder / name)
 
     return context.prepared("array_record", build) / name
+
+
+def beton(context: Context, dataset: Path) -> Path:
+    """The JPEGs of a dataset's training split, in FFCV's format."""
+    name = "photos.beton"
+
+    def build(folder: Path) -> None:
+        jpegs = context.scratch()
+        for number, (jpeg, label) in enumerate(examples_in(train_shards(dataset))):
+            label_folder = jpegs / str(label)
+            label_folder.mkdir(exist_ok=True)
+            (label_folder / f"{number}.jpg").write_bytes(jpeg)
+        run(ffcv_python(), "-m", "benchmarks.contenders.ffcv", jpegs, folder / name)
+
+    return context.prepared(f"{dataset.name}_beton", build) / name
 
 
 def large_photos(context: Context, count: int) -> Path:

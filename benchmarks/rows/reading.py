@@ -15,7 +15,7 @@ _MNIST = {"batch_size": 200, "image_size": 28}
 _FILLS_A_CACHE = 2 * datasets.FLOWERS
 _CROP_PEERS = (
     *("TPU ResNet", "DALI", "torchvision"),
-    *("Grain, threads", "Grain, processes", "TurboLoader"),
+    *("Grain, threads", "Grain, processes", "TurboLoader", "FFCV"),
 )
 _TORCH_LOOPS = {"ours, DataLoader": 0, "ours, DataLoader with 2 workers": 2}
 
@@ -32,6 +32,7 @@ def _augmented(context: Context) -> dict[str, Stream]:
         "ours, graph": streams.graph_batches(flowers, FLIP_AND_SATURATION),
         "codelab": streams.codelab(shards),
         "DALI": streams.dali(context, shards, "flip and saturation"),
+        "FFCV": streams.ffcv(context, flowers, "flip and saturation"),
     }
 
 
@@ -43,6 +44,7 @@ def _plain(context: Context) -> dict[str, Stream]:
         "ours, graph": streams.graph_batches(flowers, PLAIN),
         "libjpeg-turbo": streams.libjpeg_turbo(shards),
         "DALI": streams.dali(context, shards, "none"),
+        "FFCV": streams.ffcv(context, flowers, "none"),
         "TFDS": streams.tfds(flowers),
     }
 
@@ -69,6 +71,7 @@ def _cropped(context: Context) -> dict[str, Stream]:
         "Grain, threads": streams.grain(context, "threads"),
         "Grain, processes": streams.grain(context, "processes"),
         "TurboLoader": streams.turboloader(context),
+        "FFCV": streams.ffcv(context, originals, "crop and flip"),
     }
 
 
@@ -143,6 +146,7 @@ ROWS = [
             Speedup(of="ours, float32", over="codelab"),
             Speedup(of="ours, graph", over="codelab", at_least=2.5),
             Speedup(over="DALI", at_least=2.5),
+            Speedup(over="FFCV"),
         ),
     ),
     Row(
@@ -153,6 +157,7 @@ ROWS = [
         targets=(
             Speedup(over="DALI", at_least=1.15),
             Speedup(over="libjpeg-turbo", aim=0.95),
+            Speedup(over="FFCV"),
             Speedup(over="TFDS"),
             Speedup(of="ours, graph", over="DALI"),
         ),
