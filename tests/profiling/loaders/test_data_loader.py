@@ -22,6 +22,7 @@ from torch.utils.data import (  # noqa: E402
 from tests.profiling.support import evidence_for  # noqa: E402
 from tfrecord_kit import profile  # noqa: E402
 from tfrecord_kit.errors import DataError  # noqa: E402
+from tfrecord_kit.profiling.loaders.laps import Lap  # noqa: E402
 from tfrecord_kit.profiling.measuring.budget import Budget  # noqa: E402
 from tfrecord_kit.profiling.results import Hint  # noqa: E402
 from tfrecord_kit.profiling.subjects.torch_loader import TorchLoader  # noqa: E402
@@ -127,7 +128,7 @@ def test_stages_have_the_users_names_and_no_worker_is_left(workers):
 
     assert names[0] == "load(Photos)"
     assert names[1:5] == ["Flip", "shrink", "to_float", "Flip (2)"]
-    assert names[5:] == ["collate(stack)", "workers"][: 1 + bool(workers)]
+    assert names[5:] == ["collate(stack)", "worker overhead"][: 1 + bool(workers)]
     assert not multiprocessing.active_children()
 
 
@@ -148,7 +149,7 @@ def test_spawned_workers_report_their_stages_and_memory():
 def test_an_iterable_dataset_is_set_up_by_its_worker_init_fn():
     loader = DataLoader(Stream(), 4, num_workers=1, worker_init_fn=take_share)
 
-    assert stage_names(loader) == ["load(Stream)", "collate(default_collate)", "workers"]
+    assert stage_names(loader) == ["load(Stream)", "collate(default_collate)", "worker overhead"]
 
 
 def test_the_users_loader_dataset_and_random_state_are_left_as_they_were():
@@ -234,7 +235,7 @@ def test_workers_that_wait_are_multiplied_and_those_that_restart_are_kept():
     subject = TorchLoader(DataLoader(Photos(), 4, num_workers=1), "loader")
 
     (more,) = proposals(subject, cause="storage", cores_in_use=0.5)
-    keep, none, _ = proposals(subject, slow="workers", cause="not_parallel")
+    keep, none, _ = proposals(subject, slow="worker overhead", cause="not_parallel")
 
     assert "num_workers=8" in more.how
     assert keep.kind == "persistent_workers"
@@ -247,6 +248,24 @@ def test_an_iterable_dataset_gets_no_workers_that_might_repeat_its_examples():
 
     assert isinstance(hint, Hint)
     assert "get_worker_info" in hint.text
+
+
+@pytest.mark.parametrize(
+    ("load", "cause"), [(Lap(0.03, 0.002), "storage"), (Lap(0.03, 0.03), "not_parallel")]
+)
+def test_the_stages_and_the_workers_overhead_add_up_to_the_whole(load, cause):
+    subject = TorchLoader(DataLoader(Photos(), 10, num_workers=2), "loader")
+    subject._copy.images_per_batch = 10
+    subject._copy.laps = lambda: {"load(Photos)": load, "Flip": Lap(0.01, 0.01)}
+    whole = evidence_for(subject, "DataLoader").diagnosis
+    whole = dataclasses.replace(whole, images_per_s=400, cpu_seconds_per_image=0.0045)
+
+    found = subject.itemised(whole)
+
+    assert (found.bottleneck, found.cause) == ("load(Photos)", cause)
+    assert [stage.share for stage in found.stages] == pytest.approx([0.6, 0.2, 0.2])
+    assert sum(stage.cpu_ms_per_image for stage in found.stages) == pytest.approx(4.5)
+    assert found.stages[-1].images_per_s == pytest.approx(400)
 
 
 def test_torchvisions_transforms_are_named_and_moved():

@@ -14,7 +14,7 @@ from tfrecord_kit.profiling.loaders.probe import LoaderProbe
 from tfrecord_kit.profiling.loaders.samples import Effect, LoaderSample
 from tfrecord_kit.profiling.results import Hint
 
-WORKERS_STAGE = "workers"  # Starting them, and handing their batches over.
+WORKERS_STAGE = "worker overhead"  # Starting them, and handing their batches over.
 _WORTH_TRYING = 0.1  # Of the time.
 _SHRUNK = 0.8  # Of the pixels.
 _MOST_WORKERS_PER_CORE = 4

@@ -137,7 +137,6 @@ class _LoaderPass:
             if len(self._epoch_starts) == 1 and source.starts_each_epoch:
                 seconds = images / self._rate_with_start(rate_between(ends[0], ends[-1]))
             source.images_per_batch = self._images / self.batches
-            source.saw_an_epoch |= len(self._epoch_starts) > 1
             self.result = Pass(
                 images=images,
                 seconds=seconds,
@@ -158,6 +157,8 @@ class _LoaderPass:
                 f"The pipeline yields a {type(batch).__name__} with no array or tensor in it. "
                 "Give one loader, whose batches are arrays, alone or in tuples, lists or dicts."
             )
+        if starts_epoch and len(self._epoch_starts) == 1:
+            source.seen_epoch_batches = self.batches
         self._images += source.count(batch)
         self.batches += 1
         arrival = Arrival(time.perf_counter(), 0.0, self._images)

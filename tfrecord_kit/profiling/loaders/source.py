@@ -16,7 +16,7 @@ class BatchSource:
         self._batches = batches
         self.count: ImageCount | None = None  # Chosen at the first batch.
         self.images_per_batch = 0.0  # Until it has been timed.
-        self.saw_an_epoch = False
+        self.seen_epoch_batches: int | None = None
         self.is_one_shot = isinstance(batches, Iterator)
 
     def opened(self) -> Iterable[Any]:
@@ -33,7 +33,7 @@ class BatchSource:
         try:
             return len(self.opened())  # type: ignore[arg-type]
         except (TypeError, NotImplementedError):
-            return None
+            return self.seen_epoch_batches
 
 
 class Remade:

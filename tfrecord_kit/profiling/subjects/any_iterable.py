@@ -80,7 +80,7 @@ class AnyIterable(Subject):
         notes = (
             [f"{source.count.words} Each of those is taken for an image."] if source.count else []
         )
-        if source.saw_an_epoch:
+        if source.seen_epoch_batches:
             notes.append(
                 "The rate is that of whole epochs, with the time that each takes to start."
             )

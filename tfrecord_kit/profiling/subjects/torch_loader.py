@@ -43,12 +43,11 @@ class TorchLoader(AnyIterable):
         is_cpu = diagnosis.cause == "cpu"
         weights = {name: lap.cpu_seconds if is_cpu else lap.seconds for name, lap in laps.items()}
         bottleneck = max(weights, key=weights.__getitem__)
+        slowest = laps[bottleneck]
         cause: Cause = "cpu" if is_cpu else "not_parallel"
-        # A worker that waits for a core isn't waiting for anything that more workers would hide.
-        has_idle_cores = (
-            diagnosis.cores_in_use + diagnosis.cores_used_by_others < 0.8 * diagnosis.cores
-        )
-        if has_idle_cores and laps[bottleneck].cpu_seconds < laps[bottleneck].seconds / 2:
+        # On a full machine, a worker also waits for its turn on a core.
+        is_full = diagnosis.cores_in_use + diagnosis.cores_used_by_others > 0.8 * diagnosis.cores
+        if not is_cpu and slowest.seconds > slowest.cpu_seconds * (8 if is_full else 2):
             cause = "storage" if bottleneck == copy.loading else "waiting"
 
         stages, seconds, cpu_seconds = [], 0.0, 0.0
