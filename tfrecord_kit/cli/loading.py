@@ -81,7 +81,7 @@ def _native_stderr_held_back(keep: Callable[[bytes], bool]) -> Iterator[None]:
             raise
         else:
             held.seek(0)
-            os.write(original, b"".join(filter(keep, held)))
+            os.write(original, b"".join(line for line in held if keep(line)))
         finally:
             os.dup2(original, 2)
             os.close(original)

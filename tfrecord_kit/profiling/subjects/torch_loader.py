@@ -28,6 +28,11 @@ class TorchLoader(AnyIterable):
         )
         self._loader, self._copy = loader, copy or DataLoaderCopy(loader, settings)
         super().__init__(self._copy, name, type(loader).__name__)
+        if not loader.num_workers:
+            self.notes.append(
+                "With no workers, loading can't overlap with the training step, so the accelerator "
+                "waits for every batch, whatever the rate."
+            )
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
