@@ -71,8 +71,8 @@ class ShardTask(NamedTuple):
 
     def _listed(self) -> Iterator[AssignedRow]:
         for part in self.slices:
-            for row, *rest in pickle.loads(part.pack):
-                yield AssignedRow(ImageRow._make(row), *rest)
+            for row, label, columns, size in pickle.loads(part.pack):
+                yield AssignedRow(ImageRow.from_plain(row), label, columns, size)
 
 
 def send_partition_plans(plan: ShardingPlan) -> Iterator[tuple[int, PartitionPlan]]:
@@ -168,8 +168,8 @@ def _cut_split(
         else:
             number = (copied if row.match.shard and split.copied_bytes else new).place(size)
         label = row.targets or partition_plan.labels[row.label]
-        features = columns.encode(flat_values(row.columns))
-        shards[number].append((tuple(row), label, features, size))
+        features = columns.encode(flat_values(row.columns)) if layout.columns else b""
+        shards[number].append((row.plain(), label, features, size))
     # An image may be larger than a shard. The shards that it spans must exist, though empty.
     for number in (*new.spanned(), *copied.spanned()):
         shards.setdefault(number, [])

@@ -9,7 +9,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
 
 from pipelines.job.monitor import JobMonitor
 from pipelines.job.origins import Origin
@@ -68,6 +69,20 @@ class ImageRow(NamedTuple):
     def partition(self) -> int:
         return partition_of(self.order)
 
+    def plain(self) -> tuple[Any, ...]:
+        """Plain tuples pickle several times faster. `from_plain` undoes this."""
+        if self.match is None:
+            return tuple(self)
+        origin = self.match.origin
+        return *self[:-1], (*self.match[:-1], origin and tuple(origin))
+
+    @classmethod
+    def from_plain(cls, values: tuple[Any, ...]) -> "ImageRow":
+        if (match := values[-1]) is None:
+            return cls._make(values)
+        origin = match[-1] and Origin._make(match[-1])
+        return cls._make((*values[:-1], Match._make((*match[:-1], origin))))
+
     def image(self) -> SourceImage:
         return SourceImage(
             id=self.id,
@@ -108,7 +123,7 @@ def partition_rows(
         label, targets = label_of(image, options.task)
         split, draw = ("", None) if image.ignored else _split_of(image, id, options)
         place = (image.size or 0, image.version, image.offset)
-        # A plain tuple pickles several times faster than a ImageRow.
+        # As `ImageRow.plain` would give it.
         row = (order, id, split, label, *place, image.rejected, image.ignored, image.path)
         group = str(image.group) if image.group else None
         partitions[partition_of(order)].append((*row, targets, values_of(image), draw, group, None))
@@ -131,7 +146,8 @@ def partition_rows(
 
 def unpack_rows(packs: Iterable[bytes]) -> list[ImageRow]:
     """A partition's rows in order. An image that was listed twice is kept once."""
-    rows = sorted((ImageRow._make(row) for pack in packs for row in pickle.loads(pack)), key=_place)
+    listed = (ImageRow.from_plain(row) for pack in packs for row in pickle.loads(pack))
+    rows = sorted(listed, key=attrgetter("order", "id"))
     kept = None
     for position, row in enumerate(rows):
         if row.ignored:
@@ -147,10 +163,6 @@ def unpack_rows(packs: Iterable[bytes]) -> list[ImageRow]:
                 "Give each an id of its own."
             )
     return rows
-
-
-def _place(row: ImageRow) -> tuple[int, str]:
-    return row.order, row.id
 
 
 def partition_of(digest: int) -> int:

@@ -84,7 +84,7 @@ def take_splits(
     partition, values, names = group[0], list(group[1]), drawn_splits(options)
     numbers = (n for value in values if isinstance(value, DrawnSplits) for n in value.numbers)
     rows = [
-        tuple(row._replace(split=names[next(numbers)]) if _is_entrant(row) else row)
+        (row._replace(split=names[next(numbers)]) if _is_entrant(row) else row).plain()
         for row in unpack_rows(value for value in values if isinstance(value, bytes))
     ]
     yield partition, pickle.dumps(rows)

@@ -28,7 +28,7 @@ class Outbox:
 
     def send_row(self, row: ImageRow) -> None:
         """To the planner, which takes it as it would from the listing."""
-        self.send(_ROWS, row.partition, tuple(row))
+        self.send(_ROWS, row.partition, row.plain())
 
     def deliver(self, *, only_if_full: bool = False) -> Iterator[tuple[int, bytes | Parcel]]:
         if only_if_full and self._count < _ITEMS_PER_DELIVERY:
