@@ -9,10 +9,10 @@ def evidence_for(
 ):
     """As if all the time went to the stage `slow`, on 4 cores."""
     names = [cut.traits.name for cut in subject.cuts()]
-    assert slow in ("", *names)
+    assert slow in ("", "all", *names)
     figures = {"images_per_s": 1000, "spread": 0, "cpu_ms_per_image": cpu_ms, "cores_in_use": 1}
     stages = [
-        StageFigures(name=n, share=float(n == slow), first_epoch_only=False, **figures)
+        StageFigures(name=n, share=float(slow in (n, "all")), first_epoch_only=False, **figures)
         for n in names
     ]
     diagnosis = Diagnosis(

@@ -18,7 +18,8 @@ from tests.support.datasets import encoded, pixels_of, write_dataset
 from tfrecord_kit import profile
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.profiling import session
-from tfrecord_kit.profiling.results import Experiment, Hint
+from tfrecord_kit.profiling.results import Change, Experiment, Hint, Plan, ReaderComparison
+from tfrecord_kit.profiling.stage_timer import StageTimer
 
 pytestmark = pytest.mark.usefixtures("brief")
 
@@ -261,7 +262,7 @@ def test_a_shuffle_buffer_too_large_to_fill_is_never_filled():
 
 
 def test_stages_that_there_was_no_time_for_are_counted_together(monkeypatch, tmp_path):
-    monkeypatch.setattr(session._Session, "_has_time_for_a_pass", lambda _: False)
+    monkeypatch.setattr(StageTimer, "has_time_for_a_pass", lambda _: False)
 
     result = profile(write_dataset(tmp_path / "data"), batch_size=4, seconds=900)
 
@@ -280,6 +281,8 @@ def test_names_from_the_data_stay_text_in_the_page_and_the_terminal():
     result = dataclasses.replace(
         profile(dataset, seconds=900, target_rate=5, advice=False),
         source=name,
+        plan=Plan(changes=(Change(kind="k", change=name, how=name, cost=name, functions=()),)),
+        our_reader=ReaderComparison(call=name, images_per_s=1, leaves_out=(name,)),
         advice=(gain,),
         no_gain=(gain,),
         hints=(Hint(kind="k", text=name),),
@@ -295,6 +298,8 @@ def test_names_from_the_data_stay_text_in_the_page_and_the_terminal():
     assert not tags & {"script", "img", "link", "src", "href"}
     assert 'map(<script>alert("x")</script><img src=//a>\\x1b[2J)' in texts
     assert "\x1b" not in str(result) + result._repr_html_()
+    for report in (str(result), result.to_html()):
+        assert report.index("Plan: ") < report.index("own CPU ms")
 
 
 def test_the_example_finds_its_own_mistakes(tmp_path, monkeypatch, capsys):

@@ -53,6 +53,10 @@ def in_background(call: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def has_abandoned_calls() -> bool:
+    return any(thread.name == _THREAD_NAME for thread in threading.enumerate())
+
+
 @atexit.register
 def _let_threads_finish() -> None:
     """One that returns from TensorFlow while Python is shutting down aborts the process.

@@ -1,7 +1,7 @@
 """Probes of our reader. The native engine's load no TensorFlow."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrecord_kit.dataset.model import StoredDataset
@@ -10,16 +10,24 @@ from tfrecord_kit.reading.engines import train_arrays, train_batches, train_stag
 from tfrecord_kit.reading.options import TrainBatchOptions
 
 
-def batches_probe(source: StoredDataset, options: TrainBatchOptions) -> Probe:
-    if options.engine == "native":
-        return Probe(dataset=train_arrays(source, options))
-    return tf_data_probe(source, options)
+@dataclass(frozen=True, kw_only=True)
+class ReaderSetup:
+    """What is read, and how."""
 
+    source: StoredDataset
+    options: TrainBatchOptions
+    as_tf_data: bool = False  # Even on the native engine.
+    is_rewritten: bool = False  # Its images were stored again, in another form.
 
-def tf_data_probe(source: StoredDataset, options: TrainBatchOptions) -> Probe:
-    from tfrecord_kit.profiling.tf_data.probe import DatasetProbe
+    def changed(self, **options: Any) -> "ReaderSetup":
+        return replace(self, options=replace(self.options, **options))
 
-    return DatasetProbe(dataset=train_batches(source, options))
+    def probe(self) -> Probe:
+        if self.options.engine == "native" and not self.as_tf_data:
+            return Probe(dataset=train_arrays(self.source, self.options))
+        from tfrecord_kit.profiling.tf_data.probe import DatasetProbe
+
+        return DatasetProbe(dataset=train_batches(self.source, self.options))
 
 
 def stage_probes(source: StoredDataset, options: TrainBatchOptions) -> dict[str, Probe]:

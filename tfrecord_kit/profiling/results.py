@@ -59,6 +59,15 @@ class Plan:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReaderComparison:
+    """Our reader on the files of a user's pipeline. It does other work, so this is no advice."""
+
+    call: str
+    images_per_s: float
+    leaves_out: tuple[str, ...]  # The pipeline's steps that it doesn't do.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Hint:
     """Something that looks wrong, with no measured gain in rate to its name."""
 
@@ -84,6 +93,7 @@ class Findings:
     peak_memory_bytes: int
     target: TargetFigures | None
     plan: Plan = Plan()
+    our_reader: ReaderComparison | None = None
     advice: tuple[Experiment, ...]
     no_gain: tuple[Experiment, ...]
     hints: tuple[Hint, ...]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfrecord_kit
 from tests.profiling.support import evidence_for
-from tests.support.datasets import encoded, pixels_of
+from tests.support.datasets import encoded, pixels_of, write_dataset
 from tfrecord_kit.format.records import frame
 from tfrecord_kit.profiling.advice.candidates import Candidate
 from tfrecord_kit.profiling.measuring.budget import Budget
@@ -85,6 +86,47 @@ def test_a_classic_mistake_is_hinted_at_and_marked_as_not_measured(findings, kin
     assert list(found) == [kind]
     assert isinstance(found[kind], Hint)
     assert not found[kind].measured
+
+
+def test_a_hint_says_only_what_is_true(findings):
+    def mean(image):
+        return tf.reduce_mean(image)
+
+    assert "Nothing" not in findings(images().prefetch(1).cache().batch(2))["no_prefetch"].text
+    assert findings(images().map(mean, AUTOTUNE).shuffle(10).prefetch(1)) == {}
+    assert findings(jpegs().repeat().take(9).cache().prefetch(1)) == {}
+    endless = images().shuffle(5).map(flip, AUTOTUNE).repeat().cache().prefetch(1)
+    assert set(findings(endless)) == {"cache_after_repeat", "shuffle_after_decode"}
+    rows = Dataset.from_generator(lambda: [1], output_signature=tf.TensorSpec([]))
+    assert findings(rows.prefetch(1)) == {}
+
+
+def test_a_rebuilt_pipeline_takes_further_changes_and_keeps_the_earlier(findings):
+    dataset = raw_images().map(in_python).map(flip).batch(4)
+
+    once = findings(dataset, "map(in_python)")["serial_map"]
+    twice = findings(once.probe.dataset, "map(flip)")["serial_map"]
+
+    assert (once.functions, twice.functions) == (("in_python",), ("flip",))
+    maps = [node for node in walk(twice.probe.dataset).upstream() if node.operation == "map"]
+    assert [node.parallel_calls for node in maps] == [4, 4]
+
+
+def test_our_reader_is_offered_as_a_call_that_runs_on_the_same_files(tmp_path):
+    def load(record):
+        stored = tf.io.parse_single_example(record, {"image": tf.io.FixedLenFeature([], "string")})
+        return tf.image.resize(decode(stored["image"]), (8, 12))
+
+    files = list(map(str, write_dataset(tmp_path / "data", {"train": [6, 6]}).glob("*-train.*")))
+    dataset = tf.data.TFRecordDataset(files).map(load).map(flip).batch(4)
+    subject = AnyPipeline(dataset, "test", str(tmp_path))
+
+    rival = subject.rival(evidence_for(subject, ""))
+    call, probe = rival.build("graph")
+
+    assert rival.leaves_out == ("map(flip)",)
+    for batches in (probe.dataset, eval(call, {"tfrecord_kit": tfrecord_kit})):
+        assert batches.element_spec[0] == tf.TensorSpec([4, 8, 12, 3], tf.float32)
 
 
 def test_a_sound_pipeline_gets_no_remark(findings):

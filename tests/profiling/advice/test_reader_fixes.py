@@ -70,6 +70,17 @@ def test_slow_decoding_is_met_with_resized_shards_a_cache_and_raw_pixels(
     assert {first_shape(candidate.probe) for candidate in found.values()} == {(4, 8, 12, 1)}
 
 
+def test_a_cache_stacks_on_resized_shards_and_nothing_is_stored_twice(tmp_path, reader_of):
+    reader = reader_of(write_dataset(tmp_path / "data", size=(32, 32)), image_size=8)
+
+    resized = reader.after(proposals(reader, "decode")["resize"])
+
+    assert "resize" not in [cut.traits.name for cut in resized.cuts()]
+    (cache,) = proposals(resized, "decode").values()
+    assert (cache.kind, cache.control) == ("cache_decoded", None)
+    assert cache.recipe.source.schema.image_size == (8, 8)
+
+
 def test_with_random_crops_the_images_are_only_shrunk(tmp_path, reader_of):
     data = write_dataset(tmp_path / "data", size=(32, 32), encoding="raw")
     reader = reader_of(data, image_size=14, augment="random_resized_crop")

@@ -6,7 +6,7 @@ import numba
 import pytest
 
 from tfrecord_kit.profiling.measuring import budget
-from tfrecord_kit.profiling.measuring.compiling import once_compiled
+from tfrecord_kit.profiling.measuring.compiling import StillCompilingError, compiling_for, once_compiled
 from tfrecord_kit.profiling.measuring.probe import NoElementsError
 
 
@@ -24,3 +24,11 @@ def test_a_pass_that_met_the_compiler_is_made_again_and_costs_nothing(monkeypatc
 
     assert (once_compiled(time_pass, limit), limit.spent) == (2, 5)
     assert (once_compiled(time_pass, limit), limit.spent) == (3, 10)
+
+
+def test_a_pass_that_can_be_spared_compiles_only_while_there_is_time():
+    kernel = numba.njit(lambda x: x)
+
+    with pytest.raises(StillCompilingError):
+        compiling_for(-1, lambda: kernel(1))
+    assert compiling_for(600, lambda: kernel(1)) == compiling_for(-1, lambda: kernel(1)) == 1

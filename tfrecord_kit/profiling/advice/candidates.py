@@ -1,7 +1,7 @@
 """What advice is drawn from, and a change before it has been tried."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,11 +32,21 @@ class Candidate:
     recipe: Any = None  # What `Subject.after` needs to know of it.
     control: Probe | None = None  # What it is compared with, if not the pipeline as it stands.
     ceiling: float = math.inf  # The speed-up that a limit outside the sample would allow.
+    share: float = 1.0  # Of the time, that it could save. Those with the most are tried first.
+    goes_after: str = ""  # A kind of change that the plan makes first, if both gain.
 
     def untried(self, reason: str) -> Hint:
         return Hint(
             kind=self.kind, text=f"{self.change}: {self.how}. Its gain is unknown: {reason}."
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rival:
+    """Our reader on the files that a user's pipeline reads."""
+
+    build: Callable[[str], tuple[str, Probe]]  # From an engine, to the call and its probe.
+    leaves_out: tuple[str, ...]
 
 
 Proposals = Iterator[Candidate | Hint]

@@ -2,135 +2,180 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tfrecord_kit.profiling.advice.candidates import Candidate
 from tfrecord_kit.profiling.measuring.budget import SHORTEST_PASS, Budget
-from tfrecord_kit.profiling.measuring.compiling import once_compiled
+from tfrecord_kit.profiling.measuring.compiling import StillCompilingError, compiling_for
 from tfrecord_kit.profiling.measuring.probe import NoElementsError, Probe
 from tfrecord_kit.profiling.measuring.stopwatch import measure
-from tfrecord_kit.profiling.results import Experiment, Hint
+from tfrecord_kit.profiling.measuring.timings import Pass, pooled_rate
+from tfrecord_kit.profiling.results import Experiment
 
-_ROUNDS = 3
-_LEAST_GAIN = {1: 3.0, 2: 1.3, 3: 1.12}  # By the number of rounds that there was time for.
-_WORTH_ANOTHER_ROUND = 1.04
-_NO_TIME = "time ran out, so raise --seconds"
+ROUNDS = 3
+# By the number of rounds made: the gain that counts, and the one that needs no further round.
+LEAST_GAIN = {1: 3.0, 2: 1.3, 3: 1.12}
+_PLAIN_GAIN = {1: 3.0, 2: 1.5, 3: 1.5}
+_SOME_GAIN = 1.04
+_BAD_LUCK = 0.9  # A real gain may come out this low in one round.
+_LONGEST_TRIAL_SHARE = 1 / 60
+NO_TIME = "time ran out, so raise --seconds"
 
 
-@dataclass
-class _Trial:
+class KnownRate(NamedTuple):
+    """The unchanged pipeline's, which stands in for passes that are too dear or misleading."""
+
+    rate: float
+    is_flattered: bool  # A buffer would serve a pass.
+    least_seconds: float  # That a pass takes.
+
+    def stands_in(self, control: Probe, *, is_whole: bool, spare: float) -> bool:
+        is_dear = self.least_seconds > spare / 4 and not control.step_seconds
+        return is_dear or (self.is_flattered and is_whole)
+
+
+@dataclass(eq=False)
+class Trial:
     candidate: Candidate
-    control: Probe
-    before: list[float] = field(default_factory=list)
-    after: list[float] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)  # One for each round.
     failure: str | None = None
 
     @property
-    def is_promising(self) -> bool:
-        return not self.after or _speedup(self.before, self.after) >= _WORTH_ANOTHER_ROUND
+    def speedup(self) -> float:
+        return min(statistics.median(self.ratios), self.candidate.ceiling)
+
+    @property
+    def is_plain_gain(self) -> bool:
+        return bool(self.ratios) and min(self.ratios) >= _PLAIN_GAIN[len(self.ratios)]
+
+    @property
+    def gains(self) -> bool:
+        """The rounds agree on a gain, and the fewer they are, the larger it has to be."""
+        rounds = len(self.ratios)
+        if self.failure or not rounds or self.candidate.ceiling <= LEAST_GAIN[ROUNDS]:
+            return False
+        if min(self.ratios) < _SOME_GAIN or statistics.median(self.ratios) < LEAST_GAIN[rounds]:
+            return False
+        logs = [math.log(ratio) for ratio in self.ratios]
+        return self.is_plain_gain or (
+            statistics.fmean(logs) > 3 * statistics.stdev(logs) / math.sqrt(rounds)
+        )
+
+    @property
+    def is_open(self) -> bool:
+        """Whether another round could still change the outcome."""
+        if self.failure or len(self.ratios) == ROUNDS or self.is_plain_gain:
+            return False
+        return min(self.ratios, default=1) >= _BAD_LUCK and (
+            len(self.ratios) < 2 or min(self.ratios) >= _SOME_GAIN
+        )
+
+    def outcome(self) -> Experiment:
+        candidate = self.candidate
+        ratios = [min(ratio, candidate.ceiling) for ratio in self.ratios]
+        return Experiment(
+            kind=candidate.kind,
+            change=candidate.change,
+            how=candidate.how,
+            cost=candidate.cost,
+            speedup=self.speedup,
+            speedup_range=(min(ratios), max(ratios)),
+        )
 
 
-def _speedup(before: Sequence[float], after: Sequence[float]) -> float:
-    return statistics.median(_ratios(before, after))
+class Referee:
+    """Times probes as a training loop would run them, and remembers each pass."""
 
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._probes: list[Probe] = []  # Kept, so that no other takes the id of one.
+        self._passes: dict[int, list[Pass]] = defaultdict(list)
 
-def _is_beyond_noise(before: Sequence[float], after: Sequence[float]) -> bool:
-    """The rounds agree on a gain, and the fewer they are, the larger it has to be."""
-    ratios = _ratios(before, after)
-    if min(ratios) < _WORTH_ANOTHER_ROUND or _speedup(before, after) < _LEAST_GAIN[len(ratios)]:
-        return False
-    gains = [math.log(ratio) for ratio in ratios]
-    error = statistics.stdev(gains) / math.sqrt(len(gains)) if len(gains) > 1 else 0.0
-    return statistics.fmean(gains) > 3 * error or min(ratios) >= 1.5
+    def passes(self, probe: Probe) -> list[Pass]:
+        self._probes.append(probe)
+        return self._passes[id(probe)]
 
-
-def try_out(
-    candidates: Sequence[Candidate],
-    whole: Probe,
-    budget: Budget,
-    *,
-    shortest: float,
-    whole_rate: float | None,
-) -> tuple[list[Experiment], list[Experiment], list[Hint]]:
-    """The gains, best first; what gave none; and what there was no time to settle.
-
-    `shortest` is the least that a pass takes. `whole_rate` stands in for passes over `whole`,
-    where a buffer would flatter them.
-    """
-    trials = [_Trial(candidate, candidate.control or whole) for candidate in candidates]
-    running = list(trials)
-    known = {id(whole): whole_rate} if whole_rate else {}
-    while len(running) > 1 and 2 * _passes(running) * (shortest + SHORTEST_PASS) > budget.left:
-        running.pop()
-    try:
-        for rounds_left in range(_ROUNDS, 0, -1):
-            _run_round(running, rounds_left, budget, shortest, dict(known))
-            running = [trial for trial in running if trial.is_promising and not trial.failure]
-    except NoElementsError:
-        pass  # Out of time. A pass that was given up on may still be using the cores.
-
-    gains, no_gain, hints = [], [], []
-    for trial in trials:
-        if trial.failure or not trial.after:
-            hints.append(trial.candidate.untried(trial.failure or _NO_TIME))
-        elif (
-            _is_beyond_noise(trial.before, trial.after)
-            and trial.candidate.ceiling > _LEAST_GAIN[_ROUNDS]
-        ):
-            gains.append(_outcome(trial))
-        elif len(trial.after) < _ROUNDS and trial.is_promising:
-            hints.append(trial.candidate.untried(_NO_TIME))
-        else:
-            no_gain.append(_outcome(trial))
-    return sorted(gains, key=lambda gain: -gain.speedup), no_gain, hints
-
-
-def _run_round(
-    trials: list[_Trial],
-    rounds_left: int,
-    budget: Budget,
-    shortest: float,
-    control_rates: dict[int, float],
-) -> None:
-    passes_left = _passes(trials) * rounds_left
-
-    def rate(probe: Probe) -> float:
-        nonlocal passes_left
-        if budget.left < shortest:
+    def time(self, probe: Probe, seconds: float, *, to_compile: float = math.inf) -> float:
+        budget, fetched = self._budget, probe
+        if budget.left < SHORTEST_PASS:
             raise NoElementsError
-        seconds = budget.pass_seconds(passes_left + 1)
-        passes_left -= 1
         if probe.batch_axes:  # A training loop fetches every batch, and no change saves that.
-            probe = replace(probe, stride=1)
-        return once_compiled(lambda: measure(probe, seconds, patience=budget.left), budget).rate
+            fetched = replace(probe, stride=1)
+        timed = compiling_for(to_compile, lambda: measure(fetched, seconds, patience=budget.left))
+        self.passes(probe).append(timed)
+        return timed.rate
 
-    for trial in trials:
+    def try_out(
+        self,
+        candidates: Sequence[Candidate],
+        whole: Probe,
+        known: KnownRate,
+        *,
+        keep: float,
+        keep_after_a_gain: float,
+    ) -> list[Trial]:
+        """Leaves `keep` seconds, except that the first candidate always gets a round."""
+        budget, trials = self._budget, [Trial(candidate) for candidate in candidates]
         try:
-            if id(trial.control) not in control_rates:
-                control_rates[id(trial.control)] = rate(trial.control)
-            trial.after.append(rate(trial.candidate.probe))
-            trial.before.append(control_rates[id(trial.control)])
-        except trial.control.failures as error:
+            for done in range(ROUNDS):
+                control_rates: dict[int, float] = {}
+                running = [trial for trial in trials if trial.is_open and len(trial.ratios) == done]
+                for trial in running:
+                    has_gain = any(each.gains for each in trials)
+                    spare = budget.left - (keep_after_a_gain if has_gain and done else keep)
+                    if spare < known.least_seconds / 2 and (done or trial is not trials[0]):
+                        break
+                    seconds = self.trial_seconds(2 * len(running) + 2, keep=keep)
+                    control = trial.candidate.control or whole
+                    if known.stands_in(control, is_whole=control is whole, spare=spare):
+                        control_rates.setdefault(id(control), known.rate)
+                    to_compile = spare * (0.1 if has_gain else 0.6)
+                    self._run(trial, control, control_rates, seconds, to_compile)
+        except NoElementsError:
+            pass  # Out of time. A pass that was given up on may still be using the cores.
+        return trials
+
+    def trial_seconds(self, passes: int, *, keep: float) -> float:
+        longest = max(SHORTEST_PASS, self._budget.seconds * _LONGEST_TRIAL_SHARE)
+        return min(self._budget.pass_seconds(passes, keep=keep), longest)
+
+    def _run(
+        self,
+        trial: Trial,
+        control: Probe,
+        control_rates: dict[int, float],
+        seconds: float,
+        to_compile: float,
+    ) -> None:
+        try:
+            if id(control) not in control_rates:
+                control_rates[id(control)] = self.time(control, seconds)
+            rate = self.time(trial.candidate.probe, seconds, to_compile=to_compile)
+            trial.ratios.append(rate / control_rates[id(control)])
+        except StillCompilingError:
+            trial.failure = "there was no time to compile its kernels, so profile again"
+        except trial.candidate.probe.failures as error:
             trial.failure = f"with it, the pipeline failed ({type(error).__name__})"
 
-
-def _passes(trials: Sequence[_Trial]) -> int:
-    return len(trials) + len({id(trial.control) for trial in trials})
-
-
-def _ratios(before: Sequence[float], after: Sequence[float]) -> list[float]:
-    return [new / old for old, new in zip(before, after, strict=True)]
-
-
-def _outcome(trial: _Trial) -> Experiment:
-    candidate = trial.candidate
-    ratios = [min(ratio, candidate.ceiling) for ratio in _ratios(trial.before, trial.after)]
-    return Experiment(
-        kind=candidate.kind,
-        change=candidate.change,
-        how=candidate.how,
-        cost=candidate.cost,
-        speedup=statistics.median(ratios),
-        speedup_range=(min(ratios), max(ratios)),
-    )
+    def compare_afresh(
+        self, changed: Probe, control: Probe, known: KnownRate, *, keep: float
+    ) -> float | None:
+        """By passes that had no part in choosing the change, and so aren't its lucky ones."""
+        budget, is_known = self._budget, known.is_flattered
+        firsts = len(self.passes(changed)), len(self.passes(control))
+        try:
+            for rounds_left in range(ROUNDS, 0, -1):
+                self.time(changed, budget.pass_seconds(2 * rounds_left + 0.5, keep=keep))
+                if not is_known and budget.left - keep > known.least_seconds:
+                    self.time(control, budget.pass_seconds(2 * rounds_left - 0.5, keep=keep))
+                if budget.left - keep < known.least_seconds:
+                    break
+        except NoElementsError:
+            pass
+        after, before = self.passes(changed)[firsts[0] :], self.passes(control)[firsts[1] :]
+        if not after:
+            return None
+        return pooled_rate(after) / (pooled_rate(before) if before else known.rate)

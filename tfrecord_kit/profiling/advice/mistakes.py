@@ -1,11 +1,13 @@
-"""The classic mistakes that show in a pipeline's shape. fixes.py tries those that have a cure."""
+"""The classic mistakes that show in a pipeline's shape. Those with a cure are tried elsewhere."""
 
 from collections.abc import Iterator
+
+import tensorflow as tf
 
 from tfrecord_kit.common.text import format_bytes
 from tfrecord_kit.profiling.advice.candidates import Evidence
 from tfrecord_kit.profiling.results import Hint
-from tfrecord_kit.profiling.tf_data.nodes import Node
+from tfrecord_kit.profiling.tf_data.nodes import Node, image_specs
 from tfrecord_kit.profiling.tf_data.segments import PLUMBING
 from tfrecord_kit.profiling.tf_data.workbench import Workbench
 
@@ -21,22 +23,27 @@ def spot(bench: Workbench, evidence: Evidence) -> Iterator[Hint]:
         if decoder := decoder_before(node):
             yield _shuffle_after_decoding(bench, node, decoder, evidence)
     if lacks_prefetch(bench.root) and evidence.target_rate is None:
+        may_prefetch = any(
+            node.operation in ("prefetch", "source") or "PrefetchDataset" in node.graph_operations
+            for node in bench.root.upstream()
+        )
+        fault = "The last steps aren't prefetched" if may_prefetch else "Nothing prefetches"
         yield Hint(
             kind="no_prefetch",
-            text="Nothing prefetches, so input may not overlap with the training step: "
-            f"{ADD_PREFETCH}. With --target-rate or --model, the gain is measured.",
+            text=f"{fault}, which leaves it to tf.data's own tuning to overlap input with the "
+            f"training step: {ADD_PREFETCH}. With --target-rate or --model, the gain is measured.",
         )
 
 
 def lacks_prefetch(root: Node) -> bool:
     while root.operation in PLUMBING:
         root = root.inputs[0]
-    return root.operation not in ("prefetch", "pipeline")
+    return root.operation not in ("prefetch", "pipeline", "source")  # The latter two are opaque.
 
 
 def decoder_before(shuffle: Node) -> Node | None:
     """The map whose decoded images this shuffle holds. Behind a cache it holds no copies."""
-    if shuffle.operation != "shuffle":
+    if shuffle.operation != "shuffle" or not image_specs(shuffle.dataset):
         return None
     node = shuffle
     while len(node.inputs) == 1 and node.operation != "cache":
@@ -64,26 +71,28 @@ def _python(node: Node, share: float) -> Iterator[Hint]:
 
 def _misplaced_cache(bench: Workbench, cache: Node) -> Iterator[Hint]:
     before = list(cache.inputs[0].upstream())
+    repeats = [n for n in before if n.operation == "repeat" and n.settings.get("count") != 1]
+    if repeats:  # The epochs differ inside the cache, so nothing is frozen from one to the next.
+        if cache.dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+            harm = "so it grows without end and is never read"
+        elif not any(node.operation in ("take", "zip", "from_tensors") for node in before):
+            harm = "so it stores every epoch anew"
+        else:
+            return
+        yield Hint(
+            kind="cache_after_repeat",
+            text=f"cache() comes after repeat(), {harm}. Move the repeat after the cache.",
+        )
+        return
     if random := next((node for node in before if node.is_random), None):
         yield Hint(
             kind="cache_after_random",
             text=f"cache() comes after {random.label}, which is random, so every epoch sees the "
             "same draws. Move the cache before it.",
         )
-    if any(node.operation == "repeat" and node.settings.get("count") != 1 for node in before):
-        yield Hint(
-            kind="cache_after_repeat",
-            text="cache() comes after repeat(), so it stores every epoch anew, and with no count "
-            "it grows until memory runs out. Move the repeat after the cache.",
-        )
-    if any(
-        node.operation == "shuffle" and not bench.holds_file_names(node) for node in before
-    ) and (
-        not any(
-            node.operation == "shuffle" and cache in node.upstream()
-            for node in bench.root.upstream()
-        )
-    ):
+    shuffles = [node for node in bench.root.upstream() if node.operation == "shuffle"]
+    is_frozen = any(node in before and not bench.holds_file_names(node) for node in shuffles)
+    if is_frozen and not any(cache in node.upstream() for node in shuffles):
         yield Hint(
             kind="cache_after_shuffle",
             text="cache() comes after the last shuffle, so every epoch has the same order. "

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrecord_kit.common.deadline import OverdueError
 from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.text import format_bytes, plural
+from tfrecord_kit.profiling.advice import moves
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.advice.mistakes import ADD_PREFETCH, decoder_before, lacks_prefetch
 from tfrecord_kit.profiling.measuring.budget import Budget
@@ -21,6 +22,7 @@ from tfrecord_kit.profiling.tf_data.nodes import (
     Node,
     NotRebuildableError,
     left_out,
+    names_of,
     replaced_by,
 )
 from tfrecord_kit.profiling.tf_data.probe import drain
@@ -40,9 +42,10 @@ def propose(bench: Workbench, evidence: Evidence, budget: Budget) -> Proposals:
     yield from fixer.parallel_maps()
     yield from fixer.fewer_files()
     yield from fixer.parallel_reads()
+    yield from fixer.cache()
+    yield from moves.propose(bench, evidence.diagnosis)
     yield from fixer.batch_first()
     yield from fixer.prefetch()
-    yield from fixer.cache()
     yield from fixer.shuffle_first()
 
 
@@ -52,14 +55,16 @@ class _Fixer:
         self._diagnosis = evidence.diagnosis
         self._nodes = [node for node in bench.root.upstream() if not bench.is_idle(node)]
 
-    def _share(self, node: Node) -> float:
-        return self._diagnosis.share(self._bench.segment_of[node].name)
+    def _share(self, *nodes: Node) -> float:
+        return self._diagnosis.share(*(self._bench.segment_of[node].name for node in nodes))
 
     def _waits(self, node: Node) -> bool:
-        is_bottleneck = self._bench.segment_of[node].name == self._diagnosis.bottleneck
-        return is_bottleneck and self._diagnosis.cause in ("storage", "waiting")
+        row = self._diagnosis.row_of(self._bench.segment_of[node].name)
+        return row == self._diagnosis.bottleneck and self._diagnosis.cause in ("storage", "waiting")
 
-    def _candidate(self, changes: Edits, **words: Any) -> Candidate | Hint:
+    def _candidate(self, changes: Edits, nodes: Sequence[Node], **words: Any) -> Candidate | Hint:
+        """`nodes` are those whose time it could save."""
+        words = {"functions": names_of(nodes), "share": self._share(*nodes), **words}
         try:
             return Candidate(probe=self._bench.changed(changes), **words)
         except NotRebuildableError as operation:
@@ -99,6 +104,7 @@ class _Fixer:
             names = " and ".join(node.label for node in nodes)
             yield self._candidate(
                 {k: v for node in nodes for k, v in node.changed(**settings).items()},
+                nodes,
                 kind="serial_map",
                 change=f"Run {names} in parallel",
                 how="pass " + ", ".join(f"{key}={value}" for key, value in settings.items()),
@@ -116,6 +122,7 @@ class _Fixer:
                 how = f"use interleave with {arguments}"
                 yield self._candidate(
                     node.changed(cycle_length=cycle, num_parallel_calls=calls),
+                    [node],
                     kind="serial_read",
                     change=f"Let {node.label} read {calls} inputs at once",
                     how=f"pass num_parallel_reads={calls}" if is_reader else how,
@@ -136,6 +143,7 @@ class _Fixer:
                 shards = tf.data.Dataset.from_tensors(path).repeat(_CALLS_WHILE_WAITING)
                 yield self._candidate(
                     {node.inputs[0]: replaced_by(shards)},
+                    [node],
                     kind="tiny_files",
                     change=change,
                     how="TFRecord files can be joined as they are, with `cat`",
@@ -159,9 +167,10 @@ class _Fixer:
                 maps.insert(0, node)
                 node = node.inputs[0]
             # tf.data fuses a map with the batch after it, which blurs whose time is whose.
-            if maps and sum(map(self._share, [*maps, batch.node])) >= 0.2:
+            if maps and self._share(*maps, batch.node) >= 0.2:
                 yield self._candidate(
                     dict.fromkeys(maps, left_out) | {batch.node: maps_after(batch.node, maps)},
+                    [*maps, batch.node],
                     kind="map_before_batch",
                     change=f"Batch before {' and '.join(each.label for each in maps)}",
                     how="move .batch() up, and give the map num_parallel_calls=tf.data.AUTOTUNE",
@@ -201,7 +210,7 @@ class _Fixer:
             return
         caches = [node for node in bench.root.upstream() if node.operation == "cache"]
         is_settled = any(c.dataset.cardinality() != tf.data.INFINITE_CARDINALITY for c in caches)
-        worth = sum(self._diagnosis.share(each.name) for each in chain)
+        worth = self._share(*(each.node for each in chain))
         has_work = any(node.graph_operations for node in segment.end.upstream())
         if is_settled or worth < 0.2 or not has_work or not (count := self._examples_in(chain[0])):
             return
@@ -216,6 +225,9 @@ class _Fixer:
             repeats = any(node.operation == "repeat" for node in segment.end.upstream())
             yield self._candidate(
                 {segment.end: replaced_by(sample.repeat())},
+                [each.node for each in chain],
+                functions=segment.node.function_names,
+                goes_after="resize_first",  # That moves the place where a cache belongs.
                 kind="cache",
                 change=f"Cache the output of {segment.name}, for the epochs after the first",
                 how=f"put .cache() after it{', and .repeat() after that' if repeats else ''}",

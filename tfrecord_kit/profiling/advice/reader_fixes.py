@@ -7,16 +7,16 @@ from typing import Any
 
 from tfrecord_kit.augment.plan import plan_augmentation
 from tfrecord_kit.common.text import format_bytes, plural
-from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.images import ImageOptions, RejectedImage
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.advice.samples import Sample
 from tfrecord_kit.profiling.measuring.probe import Probe
-from tfrecord_kit.profiling.reader_probes import batches_probe, tf_data_probe
+from tfrecord_kit.profiling.reader_probes import ReaderSetup
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.reading.engines import native_is_missing, why_graph
-from tfrecord_kit.reading.options import Cache, TrainBatchOptions
+from tfrecord_kit.reading.options import Cache
 from tfrecord_kit.reading.plans import check_fits
 
 _SHARD_AGAIN = "tfrk shard images SRC DEST"
@@ -27,19 +27,24 @@ _ROOM_TO_CROP = 256 / 224
 
 
 class ReaderFixes:
+    """`source` is the user's dataset. `setup` has the changes that were made so far."""
+
     def __init__(
         self,
         source: StoredDataset,
-        options: TrainBatchOptions,
+        setup: ReaderSetup,
+        split: Splits,
         size: tuple[int, int],
         sample: Sample,
         evidence: Evidence,
     ) -> None:
-        self._source, self._options, self._size, self._sample = source, options, size, sample
+        self._source, self._setup, self._size, self._sample = source, setup, size, sample
+        self._options = options = setup.options
+        self._is_on_sample = setup.source is not source
         self._diagnosis, self._read = evidence.diagnosis, evidence.passes.get("read")
         self._is_native = options.engine == "native"
-        self._call = "train_arrays" if self._is_native else "train_batches"
-        self._shards = source.shards_of(options.split)
+        self._call = "train_arrays" if self._is_native and not setup.as_tf_data else "train_batches"
+        self._shards = source.shards_of(split)
         self._stored_bytes = sum(shard.num_bytes for shard in self._shards)
         self._crops_at_random = plan_augmentation(options.augment).crop is not None
         estimate = self._stored_bytes / (
@@ -51,23 +56,34 @@ class ReaderFixes:
         is_held_back = (self._options.parallelism or math.inf) < self._diagnosis.cores
         if is_held_back:
             yield self._parallelism(self._diagnosis.cores)
-        yield from self._native_engine()
-        yield from self._larger_shards()
-        yield from self._resized()
+        if not self._is_on_sample:
+            yield from self._larger_shards()
+        if not self._setup.is_rewritten:
+            yield from self._resized()
         yield from self._caches()
-        yield from self._raw()
+        if not self._setup.is_rewritten:
+            yield from self._raw()
+        yield from self._native_engine()  # Late, since it may have kernels to compile.
         if not is_held_back and self._diagnosis.cause == "not_parallel":
             yield self._parallelism(2 * (self._options.parallelism or self._diagnosis.cores))
 
     def _share(self, *stages: str) -> float:
-        return sum(map(self._diagnosis.share, stages))
+        return self._diagnosis.share(*stages)
 
-    def _on_sample(self, source: StoredDataset, **changes: Any) -> Probe:
-        return batches_probe(source, dataclasses.replace(self._options, split="train", **changes))
+    @staticmethod
+    def _candidate(setup: ReaderSetup, **words: Any) -> Candidate:
+        return Candidate(probe=setup.probe(), recipe=setup, **words)
+
+    @property
+    def _on_sample(self) -> ReaderSetup:
+        if self._is_on_sample:
+            return self._setup
+        sample = self._sample.unchanged.source
+        return dataclasses.replace(self._setup.changed(split="train"), source=sample)
 
     @functools.cached_property
-    def _unchanged_sample(self) -> Probe:
-        return self._on_sample(self._sample.unchanged.source)
+    def _unchanged_sample(self) -> Probe | None:
+        return None if self._is_on_sample else self._on_sample.probe()
 
     @property
     def _control(self) -> Probe | None:
@@ -76,7 +92,8 @@ class ReaderFixes:
 
     def _ceiling(self, shrinkage: float = 1.0) -> float:
         """The sample lies on a local disk, and the real storage has only so much bandwidth."""
-        if self._read and (self._source.on_gcs or self._diagnosis.cause == "storage"):
+        is_slow = self._source.on_gcs or self._diagnosis.cause == "storage"
+        if self._read and is_slow and not self._is_on_sample:
             return self._read.rate * shrinkage / self._diagnosis.images_per_s
         return math.inf
 
@@ -84,41 +101,38 @@ class ReaderFixes:
         """As tf.data, which is what the graph engine's user would get."""
         if self._is_native or why_graph(self._options) or native_is_missing():
             return
-        source, options = self._source, dataclasses.replace(self._options, engine="native")
         # A bucket's long windows would swamp a pass, and a second cache might not fit.
-        if on_sample := source.on_gcs or bool(options.cache):
-            source = self._sample.unchanged.source
-            options = dataclasses.replace(options, split="train")
-        yield Candidate(
+        on_sample = self._source.on_gcs or bool(self._options.cache)
+        setup = (self._on_sample if on_sample else self._setup).changed(engine="native")
+        yield self._candidate(
+            dataclasses.replace(setup, as_tf_data=True),
             kind="engine",
             change="Use the native engine",
             how='--engine native, or train_batches(engine="native")',
             cost="it needs Python, so it can't run on a pod's remote workers or a tf.data service",
-            probe=tf_data_probe(source, options),
             control=self._unchanged_sample if on_sample else None,
             ceiling=self._ceiling() if on_sample else math.inf,
         )
 
     def _parallelism(self, threads: int) -> Candidate:
-        options = dataclasses.replace(self._options, parallelism=threads)
-        return Candidate(
+        return self._candidate(
+            self._setup.changed(parallelism=threads),
             kind="parallelism",
             change=f"Use {threads} threads",
             how=f"--parallelism {threads}, or {self._call}(parallelism={threads})",
             cost="more of the cores",
-            probe=batches_probe(self._source, options),
         )
 
     def _larger_shards(self) -> Proposals:
         mean = self._stored_bytes / len(self._shards)
         if len(self._shards) < _MANY_SHARDS or mean >= _SMALL_SHARD_BYTES or self._options.cache:
             return
-        candidate = Candidate(
+        candidate = self._candidate(
+            self._on_sample,
             kind="larger_shards",
             change=f"Join the {plural(len(self._shards), 'shard')} of about {format_bytes(mean)}",
             how=f"{_SHARD_AGAIN} --shard-size 100MB",
             cost=f"a copy of {format_bytes(self._stored_bytes)}",
-            probe=self._unchanged_sample,
         )
         if self._source.on_gcs:
             yield candidate.untried("the profiler writes nothing to a bucket")
@@ -162,13 +176,13 @@ class ReaderFixes:
             )
             yield Hint(kind=kind, text=text)
             return
-        yield Candidate(
+        yield self._candidate(
+            dataclasses.replace(self._on_sample, source=stored.source, is_rewritten=True),
             kind=kind,
             change=change,
             how=how,
             cost=f"about {format_bytes(self._count * stored.image_bytes)} on disk, against "
             f"{format_bytes(self._stored_bytes)} now{loss}",
-            probe=self._on_sample(stored.source),
             control=self._control,
             ceiling=self._ceiling(self._sample.unchanged.image_bytes / stored.image_bytes),
         )
@@ -177,10 +191,16 @@ class ReaderFixes:
         options = self._options
         pixel_bytes = self._size[0] * self._size[1] * self._source.schema.channels
         decoding = self._share("parse", "decode", "resize")
+        if options.cache and self._is_on_sample:  # The plan has its cache.
+            return
         if options.cache != "decoded" and not self._crops_at_random and decoding >= _WORTH_TRYING:
             yield from self._cache("decoded", pixel_bytes, 1 if self._is_native else 2)
         if options.cache is None and self._share("read") >= _WORTH_TRYING:
-            yield from self._cache("encoded", self._stored_bytes / self._count)
+            image_bytes = self._stored_bytes / self._count
+            if self._setup.is_rewritten:
+                (shard,) = self._setup.source.shards
+                image_bytes = shard.num_bytes / (shard.num_records or 1)
+            yield from self._cache("encoded", image_bytes)
 
     def _cache(self, cache: Cache, image_bytes: float, copies_while_filling: int = 1) -> Proposals:
         try:
@@ -188,12 +208,12 @@ class ReaderFixes:
             check_fits(self._source.root, cache, records=self._count, record_bytes=needed)
         except DataError:
             return
-        yield Candidate(
+        yield self._candidate(
+            self._on_sample.changed(cache=cache),
             kind=f"cache_{cache}",
             change=f"Keep the {cache} images in memory",
             how=f'--cache {cache}, or {self._call}(cache="{cache}")',
             cost=f"about {format_bytes(self._count * image_bytes)} of memory, filled before the "
             "first batch",
-            probe=self._on_sample(self._sample.unchanged.source, cache=cache),
             control=self._control,
         )

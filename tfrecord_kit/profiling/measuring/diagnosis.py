@@ -1,7 +1,7 @@
 """From the timings of a pipeline's cuts to the stage that limits it, and why. No clock here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tfrecord_kit.profiling.measuring.timings import StageTiming
 from tfrecord_kit.profiling.results import Cause, StageFigures, TargetFigures
@@ -21,9 +21,15 @@ class Diagnosis:
     cores_in_use: float
     cores_used_by_others: float
     flattered_rate: float | None  # What a buffer served, where that is more than can last.
+    counted_with: Mapping[str, str] = field(default_factory=dict)  # Stages that share a row.
 
-    def share(self, stage_name: str) -> float:
-        return sum(stage.share for stage in self.stages if stage.name == stage_name)
+    def share(self, *stage_names: str) -> float:
+        """A stage that wasn't timed apart is suspected of its whole row's."""
+        rows = {self.row_of(name) for name in stage_names}
+        return sum(stage.share for stage in self.stages if stage.name in rows)
+
+    def row_of(self, stage_name: str) -> str:
+        return self.counted_with.get(stage_name, stage_name)
 
 
 def diagnose(timings: Sequence[StageTiming], cores: int) -> Diagnosis:

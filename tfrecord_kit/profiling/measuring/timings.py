@@ -37,6 +37,11 @@ class Pass:
     def rate(self) -> float:
         return self.images / self.seconds
 
+    @property
+    def least_seconds(self) -> float:
+        """About what the shortest pass over the same dataset takes: its start, and a few more."""
+        return self.first_seconds + 4 * self.images_per_element / self.rate
+
 
 @dataclass(frozen=True, kw_only=True)
 class StageTraits:
@@ -89,15 +94,23 @@ def slice_rates(ends: Sequence[Arrival]) -> tuple[float, ...]:
     return tuple(itertools.starmap(rate_between, itertools.pairwise(ends)))
 
 
+def pooled_rate(passes: Sequence[Pass]) -> float:
+    return sum(each.images for each in passes) / sum(each.seconds for each in passes)
+
+
+def spread_of(passes: Sequence[Pass]) -> float:
+    slices = [rate for each in passes for rate in each.slice_rates]
+    return statistics.stdev(slices) / statistics.fmean(slices) if len(slices) > 1 else 0.0
+
+
 def summarise(traits: StageTraits, passes: Sequence[Pass], scale: float = 1.0) -> StageTiming:
     """`scale` is the images that the whole pipeline delivers for each that this stage yields."""
     rate = statistics.median(each.rate for each in passes)
     cpu_seconds = statistics.median(each.cpu_seconds / each.images for each in passes)
-    slices = [rate for each in passes for rate in each.slice_rates]
     return StageTiming(
         traits=traits,
         images_per_s=rate * scale,
         cpu_seconds_per_image=cpu_seconds / scale,
-        spread=statistics.stdev(slices) / statistics.fmean(slices) if len(slices) > 1 else 0.0,
+        spread=spread_of(passes),
         idle_cores=statistics.fmean(each.idle_cores for each in passes),
     )

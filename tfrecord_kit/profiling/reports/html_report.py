@@ -8,7 +8,7 @@ from importlib import resources
 from tfrecord_kit.common.text import printable
 from tfrecord_kit.profiling.reports import text_report
 from tfrecord_kit.profiling.reports.wording import figure
-from tfrecord_kit.profiling.results import Experiment, Findings
+from tfrecord_kit.profiling.results import Change, Experiment, Findings
 
 
 def page(profile: Findings) -> str:
@@ -33,10 +33,13 @@ def fragment(profile: Findings) -> str:
     parts = [
         f"<style>{style}</style>",
         f'<h1>Input profile</h1><p class="muted">{_text(text_report.title(profile))}</p>',
-        f'<p class="verdict">{_text(profile.verdict)}</p><dl>{figures}</dl>',
+        f'<p class="verdict">{_text(profile.verdict)}</p>',
+        _plan(profile),
         _stages(profile),
+        f"<dl>{figures}</dl>",
         _rates(profile),
-        _experiments("Advice, measured", profile.advice),
+        _our_reader(profile),
+        _experiments("Each change alone", profile.advice),
         _experiments("Tried, with no gain beyond the noise", profile.no_gain),
         *(
             f"<h2>{title}</h2><ul>{''.join(f'<li>{_text(text)}</li>' for text in texts)}</ul>"
@@ -63,6 +66,25 @@ def _table(header: Iterable[str], rows: Iterable[str]) -> str:
 
 def _row(cells: Iterable[str], kind: str = "") -> str:
     return f'<tr class="{kind}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
+
+
+def _change(change: Change | Experiment) -> str:
+    return (
+        f"<b>{_text(change.change)}</b><code>{_text(change.how)}</code>"
+        f'<span class="muted">Cost: {_text(change.cost)}.</span>'
+    )
+
+
+def _plan(profile: Findings) -> str:
+    items = "".join(f"<li>{_change(change)}</li>" for change in profile.plan.changes)
+    return items and f"<h2>Plan: {text_report.plan_summary(profile)}</h2><ol>{items}</ol>"
+
+
+def _our_reader(profile: Findings) -> str:
+    if not (reader := profile.our_reader):
+        return ""
+    summary = _text(text_report.reader_summary(profile, reader))
+    return f"<h2>Our reader</h2><p>{summary}</p><code>{_text(reader.call)}</code>"
 
 
 def _stages(profile: Findings) -> str:
@@ -109,8 +131,7 @@ def _experiments(title: str, experiments: tuple[Experiment, ...]) -> str:
     rows = (
         _row(
             [
-                f"<b>{_text(experiment.change)}</b><code>{_text(experiment.how)}</code>"
-                f'<span class="muted">Cost: {_text(experiment.cost)}.</span>',
+                _change(experiment),
                 _bar(experiment.speedup / longest, text_report.speedup(experiment))
                 + f'<span class="muted">{text_report.speedup_range(experiment)}</span>',
             ],

@@ -2,43 +2,84 @@
 
 import textwrap
 from collections.abc import Iterator
+from functools import partial
 
 from tfrecord_kit.common.text import format_bytes, printable
 from tfrecord_kit.profiling.reports.wording import figure
-from tfrecord_kit.profiling.results import Experiment, Findings, StageFigures
+from tfrecord_kit.profiling.results import (
+    Experiment,
+    Findings,
+    Plan,
+    ReaderComparison,
+    StageFigures,
+)
 
 COLUMNS = ("stage", "images/s", "spread", "own CPU ms", "cores", "share of the limit")
 _BAR_WIDTH = 20
 
 
-def lines(profile: Findings, width: int = 100) -> Iterator[str]:
-    def wrapped(text: str, first: str = "") -> list[str]:
-        return textwrap.wrap(
-            printable(text),
-            width,
-            initial_indent=first,
-            subsequent_indent=" " * len(first),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+def _wrapped(width: int, text: str, first: str = "") -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
-    yield from (printable(title(profile)), "", *_table(profile), "")
+
+def lines(profile: Findings, width: int = 100) -> Iterator[str]:
+    wrapped = partial(_wrapped, width)
+    yield from (printable(title(profile)), "", *wrapped(profile.verdict))
+    if profile.plan.changes:
+        yield from ("", *wrapped(f"Plan: {plan_summary(profile)}"))
+    for number, change in enumerate(profile.plan.changes, 1):
+        yield from wrapped(change.change, f"  {number}. ")
+        yield printable(f"{'':5}{change.how}")  # Never wrapped: it is there to be copied.
+        yield from wrapped(f"Cost: {change.cost}.", " " * 5)
+    yield from ("", *_table(profile), "")
     yield "   ".join(f"{name} {value}" for name, value in overall(profile))
-    yield from ("", *wrapped(profile.verdict))
-    if profile.advice:
-        yield from ("", "Advice, measured:")
-    for gain in profile.advice:
-        yield from wrapped(f"{gain.change} {speedup_range(gain)}", f"{speedup(gain):>7}  ")
-        yield printable(f"{'':9}{gain.how}")  # Never wrapped: it is there to be copied.
-        yield from wrapped(f"Cost: {gain.cost}.", " " * 9)
-    if profile.no_gain:
-        yield from ("", "Tried, with no gain beyond the noise:")
-    for tried in profile.no_gain:
-        yield from wrapped(f"{tried.change} {speedup_range(tried)}", f"{speedup(tried):>7}  ")
+    if profile.our_reader:
+        yield from ("", *wrapped(reader_summary(profile, profile.our_reader)))
+        yield printable(f"  {profile.our_reader.call}")
+    yield from _experiments(profile, width)
     for heading, texts in remarks(profile):
         yield from ("", f"{heading}:")
         for text in texts:
             yield from wrapped(text, "  - ")
+
+
+def _experiments(profile: Findings, width: int) -> Iterator[str]:
+    wrapped = partial(_wrapped, width)
+    if profile.advice:
+        yield from ("", "Each change alone:")
+    planned = [change.change for change in profile.plan.changes]
+    for gain in profile.advice:
+        yield from wrapped(f"{gain.change} {speedup_range(gain)}", f"{speedup(gain):>7}  ")
+        if gain.change not in planned:
+            yield printable(f"{'':9}{gain.how}")
+            yield from wrapped(f"Cost: {gain.cost}.", " " * 9)
+    if profile.no_gain:
+        yield from ("", "Tried, with no gain beyond the noise:")
+    for tried in profile.no_gain:
+        yield from wrapped(f"{tried.change} {speedup_range(tried)}", f"{speedup(tried):>7}  ")
+
+
+def plan_summary(profile: Findings) -> str:
+    plan = profile.plan
+    count = len(plan.changes)
+    changes = "this change" if count == 1 else f"these {count} changes together"
+    return f"{speedup(plan)} as fast, measured with {changes}."
+
+
+def reader_summary(profile: Findings, reader: ReaderComparison) -> str:
+    left_out = f"It leaves out {', '.join(reader.leaves_out)}. " if reader.leaves_out else ""
+    return (
+        f"For comparison, our reader gives {figure(reader.images_per_s)} images/s from the same "
+        f"files at the same size, which is {reader.images_per_s / profile.images_per_s:.1f}× your "
+        f"rate. {left_out}It crops to that size, and never stretches."
+    )
 
 
 def cells(stage: StageFigures) -> list[str]:
@@ -69,8 +110,8 @@ def title(profile: Findings) -> str:
     return f"{profile.source}, on the {profile.engine} engine" if profile.engine else profile.source
 
 
-def speedup(experiment: Experiment) -> str:
-    return f"{experiment.speedup:.{2 if experiment.speedup < 10 else 1}f}×"
+def speedup(measured: Experiment | Plan) -> str:
+    return f"{measured.speedup:.{2 if measured.speedup < 10 else 1}f}×"
 
 
 def speedup_range(experiment: Experiment) -> str:

@@ -1,6 +1,7 @@
 """Anyone's tf.data pipeline, as a subject for the profiler."""
 
 import os
+import tempfile
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +10,8 @@ import tensorflow as tf
 
 from tfrecord_kit.common.machine import available_memory, usable_cores
 from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
-from tfrecord_kit.profiling.advice import mistakes, pipeline_fixes
-from tfrecord_kit.profiling.advice.candidates import Evidence, Proposals
+from tfrecord_kit.profiling.advice import mistakes, pipeline_fixes, rival
+from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals, Rival
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.probe import first_element
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
@@ -31,8 +32,10 @@ _CLASSES_IF_UNKNOWN = 10
 class AnyPipeline(Subject):
     failures = DatasetProbe.failures
 
-    def __init__(self, dataset: tf.data.Dataset, name: str, scratch: str) -> None:
-        self.name, self.notes = name, []
+    def __init__(
+        self, dataset: tf.data.Dataset, name: str, scratch: str, *, caches_are_full: bool = False
+    ) -> None:
+        self.name, self.notes, self._scratch = name, [], scratch
         try:
             root = walk(dataset)
         except InternalsChangedError as error:
@@ -41,7 +44,10 @@ class AnyPipeline(Subject):
                 f"Only the overall rate is given: TensorFlow {tf.__version__} doesn't show its "
                 f"stages in the way that the profiler expects ({error})."
             )
-        self._bench = Workbench(root, scratch)
+        self._bench = Workbench(root, tempfile.mkdtemp(dir=scratch))
+        for node in root.upstream():
+            if caches_are_full and node.operation == "cache":
+                self._bench.keep_cache(node, node.dataset)
 
     def batch_shape(self, budget: Budget) -> BatchShape:
         bench = self._bench
@@ -202,6 +208,14 @@ class AnyPipeline(Subject):
 
     def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
         return pipeline_fixes.propose(self._bench, evidence, budget)
+
+    def after(self, change: Candidate) -> "AnyPipeline | None":
+        if change.probe.step_seconds:
+            return None
+        return AnyPipeline(change.probe.dataset, self.name, self._scratch, caches_are_full=True)
+
+    def rival(self, evidence: Evidence) -> Rival | None:
+        return rival.our_reader_for(self._bench, evidence)
 
     def explain(self, error: tf.errors.OpError, where: str, budget: Budget) -> TfrecordKitError:
         return DataError(

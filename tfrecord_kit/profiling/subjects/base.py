@@ -1,12 +1,13 @@
 """What the profiler needs from the thing that it profiles: our reader, or anyone's pipeline."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tfrecord_kit.errors import TfrecordKitError
-from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
+from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals, Rival
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
 from tfrecord_kit.profiling.measuring.probe import Probe
@@ -22,6 +23,7 @@ class Cut:
     probe: Probe
     leaves_out: str = ""  # An earlier stage that the probe does without, by using a sample.
     is_minor: bool = False  # Seldom the limit, so it is timed last, and may go unnamed.
+    buffer_bytes: float = math.inf  # If it fills a buffer, the most that this holds.
 
 
 class ColdStart(NamedTuple):
@@ -83,6 +85,9 @@ class Subject(ABC):
 
     def after(self, change: Candidate) -> "Subject | None":
         """Itself with one of its proposals applied, for more to stack on. None ends the plan."""
+        return None
+
+    def rival(self, evidence: Evidence) -> Rival | None:
         return None
 
     @abstractmethod

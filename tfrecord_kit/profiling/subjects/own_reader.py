@@ -1,7 +1,9 @@
 """Our own reader on a dataset, as a subject for the profiler."""
 
+import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +13,12 @@ from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.common.machine import has_tensorflow, usable_cores
 from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
-from tfrecord_kit.profiling.advice.candidates import Evidence, Proposals
+from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.advice.reader_fixes import ReaderFixes
 from tfrecord_kit.profiling.advice.samples import Sample
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
-from tfrecord_kit.profiling.reader_probes import batches_probe, stage_probes
+from tfrecord_kit.profiling.reader_probes import ReaderSetup, stage_probes
 from tfrecord_kit.profiling.subjects.base import BatchShape, ColdStart, Cut, Subject
 from tfrecord_kit.reading.engines import choose_engine
 from tfrecord_kit.reading.image_dataset import ImageDataset, stored_of
@@ -27,6 +29,7 @@ _IMAGE_SIZE_IF_NONE = 224
 _CLASSES_IF_UNKNOWN = 1000
 # Reading a whole window at the start of each short pass would swamp it.
 _SHORT_WINDOW_BYTES = 16_000_000
+_FEWEST_IN_A_BATCH = 16
 _SERIAL_STAGES = {"graph": ("shuffle", "batch"), "native": ("shuffle",)}
 _QUICK_STAGES = ("shuffle", "parse")
 _QUICK_STRIDE = 11  # Set in advance, which saves a restart.
@@ -59,6 +62,9 @@ class OwnReader(Subject):
         if is_long and not self._source.on_gcs:
             short = dataclasses.replace(self._options.shuffle, window_bytes=_SHORT_WINDOW_BYTES)
             self._timed_options = dataclasses.replace(self._options, shuffle=short)
+        if (batch_size := self._short_batch_size()) != self._options.batch_size:
+            self._timed_options = dataclasses.replace(self._timed_options, batch_size=batch_size)
+        self._setup = ReaderSetup(source=self._source, options=self._timed_options)
         self._cuts = self._make_cuts(from_sample=is_long and self._source.on_gcs)
         # The native engine's errors name the record themselves.
         self.failures = self._cuts[-1].probe.failures if engine == "graph" else ()
@@ -83,17 +89,37 @@ class OwnReader(Subject):
         settings: dict[str, Any] = {**defaults, **options, "image_size": size}
         return TrainBatchOptions(**settings)
 
+    def _short_batch_size(self) -> int:
+        """A pass needs several batches, and with large images those would take all the time."""
+        options, size = self._options, self._options.batch_size
+        counted = [shard for shard in self._shards if shard.num_records]
+        record_bytes = self._source.sampled_record_bytes or (
+            sum(shard.num_bytes for shard in counted)
+            / (sum(shard.num_records or 0 for shard in counted) or 1)
+        )
+        if options.input_context or options.host or options.shuffle.streams or options.cache:
+            return size
+        while size % 2 == 0 and size >= 2 * _FEWEST_IN_A_BATCH:
+            if size * record_bytes <= _SHORT_WINDOW_BYTES / 4:
+                break
+            size //= 2
+        return size
+
     def _make_cuts(self, *, from_sample: bool) -> list[Cut]:
         """A bucket is read in long runs, so short windows won't do there: a local copy must."""
-        stages = stage_probes(self._source, self._timed_options)
+        setup = self._setup
+        engine = setup.options.engine or self.engine
+        stages = stage_probes(setup.source, setup.options)
+        if setup.as_tf_data:
+            stages["batch"] = setup.probe()
         local = {}
         if from_sample:
             on_sample = dataclasses.replace(self._options, split="train")
             local = dict(list(stage_probes(self._sample.unchanged.source, on_sample).items())[1:-1])
             self.notes.append("The stages between read and batch were timed on a local sample.")
         cuts: list[Cut] = []
-        threads = self._options.parallelism or usable_cores()
-        runs_users_python = self.engine == "native" and any(
+        threads = setup.options.parallelism or usable_cores()
+        runs_users_python = engine == "native" and any(
             isinstance(step, NumpyStep) or is_bare_function(step)
             for step in plan_augmentation(self._options.augment).steps
         )
@@ -101,7 +127,7 @@ class OwnReader(Subject):
             traits = StageTraits(
                 name=name,
                 inputs=(cuts[-1].traits.name,) if cuts else (),
-                width=1 if name in _SERIAL_STAGES[self.engine] else threads,
+                width=1 if name in _SERIAL_STAGES[engine] else threads,
                 reads_files=name == "read",
                 may_wait=name == "augment" and runs_users_python,
                 fills_buffer=name == "read",
@@ -115,6 +141,7 @@ class OwnReader(Subject):
                     probe=probe,
                     leaves_out="read" if name in local else "",
                     is_minor=is_quick,
+                    buffer_bytes=min(self._window_bytes, setup.options.shuffle.window_bytes),
                 )
             )
         return cuts
@@ -140,9 +167,8 @@ class OwnReader(Subject):
             return None
         read = passes.get("read")
         seconds = self._window_bytes / (read.rate * read.element_bytes_per_image) if read else 0.0
-        return ColdStart(
-            lambda: batches_probe(self._source, self._options), seconds, self._window_bytes
-        )
+        real = ReaderSetup(source=self._source, options=self._options)
+        return ColdStart(real.probe, seconds, self._window_bytes)
 
     def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
         if "read" not in passes:
@@ -156,8 +182,17 @@ class OwnReader(Subject):
         return {"read": passes["read"].element_bytes_per_image}
 
     def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
-        fixes = ReaderFixes(self._source, self._timed_options, self._size, self._sample, evidence)
-        return fixes.propose()
+        return ReaderFixes(
+            self._source, self._setup, self._options.split, self._size, self._sample, evidence
+        ).propose()
+
+    def after(self, change: Candidate) -> "OwnReader | None":
+        if change.ceiling < math.inf:  # More changes to the local sample would prove nothing.
+            return None
+        changed = copy.copy(self)
+        changed._setup = change.recipe  # noqa: SLF001
+        changed._cuts = changed._make_cuts(from_sample=False)  # noqa: SLF001
+        return changed
 
     def explain(self, error: Any, where: str, budget: Budget) -> TfrecordKitError:
         from tfrecord_kit.profiling.tf_data.probe import gist

@@ -4,6 +4,7 @@ The rest of the package uses public calls only. If what this module expects has 
 raises InternalsChangedError, and the profiler reports the overall rate alone.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -34,6 +35,7 @@ _SETTINGS = {
     "filename": "_filename",
     "num_parallel_calls": "_num_parallel_calls",
 }
+_REBUILT_FROM = "tfrk_rebuilt_from"
 _REQUIRED_SETTINGS = {"batch": "batch_size", "shuffle": "buffer_size", "cache": "filename"}
 
 
@@ -86,9 +88,42 @@ def walk(dataset: tf.data.Dataset) -> Node:
         raise InternalsChangedError(f"{type(error).__name__}: {error}") from error
 
 
+def call_watching(
+    function: Any, arguments: Sequence[Any], replace: Callable[[tf.Tensor], tf.Tensor]
+) -> Any:
+    """Calls a function that is being traced. Each single result in its graph goes to `replace`."""
+    from tensorflow.python.autograph.impl import api
+    from tensorflow.python.framework import op_callbacks
+
+    own_graph = tf.compat.v1.get_default_graph()
+
+    def callback(_type: Any, _inputs: Any, _attributes: Any, outputs: Any, **place: Any) -> Any:
+        return (
+            [replace(outputs[0])] if place.get("graph") is own_graph and len(outputs) == 1 else None
+        )
+
+    function = getattr(function, "python_function", function)  # Inside a tf.function.
+    op_callbacks.add_op_callback(callback)
+    try:
+        return api.convert(recursive=True, user_requested=False)(function)(*arguments)
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
 def _node(dataset: Any) -> Node:
     if type(dataset).__name__ == "DatasetV1Adapter":
         return _node(dataset._dataset)
+    if rebuilt := getattr(dataset, _REBUILT_FROM, None):
+        original, inputs, changes = rebuilt
+        node = _node(original)
+        assert node.make is not None
+        return dataclasses.replace(
+            node,
+            dataset=dataset,
+            inputs=tuple(map(_node, inputs)),
+            settings={**node.settings, **changes},
+            make=functools.partial(node.make, **changes),
+        )
     operation = _operation(dataset)
     # A reader such as TFRecordDataset is a thin shell around a flat_map or an interleave.
     inner = getattr(dataset, "_impl", dataset)
@@ -97,6 +132,8 @@ def _node(dataset: Any) -> Node:
         for name, attribute in _SETTINGS.items()
         if isinstance(getattr(inner, attribute, None), tf.Tensor)
     }
+    if getattr(inner, "_use_unbounded_threadpool", False):
+        settings["use_unbounded_threadpool"] = True
     if type(inner).__name__ == "ParallelInterleaveDataset":
         settings["num_parallel_calls"] = settings["cycle_length"]
     if operation in _REQUIRED_SETTINGS and _REQUIRED_SETTINGS[operation] not in settings:
@@ -116,11 +153,12 @@ def _node(dataset: Any) -> Node:
         dataset=dataset,
         inputs=tuple(_node(source) for source in inputs),
         function=function,
+        graph=wrapper.function.graph if wrapper else None,
         graph_operations=graph_operations,
         stays_serial=getattr(inner, "_force_synchronous", False)
         or any(map(_is_stateful, graph_operations)),
         settings=settings,
-        make=_maker(inner, wrapper, settings),
+        make=_maker(inner, wrapper, settings, dataset),
     )
 
 
@@ -159,18 +197,18 @@ def _generator_in(function: Any) -> Any:
     return function._generator
 
 
-def _maker(dataset: Any, wrapper: Any, settings: Mapping[str, Any]) -> Maker | None:
+def _maker(dataset: Any, wrapper: Any, settings: Mapping[str, Any], shell: Any) -> Maker | None:
     """A function that applies this node's operation to other inputs, if we know how."""
     operation = _operation(dataset)
     if operation in ("map", "filter", "flat_map", "interleave"):
-        return _traced_maker(operation, dataset, wrapper.function, settings)
+        return _traced_maker(operation, dataset, wrapper.function, settings, shell)
     if operation == "zip":
         layout = dataset._datasets
         return lambda inputs: tf.data.Dataset.zip(tf.nest.pack_sequence_as(layout, list(inputs)))
     if operation == "concatenate":
         return lambda inputs: inputs[0].concatenate(inputs[1])
     if operation == "restructured":
-        return lambda inputs: _wrap(tf.data.experimental.to_variant(inputs[0]), dataset)
+        return lambda inputs: _wrap(tf.data.experimental.to_variant(inputs[0]), dataset, inputs, {})
     if operation == "assert_cardinality":  # It wouldn't hold for a sample.
         return lambda inputs: inputs[0]
     if operation not in _ARGUMENTS:
@@ -206,7 +244,7 @@ _ARGUMENTS: dict[str, Callable[[Any], dict[str, Any]]] = {
 
 
 def _traced_maker(
-    operation: str, dataset: Any, function: Any, settings: Mapping[str, Any]
+    operation: str, dataset: Any, function: Any, settings: Mapping[str, Any], shell: Any
 ) -> Maker:
     """Reuses the function as it was traced: the user's Python may not do the same thing twice."""
     shared = {"other_arguments": function.captured_inputs, **dataset._flat_structure}
@@ -217,9 +255,11 @@ def _traced_maker(
     def make(inputs: Sequence[tf.data.Dataset], **changes: Any) -> tf.data.Dataset:
         common = {"input_dataset": tf.data.experimental.to_variant(inputs[0]), **shared}
         if operation == "filter":
-            return _wrap(tf.raw_ops.FilterDataset(predicate=function, **common), dataset)
+            return _wrap(
+                tf.raw_ops.FilterDataset(predicate=function, **common), dataset, inputs, {}
+            )
         apply = _map if operation == "map" else _interleave
-        return _wrap(apply(own | changes, order, f=function, **common), dataset)
+        return _wrap(apply(own | changes, order, f=function, **common), shell, inputs, changes)
 
     return make
 
@@ -257,5 +297,12 @@ def _interleave(settings: Mapping[str, Any], order: str, **common: Any) -> Any:
     )
 
 
-def _wrap(variant: Any, like: tf.data.Dataset) -> tf.data.Dataset:
-    return tf.data.experimental.from_variant(variant, like.element_spec)
+def _wrap(
+    variant: Any,
+    like: tf.data.Dataset,
+    inputs: Sequence[tf.data.Dataset],
+    changes: Mapping[str, Any],
+) -> tf.data.Dataset:
+    dataset = tf.data.experimental.from_variant(variant, like.element_spec)
+    setattr(dataset, _REBUILT_FROM, (like, inputs, changes))  # So that it can be walked in turn.
+    return dataset

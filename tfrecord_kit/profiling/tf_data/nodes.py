@@ -1,7 +1,7 @@
 """A tf.data pipeline as a tree, which can be built again with some of its nodes changed."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ class Node:
     dataset: tf.data.Dataset
     inputs: tuple["Node", ...] = ()
     function: Any = None  # The user's, if the operation takes one.
+    graph: Any = None  # That function as it was traced.
     graph_operations: frozenset[str] = frozenset()
     stays_serial: bool = False  # tf.data makes other maps parallel by itself, while it autotunes.
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -37,7 +38,11 @@ class Node:
     def label(self) -> str:
         if self.function is None:
             return self.operation
-        return f"{self.operation}({_function_name(self.function)})"
+        return f"{self.operation}({function_name(self.function)})"
+
+    @property
+    def function_names(self) -> tuple[str, ...]:
+        return () if self.function is None else (function_name(self.function),)
 
     @property
     def runs_python(self) -> bool:
@@ -83,6 +88,13 @@ class Node:
     def changed(self, **changes: Any) -> Edits:
         return {self: functools.partial(self.applied, **changes)}
 
+    def mapping(self, function: Any) -> Edit:
+        """This map, with a function that is traced for whatever its input now yields."""
+        options = {"num_parallel_calls": self.parallel_calls}
+        if self.settings.get("use_unbounded_threadpool"):
+            options["use_unbounded_threadpool"] = True
+        return lambda inputs: inputs[0].map(function, **options)
+
     def built(self, edits: Edits) -> tf.data.Dataset:
         """The dataset at this node, with the edits. What they don't touch is the user's own."""
         inputs = [source.built(edits) for source in self.inputs]
@@ -99,6 +111,22 @@ class Node:
         )
 
 
+def names_of(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """The user's functions in them, each once."""
+    return tuple(dict.fromkeys(name for node in nodes for name in node.function_names))
+
+
+def is_image(value: Any) -> bool:
+    """Whether a tensor or its spec could hold an image, or a batch of them."""
+    is_dense = isinstance(value, tf.Tensor | tf.TensorSpec)
+    is_number = is_dense and (value.dtype.is_floating or value.dtype in (tf.uint8, tf.uint16))
+    return bool(is_number and value.shape.rank in (3, 4, None))
+
+
+def image_specs(dataset: tf.data.Dataset) -> list[tf.TensorSpec]:
+    return list(filter(is_image, tf.nest.flatten(dataset.element_spec)))
+
+
 def left_out(inputs: Sequence[tf.data.Dataset]) -> tf.data.Dataset:
     """The edit that removes a node."""
     return inputs[0]
@@ -108,7 +136,7 @@ def replaced_by(dataset: tf.data.Dataset) -> Edit:
     return lambda _: dataset
 
 
-def _function_name(function: Any) -> str:
+def function_name(function: Any) -> str:
     """A lambda has no name, so it goes by its line."""
     while isinstance(function, functools.partial):
         function = function.func

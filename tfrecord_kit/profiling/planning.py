@@ -1,0 +1,180 @@
+"""Finds a plan: applies the best change, measures again, and goes on while something gains."""
+
+from collections.abc import Callable
+
+from tfrecord_kit.common.deadline import OverdueError, within
+from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence
+from tfrecord_kit.profiling.advice.experiments import (
+    LEAST_GAIN,
+    NO_TIME,
+    ROUNDS,
+    KnownRate,
+    Referee,
+    Trial,
+)
+from tfrecord_kit.profiling.measuring.budget import Budget
+from tfrecord_kit.profiling.measuring.probe import NoElementsError, Probe
+from tfrecord_kit.profiling.results import Change, Experiment, Hint, Plan
+from tfrecord_kit.profiling.stage_timer import StageTimer
+from tfrecord_kit.profiling.subjects.base import Subject
+
+_CONFIRMING_SHARE = 0.13  # Of the whole budget.
+_STEP_SHARE = 0.4  # Of the time that is left, once the step has found a gain.
+_PROPOSING_SHARE = 0.4
+
+
+class Planner:
+    """After `run`, `advice` and `no_gain` hold each change that was tried alone."""
+
+    def __init__(self, budget: Budget, referee: Referee, say: Callable[[str], None]) -> None:
+        self._budget, self._referee, self._say = budget, referee, say
+        self._keep = 0.0
+        self._chosen: list[Trial] = []
+        self.plan = Plan()
+        self.advice: list[Experiment] = []
+        self.no_gain: list[Experiment] = []
+        self.hints: list[Hint] = []
+        self.notes: list[str] = []
+
+    def run(self, subject: Subject, timer: StageTimer, evidence: Evidence, *, keep: float) -> None:
+        """Leaves about `keep` seconds of the budget."""
+        self._keep = keep + self._budget.seconds * _CONFIRMING_SHARE
+        self._say("Trying changes")
+        candidates, self.hints, is_complete = self._proposals(subject, timer, evidence)
+        if not is_complete:
+            self.notes.append("Time ran out before every change was considered: raise --seconds.")
+        trials = self._try_out(candidates, timer, evidence)
+        if best := _best(trials):
+            self._chosen.append(best)
+            self._stack_on(subject)
+            self._confirm(timer.whole.probe, _known_rate(timer, evidence), keep)
+        self._report(trials)
+
+    def _proposals(
+        self, subject: Subject, timer: StageTimer, evidence: Evidence
+    ) -> tuple[list[Candidate], list[Hint], bool]:
+        """And whether those are all. The changes that could save most come first."""
+        budget, hints = self._budget, []
+        candidates: list[Candidate] = []
+        applied = {(trial.candidate.kind, trial.candidate.functions) for trial in self._chosen}
+        reserve = budget.left - (budget.left - self._keep) * _PROPOSING_SHARE
+
+        def collect() -> bool:
+            for proposal in subject.proposals(evidence, budget):
+                if isinstance(proposal, Hint):
+                    hints.append(proposal)
+                elif (proposal.kind, proposal.functions) not in applied:
+                    candidates.append(proposal)
+                if candidates and budget.left < reserve:
+                    return False
+            return True
+
+        try:
+            is_complete = within(budget.left if timer.has_time_for_a_pass() else 0.0, collect)
+        except (OverdueError, NoElementsError):
+            is_complete = False
+        return sorted(candidates, key=lambda each: -each.share), list(hints), is_complete
+
+    def _try_out(
+        self, candidates: list[Candidate], timer: StageTimer, evidence: Evidence
+    ) -> list[Trial]:
+        left = self._budget.left
+        return self._referee.try_out(
+            candidates,
+            timer.whole.probe,
+            _known_rate(timer, evidence),
+            keep=self._keep,
+            keep_after_a_gain=left - (left - self._keep) * _STEP_SHARE,
+        )
+
+    def _stack_on(self, subject: Subject) -> None:
+        budget, failures = self._budget, subject.failures
+        untried = ["further changes"]
+        try:
+            while changed := within(
+                budget.left - self._keep, lambda s=subject: s.after(self._chosen[-1].candidate)
+            ):
+                self._say(f"Trying more changes after: {self._chosen[-1].candidate.change}")
+                subject, timer = changed, StageTimer(changed, budget)
+                seconds = self._referee.trial_seconds(ROUNDS * 8, keep=self._keep)
+                timer.time_briefly(seconds * 0.6, keep=self._keep)
+                if budget.left < self._keep:
+                    raise OverdueError
+                # With no target, since a training step would hide what a change gains.
+                evidence = timer.evidence(target_rate=None)
+                candidates, _, is_complete = self._proposals(subject, timer, evidence)
+                trials = self._try_out(candidates, timer, evidence)
+                if not (best := _best(trials)):
+                    untried = [trial.candidate.change for trial in trials if _is_untried(trial)]
+                    untried += [] if is_complete else ["further changes"]
+                    break
+                self._chosen.append(best)
+            else:
+                untried = []
+        except (OverdueError, NoElementsError):
+            pass
+        except failures as error:
+            self.notes.append(f"Looking for further changes failed ({type(error).__name__}).")
+            return
+        if untried:
+            self.notes.append(
+                f"Not tried on top of the plan: {'; '.join(untried)}. A higher --seconds gives "
+                "time for more."
+            )
+
+    def _confirm(self, whole: Probe, known: KnownRate, keep: float) -> None:
+        self._say("Timing the plan")
+        first, last = self._chosen[0].candidate, self._chosen[-1].candidate
+        speedup = self._referee.compare_afresh(last.probe, first.control or whole, known, keep=keep)
+        if speedup is None:
+            del self._chosen[1:]
+            speedup = self._chosen[0].speedup
+            self.notes.append("There was no time to measure the plan again after choosing it.")
+        ceiling = self._chosen[-1].candidate.ceiling
+        for trial in self._chosen[:-1]:
+            ceiling *= trial.speedup
+        if speedup < LEAST_GAIN[ROUNDS]:  # Its trial was lucky.
+            self._chosen[0].ratios[-1] = speedup
+            return
+        changes = (
+            Change(kind=c.kind, change=c.change, how=c.how, cost=c.cost, functions=c.functions)
+            for c in (trial.candidate for trial in self._chosen)
+        )
+        self.plan = Plan(changes=tuple(changes), speedup=min(speedup, ceiling))
+
+    def _report(self, trials: list[Trial]) -> None:
+        planned = {(change.kind, change.functions) for change in self.plan.changes}
+        for trial in trials:
+            is_refuted = trial in self._chosen and not planned
+            if trial.gains and not is_refuted:
+                self.advice.append(trial.outcome())
+            elif is_refuted or not _is_untried(trial):
+                self.no_gain.append(trial.outcome())
+            elif (trial.candidate.kind, trial.candidate.functions) not in planned:
+                self.hints.append(trial.candidate.untried(trial.failure or NO_TIME))
+        self.advice.sort(key=lambda gain: -gain.speedup)
+
+
+def _known_rate(timer: StageTimer, evidence: Evidence) -> KnownRate:
+    diagnosis, timed = evidence.diagnosis, timer.whole_passes[-1]
+    return KnownRate(
+        rate=diagnosis.images_per_s,
+        is_flattered=diagnosis.flattered_rate is not None,
+        least_seconds=timed.least_seconds,
+    )
+
+
+def _is_untried(trial: Trial) -> bool:
+    return trial.is_open or bool(trial.failure)
+
+
+def _best(trials: list[Trial]) -> Trial | None:
+    gains = [trial for trial in trials if trial.gains]
+    kinds = {trial.candidate.kind for trial in gains}
+
+    def rank(trial: Trial) -> tuple[bool, bool, float]:
+        # A gain against a simulated step is of another sort than the others, and can't be added.
+        candidate = trial.candidate
+        return not candidate.probe.step_seconds, candidate.goes_after not in kinds, trial.speedup
+
+    return max(gains, key=rank, default=None)
