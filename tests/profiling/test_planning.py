@@ -20,6 +20,7 @@ class Scripted(Subject):
     """Each change multiplies the rate by its factors, a pass at a time. The last one stays."""
 
     name, failures = "scripted", (DataError,)
+    batch_shape = None
 
     def __init__(self, changes, rate=1000.0, ceiling=math.inf, stages=1):
         self.notes, self._changes, self._rate, self._ceiling = [], changes, rate, ceiling

@@ -11,6 +11,7 @@ import click
 from tfrecord_kit import __version__
 from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import gathering_data_warnings
+from tfrecord_kit.common.deadline import has_abandoned_calls
 from tfrecord_kit.common.text import printable
 from tfrecord_kit.errors import OptionError, TfrecordKitError
 
@@ -99,4 +100,12 @@ def tfrk() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Class names may be in any script.
-    tfrk(prog_name="tfrk")
+    try:
+        tfrk(prog_name="tfrk")
+    except SystemExit as end:
+        if end.code in (1, 2) and has_abandoned_calls():
+            # One that is still inside XLA while Python shuts down would abort the process.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(int(end.code))
+        raise

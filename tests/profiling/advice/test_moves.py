@@ -104,7 +104,9 @@ def test_inside_one_function_the_resize_moves_and_a_smaller_decode_stacks_on_it(
     assert "ratio=4" in stacked["decode_smaller"].how
     (node,) = maps_in(stacked["decode_smaller"])
     assert live_operations(node)["AdjustHue"] == [(32, 32, 3)]
-    assert [op.get_attr("ratio") for op in node.graph.operations if op.type == "DecodeJpeg"][-1] == 4
+    assert [op.get_attr("ratio") for op in node.graph.operations if op.type == "DecodeJpeg"][
+        -1
+    ] == 4
 
 
 def test_a_resize_leaves_its_scaling_behind(moves_of):
@@ -164,5 +166,7 @@ def test_a_cast_goes_after_the_batch_unless_a_step_needs_floats(moves_of):
     move = moves_of(pipeline(load, tf.image.random_flip_up_down))["cast_later"]
 
     assert move.change == "Cast to float after batch, not in map(load)"
-    assert [node.dataset.element_spec.dtype for node in maps_in(move)] == ["uint8"] * 2 + ["float32"]
+    assert [node.dataset.element_spec.dtype for node in maps_in(move)] == ["uint8"] * 2 + [
+        "float32"
+    ]
     assert "cast_later" not in moves_of(pipeline(load, tf.image.per_image_standardization))

@@ -6,7 +6,11 @@ import numba
 import pytest
 
 from tfrecord_kit.profiling.measuring import budget
-from tfrecord_kit.profiling.measuring.compiling import StillCompilingError, compiling_for, once_compiled
+from tfrecord_kit.profiling.measuring.compiling import (
+    StillCompilingError,
+    compiling_for,
+    once_compiled,
+)
 from tfrecord_kit.profiling.measuring.probe import NoElementsError
 
 

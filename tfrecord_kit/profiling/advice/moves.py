@@ -11,7 +11,7 @@ from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
 from tfrecord_kit.profiling.tf_data import image_ops
 from tfrecord_kit.profiling.tf_data.map_runs import MapRun, Rewrite, map_runs
 from tfrecord_kit.profiling.tf_data.nodes import Node, image_specs, is_image, names_of
-from tfrecord_kit.profiling.tf_data.retracing import Retraced, Rule
+from tfrecord_kit.profiling.tf_data.retracing import Retraced, Rule, followed_by
 from tfrecord_kit.profiling.tf_data.workbench import Workbench
 
 _WORTH_TRYING = 0.15  # Of the time.
@@ -107,26 +107,15 @@ def _map_first(run: MapRun, mover: Node) -> _Moves:
         yield rewrite | {mover: []}, [mover, *nodes], words
 
 
-def _then(function: Any, finish: Callable[[Any], Any]) -> Retraced:
-    """The function under its own name, with more done to its result."""
-    inner = Retraced(function)
-
-    @tf.autograph.experimental.do_not_convert
-    def both(*members: Any) -> Any:
-        result = inner(*members)
-        return finish(tuple(result) if isinstance(result, list) else result)
-
-    both.__name__ = inner.__name__
-    return Retraced(both)
-
-
 def _typed_like(dataset: tf.data.Dataset, function: Any) -> Retraced:
     """An image's type tells the steps that follow what its range is, so it must not change."""
 
     def cast(member: Any, spec: Any) -> Any:
         return image_ops.cast_back(member, spec.dtype) if is_image(spec) else member
 
-    return _then(function, lambda result: tf.nest.map_structure(cast, result, dataset.element_spec))
+    return followed_by(
+        function, lambda result: tf.nest.map_structure(cast, result, dataset.element_spec)
+    )
 
 
 def _image_out(run: MapRun, node: Node) -> tf.Tensor | None:
@@ -203,7 +192,7 @@ def _decode_crop(run: MapRun) -> _Moves:
             return
     elif any(image_ops.crops_first(each.op) for each in run.graph(cropper).inputs):
         crop, joining = Retraced(cropper.function), "join the two maps, "
-        function = _then(node.function, lambda r: crop(*r) if type(r) is tuple else crop(r))
+        function = followed_by(node.function, lambda r: crop(*r) if type(r) is tuple else crop(r))
     else:
         return
     words = {

@@ -98,9 +98,8 @@ def call_watching(
     own_graph = tf.compat.v1.get_default_graph()
 
     def callback(_type: Any, _inputs: Any, _attributes: Any, outputs: Any, **place: Any) -> Any:
-        return (
-            [replace(outputs[0])] if place.get("graph") is own_graph and len(outputs) == 1 else None
-        )
+        is_ours = place.get("graph") is own_graph and len(outputs) == 1
+        return [replace(outputs[0])] if is_ours else outputs
 
     function = getattr(function, "python_function", function)  # Inside a tf.function.
     op_callbacks.add_op_callback(callback)

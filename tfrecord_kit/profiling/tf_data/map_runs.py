@@ -32,7 +32,9 @@ class MapRun:
 
     @functools.cached_property
     def _sample(self) -> tf.data.Dataset:
-        sample = self._bench.built(self.nodes[0].inputs[0]).take(_SAMPLE).cache()
+        first = self.nodes[0]
+        count = 1 if self._bench.segment_of[first].batch_axes else _SAMPLE
+        sample = self._bench.built(first.inputs[0]).take(count).cache()
         list(sample)
         return sample
 

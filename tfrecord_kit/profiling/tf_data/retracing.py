@@ -20,7 +20,12 @@ class Retraced:
     autograph_info__ = None  # AutoGraph calls it as it is.
 
     def __init__(
-        self, function: Any, *, first: Sequence[Rule] = (), last: Sequence[Rule] = (), is_seeded: bool = False
+        self,
+        function: Any,
+        *,
+        first: Sequence[Rule] = (),
+        last: Sequence[Rule] = (),
+        is_seeded: bool = False,
     ) -> None:
         is_again = isinstance(function, Retraced)
         self.function: Any = function.function if is_again else function
@@ -42,6 +47,18 @@ class Retraced:
             for rule in self.rules:
                 tensor = rule(operation, tensor)
         return tensor
+
+
+def followed_by(function: Any, finish: Callable[[Any], Any]) -> Retraced:
+    """The function under its own name, with more done to its result."""
+    inner = Retraced(function)
+
+    def both(*members: Any) -> Any:
+        result = inner(*members)
+        return finish(tuple(result) if isinstance(result, list) else result)
+
+    vars(both)["autograph_info__"], both.__name__ = None, inner.__name__
+    return Retraced(both)
 
 
 def at(target: tf.Operation, change: Callable[[tf.Tensor], tf.Tensor]) -> Rule:
