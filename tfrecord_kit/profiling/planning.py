@@ -21,6 +21,7 @@ from tfrecord_kit.profiling.subjects.base import Subject
 _CONFIRMING_SHARE = 0.13  # Of the whole budget.
 _STEP_SHARE = 0.4  # Of the time that is left, once the step has found a gain.
 _PROPOSING_SHARE = 0.4
+_BRIEF_PASSES = 50  # So many would fit in the time that is left.
 
 
 class Planner:
@@ -96,8 +97,7 @@ class Planner:
             ):
                 self._say(f"Trying more changes after: {self._chosen[-1].candidate.change}")
                 subject, timer = changed, StageTimer(changed, budget)
-                seconds = self._referee.trial_seconds(ROUNDS * 8, keep=self._keep)
-                timer.time_briefly(seconds * 0.6, keep=self._keep)
+                timer.time_briefly(budget.pass_seconds(_BRIEF_PASSES), keep=self._keep)
                 if budget.left < self._keep:
                     raise OverdueError
                 # With no target, since a training step would hide what a change gains.

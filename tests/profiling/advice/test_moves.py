@@ -9,6 +9,7 @@ import tensorflow as tf
 from PIL import Image
 
 from tests.profiling.support import evidence_for
+from tfrecord_kit.format.example import encode_example
 from tfrecord_kit.profiling.advice import moves
 from tfrecord_kit.profiling.subjects.any_pipeline import AnyPipeline
 from tfrecord_kit.profiling.tf_data.internals import walk
@@ -16,22 +17,23 @@ from tfrecord_kit.profiling.tf_data.workbench import Workbench
 
 
 @functools.cache
-def jpeg(number, side):
+def record(number, side):
     coarse = np.random.default_rng(number).integers(20, 235, (4, 4, 3), dtype=np.uint8)
     stream = io.BytesIO()
     Image.fromarray(coarse).resize((side + 8 * number, side), Image.BILINEAR).save(stream, "jpeg")
-    return stream.getvalue()
+    return encode_example(image=stream.getvalue(), label=0, id="", height=0, width=0)
 
 
 def pipeline(*functions, side=48):
-    dataset = tf.data.Dataset.from_tensor_slices([jpeg(number, side) for number in range(4)])
+    dataset = tf.data.Dataset.from_tensor_slices([record(number, side) for number in range(4)])
     for function in functions:
         dataset = dataset.map(function, tf.data.AUTOTUNE)
     return dataset.batch(2)
 
 
 def decode(data):
-    return tf.io.decode_jpeg(data, 3)
+    features = {"image": tf.io.FixedLenFeature([], tf.string)}
+    return tf.io.decode_jpeg(tf.io.parse_single_example(data, features)["image"], 3)
 
 
 def to_float(image):

@@ -18,10 +18,10 @@ from tfrecord_kit.profiling.results import Experiment
 ROUNDS = 3
 # By the number of rounds made: the gain that counts, and the one that needs no further round.
 LEAST_GAIN = {1: 3.0, 2: 1.3, 3: 1.12}
-_PLAIN_GAIN = {1: 3.0, 2: 1.5, 3: 1.5}
+_PLAIN_GAIN = {1: 3.0, 2: 1.5, 3: 1.18}
 _SOME_GAIN = 1.04
-_BAD_LUCK = 0.9  # A real gain may come out this low in one round.
-_LONGEST_TRIAL_SHARE = 1 / 60
+_BAD_LUCK = 0.85  # A real gain may come out this low in one round.
+_PASSES_FOR_EACH = 8  # What is left is shared out as if each change took so many, later steps too.
 NO_TIME = "time ran out, so raise --seconds"
 
 
@@ -119,6 +119,7 @@ class Referee:
     ) -> list[Trial]:
         """Leaves `keep` seconds, except that the first candidate always gets a round."""
         budget, trials = self._budget, [Trial(candidate) for candidate in candidates]
+        seconds = budget.pass_seconds(_PASSES_FOR_EACH * min(len(trials) + 1, 4))
         try:
             for done in range(ROUNDS):
                 control_rates: dict[int, float] = {}
@@ -128,7 +129,6 @@ class Referee:
                     spare = budget.left - (keep_after_a_gain if has_gain and done else keep)
                     if spare < known.least_seconds / 2 and (done or trial is not trials[0]):
                         break
-                    seconds = self.trial_seconds(2 * len(running) + 2, keep=keep)
                     control = trial.candidate.control or whole
                     if known.stands_in(control, is_whole=control is whole, spare=spare):
                         control_rates.setdefault(id(control), known.rate)
@@ -137,10 +137,6 @@ class Referee:
         except NoElementsError:
             pass  # Out of time. A pass that was given up on may still be using the cores.
         return trials
-
-    def trial_seconds(self, passes: int, *, keep: float) -> float:
-        longest = max(SHORTEST_PASS, self._budget.seconds * _LONGEST_TRIAL_SHARE)
-        return min(self._budget.pass_seconds(passes, keep=keep), longest)
 
     def _run(
         self,

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrecord_kit.profiling.advice.candidates import Candidate, Proposals
 from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
+from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.profiling.tf_data import image_ops
 from tfrecord_kit.profiling.tf_data.map_runs import MapRun, Rewrite, map_runs
 from tfrecord_kit.profiling.tf_data.nodes import Node, image_specs, is_image, names_of
@@ -53,8 +54,10 @@ def propose(bench: Workbench, diagnosis: Diagnosis) -> Proposals:
                         cost=words["cost"],
                     )
                     break
-        except Exception:  # A function may refuse a second trace, in any way. Then nothing moves.
-            continue
+        except Exception as error:  # A function may refuse a second trace, in any way.
+            text = f"No move of the work in {_listed(run.maps)} was tried, since tracing it again "
+            yield Hint(kind=kind, text=f"{text}failed ({type(error).__name__}).")
+            return
 
 
 def _listed(nodes: Sequence[Node]) -> str:

@@ -99,7 +99,7 @@ def call_watching(
 
     def callback(_type: Any, _inputs: Any, _attributes: Any, outputs: Any, **place: Any) -> Any:
         is_ours = place.get("graph") is own_graph and len(outputs) == 1
-        return [replace(outputs[0])] if is_ours else outputs
+        return [replace(outputs[0])] if is_ours else list(outputs)
 
     function = getattr(function, "python_function", function)  # Inside a tf.function.
     op_callbacks.add_op_callback(callback)
