@@ -17,6 +17,8 @@ _CROP_PEERS = (
     *("TPU ResNet", "DALI", "torchvision"),
     *("Grain, threads", "Grain, processes", "TurboLoader", "FFCV"),
 )
+_ENGINES = {"native": streams.native_batches, "graph": streams.graph_batches}
+_FLOATS = ("float32", "float16", "bfloat16")
 _TORCH_LOOPS = {"ours, DataLoader": 0, "ours, DataLoader with 2 workers": 2}
 
 
@@ -46,6 +48,15 @@ def _plain(context: Context) -> dict[str, Stream]:
         "DALI": streams.dali(context, shards, "none"),
         "FFCV": streams.ffcv(context, flowers, "none"),
         "TFDS": streams.tfds(flowers),
+    }
+
+
+def _in_floats(context: Context) -> dict[str, Stream]:
+    flowers = datasets.flowers_192(context)
+    return {
+        f"{engine}, {dtype}": batches(flowers, FLIP_AND_SATURATION | {"dtype": dtype})
+        for engine, batches in _ENGINES.items()
+        for dtype in ("uint8", *_FLOATS)
     }
 
 
@@ -160,6 +171,17 @@ ROWS = [
             Speedup(over="FFCV"),
             Speedup(over="TFDS"),
             Speedup(of="ours, graph", over="DALI"),
+        ),
+    ),
+    Row(
+        name="read-float",
+        title="Read 192 px JPEGs, flip and saturation, as floats",
+        unit="images/s",
+        contenders=_in_floats,
+        targets=tuple(
+            Speedup(of=f"{engine}, {dtype}", over=f"{engine}, uint8", at_least=0.75)
+            for engine in _ENGINES
+            for dtype in _FLOATS
         ),
     ),
     Row(

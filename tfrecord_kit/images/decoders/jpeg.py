@@ -72,7 +72,7 @@ class JpegFile(ImageFile):
         except ValueError as error:
             # libjpeg tells of its first doubt, and gets this far only if the headers are sound.
             if "premature end of data segment" in str(error):
-                return jpeg_scan.is_flawless(self._data, self._layout)
+                return jpeg_scan.is_flawless(np.frombuffer(self._data, np.uint8))
         return False
 
     def decode(self, shrink: float) -> Pixels:

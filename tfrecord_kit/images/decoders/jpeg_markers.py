@@ -9,10 +9,9 @@ from tfrecord_kit.images.rejection import cut_off, damaged, unsupported
 END_OF_IMAGE = b"\xff\xd9"
 
 _SOI, _EOI, _SOS, _DQT, _JPEG_LS = 0xD8, 0xD9, 0xDA, 0xDB, 0xF7
-_DHT, _DRI = 0xC4, 0xDD
 _JFIF, _EXIF_OR_XMP, _ICC = 0xE0, 0xE1, 0xE2
-_FRAMES = frozenset(range(0xC0, 0xD0)) - {_DHT, 0xC8, 0xCC}
-_OF_INTEREST = _FRAMES | {_SOI, _SOS, _DQT, _DHT, _DRI, _JPEG_LS, _JFIF, _EXIF_OR_XMP, _ICC}
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_OF_INTEREST = _FRAMES | {_SOI, _SOS, _DQT, _JPEG_LS, _JFIF, _EXIF_OR_XMP, _ICC}
 _CODES = frozenset(range(2, 0xFF)) - set(range(0xD0, 0xD8))  # They end a scan or start a segment.
 _MARKER = re.compile(rb"\xff[%s]" % re.escape(bytes(sorted(_CODES))))
 _WHOLE_BLOCKS = b"\x00\x3f\x00"  # A scan of coefficients 0 to 63, with every bit.
@@ -28,15 +27,12 @@ class JpegLayout:
     height: int = 0
     width: int = 0
     sampling: list[tuple[int, int]] = field(default_factory=list)  # Across and down, per channel.
-    channel_ids: bytes = b""
     exif: bytes = b""
     xmp: bytes = b""
     profile_parts: list[bytes] = field(default_factory=list)  # Each starts "n of m".
     profile_spans: list[tuple[int, int]] = field(default_factory=list)
     quantisation: bytes = b""  # Every table, each after a byte with its precision and number.
     first_channel_table: int = 0
-    huffman: bytes = b""  # The tables before the first scan, as the file holds them.
-    restart_interval: int = 0
     scan_headers: list[bytes] = field(default_factory=list)
     last_scan_start: int = 0
     mends: list[tuple[int, int, bytes]] = field(default_factory=list)  # Start, end, new bytes.
@@ -127,10 +123,6 @@ def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> Non
 def _read_tables_or_metadata(layout: JpegLayout, marker: int, body: bytes, end: int) -> None:
     if marker == _DQT:
         layout.quantisation += body
-    elif marker == _DHT:
-        layout.huffman += body
-    elif marker == _DRI:
-        layout.restart_interval = int.from_bytes(body)
     elif marker == _JFIF and body.startswith(b"JFIF\0") and body[5:6] not in b"\x01":
         version = end - len(body) + 5  # libjpeg warns of any major version but 1.
         layout.mends.append((version, version + 1, b"\x01"))
@@ -157,7 +149,7 @@ def _read_frame_header(layout: JpegLayout, marker: int, body: bytes) -> None:
     layout.frame_marker = marker
     layout.precision, layout.height, layout.width = struct.unpack_from(">BHH", body)
     layout.sampling = [divmod(factors, 16) for factors in body[7::3]]
-    layout.channel_ids, layout.first_channel_table = body[6::3], body[8]
+    layout.first_channel_table = body[8]
     if not layout.width or not all(1 <= n <= 4 for pair in layout.sampling for n in pair):
         raise damaged("jpeg", "its frame header is invalid")
 

@@ -20,6 +20,7 @@ from tfrecord_kit.format.packing import unpack
 from tfrecord_kit.images import RejectedImage, decode_as_stored, decode_as_viewed, probe
 from tfrecord_kit.images.appearance import appearance_of
 from tfrecord_kit.images.decoders.jpeg_markers import END_OF_IMAGE
+from tfrecord_kit.images.decoders.jpeg_scan import cut_jpeg
 from tfrecord_kit.images.rejection import MAX_PIXELS
 from tfrecord_kit.reading.cropping import JPEG_SCALES, Cropping
 from tfrecord_kit.reading.faults import features_in, wrong_raw_length
@@ -35,7 +36,7 @@ from tfrecord_kit.reading.native.kernels.parsing import (
     read_headers,
     rows_with_metadata,
 )
-from tfrecord_kit.reading.native.kernels.pixels import gather_rows, shrink
+from tfrecord_kit.reading.native.kernels.pixels import gather_rows, interpolate, shrink
 
 Fault = Callable[[Any, str], TfrecordKitError]
 """Makes the error for the nth image, given what is wrong with its record."""
@@ -74,7 +75,7 @@ class NativeDecoder:
         if self._cropping.resizes or (
             may_be_turned and (headers[:, HEIGHT:] != self._cropping.size).any()
         ):
-            self._decode_boxes(data.data, headers, images, slots, fault, resize)
+            self._decode_boxes(data, headers, images, slots, fault, resize)
         elif self._schema.is_raw:
             gather_rows(data, headers[:, 0].copy(), images.reshape(len(images), -1))
         else:
@@ -93,7 +94,7 @@ class NativeDecoder:
 
     def _decode_boxes(
         self,
-        data: memoryview,
+        data: Array,
         headers: Array,
         images: Array,
         slots: Array,
@@ -106,6 +107,7 @@ class NativeDecoder:
         ratios: Array = np.where(is_jpeg, np.take(JPEG_SCALES, crops.scales), 1)
         boxes = np.asarray(np.where(is_jpeg[:, None], crops.scaled_boxes, crops.boxes)).tolist()
         whole = [0, 0, *self._cropping.size]
+        most_height, most_width = self._cropping.plain_up_to
         shrunk = np.where(kinds == JPEG, ratios * ratios, 1)
         peak = sizes[:, 0] * sizes[:, 1] * _PEAK_BYTES_PER_PIXEL[kinds] // shrunk
         with _DECODING.holding(int(peak.max())):
@@ -115,12 +117,33 @@ class NativeDecoder:
                 if self._stop.is_set():
                     return
                 if boxes[n] == whole and header[HEIGHT:] == whole[2:]:
-                    self._decode_one(data, header, 1, images[n], n, fault)
+                    self._decode_one(data.data, header, 1, images[n], n, fault)
                     continue
-                pixels = self._decode_one(data, header, ratio, None, n, fault)
+                pixels, box = self._decode_around(data, header, ratio, boxes[n])
+                if pixels is None:
+                    pixels = self._decode_one(data.data, header, ratio, None, n, fault)
                 if resize:
-                    self._resize(pixels, boxes[n], images[n])
+                    _, _, height, width = box
+                    is_plain = height <= most_height and width <= most_width
+                    (interpolate if is_plain else shrink)(pixels, *box, images[n])
                 del pixels  # The budget is for one at a time.
+
+    def _decode_around(
+        self, data: Array, header: list[int], ratio: int, box: list[int]
+    ) -> tuple[Array | None, list[int]]:
+        """Little more than the box, unless the whole image must be decoded, and the box in that."""
+        begin, end, padded_end, kind, _, _ = header
+        if kind != JPEG or padded_end == end:  # One with no end marker may have been cut off.
+            return None, box
+        top, left, height, width = box
+        # A pixel more on each side, since colours are smoothed between neighbours.
+        edges = top - 1, left - 1, top + height + 1, left + width + 1
+        jpeg, (above, before, *size) = cut_jpeg(data[begin:end], *[e * ratio for e in edges])
+        shape = -(-size[0] // ratio), -(-size[1] // ratio), self._channels
+        pixels = self._by_simplejpeg(jpeg, shape, ratio, None) if len(jpeg) else None
+        if pixels is None or pixels.shape != shape:
+            return None, box
+        return pixels, [top - above // ratio, left - before // ratio, height, width]
 
     def _opened(self, data: Array, spans: Array, fault: Fault) -> tuple[Array, Array]:
         """The bytes that hold the images, and their headers."""
@@ -185,18 +208,8 @@ class NativeDecoder:
         elif kind == PNG:
             pixels = self._by_opencv(data[begin:end], upright=False)
         elif kind in (JPEG, PROGRESSIVE_JPEG):
-            least_height, least_width = shape[:2] if ratio > 1 else (0, 0)
-            try:
-                pixels = simplejpeg.decode_jpeg(
-                    data[begin:padded_end],
-                    self._colourspace,
-                    min_height=least_height,
-                    min_width=least_width,
-                    buffer=into,
-                )
-                into = None
-            except ValueError:
-                pass  # Any warning ends up here. The writer's decoders tell which are harmless.
+            pixels = self._by_simplejpeg(data[begin:padded_end], shape, ratio, into)
+            into = into if pixels is None else None
         if pixels is None:
             pixels = self._decode_slowly(bytes(data[begin:end]), kind, ratio, n, fault)
             if ratio > 1 and pixels.shape != shape:  # Another decoder may choose another scale.
@@ -207,7 +220,18 @@ class NativeDecoder:
             raise fault(n, _undecodable("its pixels don't have the size in its header"))
         if into is not None:
             into[:] = pixels
-        return pixels
+        return np.ascontiguousarray(pixels)
+
+    def _by_simplejpeg(
+        self, jpeg: Any, shape: tuple[int, ...], ratio: int, into: Array
+    ) -> Array | None:
+        height, width = shape[:2] if ratio > 1 else (0, 0)
+        try:
+            return simplejpeg.decode_jpeg(
+                jpeg, self._colourspace, min_height=height, min_width=width, buffer=into
+            )
+        except ValueError:
+            return None  # Any warning ends up here. The writer's decoders tell which are harmless.
 
     def _decode_slowly(self, image: bytes, kind: int, ratio: int, n: int, fault: Fault) -> Array:
         try:
@@ -228,15 +252,6 @@ class NativeDecoder:
             pixels = cv2.imdecode(np.frombuffer(image, np.uint8), flags)
             return None if pixels is None else np.atleast_3d(pixels)
         return None
-
-    def _resize(self, pixels: Array, box: list[int], image: Array) -> None:
-        top, left, height, width = box
-        most_height, most_width = self._cropping.plain_up_to
-        if height <= most_height and width <= most_width:
-            kept = pixels[top : top + height, left : left + width]
-            cv2.resize(kept, self._cropping.size[::-1], image)
-        else:
-            shrink(np.ascontiguousarray(pixels), top, left, height, width, image)
 
 
 def _undecodable(cause: str) -> str:

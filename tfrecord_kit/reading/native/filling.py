@@ -17,7 +17,7 @@ from tfrecord_kit.errors import OptionError
 from tfrecord_kit.reading.fields import Field, as_batch
 from tfrecord_kit.reading.native.buffers import BufferPool
 from tfrecord_kit.reading.native.decoding import NativeDecoder
-from tfrecord_kit.reading.native.kernels.pixels import gather_rows, look_up
+from tfrecord_kit.reading.native.kernels.pixels import gather_rows, scale_to_one
 from tfrecord_kit.reading.native.parser import RowParser
 from tfrecord_kit.reading.native.windows import DecodedCache, Picks
 from tfrecord_kit.reading.native.workload import workload_of
@@ -62,7 +62,6 @@ class BatchFiller:
         if isinstance(plan, TrainPlan) and last_stage in ("augment", "batch"):
             self._chunk_steps += plan.keyed_steps(on_batches=False)
             self._batch_steps += plan.keyed_steps(on_batches=True)
-        self._levels = (np.arange(256, dtype=np.float32) / 255).astype(plan.dtype)
         self._is_float = plan.dtype != np.uint8
         self._workload = workload_of(plan, whole_parts=bool(self._batch_steps))
         shape, kept = (plan.share.step_size, *plan.image_shape), self._workload.steps_in_flight + 3
@@ -140,9 +139,7 @@ class BatchFiller:
                 labels = part.soft_labels
             self._augment(self._batch_steps, part.images, part.slots, labels)
         if part.delivered is not None:
-            bits = f"u{self._levels.itemsize}"  # Numba has no 16-bit floats.
-            floats = part.delivered[rows].reshape(-1).view(bits)
-            look_up(part.images[rows].reshape(-1), self._levels.view(bits), floats)
+            scale_to_one(part.images[rows], part.delivered[rows])
         return completes
 
     def _load(self, picks: Picks, images: Array) -> dict[str, Array]:
