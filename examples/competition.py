@@ -2,8 +2,14 @@
 
     python examples/competition.py PHOTOS TABLE.csv OUT
 
-The table's columns are image, patient, age, target (0 or 1, and rarely 1) and split, which is
-`test` for the images to predict and empty for the others. Run it again to resume.
+TABLE.csv has a row for each file in PHOTOS, like this:
+
+    image,patient,age,target,split
+    0001.jpg,p17,54,0,
+    0002.jpg,p23,61,,test
+
+The target is 0 or 1, and is rarely 1. The images to predict have `test` as their split. The script
+writes OUT/out_of_fold.csv and OUT/submission.csv. If it is interrupted, run it again to resume.
 """
 
 import csv
@@ -19,7 +25,7 @@ FOLDS, SIDE, EPOCHS, BATCH_SIZE = 3, 48, 12, 16
 
 
 def build(shape, outputs):
-    import keras  # After the trainers, which choose its back end.
+    import keras  # Imported here, so that the trainers can choose its back end first.
     from keras import layers, ops
 
     inputs = {"image": keras.Input(shape, name="image"), "age": keras.Input((), name="age")}
@@ -33,13 +39,14 @@ def build(shape, outputs):
 
 def main(photos, table, out):
     data = out / "data"
+    # A patient's images stay in one fold, and each fold gets its share of the rare target.
     labels = LabelFile(table, label_column="target", group_column="patient", columns=["age"])
     shard_images(photos, data, labels=labels, folds=FOLDS, stratify=True, resize=SIDE)
 
     out_of_fold, on_test = [], []
     for fold in (f"fold{n}" for n in range(FOLDS)):
         options = TrainOptions(
-            val_split=fold,  # It trains on the others.
+            val_split=fold,  # The run trains on the other folds.
             columns=["age"],
             class_weights="balanced",
             monitor="val_auc",

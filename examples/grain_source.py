@@ -1,8 +1,10 @@
-"""Reads a dataset through Grain, saves the iterator's place, and goes on from there in another.
+"""Reads a dataset through Grain, and resumes a second iterator where the first one stopped.
 
     python examples/grain_source.py out/flowers
 
-`tfrk shard images` makes that dataset.
+Make that dataset first, from a folder that has a sub-folder of photos for each class:
+
+    tfrk shard images flowers out/flowers --resize 192 --val-fraction 0.19
 """
 
 import sys
@@ -26,5 +28,6 @@ batches = grain.MapDataset.source(source).shuffle(seed=0).map(resized).batch(8).
 first, second = iter(batches), iter(batches)
 print("images:", next(first)["image"].shape)
 second.set_state(first.get_state())
+# Both iterators are now at the same place, so these two lines print the same ids.
 print("next:", *next(first)["id"])
 print("resumed:", *next(second)["id"])

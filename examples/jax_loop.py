@@ -2,7 +2,9 @@
 
     python examples/jax_loop.py out/flowers
 
-`tfrk shard images --val-fraction` makes that dataset.
+Make that dataset first, from a folder that has a sub-folder of photos for each class:
+
+    tfrk shard images flowers out/flowers --resize 192 --val-fraction 0.19
 """
 
 import sys
@@ -40,6 +42,7 @@ if len(sys.argv) != 2:
     sys.exit(__doc__)
 
 data = open_dataset(sys.argv[1])
+# Training batches never end, so one iterator serves every epoch.
 train = iter(to_jax(data.train_arrays(batch_size=BATCH_SIZE, image_size=SIDE, augment=["flip"])))
 validation = to_jax(data.eval_arrays(batch_size=BATCH_SIZE, image_size=SIDE))
 matrix = jnp.zeros((SIDE * SIDE * data.channels, len(data.classes)))

@@ -1,9 +1,10 @@
-"""Trains a Keras model of your own on a dataset.
+"""Trains a Keras model of your own on a dataset, with Keras's `fit`.
 
     python examples/own_keras_model.py out/flowers
 
-`tfrk shard images SRC out/flowers --val-fraction 0.2` makes that dataset, with the validation
-split that this needs.
+Make that dataset first, from a folder that has a sub-folder of photos for each class:
+
+    tfrk shard images flowers out/flowers --resize 192 --val-fraction 0.19
 """
 
 import sys

@@ -2,7 +2,9 @@
 
     python examples/torch_loop.py out/flowers
 
-`tfrk shard images --val-fraction` makes that dataset.
+Make that dataset first, from a folder that has a sub-folder of photos for each class:
+
+    tfrk shard images flowers out/flowers --resize 192 --val-fraction 0.19
 """
 
 import sys
@@ -22,7 +24,8 @@ if len(sys.argv) != 2:
 
 data = open_dataset(sys.argv[1])
 options = {"batch_size": BATCH_SIZE, "image_size": SIDE, "dtype": "float32"}
-# The arrays come in batches, and from threads on every core, so the loaders need no workers.
+# The reader makes whole batches, on every core, so the loaders need no batch size and no workers.
+# Training batches never end, so one iterator serves every epoch.
 train = iter(DataLoader(to_torch(data.train_arrays(augment=["flip"], **options)), batch_size=None))
 validation = DataLoader(to_torch(data.eval_arrays(**options)), batch_size=None)
 
