@@ -13,6 +13,7 @@ import keras
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.storage import absolute, base_name, is_gcs, storage_for
 from trainers.errors import first_line
+from trainers.networks.keras_internals import any_input_names
 from trainers.networks.precision import in_float32
 
 _CHUNK_BYTES = 1 << 20
@@ -43,7 +44,7 @@ def load_keras_file(path: str, *, fix: str | None = None) -> keras.Model:
     # Keras's safe mode doesn't cover the older HDF5 format in every release.
     if not path.endswith(".keras"):
         raise DataError(f'{path}: not a .keras file. Save the model with model.save("NAME.keras").')
-    with local_copy(path) as local:
+    with local_copy(path) as local, any_input_names():
         try:
             return keras.saving.load_model(local, compile=False)
         except Exception as error:  # Keras, h5py and zipfile each have errors of their own.

@@ -1,5 +1,8 @@
 """All that the trainers know of Keras beyond its documentation. A test holds Keras to each."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -27,6 +30,14 @@ def _passes_on(operation: Any) -> bool:
     if isinstance(operation, keras.layers.Activation):  # Keras's guide casts with a linear one.
         return operation.activation is keras.activations.linear
     return type(operation).__name__ in _PASS_ON
+
+
+@contextmanager
+def any_input_names() -> Iterator[None]:
+    """Keras warns of an input that isn't named as its key in a dict, but goes by the key."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        yield
 
 
 def own_schedule(optimizer: keras.Optimizer | None) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -79,7 +80,10 @@ def build_own(found: Any, name: str, signature: Signature, *, copy: bool = False
 
 def adapt(model: keras.Model, name: str, signature: Signature) -> keras.Model:
     _check_inputs(model, name, signature)
-    inputs = signature.inputs()
+    return signature.model_of(partial(_logits_of, model, name, signature))
+
+
+def _logits_of(model: keras.Model, name: str, signature: Signature, inputs: Any) -> Any:
     if signature.columns:
         given = inputs | {IMAGE: ops.cast(inputs[IMAGE], "float32")}
     else:
@@ -99,7 +103,7 @@ def adapt(model: keras.Model, name: str, signature: Signature) -> keras.Model:
             + (" Two classes take two logits." if signature.outputs == 2 else "")
             + (" To put a new head on it, give it as --backbone." * name.endswith(".keras"))
         )
-    return keras.Model(inputs, ops.cast(logits, "float32"))
+    return ops.cast(logits, "float32")
 
 
 def image_input(model: Any) -> tuple[int | None, ...] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import keras
@@ -9,6 +10,7 @@ import numpy as np
 from keras import layers, ops
 
 from tfrecord_kit.format.manifest import Column
+from trainers.networks.keras_internals import any_input_names
 
 _Tensor: TypeAlias = keras.KerasTensor
 
@@ -38,12 +40,27 @@ class Signature:
     columns: dict[str, Column] = field(default_factory=dict)
     scales: Scales = field(default_factory=Scales)
 
-    def inputs(self) -> Any:
+    def model_of(self, forward: Callable[[Any], _Tensor], name: str | None = None) -> keras.Model:
+        """Keras wants each input named as its key, yet refuses a name that another layer has."""
+        inputs = self._inputs()
+        outputs = forward(inputs)
+        with any_input_names():
+            try:
+                return keras.Model(inputs, outputs, name=name)
+            except ValueError:  # Any other cause is raised again below.
+                inputs = self._inputs(numbered=True)
+                return keras.Model(inputs, forward(inputs), name=name)
+
+    def _inputs(self, *, numbered: bool = False) -> Any:
         if not self.columns:
             return keras.Input(self.shape, dtype="uint8", name="images")
         return {IMAGE: keras.Input(self.shape, dtype="uint8", name=IMAGE)} | {
-            name: keras.Input(column.shape, dtype=_dtype_of(column), name=name.replace("/", "_"))
-            for name, column in self.columns.items()
+            key: keras.Input(
+                column.shape,
+                dtype=_dtype_of(column),
+                name=f"column_{number}" if numbered else key.replace("/", "_"),
+            )
+            for number, (key, column) in enumerate(self.columns.items())
         }
 
     def made_up_inputs(self, rows: int) -> Any:
@@ -57,8 +74,11 @@ def images_in(inputs: Any) -> Any:
 
 
 def with_head(name: str, body: Callable[[_Tensor], _Tensor], signature: Signature) -> keras.Model:
-    inputs, scales = signature.inputs(), signature.scales
-    x = body(images_in(inputs))
+    return signature.model_of(partial(_through_head, body, signature), name)
+
+
+def _through_head(body: Callable[[_Tensor], _Tensor], signature: Signature, inputs: Any) -> _Tensor:
+    x, scales = body(images_in(inputs)), signature.scales
     if signature.columns:
         columns = signature.columns.items()
         further = [
@@ -69,7 +89,7 @@ def with_head(name: str, body: Callable[[_Tensor], _Tensor], signature: Signatur
     if scales.targets:
         deviations = [scale.deviation for scale in scales.targets]
         x = layers.Rescaling(deviations, [scale.mean for scale in scales.targets])(x)
-    return keras.Model(inputs, x, name=name)
+    return x
 
 
 def _features(values: _Tensor, column: Column, scale: Scale | None) -> _Tensor:

@@ -14,9 +14,11 @@ from sklearn.metrics import mean_absolute_error, roc_auc_score
 import trainers
 from tests.support.cli import run, run_json
 from tests.support.tables import COLUMNS, ROWS, TAGS, label_of, make_table_dataset
-from tests.support.training import packages_needed_by, train_tiny
+from tests.support.training import packages_needed_by, train_tiny, write_tiny
 from tfrecord_kit import augment
 from tfrecord_kit.errors import DataWarning
+from tfrecord_kit.format.columns import ColumnEncoder
+from tfrecord_kit.format.manifest import Column
 from trainers.inference.views import Views
 from trainers.run.run_folder import RunFolder
 
@@ -113,6 +115,37 @@ def test_the_saved_model_takes_raw_columns_and_gives_the_targets_units(measured)
     assert set(model.input) == {"image", "sex", "age", "height", "box"}
     assert scales.columns["height"].mean == 7000
     assert list(model.layers[-1].offset) == [scale.mean for scale in scales.targets] == [2.5, 15]
+
+
+def own_with_columns(shape, outputs):
+    image, cast = keras.Input(shape, name="image"), keras.Input((), name="cast")
+    features = [keras.layers.GlobalAveragePooling2D()(image), cast[:, None]]
+    logits = keras.layers.Dense(outputs)(keras.layers.Concatenate()(features))
+    return keras.Model({"image": image, "cast": cast}, logits)
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.filterwarnings("error:When providing `inputs`")
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [("dense", ["dense", "logits", "cast", "a/b"]), (own_with_columns, ["cast"])],
+    ids=["built in", "own"],
+)
+def test_a_column_may_have_the_name_of_a_layer(tmp_path, model, names):
+    columns = {name: Column(key=name, dtype="float32") for name in names}
+    encoder = ColumnEncoder(columns)
+    data = write_tiny(
+        tmp_path / "data",
+        {"train": [8], "test": [3]},
+        columns_of=lambda n: encoder.encode(dict.fromkeys(columns, float(n))),
+        stated={"columns": columns},
+    )
+
+    keras.backend.clear_session()  # Keras then names its layers as in a new process.
+    train_tiny(data, tmp_path / "run", model=model, columns=names, epochs=1)
+    keras.backend.clear_session()
+
+    assert len(list(trainers.predict(tmp_path / "run", data))) == 3
 
 
 def test_categories_are_matched_by_name_and_a_missing_column_is_named(measured, tagged, tmp_path):

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from trainers.backends.interface import Execution, Feed, Stretch
 from trainers.backends.tensorflow.learner import TapeLearner
+from trainers.networks.keras_internals import any_input_names
 
 
 def train_with_keras(
@@ -14,7 +15,8 @@ def train_with_keras(
 ) -> None:
     with learner.devices.strategy.scope():
         # A second model on the same layers, so that the saved one holds nothing of ours.
-        model = keras.Model(learner.model.input, learner.model.output)
+        with any_input_names():
+            model = keras.Model(learner.model.input, learner.model.output)
         model.dtype_policy = "float32"
         model.compile(
             optimizer=learner.optimizer,
