@@ -55,6 +55,11 @@ class TrainedModel:
                 f"{self._folder.path}: the run kept no best epoch. Leave --best out, or train "
                 "with --monitor."
             )
+        if best and self._folder.found_no_best_epoch():
+            raise OptionError(
+                f"{self._folder.path}: the run has no best epoch, because {settings.monitor} had "
+                "no value in any epoch. Leave --best out, or train again with --monitor val_loss."
+            )
         self._path = self._folder.file(run_folder.BEST if best else run_folder.MODEL)
         self._views = Views(settings, tta)
         if self._views.left_out:

@@ -99,6 +99,13 @@ class RunFolder:
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         self.write(_METRICS, json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
 
+    def found_no_best_epoch(self) -> bool:
+        """False too where metrics.json is no longer there to tell."""
+        try:
+            return json.loads(self._storage.read(self.file(_METRICS)))["best_epoch"] is None
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            return False
+
     def log_for_tensorboard(self, epoch: Epoch) -> None:
         """A file for each epoch: a bucket can't append, and a redone epoch replaces its own."""
         rates = {"learning_rate": epoch.lr, "images_per_s": epoch.images_per_s}

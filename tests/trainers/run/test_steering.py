@@ -10,6 +10,7 @@ from tests.support.training import FLAGS, assert_same_weights, stored_arrays, tr
 from tfrecord_kit.errors import OptionError
 from trainers.errors import RunError
 from trainers.run import tracker
+from trainers.scoring import scores
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -71,6 +72,16 @@ def test_the_command_says_which_epoch_it_kept(data, finished, tmp_path):
     assert "Stopped early: val_auc was best in epoch 1." in result.stderr
     assert "best.keras is from epoch 1, with val_auc" in result.stdout
     assert "kept no best epoch" in run("evaluate", finished[0], data, "--best").stderr
+
+
+def test_a_score_that_never_had_a_value_is_why_there_is_no_best_epoch(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(scores, "MOST_RANKED", 3)
+
+    trained = run("train", "dense", data, "--out", tmp_path, *FLAGS, "--monitor", "val_auc")
+
+    assert "no best.keras, because val_auc had no value in any epoch" in trained.stdout
+    for command in "evaluate", "predict":
+        assert "val_auc had no value in any epoch" in run(command, tmp_path, data, "--best").stderr
 
 
 def test_callbacks_are_called_as_fit_calls_them_and_can_stop_the_run(data, tmp_path):

@@ -166,6 +166,8 @@ def _show_figures(metrics: dict[str, Any]) -> None:
     if best := metrics["best_epoch"]:
         figure = metrics["history"][best - 1][metrics["monitor"]]
         show(f"best.keras is from epoch {best}, with {metrics['monitor']} {figure:.5g}.")
+    elif metrics["monitor"]:
+        show(f"There is no best.keras, because {metrics['monitor']} had no value in any epoch.")
 
 
 def _show_training(metrics: dict[str, Any], data: str, out: str) -> None:
