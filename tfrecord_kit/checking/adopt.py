@@ -40,6 +40,7 @@ def adopt_records(
     *,
     image_key: str | None = None,
     label_key: str | None = None,
+    are_tags: bool = False,
     classes_file: str | None = None,
     text_encoding: str | None = None,
     hints: PixelHints = _NO_HINTS,
@@ -56,7 +57,7 @@ def adopt_records(
     if folds is not None:
         inventory = _dealt_into_folds(inventory, folds)
     names = tuple(read_class_list(absolute(classes_file), text_encoding)) if classes_file else None
-    schema = _schema(inventory, image_key, label_key, hints, names)
+    schema = _schema(inventory, image_key, label_key, hints, names, are_tags=are_tags)
     depth = ScanDepth(headers=True, special_images=True)
     with scan_dataset(inventory, schema, depth, progress=progress) as scan:
         _check_is_sound(scan)
@@ -139,8 +140,12 @@ def _schema(
     label_key: str | None,
     hints: PixelHints,
     classes: tuple[str, ...] | None,
+    *,
+    are_tags: bool,
 ) -> RecordSchema:
-    schema = infer_schema(inventory, image_key=image_key, label_key=label_key, hints=hints)
+    schema = infer_schema(
+        inventory, image_key=image_key, label_key=label_key, hints=hints, are_tags=are_tags
+    )
     if not schema.has_image_key:
         raise image_keys_error(inventory)
     if not schema.label_is_class and not schema.label_faults:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, cast
 
-from tfrecord_kit.format.example import SIZE_KEYS, Features, StoredLabel, one_value
+from tfrecord_kit.format.example import SIZE_KEYS, BadRecordError, Features, StoredLabel, one_value
 from tfrecord_kit.format.labels import (
     NO_LABEL,
+    check_is_no_list_of_tags,
     has_label,
     label_bytes,
     stored_label,
@@ -57,6 +58,7 @@ class RecordSchema:
     label_storage: LabelStorage = "int64"  # Of a class, or of tags. Targets are floats.
     classes: tuple[str, ...] | None = None  # None if unknown.
     label_is_class: bool = True  # Or a number of some other kind, such as a regression's.
+    may_be_tags: bool = field(default=False, compare=False)  # Only a sample says they are classes.
     labelled_splits: frozenset[str] = frozenset()  # Elsewhere the label may be left out.
     # Why a split's labels can't be read, and the fix. Its images still can.
     label_faults: dict[str, str] = field(default_factory=dict, hash=False)
@@ -127,4 +129,13 @@ class RecordSchema:
             return stored_targets(features, key, self.width, optional=optional)
         if key is None or (optional and not has_label(features, key)):
             return NO_LABEL
-        return stored_label(features, key, self.label_storage, self.class_numbers)
+        try:
+            return stored_label(features, key, self.label_storage, self.class_numbers)
+        except BadRecordError:
+            self.check_for_tags(features)
+            raise
+
+    def check_for_tags(self, features: Features) -> None:
+        """Raises the true cause, where a record shows that the classes may be tags."""
+        if self.may_be_tags and self.keys.label:
+            check_is_no_list_of_tags(features, self.keys.label, self.label_storage)

@@ -59,6 +59,21 @@ def stored_label(
     return values.index(1)
 
 
+def check_is_no_list_of_tags(features: Features, key: str, storage: LabelStorage) -> None:
+    """For labels that a sample took for classes, since each of its records had one."""
+    kind = LABEL_KINDS[storage]
+    if storage == "float" or key not in features or features[key].WhichOneof("kind") != kind:
+        return
+    values = values_under(features, key, kind)
+    are_flags = storage.startswith("one_hot")
+    count = values.count(1) if are_flags else len(values)
+    if count != 1 and (not are_flags or {*values} <= {0, 1}):
+        raise BadRecordError(
+            f"has {count} labels in {key!r}, where most records have one. If the labels are "
+            "tags, run `tfrk adopt --task multilabel` on the records"
+        )
+
+
 def stored_tags(
     features: Features, key: str, storage: LabelStorage, count: int, numbers: Mapping[bytes, int]
 ) -> tuple[int, ...]:

@@ -21,10 +21,13 @@ class DamagedRecordError(DataError):
         self.path, self.record, self.offset, self.reason = path, record, offset, reason
 
     def __str__(self) -> str:
+        fault = f"{self.path}: record {self.record} at byte {self.offset} {self.reason}."
+        if "`tfrk adopt" in self.reason:  # The record may be sound, and a repair would drop it.
+            return fault
         flag = " --decode" if self.reason.startswith("holds an image") else ""
         return (
-            f"{self.path}: record {self.record} at byte {self.offset} {self.reason}. `tfrk "
-            f"verify{flag}` lists all the damage, and `tfrk repair{flag}` saves the intact records."
+            f"{fault} `tfrk verify{flag}` lists all the damage, and `tfrk repair{flag}` saves the "
+            "intact records."
         )
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import tensorflow as tf
 
@@ -124,6 +126,35 @@ def test_a_late_label_that_is_no_class_is_named(tmp_path, engine, usual, odd):
         evaluated(data, engine, batch_size=41)
 
     assert "record 40 at byte" in str(data.explain(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "both"),
+    [(0, 1, [0, 1]), (b"a", b"b", [b"a", b"b"]), ([1, 0], [0, 1], [1, 1])],
+    ids=["numbers", "names", "flags"],
+)
+def test_tags_that_the_sample_took_for_classes_get_advice_that_works(tmp_path, first, second, both):
+    data = open_dataset(with_labels(tmp_path, [first, second] * 20 + [both]))
+    advice = r"record 40 .* has 2 labels in 'label'.* `tfrk adopt --task multilabel` on the records"
+
+    for engine in ENGINES:
+        with pytest.raises(tf.errors.OpError) as caught:
+            evaluated(data, engine, batch_size=41)
+        assert re.search(advice + r"\.$", str(data.explain(caught.value)))
+    assert re.search(advice, refusal("adopt", tmp_path))
+    run_json("adopt", tmp_path, "--task", "multilabel")
+
+    assert verdict(tmp_path)["ok"]
+    for engine in ENGINES:
+        labels = evaluated(open_dataset(tmp_path), engine, batch_size=41)[1]
+        assert labels[-3:] == [[1, 0], [0, 1], [1, 1]]
+
+
+def test_what_can_be_no_tags_is_not_adopted_as_tags(tmp_path):
+    command = "adopt", with_labels(tmp_path, [0.5, 1.5]), "--task", "multilabel"
+
+    assert "'label' holds neither" in refusal(*command)
+    assert "show no labels" in refusal(*command, "--label-key", "")
 
 
 def named_records(folder, names):

@@ -35,7 +35,7 @@ def _pixel_range(
 @click.command(
     cls=SectionedCommand,
     sections={
-        "Images and labels": "--image-key --label-key --classes --text-encoding",
+        "Images and labels": "--image-key --label-key --task --classes --text-encoding",
         "Raw pixels": "--shape --channels-first --pixel-range",
         "What is written": "--out --folds",
     },
@@ -54,6 +54,11 @@ def _pixel_range(
     "--label-key",
     metavar="KEY",
     help="The feature that holds the label, or '' for none.  [default: found by its name]",
+)
+@click.option(
+    "--task",
+    type=click.Choice(["multilabel"]),
+    help="Read the labels as tags, even if the first records have only one each.",
 )
 @click.option(
     "--classes",
@@ -87,6 +92,7 @@ def adopt(
     path: str,
     image_key: str | None,
     label_key: str | None,
+    task: str | None,
     classes: str | None,
     text_encoding: str | None,
     shape: tuple[int, ...],
@@ -113,6 +119,7 @@ def adopt(
         path,
         image_key=image_key,
         label_key=label_key,
+        are_tags=task == "multilabel",
         classes_file=classes,
         text_encoding=text_encoding,
         hints=PixelHints(shape=shape, channels_first=channels_first, value_range=pixel_range),

@@ -15,6 +15,7 @@ from tfrecord_kit.dataset.foreign.labels import (
     refusing_labels,
     text_classes,
     with_labels,
+    with_tags,
 )
 from tfrecord_kit.dataset.foreign.pixels import PixelHints, with_images
 from tfrecord_kit.dataset.foreign.votes import commonest, most
@@ -49,6 +50,7 @@ def infer_schema(
     image_key: str | None = None,
     label_key: str | None = None,
     hints: PixelHints = _NO_HINTS,
+    are_tags: bool = False,
 ) -> RecordSchema:
     """Damaged records are passed over, and the others needn't hold images."""
     samples = sample_splits(inventory)
@@ -77,7 +79,10 @@ def infer_schema(
     schema = _with_images(schema, examples, hints, tfds)
     if not schema.is_raw:
         schema = with_special_images(schema, appearances_in(records, schema))
-    schema = with_labels(schema, examples, samples, is_named=bool(label_key))
+    if are_tags:
+        schema = with_tags(schema, examples, inventory.root)
+    else:
+        schema = with_labels(schema, examples, samples, is_named=bool(label_key))
     for split, theirs in keys_by_split.items():
         if theirs.label not in (None, keys.label) and split not in schema.labelled_splits:
             cause = f"split {split!r} has its labels in {theirs.label!r}, others in {keys.label!r}"

@@ -26,7 +26,7 @@ def with_labels(
 ) -> RecordSchema:
     """`is_named` says that the user chose the key."""
     key = schema.keys.label or ""
-    labels = [values for e in examples if key in e and (values := feature_values(e[key]))]
+    labels = _labels_under(key, examples)
     if not labels:
         return schema
     storages = [_storage_of(values) for values in labels]
@@ -41,7 +41,7 @@ def with_labels(
         return other
     if storage is None or (storage != "int64" and len(misfits) > 1):
         return refusing_labels(schema, f"feature {key!r} holds {_describe(misfits[0])}", splits)
-    schema = replace(schema, label_storage=storage)
+    schema = replace(schema, label_storage=storage, may_be_tags=True)
     if storage == "int64":
         in_range = most([NO_LABEL <= v[0] < MAX_CLASSES for v in labels if type(v[0]) is int])
         return replace(schema, label_is_class=is_named or (in_range and not has_lists))
@@ -50,7 +50,26 @@ def with_labels(
     return schema
 
 
-def _as_other_task(schema: RecordSchema, labels: list[list[Any]]) -> RecordSchema | None:
+def with_tags(schema: RecordSchema, examples: list[Features], root: str) -> RecordSchema:
+    """For labels that the user says are tags, however many each of these records has."""
+    labels = _labels_under(schema.keys.label or "", examples)
+    found = _as_other_task(schema, labels, are_tags=True) if labels else None
+    if found is None or found.task != "multilabel":
+        cause = f"{schema.keys.label!r} holds neither" if labels else "the records show no labels"
+        raise DataError(
+            f"{root}: tags are whole numbers or names, but {cause}. Leave out --task, or name "
+            "another feature with --label-key."
+        )
+    return replace(found, assumptions=schema.assumptions)
+
+
+def _labels_under(key: str, examples: list[Features]) -> list[list[Any]]:
+    return [values for e in examples if key in e and (values := feature_values(e[key]))]
+
+
+def _as_other_task(
+    schema: RecordSchema, labels: list[list[Any]], *, are_tags: bool = False
+) -> RecordSchema | None:
     """Tags or a regression's targets, if all the sample's labels say so."""
     key, lengths = str(schema.keys.label), {*map(len, labels)}
     values = [value for label in labels for value in label]
@@ -66,9 +85,9 @@ def _as_other_task(schema: RecordSchema, labels: list[list[Any]]) -> RecordSchem
     elif kinds == {float} and len(lengths) == 1:
         targets = (key,) if width == 1 else tuple(f"{key}[{n}]" for n in range(width))
         found = replace(schema, task="regression", targets=targets, classes=())
-    elif len(lengths) > 1 and are_sets and all(map(_is_class_number, values)):
+    elif (are_tags or (len(lengths) > 1 and are_sets)) and all(map(_is_class_number, values)):
         found = replace(schema, task="multilabel")
-    elif kinds == {bytes} and width > 1 and all(map(_is_name, values)):
+    elif kinds == {bytes} and (are_tags or width > 1) and all(map(_is_name, values)):
         found = replace(schema, task="multilabel", label_storage="text")
     else:
         return None

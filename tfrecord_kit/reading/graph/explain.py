@@ -120,7 +120,9 @@ def _fault_in(stored: StoredDataset, payload: bytes, message: str) -> str | None
     is_one_int64 = (schema.task, schema.label_storage) == ("classification", "int64")
     try:
         features = features_in(payload)
-        if not is_one_int64:
+        if is_one_int64:
+            schema.check_for_tags(features)
+        else:
             schema.label_in(features, optional=True)
         for column in schema.columns.values():
             if re.search(rf"(Key|Feature): {re.escape(column.key)}[ ,.]", message):

@@ -13,6 +13,7 @@ from tfrecord_kit.format.columns import stored_values
 from tfrecord_kit.format.example import BadRecordError, Features
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.records import DamagedRecordError
 from tfrecord_kit.reading.faults import NO_EXAMPLE, features_in, lacks_value
 from tfrecord_kit.reading.native.kernels import parsing
 from tfrecord_kit.reading.native.records import Records
@@ -58,7 +59,11 @@ class RowParser:
             return labels
         if schema.label_storage != "int64":
             return self._renumbered(np.array(self._each_label(), np.int32), self._rows)
-        spans = self._find(key, int, optional=self._plan.labels_optional)
+        try:
+            spans = self._find(key, int, optional=self._plan.labels_optional)
+        except DamagedRecordError:
+            self._each(schema.check_for_tags)
+            raise
         return self._renumbered(parsing.integers_at(self._records.data, spans), self._rows)
 
     def tags(self) -> tuple[Array, Array]:
