@@ -1,5 +1,6 @@
 """Whole runs on a made-up pipeline, whose rates are scripted and whose passes move the clock."""
 
+import dataclasses
 import itertools
 import math
 from types import SimpleNamespace
@@ -66,7 +67,13 @@ def run(monkeypatch):
             seconds = max(seconds, 4 * 32 / rate)
             clock.now += min(seconds, patience)
             images = rate * seconds
-            return Pass(images=images, seconds=seconds, cpu_seconds=seconds, images_per_element=32)
+            return Pass(
+                images=images,
+                seconds=seconds,
+                cpu_seconds=seconds,
+                idle_cores=7,
+                images_per_element=32,
+            )
 
         monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock.now))
         monkeypatch.setattr(experiments, "measure", measure)
@@ -129,6 +136,23 @@ def test_a_slow_pipeline_has_its_first_change_tried_and_the_rest_named(run):
     assert kinds(result.plan.changes) == ["big"]
     assert "other 4" in kinds(result.hints)
     assert "time ran out" in result.hints[-1].text
+
+
+def test_two_remedies_that_gain_only_together_are_both_planned(run, monkeypatch):
+    class Twins(Scripted):
+        def proposals(self, evidence, budget):
+            for candidate in super().proposals(evidence, budget):
+                yield dataclasses.replace(candidate, adds_threads=True)
+
+        def after(self, change):
+            return Scripted({"second": [3]})
+
+    monkeypatch.setattr(stage_timer, "usable_cores", lambda: 8)
+
+    result = run(Twins({"first": [1], "second": [1]}))
+
+    assert (kinds(result.plan.changes), result.plan.speedup) == (["first", "second"], 3)
+    assert result.advice == ()
 
 
 def test_a_change_that_breaks_the_pipeline_does_not_stop_the_others(run):

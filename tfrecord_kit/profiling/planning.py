@@ -1,6 +1,7 @@
 """Finds a plan: applies the best change, measures again, and goes on while something gains."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence
@@ -41,19 +42,20 @@ class Planner:
         """Leaves about `keep` seconds of the budget."""
         self._keep = keep + self._budget.seconds * _CONFIRMING_SHARE
         self._say("Trying changes")
-        candidates, self.hints, is_complete = self._proposals(subject, timer, evidence)
+        trials, self.hints, is_complete = self._proposals(subject, timer, evidence)
         if not is_complete:
             self.notes.append("Time ran out before every change was considered: raise --seconds.")
-        trials = self._try_out(candidates, timer, evidence)
-        if best := _best(trials):
-            self._chosen.append(best)
-            self._stack_on(subject)
+        self._try_out(trials, timer, evidence)
+        if self._choose(trials, evidence):
+            self._stack_on(subject, evidence)
+            self._try_out(trials, timer, evidence, share=0.7)  # Those that it left open.
+        if self._chosen:
             self._confirm(timer.whole.probe, _known_rate(timer, evidence), keep)
         self._report(trials)
 
     def _proposals(
         self, subject: Subject, timer: StageTimer, evidence: Evidence
-    ) -> tuple[list[Candidate], list[Hint], bool]:
+    ) -> tuple[list[Trial], list[Hint], bool]:
         """And whether those are all. The changes that could save most come first."""
         budget, hints = self._budget, []
         candidates: list[Candidate] = []
@@ -66,6 +68,8 @@ class Planner:
                     hints.append(proposal)
                 elif (proposal.kind, proposal.functions) not in applied:
                     candidates.append(proposal)
+                if candidates and self._is_on_trust:
+                    break
                 if candidates and budget.left < reserve:
                     return False
             return True
@@ -74,63 +78,89 @@ class Planner:
             is_complete = within(budget.left if timer.has_time_for_a_pass() else 0.0, collect)
         except (OverdueError, NoElementsError):
             is_complete = False
-        return sorted(candidates, key=lambda each: -each.share), list(hints), is_complete
+        ranked = sorted(candidates, key=lambda each: -each.share)
+        return list(map(Trial, ranked)), list(hints), is_complete
 
     def _try_out(
-        self, candidates: list[Candidate], timer: StageTimer, evidence: Evidence
-    ) -> list[Trial]:
+        self, trials: list[Trial], timer: StageTimer, evidence: Evidence, share: float = _STEP_SHARE
+    ) -> None:
         left = self._budget.left
-        return self._referee.try_out(
-            candidates,
+        self._referee.try_out(
+            trials,
             timer.whole.probe,
             _known_rate(timer, evidence),
             keep=self._keep,
-            keep_after_a_gain=left - (left - self._keep) * _STEP_SHARE,
+            keep_after_a_gain=left - (left - self._keep) * share,
         )
 
-    def _stack_on(self, subject: Subject) -> None:
-        budget, failures = self._budget, subject.failures
-        untried = ["further changes"]
+    def _stack_on(self, subject: Subject, evidence: Evidence) -> None:
+        budget, untried = self._budget, ["further changes"]
         try:
-            while changed := within(
-                budget.left - self._keep, lambda s=subject: s.after(self._chosen[-1].candidate)
-            ):
-                self._say(f"Trying more changes after: {self._chosen[-1].candidate.change}")
+            while changed := within(budget.left - self._keep, partial(subject.after, self._last)):
+                self._say(f"Trying more changes after: {self._last.change}")
                 subject, timer = changed, StageTimer(changed, budget)
-                timer.time_briefly(budget.pass_seconds(_BRIEF_PASSES), keep=self._keep)
+                timer.whole_passes.extend(self._referee.passes(self._last.probe))
+                if not self._is_on_trust:  # Otherwise nothing has changed that could be measured.
+                    timer.time_briefly(budget.pass_seconds(_BRIEF_PASSES), keep=self._keep)
+                    # With no target, since a training step would hide what a change gains.
+                    evidence = timer.evidence(target_rate=None)
                 if budget.left < self._keep:
                     raise OverdueError
-                # With no target, since a training step would hide what a change gains.
-                evidence = timer.evidence(target_rate=None)
-                candidates, _, is_complete = self._proposals(subject, timer, evidence)
-                trials = self._try_out(candidates, timer, evidence)
-                if not (best := _best(trials)):
+                trials, _, is_complete = self._proposals(subject, timer, evidence)
+                self._try_out(trials, timer, evidence)
+                if not self._choose(trials, evidence):
                     untried = [trial.candidate.change for trial in trials if _is_untried(trial)]
                     untried += [] if is_complete else ["further changes"]
                     break
-                self._chosen.append(best)
             else:
                 untried = []
         except (OverdueError, NoElementsError):
             pass
-        except failures as error:
+        except subject.failures as error:
             self.notes.append(f"Looking for further changes failed ({type(error).__name__}).")
-            return
+            untried = []
+        if self._is_on_trust:
+            self._chosen.pop()
         if untried:
             self.notes.append(
                 f"Not tried on top of the plan: {'; '.join(untried)}. A higher --seconds gives "
                 "time for more."
             )
 
+    @property
+    def _last(self) -> Candidate:
+        return self._chosen[-1].candidate
+
+    @property
+    def _is_on_trust(self) -> bool:
+        return bool(self._chosen) and not self._chosen[-1].gains
+
+    def _choose(self, trials: list[Trial], evidence: Evidence) -> bool:
+        """Where two stages hold the rate down together, neither's remedy gains without the other's.
+
+        So while cores are idle, a harmless change is taken on trust. It stays if the next gains.
+        """
+        best = _best(trials)
+        harmless = [t for t in trials if t.ratios and t.speedup > 0.9 and t.candidate.adds_threads]
+        if (
+            not (best or self._is_on_trust)
+            and len(harmless) > 1
+            and evidence.diagnosis.cause != "cpu"
+        ):
+            best = max(harmless, key=lambda trial: trial.speedup)
+        if best:
+            self._chosen.append(best)
+        return bool(best)
+
     def _confirm(self, whole: Probe, known: KnownRate, keep: float) -> None:
         self._say("Timing the plan")
-        first, last = self._chosen[0].candidate, self._chosen[-1].candidate
+        first, last = self._chosen[0].candidate, self._last
         speedup = self._referee.compare_afresh(last.probe, first.control or whole, known, keep=keep)
         if speedup is None:
             del self._chosen[1:]
             speedup = self._chosen[0].speedup
             self.notes.append("There was no time to measure the plan again after choosing it.")
-        ceiling = self._chosen[-1].candidate.ceiling
+        ceiling = self._last.ceiling
         for trial in self._chosen[:-1]:
             ceiling *= trial.speedup
         if speedup < LEAST_GAIN[ROUNDS]:  # Its trial was lucky.

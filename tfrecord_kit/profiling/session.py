@@ -27,10 +27,10 @@ from tfrecord_kit.profiling.stage_timer import StageTimer
 from tfrecord_kit.profiling.subjects.base import BatchShape, Subject
 
 # Of the budget: what the stages leave for the rest, with advice and without.
-_ADVICE_SHARE, _NO_ADVICE_SHARE = 0.72, 0.3
+_ADVICE_SHARE, _NO_ADVICE_SHARE = 0.76, 0.3
 _START_SHARE = 0.15
 _MODEL_SHARE = 0.05
-_RIVAL_SHARE = 0.1
+_RIVAL_SHARE = 0.08
 _TO_COMPILE = 6.0  # Seconds for one more kernel, and then for a pass on either engine.
 _HEADLINE_SHARE = 0.3  # Once the whole pipeline has been timed for this long, that will do.
 

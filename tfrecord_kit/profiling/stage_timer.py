@@ -11,7 +11,7 @@ from tfrecord_kit.profiling.measuring.budget import SHORTEST_PASS, Budget
 from tfrecord_kit.profiling.measuring.compiling import once_compiled
 from tfrecord_kit.profiling.measuring.diagnosis import diagnose
 from tfrecord_kit.profiling.measuring.probe import NoElementsError
-from tfrecord_kit.profiling.measuring.stopwatch import measure
+from tfrecord_kit.profiling.measuring.stopwatch import measure, stride_for
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTiming, StageTraits, summarise
 from tfrecord_kit.profiling.subjects.base import Cut, Subject
 
@@ -46,10 +46,12 @@ class StageTimer:
             self.notes.append(f"Timing stopped early: a part of the pipeline {silence}.")
 
     def time_briefly(self, seconds: float, *, keep: float) -> None:
-        """One pass of `seconds` over the whole, and over each stage that could be the limit."""
-        self._measure(self.whole, seconds, self._budget.left)
-        for cut in self._scaled_parts():
+        """One pass over each stage that could be the limit. The whole has its passes already."""
+        parts = self._scaled_parts()
+        for cut in parts[:-1] if self.whole.is_minor else parts:
             if not (cut.is_minor or cut.traits.first_epoch_only) and self._budget.left > keep:
+                if not (cut.probe.stride or cut.probe.batch_axes):  # This saves a restart.
+                    cut.probe.stride = stride_for(self.whole_passes[-1].rate)
                 self._measure(cut, seconds, self._budget.left)
 
     def _scaled_parts(self) -> list[Cut]:

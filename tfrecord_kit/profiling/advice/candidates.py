@@ -33,12 +33,12 @@ class Candidate:
     control: Probe | None = None  # What it is compared with, if not the pipeline as it stands.
     ceiling: float = math.inf  # The speed-up that a limit outside the sample would allow.
     share: float = 1.0  # Of the time, that it could save. Those with the most are tried first.
+    adds_threads: bool = False  # It may gain only once another stage has more too.
     goes_after: str = ""  # A kind of change that the plan makes first, if both gain.
 
     def untried(self, reason: str) -> Hint:
-        return Hint(
-            kind=self.kind, text=f"{self.change}: {self.how}. Its gain is unknown: {reason}."
-        )
+        text = f"{self.change}: {self.how}. Its gain is unknown: {reason}. Cost: {self.cost}."
+        return Hint(kind=self.kind, text=text)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,8 +17,8 @@ from tfrecord_kit.profiling.results import Experiment
 
 ROUNDS = 3
 # By the number of rounds made: the gain that counts, and the one that needs no further round.
-LEAST_GAIN = {1: 3.0, 2: 1.3, 3: 1.12}
-_PLAIN_GAIN = {1: 3.0, 2: 1.5, 3: 1.18}
+LEAST_GAIN = {1: 2.0, 2: 1.3, 3: 1.12}
+_PLAIN_GAIN = {1: 2.0, 2: 1.5, 3: 1.18}
 _SOME_GAIN = 1.04
 _BAD_LUCK = 0.85  # A real gain may come out this low in one round.
 _PASSES_FOR_EACH = 8  # What is left is shared out as if each change took so many, later steps too.
@@ -33,7 +33,7 @@ class KnownRate(NamedTuple):
     least_seconds: float  # That a pass takes.
 
     def stands_in(self, control: Probe, *, is_whole: bool, spare: float) -> bool:
-        is_dear = self.least_seconds > spare / 4 and not control.step_seconds
+        is_dear = self.least_seconds > spare / 12 and not control.step_seconds
         return is_dear or (self.is_flattered and is_whole)
 
 
@@ -67,7 +67,7 @@ class Trial:
     @property
     def is_open(self) -> bool:
         """Whether another round could still change the outcome."""
-        if self.failure or len(self.ratios) == ROUNDS or self.is_plain_gain:
+        if self.failure or len(self.ratios) == ROUNDS or self.gains:
             return False
         return min(self.ratios, default=1) >= _BAD_LUCK and (
             len(self.ratios) < 2 or min(self.ratios) >= _SOME_GAIN
@@ -110,24 +110,25 @@ class Referee:
 
     def try_out(
         self,
-        candidates: Sequence[Candidate],
+        trials: Sequence[Trial],
         whole: Probe,
         known: KnownRate,
         *,
         keep: float,
         keep_after_a_gain: float,
-    ) -> list[Trial]:
-        """Leaves `keep` seconds, except that the first candidate always gets a round."""
-        budget, trials = self._budget, [Trial(candidate) for candidate in candidates]
+    ) -> None:
+        """Makes the missing rounds, and leaves `keep` seconds. The first trial always gets one."""
+        budget = self._budget
         seconds = budget.pass_seconds(_PASSES_FOR_EACH * min(len(trials) + 1, 4))
         try:
             for done in range(ROUNDS):
                 control_rates: dict[int, float] = {}
                 running = [trial for trial in trials if trial.is_open and len(trial.ratios) == done]
-                for trial in running:
+                for trial in sorted(running, key=lambda each: -each.speedup) if done else running:
+                    has_any = any(each.ratios for each in trials)
                     has_gain = any(each.gains for each in trials)
                     spare = budget.left - (keep_after_a_gain if has_gain and done else keep)
-                    if spare < known.least_seconds / 2 and (done or trial is not trials[0]):
+                    if spare < known.least_seconds / 2 and has_any:
                         break
                     control = trial.candidate.control or whole
                     if known.stands_in(control, is_whole=control is whole, spare=spare):
@@ -136,7 +137,6 @@ class Referee:
                     self._run(trial, control, control_rates, seconds, to_compile)
         except NoElementsError:
             pass  # Out of time. A pass that was given up on may still be using the cores.
-        return trials
 
     def _run(
         self,

@@ -21,6 +21,7 @@ _MOST_CHECKS = 4
 # Of an image's range: resampling in another order, and mere rounding.
 _RESAMPLED, _ROUNDED = 0.04, 0.004
 _SHRINKERS = ("Resize", "ScaleAndTranslate", "Slice", "StridedSlice", "CropAndResize")
+_NEEDS_FLOATS = ("Adjust", "HSV", "Conv", "Resize", "ScaleAndTranslate", "Mean", "PyFunc")
 _IN_PIXELS = "check any step in {} that is measured in pixels, such as a blur"
 
 _Moves = Iterator[tuple[Rewrite, Sequence[Node], dict[str, str]]]
@@ -208,6 +209,10 @@ def _decode_crop(run: MapRun) -> _Moves:
     yield {cropper: [], node: [step]}, nodes, words
 
 
+def _only_moves_pixels(node: Node) -> bool:
+    return not any(word in name for name in node.graph_operations for word in _NEEDS_FLOATS)
+
+
 def _cast_later(run: MapRun) -> _Moves:
     """A map's closing cast and scaling go after later steps, which then move fewer bytes."""
     for node in (node for node in run.maps if "Cast" in node.graph_operations):
@@ -225,7 +230,8 @@ def _cast_later(run: MapRun) -> _Moves:
             return packed if len(packed) > 1 else packed[0]
 
         start = run.nodes.index(node)
-        for end in range(len(run.nodes) - 1, start, -1):
+        movers = list(itertools.takewhile(_only_moves_pixels, run.nodes[start + 1 :]))
+        for end in range(start + len(movers), start, -1):
             last = run.nodes[end]
             own = [(last, last.function)] if last.operation == "map" else []
             words = {

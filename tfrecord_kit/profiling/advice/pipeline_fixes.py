@@ -105,6 +105,7 @@ class _Fixer:
             yield self._candidate(
                 {k: v for node in nodes for k, v in node.changed(**settings).items()},
                 nodes,
+                adds_threads=True,
                 kind="serial_map",
                 change=f"Run {names} in parallel",
                 how="pass " + ", ".join(f"{key}={value}" for key, value in settings.items()),
@@ -123,6 +124,7 @@ class _Fixer:
                 yield self._candidate(
                     node.changed(cycle_length=cycle, num_parallel_calls=calls),
                     [node],
+                    adds_threads=True,
                     kind="serial_read",
                     change=f"Let {node.label} read {calls} inputs at once",
                     how=f"pass num_parallel_reads={calls}" if is_reader else how,

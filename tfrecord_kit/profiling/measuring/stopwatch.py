@@ -58,6 +58,11 @@ def time_start(probe: Probe, *, patience: float) -> tuple[float, int]:
         return within(patience + probe.grace, start)
 
 
+def stride_for(elements_per_s: float) -> int:
+    """Python sees one element in this many, so that its own time hardly counts."""
+    return next((s for s in (1, *_STRIDES) if elements_per_s / s < 100), _STRIDES[-1])
+
+
 def _resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
@@ -150,7 +155,7 @@ class _Stopwatch:
         lasted = warm_up[-1].seconds - warm_up[0].seconds
         if fetches_per_s <= _MOST_FETCHES_PER_S or lasted < self._warm_up_seconds:
             return False
-        probe.stride = next((s for s in _STRIDES if fetches_per_s / s < 100), _STRIDES[-1])
+        probe.stride = stride_for(fetches_per_s)
         return True
 
     def _summary(self, ends: list[Arrival], before: _Counters, after: _Counters) -> Pass:

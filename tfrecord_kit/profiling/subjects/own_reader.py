@@ -100,7 +100,7 @@ class OwnReader(Subject):
         if options.input_context or options.host or options.shuffle.streams or options.cache:
             return size
         while size % 2 == 0 and size >= 2 * _FEWEST_IN_A_BATCH:
-            if size * record_bytes <= _SHORT_WINDOW_BYTES / 4:
+            if size * record_bytes <= _SHORT_WINDOW_BYTES:
                 break
             size //= 2
         return size
