@@ -1,6 +1,7 @@
 """The quick check of a JPEG may change nothing but the speed."""
 
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -56,6 +57,16 @@ def outcome(data, monkeypatch, *, quickly):
 def test_a_flawless_file_is_copied_without_being_decoded(data, monkeypatch):
     monkeypatch.delattr(jpeg.JpegFile, "_turbo_decode")
     assert outcome(data, monkeypatch, quickly=True).data is data
+
+
+def test_libjpeg_checks_alone_where_numba_does_not_load(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.delitem(sys.modules, "tfrecord_kit.images.decoders.jpeg_scan", raising=False)
+    monkeypatch.setattr(jpeg, "_quick_check", jpeg._quick_check.__wrapped__)  # Past its cache.
+    data = PLAIN["420"]
+
+    assert outcome(data, monkeypatch, quickly=True).data is data
+    assert outcome(data[:-200], monkeypatch, quickly=True)[0] == "truncated"
 
 
 @pytest.mark.parametrize("name", [*PLAIN, "progressive"])

@@ -45,7 +45,7 @@ def normalise(
 
     A grey JPEG or PNG stays grey, for the reader to widen. Raw pixels always have 3 channels.
     The work is done within `admit(num_bytes)`, which hears how much memory it will take.
-    `in_bulk` gives the same results, with a quicker check that takes a second to load.
+    `in_bulk` gives the same results, with a quicker check that Numba must first load or compile.
     """
     source = open_image(data)
     check_pixel_count(source.height, source.width)

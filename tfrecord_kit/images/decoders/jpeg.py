@@ -1,7 +1,10 @@
 """JPEG, through libjpeg-turbo with its warnings as errors: TensorFlow would print each one."""
 
+import functools
 import io
 import re
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -63,16 +66,14 @@ class JpegFile(ImageFile):
         return None if checked is None else self._data
 
     def _is_flawless(self) -> bool:
-        if not self._layout.has_one_scan:
+        if not (self._layout.has_one_scan and (is_flawless := _quick_check())):
             return False
-        from tfrecord_kit.images.decoders import jpeg_scan
-
         try:
             simplejpeg.decode_jpeg(jpeg_markers.headers_alone(self._data, self._layout), "GRAY")
         except ValueError as error:
             # libjpeg tells of its first doubt, and gets this far only if the headers are sound.
             if "premature end of data segment" in str(error):
-                return jpeg_scan.is_flawless(np.frombuffer(self._data, np.uint8))
+                return is_flawless(np.frombuffer(self._data, np.uint8))
         return False
 
     def decode(self, shrink: float) -> Pixels:
@@ -140,6 +141,16 @@ class JpegFile(ImageFile):
         except (OSError, SyntaxError, ValueError) as error:
             raise cut_off("jpeg") if "truncated" in str(error) else damaged("jpeg", error) from None
         return np.atleast_3d(np.asarray(image))
+
+
+@functools.cache
+def _quick_check() -> Callable[[Any], bool] | None:
+    """None where Numba doesn't load, as beside a NumPy that is too new for it."""
+    try:
+        from tfrecord_kit.images.decoders.jpeg_scan import is_flawless
+    except (ImportError, OSError):  # The latter from a shared library.
+        return None
+    return is_flawless
 
 
 def _fast_shrink(shrink: float) -> int:
