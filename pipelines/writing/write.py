@@ -12,6 +12,7 @@ from pipelines.job.monitor import StoppedError
 from pipelines.planning.cut import ShardSlice, ShardTask, gather_slices
 from pipelines.writing.receipt import Receipt, stored_receipt
 from pipelines.writing.shard_writer import ShardWriter, write_one_shard
+from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.processes import Worker, WorkerLostError
 from tfrecord_kit.errors import TfrecordKitError
 from tfrecord_kit.storage import is_gcs, map_requests
@@ -21,7 +22,8 @@ _CORES_PER_PROCESS = 4
 _CORES_PER_PROCESS_FROM_A_BUCKET = 2  # Google's client holds it for much of each read.
 # Even two threads wait for it, so a long job has a process for each core, up to a few.
 _BYTES_WORTH_A_PROCESS = 400_000_000  # They repay starting it, and loading Numba in it.
-_MOST_PROCESSES_OF_ONE_CORE = 8  # Each takes about 250 MB.
+_MOST_PROCESSES_OF_ONE_CORE = 8
+_MEMORY_FOR_A_PROCESS = 500_000_000  # It takes about half, and its images need room too.
 # While one shard is flushed or uploaded, the next keeps the cores busy.
 _SHARDS_AT_ONCE_ON_DISK = 2
 _SHARDS_AT_ONCE_IN_A_BUCKET = 4
@@ -62,7 +64,9 @@ def threads_for_shard(position: int, *, shards: int, processes: int, cores: int)
     return -(-cores // sharing)
 
 
-def _processes_worth_starting(tasks: list[ShardTask], most: int) -> int:
+def _processes_worth_starting(tasks: list[ShardTask], cores: int) -> int:
+    room = max(available_memory(), 0) // _MEMORY_FOR_A_PROCESS
+    most = min(cores, room, _MOST_PROCESSES_OF_ONE_CORE)
     num_bytes = 0
     for task in tasks:
         if not task.kept and num_bytes < most * _BYTES_WORTH_A_PROCESS:
@@ -78,7 +82,7 @@ class _WriterPool:
         self._cores = job.threads(tasks[0].shard.shards_in_job)
         remote = is_gcs(tasks[0].first_path())
         per_process = _CORES_PER_PROCESS_FROM_A_BUCKET if remote else _CORES_PER_PROCESS
-        worthwhile = _processes_worth_starting(tasks, min(self._cores, _MOST_PROCESSES_OF_ONE_CORE))
+        worthwhile = _processes_worth_starting(tasks, self._cores)
         self._processes = min(len(tasks), max(worthwhile, -(-self._cores // per_process)))
         self._in_bulk = bool(worthwhile) or not job.owns_machine  # A worker goes on to more shards.
         self._positions = iter(range(len(tasks)))

@@ -99,6 +99,14 @@ def test_a_long_job_has_a_process_for_each_core_and_gives_the_same_bytes(tmp_pat
     assert contents_of(tmp_path / "long") == contents_of(tmp_path / "short")
 
 
+def test_a_long_job_starts_no_process_that_memory_has_no_room_for(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(write, "_BYTES_WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(write, "available_memory", lambda: 900_000_000)
+    monkeypatch.delattr(write, "Worker")
+
+    assert shard_images(photos, tmp_path / "out", min_shards=4, workers=4).written
+
+
 def test_the_seed_decides_an_order_that_mixes_the_classes(photos, tmp_path):
     orders = []
     for seed in (0, 1):
