@@ -24,6 +24,7 @@ from tfrecord_kit import profile  # noqa: E402
 from tfrecord_kit.errors import DataError  # noqa: E402
 from tfrecord_kit.profiling.loaders.laps import Lap  # noqa: E402
 from tfrecord_kit.profiling.measuring.budget import Budget  # noqa: E402
+from tfrecord_kit.profiling.measuring.timings import Pass  # noqa: E402
 from tfrecord_kit.profiling.results import Hint  # noqa: E402
 from tfrecord_kit.profiling.subjects.torch_loader import TorchLoader  # noqa: E402
 
@@ -207,6 +208,18 @@ def test_a_shrinking_transform_goes_ahead_of_those_that_keep_the_shape():
     assert moves(shrink, Flip()) == []
 
 
+def test_a_crop_stays_behind_a_warp_whose_borders_it_cuts_off():
+    def rotate(image):
+        return image
+
+    def crop(image):
+        return image[:, 4:-4, 4:-4]
+
+    assert moves(rotate, Flip(), crop) == ["Move crop ahead of Flip"]
+    assert moves(Compose(rotate), crop) == []
+    assert moves(rotate, shrink) == ["Move shrink ahead of rotate"]
+
+
 def test_a_cast_goes_only_as_late_as_gives_the_same_values():
     assert moves(to_float, Flip(), centre) == ["Move to_float after Flip"]
     assert moves(to_float, centre, Flip()) == []
@@ -255,7 +268,7 @@ def test_an_iterable_dataset_gets_no_workers_that_might_repeat_its_examples():
 )
 def test_the_stages_and_the_workers_overhead_add_up_to_the_whole(load, cause):
     subject = TorchLoader(DataLoader(Photos(), 10, num_workers=2), "loader")
-    subject._copy.images_per_batch = 10
+    subject._copy.last_pass = Pass(images=1, seconds=1, cpu_seconds=1, images_per_element=10)
     subject._copy.laps = lambda: {"load(Photos)": load, "Flip": Lap(0.01, 0.01)}
     whole = evidence_for(subject, "DataLoader").diagnosis
     whole = dataclasses.replace(whole, images_per_s=400, cpu_seconds_per_image=0.0045)

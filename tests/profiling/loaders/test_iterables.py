@@ -48,7 +48,7 @@ class Sized(SlowToStart):
     [(SlowToStart(10), 50), (SlowToStart(1), 10 / 1.1), (Sized(90), 90), (SlowToStart(90), 100)],
 )
 def test_the_rate_includes_each_epochs_start_wherever_its_length_shows(loader, rate, monkeypatch):
-    clock = SimpleNamespace(perf_counter=lambda: loader.now, thread_time=lambda: 0)
+    clock = SimpleNamespace(perf_counter=lambda: loader.now, thread_time=float, process_time=float)
     monkeypatch.setattr(probe, "time", clock)
 
     timed = probe.LoaderProbe(dataset=BatchSource(loader)).measure(5, patience=900)
@@ -77,7 +77,9 @@ def test_a_generator_is_timed_while_it_lasts():
     result = profile((BATCH for _ in range(3)), seconds=900)
 
     assert result.images_per_s > 0
-    assert "Give the function that makes it" in str(result.notes)
+    assert result.cores_in_use <= result.cores + 1e-6
+    assert "give the function that makes it" in str(result.notes)
+    assert "--seconds" not in str(result.notes)
 
 
 def test_an_endless_generator_is_closed_at_the_end():

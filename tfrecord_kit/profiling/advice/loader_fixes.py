@@ -1,6 +1,7 @@
 """Changes worth trying on a PyTorch DataLoader: its workers, and the order of its transforms."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ WORKERS_STAGE = "worker overhead"  # Starting them, and handing their batches ov
 _WORTH_TRYING = 0.1  # Of the time.
 _SHRUNK = 0.8  # Of the pixels.
 _MOST_WORKERS_PER_CORE = 4
+_WARPS = re.compile("rotat|affine|perspective|elastic|shear|translat|warp|augment|augmix", re.I)
 
 
 class LoaderFixes:
@@ -108,8 +110,11 @@ class LoaderFixes:
             before, after = (sum(e[side].pixels for e in effects[name]) for side in (0, 1))
             if not after < _SHRUNK * before:
                 continue
+            barriers = _warps_in(sample) if "crop" in name.lower() else set()
             earliest = position
-            while earliest and _keeps_shape(effects[names[earliest - 1]]):
+            for earlier in reversed(names[:position]):
+                if earlier in barriers or not _keeps_shape(effects[earlier]):
+                    break
                 earliest -= 1
             places = range(earliest, position)
             for settings, passed in self._sound(
@@ -121,7 +126,7 @@ class LoaderFixes:
                     change=f"Move {name} ahead of {', '.join(passed)}",
                     how=f"order the transforms as {', '.join(settings.orders[written])}",
                     cost="those then work on the smaller image, so check any that is measured in "
-                    "pixels, such as a blur",
+                    "pixels, such as a blur, or that fills in borders",
                     functions=(name, *passed),
                 )
 
@@ -174,6 +179,12 @@ class LoaderFixes:
             return LoaderSample(self._loader, settings.orders)
         except Exception:  # A transform may refuse what it gets in another order, in any way.
             return None
+
+
+def _warps_in(sample: LoaderSample) -> set[str]:
+    """With the groups that may hold them. A crop after one is there to cut off filled borders."""
+    warps = {name for names in sample.effects for name in names if _WARPS.search(name)}
+    return warps and warps | sample.groups
 
 
 def _keeps_shape(effects: Sequence[Effect]) -> bool:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tfrecord_kit.common.deadline import OverdueError, within
+from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.profiling.loaders.counting import how_to_count
 from tfrecord_kit.profiling.loaders.source import BatchSource, close
-from tfrecord_kit.profiling.loaders.workers import family_cpu_seconds, family_memory, stop_workers
+from tfrecord_kit.profiling.loaders.workers import family_memory, stop_workers, workers_cpu_seconds
 from tfrecord_kit.profiling.measuring.probe import NoElementsError, SelfTimedProbe
 from tfrecord_kit.profiling.measuring.stopwatch import idle_seconds
 from tfrecord_kit.profiling.measuring.timings import (
@@ -26,7 +27,7 @@ _WARM_UP_SHARE = 0.25
 _FEWEST_BURSTS = 4
 _ARRIVALS_ALL_KEPT = 10_000  # Past this many, one is kept for each millisecond.
 _MEMORY_WATCH_SHARE = 0.01  # Of one core. Asking for a worker's memory takes milliseconds.
-_RAN_OUT = "ran out of batches, and can't start again. Give the function that makes it"
+ONE_SHOT_FIX = "It can't start again, so give the function that makes it"
 
 
 class LoaderError(Exception):
@@ -114,9 +115,9 @@ class _LoaderPass:
         source = self._source
         with closing(_epochs(source)) as batches:
             if (first := next(batches, None)) is None:
-                raise NoElementsError(_RAN_OUT if source.count else "is empty")
+                return self._after_running_out()
             first_seconds = time.perf_counter() - self._began
-            before = family_cpu_seconds(), idle_seconds()
+            before = workers_cpu_seconds(), idle_seconds()
             self._record(*first)
             del first
             for batch, starts_epoch in batches:
@@ -125,10 +126,14 @@ class _LoaderPass:
                 if self._is_done(first_seconds):
                     break
             else:
-                if source.images_per_batch or self.batches < 2:  # Its last few came from a buffer.
-                    raise NoElementsError(_RAN_OUT)
-            counted_seconds = time.perf_counter() - self._arrivals[0].seconds
-            cores = (family_cpu_seconds() - before[0]) / counted_seconds
+                source.ran_out = True
+                if source.last_pass or self.batches < 2:  # Its last few came from a buffer.
+                    return self._after_running_out()
+            start, end = self._arrivals[0], self._arrivals[-1]
+            counted_seconds = end.seconds - start.seconds
+            cpu_seconds = end.cpu_seconds - start.cpu_seconds + workers_cpu_seconds() - before[0]
+            # Workers' time comes in ticks, which a very short pass can't hold.
+            cores = min(max(cpu_seconds / counted_seconds, 0.0), usable_cores())
             idle_cores = (idle_seconds() - before[1]) / counted_seconds
             ends = self._steady()
             images, seconds = ends[-1].images - ends[0].images, ends[-1].seconds - ends[0].seconds
@@ -136,18 +141,26 @@ class _LoaderPass:
                 raise NoElementsError("yielded too little to be timed")
             if len(self._epoch_starts) == 1 and source.starts_each_epoch:
                 seconds = images / self._rate_with_start(rate_between(ends[0], ends[-1]))
-            source.images_per_batch = self._images / self.batches
-            self.result = Pass(
+            self.result = source.last_pass = Pass(
                 images=images,
                 seconds=seconds,
-                cpu_seconds=max(cores, 0.0) * seconds,
+                cpu_seconds=cores * seconds,
                 slice_rates=slice_rates(ends),
                 first_seconds=first_seconds,
                 idle_cores=idle_cores,
-                images_per_element=source.images_per_batch,
+                images_per_element=self._images / self.batches,
                 peak_memory=max(self._peak_memory, family_memory()),
             )
         return self.result
+
+    def _after_running_out(self) -> Pass:
+        source = self._source
+        source.ran_out = True
+        if source.last_pass:
+            return source.last_pass
+        raise NoElementsError(
+            f"ended too soon to be timed. {ONE_SHOT_FIX}" if source.count else "is empty"
+        )
 
     def _record(self, batch: Any, starts_epoch: bool) -> None:
         source = self._source
@@ -161,7 +174,7 @@ class _LoaderPass:
             source.seen_epoch_batches = self.batches
         self._images += source.count(batch)
         self.batches += 1
-        arrival = Arrival(time.perf_counter(), 0.0, self._images)
+        arrival = Arrival(time.perf_counter(), time.process_time(), self._images)
         for kept in (self._arrivals, self._epoch_starts) if starts_epoch else (self._arrivals,):
             if len(kept) < _ARRIVALS_ALL_KEPT or arrival.seconds - kept[-1].seconds > 1e-3:
                 kept.append(arrival)

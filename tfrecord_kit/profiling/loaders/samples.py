@@ -37,6 +37,7 @@ class LoaderSample:
 
     def __init__(self, loader: DataLoader, orders: Orders) -> None:
         self.effects: dict[Names, dict[str, list[Effect]]] = {}  # By list, in the order that ran.
+        self.groups: set[str] = set()  # The transforms that hold others.
         copier = Copier(orders, self._watched)
         dataset = copier.copied(loader.dataset)
         with random_state_kept():
@@ -55,6 +56,9 @@ class LoaderSample:
 
     def _watched(self, transform: Transform) -> Callable[..., Any]:
         effects = self.effects.setdefault(transform.among, {}).setdefault(transform.name, [])
+
+        if transform.has_parts:
+            self.groups.add(transform.name)
 
         def watched(*args: Any, **keywords: Any) -> Any:
             before = _picture((args, keywords))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tfrecord_kit.profiling.loaders.counting import ImageCount
+from tfrecord_kit.profiling.measuring.timings import Pass
 
 
 class BatchSource:
@@ -15,7 +16,8 @@ class BatchSource:
     def __init__(self, batches: Iterable[Any]) -> None:
         self._batches = batches
         self.count: ImageCount | None = None  # Chosen at the first batch.
-        self.images_per_batch = 0.0  # Until it has been timed.
+        self.last_pass: Pass | None = None
+        self.ran_out = False
         self.seen_epoch_batches: int | None = None
         self.is_one_shot = isinstance(batches, Iterator)
 

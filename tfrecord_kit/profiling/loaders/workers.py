@@ -1,7 +1,6 @@
 """What the processes below this one use, and their end."""
 
 import multiprocessing
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
@@ -9,11 +8,11 @@ from multiprocessing.process import BaseProcess
 import psutil
 
 
-def family_cpu_seconds() -> float:
-    """Of this process and all below it. A worker that has ended counts through its parent."""
+def workers_cpu_seconds() -> float:
+    """Of all processes below this one. One that has ended counts through its parent."""
     ours = psutil.Process()
     times = ours.cpu_times()
-    seconds = time.process_time() + times.children_user + times.children_system
+    seconds = times.children_user + times.children_system
     for worker in ours.children(recursive=True):
         with suppress(psutil.Error):
             times = worker.cpu_times()

@@ -12,7 +12,7 @@ import tfrecord_kit
 from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
 from tfrecord_kit.profiling.advice.candidates import Evidence, Proposals
 from tfrecord_kit.profiling.loaders.counting import CHANNELS, images_among, leaves, shape_of
-from tfrecord_kit.profiling.loaders.probe import LoaderError, LoaderProbe, first_batch
+from tfrecord_kit.profiling.loaders.probe import ONE_SHOT_FIX, LoaderError, LoaderProbe, first_batch
 from tfrecord_kit.profiling.loaders.source import BatchSource
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
@@ -80,7 +80,9 @@ class AnyIterable(Subject):
         notes = (
             [f"{source.count.words} Each of those is taken for an image."] if source.count else []
         )
-        if source.seen_epoch_batches:
+        if source.ran_out:
+            notes.append(f"The pipeline ran out of batches while it was timed. {ONE_SHOT_FIX}.")
+        elif source.seen_epoch_batches:
             notes.append(
                 "The rate is that of whole epochs, with the time that each takes to start."
             )

@@ -52,7 +52,8 @@ class TorchLoader(AnyIterable):
         cause: Cause = "cpu" if is_cpu else "not_parallel"
         # On a full machine, a worker also waits for its turn on a core.
         is_full = diagnosis.cores_in_use + diagnosis.cores_used_by_others > 0.8 * diagnosis.cores
-        if not is_cpu and slowest.seconds > slowest.cpu_seconds * (8 if is_full else 2):
+        slack = 2 if not is_full else 8 if bottleneck == copy.loading else math.inf
+        if not is_cpu and slowest.seconds / slack > slowest.cpu_seconds:
             cause = "storage" if bottleneck == copy.loading else "waiting"
 
         stages, seconds, cpu_seconds = [], 0.0, 0.0
@@ -76,11 +77,11 @@ class TorchLoader(AnyIterable):
     def _laps_per_image(self, diagnosis: Diagnosis) -> dict[str, Lap]:
         """They add up to what the whole takes of a worker's time, and of the CPU's."""
         copy, laps = self._copy, self._copy.laps()
-        if not laps:  # A subclass that makes its batches in some other way.
+        if not (laps and copy.last_pass):  # A subclass that makes its batches in some other way.
             return {}
         whole = Lap(copy.burst / diagnosis.images_per_s, diagnosis.cpu_seconds_per_image)
         clocked = Lap(*map(sum, zip(*laps.values(), strict=True)))
-        most = 1 / copy.images_per_batch if copy.settings.num_workers else math.inf
+        most = 1 / copy.last_pass.images_per_element if copy.settings.num_workers else math.inf
         wall, cpu = (min(w / (c or 1.0), most) for w, c in zip(whole, clocked, strict=True))
         laps = {name: Lap(lap.seconds * wall, lap.cpu_seconds * cpu) for name, lap in laps.items()}
         if copy.settings.num_workers:
