@@ -281,7 +281,7 @@ def _after_details(
     scan: Array, position: Any, bits: Any, steps: Array, codes: Array, firsts: Array, table: Any
 ) -> Any:
     """Where the block ends, or past any end if it is damaged. `bits` are those at `position`."""
-    place = 1
+    place = int64(1)
     while place < 64:
         step = int64(steps[table, uint64(1 << _PEEK) + (bits >> uint64(64 - _PEEK))])
         if not step or place + step // _PLACE > 64:

@@ -123,9 +123,10 @@ class NativeDecoder:
                 if pixels is None:
                     pixels = self._decode_one(data.data, header, ratio, None, n, fault)
                 if resize:
-                    _, _, height, width = box
+                    top, left, height, width = box
                     is_plain = height <= most_height and width <= most_width
-                    (interpolate if is_plain else shrink)(pixels, *box, images[n])
+                    resample = interpolate if is_plain else shrink
+                    resample(pixels, top, left, height, width, images[n])
                 del pixels  # The budget is for one at a time.
 
     def _decode_around(
