@@ -91,14 +91,19 @@ def _time_model(
         ) from None
 
 
+def _failures(subject: Subject) -> tuple[type[Exception], ...]:
+    return (NoElementsError, OverdueError, *subject.failures)
+
+
 def _locate_failure(subject: Subject, budget: Budget) -> str:
     """A sentence on the first stage that gives no element, or nothing if that is unclear."""
     *parts, whole = subject.cuts()
+    failures = _failures(subject)
     for cut in parts:
         patience = budget.left
         try:
             first_element(cut.probe.isolated(), patience=patience)
-        except (NoElementsError, *subject.failures):
+        except failures:
             if patience < SHORTEST_PASS:
                 return ""
             return f"The first stage that gives no element is {cut.traits.name}. "
@@ -113,6 +118,7 @@ class _Conclusion:
     ) -> None:
         self._subject, self._budget, self._timer, self._say = subject, budget, timer, say
         self._referee, self._notes = Referee(budget), timer.notes
+        self._failures = _failures(subject)
 
     def profile(self, target_rate: float | None, target_source: str, advice: bool) -> Profile:
         subject, budget, timer = self._subject, self._budget, self._timer
@@ -193,7 +199,7 @@ class _Conclusion:
         if self._timer.has_time_for_a_pass() and is_affordable and memory < available_memory() / 2:
             try:
                 return time_start(within(budget.left, build), patience=budget.left)
-            except (NoElementsError, OverdueError, *self._subject.failures):
+            except self._failures:
                 self._timer.is_stuck = True
         foreseen = (
             f" At the measured rates, filling the shuffle buffers would take about {seconds:,.1f} "
@@ -216,7 +222,9 @@ class _Conclusion:
             except (OverdueError, NoElementsError):
                 self._notes.append("There was no time to try our reader on the same files.")
                 break
-            except (StillCompilingError, TfrecordKitError, *self._subject.failures):
+            except (StillCompilingError, TfrecordKitError):
                 continue  # Records that our reader can't open are no fault of the pipeline's.
+            except self._failures:
+                continue
             return ReaderComparison(call=call, images_per_s=rate, leaves_out=rival.leaves_out)
         return None

@@ -35,6 +35,8 @@ def reader_of(engine, tmp_path):
 
 
 on_graph = pytest.mark.parametrize("engine", ["graph"], indirect=True)
+# For what the engines share, since the graph engine takes seconds to build.
+on_native = pytest.mark.parametrize("engine", ["native"], indirect=True)
 
 
 def all_proposals(reader, slow):
@@ -70,6 +72,7 @@ def test_slow_decoding_is_met_with_resized_shards_a_cache_and_raw_pixels(
     assert {first_shape(candidate.probe) for candidate in found.values()} == {(4, 8, 12, 1)}
 
 
+@on_native
 def test_a_cache_stacks_on_resized_shards_and_nothing_is_stored_twice(tmp_path, reader_of):
     reader = reader_of(write_dataset(tmp_path / "data", size=(32, 32)), image_size=8)
 
@@ -81,6 +84,7 @@ def test_a_cache_stacks_on_resized_shards_and_nothing_is_stored_twice(tmp_path, 
     assert cache.recipe.source.schema.image_size == (8, 8)
 
 
+@on_native
 def test_with_random_crops_the_images_are_only_shrunk(tmp_path, reader_of):
     data = write_dataset(tmp_path / "data", size=(32, 32), encoding="raw")
     reader = reader_of(data, image_size=14, augment="random_resized_crop")
@@ -91,6 +95,7 @@ def test_with_random_crops_the_images_are_only_shrunk(tmp_path, reader_of):
     assert first_shape(candidate.probe) == (4, 14, 14, 3)
 
 
+@on_native
 def test_slow_reading_of_tiny_shards_is_met_with_larger_ones_and_more_threads(tmp_path, reader_of):
     data = write_dataset(tmp_path / "data", {"train": [1] * 20})
 
@@ -101,6 +106,7 @@ def test_slow_reading_of_tiny_shards_is_met_with_larger_ones_and_more_threads(tm
     assert [candidate.control for candidate in found.values()] == [None] * 3
 
 
+@on_native
 def test_in_a_bucket_the_bandwidth_caps_what_raw_pixels_can_gain(
     tmp_path, gcs, monkeypatch, reader_of
 ):

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -17,8 +18,8 @@ from tfrecord_kit.reading.options import Shuffle
 
 _SHORT_WINDOW_BYTES = 32_000_000  # A whole window would take most of the pass to read.
 _OUR_WORK = ("Decode", "Resize", "ScaleAndTranslate", "ParseExample", "ParseSingleExample")
-_NO_STEP = ("Placeholder", "Const", "Identity", "Cast", "ExpandDims", "Squeeze", "Reshape")
-_NO_STEP += ("EnsureShape", "Shape", "NoOp")
+_NO_STEP = {"Placeholder", "Const", "Identity", "NoOp", "Cast"}
+_NO_STEP |= {"Shape", "EnsureShape", "Reshape", "ExpandDims", "Squeeze"}
 
 
 def our_reader_for(bench: Workbench, evidence: Evidence) -> Rival | None:
@@ -36,7 +37,7 @@ def our_reader_for(bench: Workbench, evidence: Evidence) -> Rival | None:
     if not (files and is_records and height and width) or (channels or 0) > 4:
         return None
     batch_size = int(evidence.passes[bench.segments[-1].name].images_per_element)
-    options = {
+    options: dict[str, Any] = {
         "batch_size": batch_size,
         "image_size": height if height == width else (height, width),
     }
@@ -74,7 +75,7 @@ def _left_out(nodes: Sequence[Node]) -> Iterator[str]:
             yield node.label
         elif node.operation == "map":
             others = {name for name in node.graph_operations if not name.startswith(_OUR_WORK)}
-            if others - set(_NO_STEP):
+            if others - _NO_STEP:
                 is_partly_ours = others != node.graph_operations
                 rest = "what {} does besides parsing, decoding and resizing"
                 yield rest.format(node.label) if is_partly_ours else node.label

@@ -38,7 +38,7 @@ def size_of(resize: tf.Operation) -> tuple[int, int]:
 
 def starts_of(image: tf.Tensor) -> list[tf.Operation]:
     """Where the image comes into its function or may take on its size, the earliest first."""
-    starts = []
+    starts: list[tf.Operation] = []
     for operation in ancestors(image, stop=lambda each: each.type in ("Shape", "Size")):
         if (
             len(operation.outputs) == 1
