@@ -155,6 +155,8 @@ class Planner:
     def _confirm(self, whole: Probe, known: KnownRate, keep: float) -> None:
         self._say("Timing the plan")
         first, last = self._chosen[0].candidate, self._last
+        if first.control:  # These passes then add nothing to the overall rate, which needs its own.
+            keep = max(keep, self._budget.left * 0.45)
         speedup = self._referee.compare_afresh(last.probe, first.control or whole, known, keep=keep)
         if speedup is None:
             del self._chosen[1:]
