@@ -1,57 +1,111 @@
-"""Runs one target under atheris, which ends the process when it is done."""
+"""Runs one target under atheris. The first byte of an input says which of its checks gets it."""
 
 import importlib
+import os
 import signal
 import sys
+import time
+import traceback
+import warnings
+from collections import Counter
 from pathlib import Path
+from typing import NoReturn
 
 import atheris
 
+from fuzz.targets import MODULES, Check
+
 _HANG_CPU_SECONDS = 10
 _MAX_INPUT_BYTES = 4096
-# Atheris never frees what a traced comparison returns, and this module's return whole arrays.
-_UNTRACED = ["tfrecord_kit.format.salvage.headers"]
+_UNTRACED = [
+    # Atheris never frees what a traced comparison returns, and these return whole arrays.
+    "tfrecord_kit.format.salvage.headers",
+    # Numba can't compile traced code.
+    *(f"tfrecord_kit.reading.native.kernels.{name}" for name in ("framing", "parsing", "pixels")),
+]
 
 
 class Hang(BaseException):
     """Not an Exception, so that no parser can take it for bad input."""
 
 
-def _raise_hang(*_: object) -> None:
+def _raise_hang(*_: object) -> NoReturn:
     raise Hang(f"one input took {_HANG_CPU_SECONDS} s of CPU")
 
 
-def main(name: str, seconds: str, folder: Path) -> None:
-    with atheris.instrument_imports(include=["tfrecord_kit", "pipelines"], exclude=_UNTRACED):
-        target = importlib.import_module(f"fuzz.targets.{name}")
+class Campaign:
+    """Goes on after a finding. Its clock is the CPU's, so a busy machine gets as much done."""
+
+    def __init__(self, checks: list[Check], seconds: int, folder: Path) -> None:
+        from tfrecord_kit.errors import DataError, OptionError  # Late, so that it is traced.
+
+        self._checks, self._folder, self._refusals = checks, folder, (DataError, OptionError)
+        self._end = time.process_time() + seconds
+        self._runs: Counter[Check] = Counter()
+        self._seconds = dict.fromkeys(checks, 0.0)
+        self._findings: dict[tuple[object, ...], str] = {}
+
+    def __call__(self, data: bytes) -> None:
+        if (start := time.process_time()) > self._end:
+            self._finish()
+        check = self._checks[int.from_bytes(data[:1]) % len(self._checks)]
+        signal.setitimer(signal.ITIMER_PROF, _HANG_CPU_SECONDS)
+        try:
+            check(data[1:], self._folder / "files")
+        except self._refusals:
+            pass
+        except (Exception, Hang) as error:
+            self._keep(error, data)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        self._runs[check] += 1
+        self._seconds[check] += time.process_time() - start
+
+    def _keep(self, error: BaseException, data: bytes) -> None:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        if (kind := (type(error), last.filename, last.lineno)) not in self._findings:
+            path = self._folder / f"finding-{len(self._findings)}"
+            path.write_bytes(data)
+            self._findings[kind] = f"{path}: {error!r:.200} at {last.filename}:{last.lineno}"
+            traceback.print_exception(error)
+            print(self._findings[kind], flush=True)
+
+    def _finish(self) -> NoReturn:
+        for check, seconds in self._seconds.items():
+            name = check.__name__.lstrip("_")
+            print(f"  {name}: {self._runs[check]:,} runs in {seconds:.0f} s of CPU", flush=True)
+        print(f"  findings: {len(self._findings)}", flush=True)
+        os._exit(bool(self._findings))  # Atheris has no other way out.
+
+
+def main(name: str, seconds: int, folder: Path) -> None:
+    # Numba's cache doesn't tell kernels that check their bounds from those that don't.
+    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder.parent / "kernels"))
+    warnings.simplefilter("ignore")
     corpus, files, words = folder / "corpus", folder / "files", folder / "words.dict"
     corpus.mkdir(exist_ok=True)
     files.mkdir(exist_ok=True)
-    for number, seed in enumerate(target.seeds()):
-        (corpus / f"seed-{number}").write_bytes(seed)
-    escaped = ("".join(f"\\x{byte:02x}" for byte in word) for word in target.WORDS)
+    with atheris.instrument_imports(include=["tfrecord_kit", "pipelines"], exclude=_UNTRACED):
+        modules = [importlib.import_module(f"fuzz.targets.{module}") for module in MODULES[name]]
+        checks = {check: seeds for module in modules for check, seeds in module.CHECKS.items()}
+        for choice, (check, seeds) in enumerate(checks.items()):
+            for number, seed in enumerate(seeds):
+                # A seed must be accepted. It also brings in late imports, and compiles kernels.
+                check(seed, files)
+                (corpus / f"seed-{choice}-{number}").write_bytes(bytes([choice]) + seed)
+    escaped = ("".join(f"\\x{b:02x}" for b in word) for module in modules for word in module.WORDS)
     words.write_text("".join(f'"{word}"\n' for word in escaped))
-
-    def check(data: bytes) -> None:
-        # libFuzzer's own limit is on the wall clock, which a busy machine would trip.
-        signal.setitimer(signal.ITIMER_PROF, _HANG_CPU_SECONDS)
-        target.check(data, files)
-        signal.setitimer(signal.ITIMER_PROF, 0)
-
     signal.signal(signal.SIGPROF, _raise_hang)
     options = {
-        "max_total_time": seconds,
         "max_len": _MAX_INPUT_BYTES,
-        "rss_limit_mb": 2000,
+        "rss_limit_mb": 3000,
         "timeout": 300,
         "dict": words,
         "artifact_prefix": f"{folder}/",
-        "print_final_stats": 1,
     }
     flags = [f"-{option}={value}" for option, value in options.items()]
-    atheris.Setup([sys.argv[0], *flags, str(corpus)], check)
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], Campaign(list(checks), seconds, folder))
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))

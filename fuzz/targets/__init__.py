@@ -1,11 +1,21 @@
-"""Each module has `seeds()`, `WORDS` for the mutator, and `check(data, folder)`.
+"""Each module has `WORDS` for the mutator, and `CHECKS`, which gives each check its seeds.
 
-`check` may use the folder for files. Any exception that it lets out is a finding.
+A check takes the input, and a folder for files. It may refuse the input with a DataError or an
+OptionError. Any other exception that it lets out is a finding.
 """
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-NAMES = ("records", "manifest", "inputs", "packed")
+Check = Callable[[bytes, Path], None]
+Checks = dict[Check, Sequence[bytes]]
+
+MODULES = {
+    "records": ("framing", "kernels", "foreign"),
+    "images": ("images",),
+    "text": ("tables", "manifest"),
+    "packed": ("packed",),
+}
 
 
 def overwrite(path: Path, data: bytes) -> str:

@@ -1,32 +1,44 @@
-"""The manifest, the index and TFDS's metadata. An input is JSON, a zero byte, then the index."""
+"""The manifest, the index, TFDS's metadata and the side file of origins."""
 
+import gzip
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from fuzz.targets import overwrite
+from fuzz.targets import Checks, overwrite
+from pipelines.job.origins import decode_line, encode_line
 from tfrecord_kit.checking.recovery import remembered_classes
+from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import block_sizes, encode_index, load_index
 from tfrecord_kit.format.manifest import (
+    Changes,
+    Column,
     Counts,
     Manifest,
+    Packing,
     Shard,
     Split,
     StoredFile,
+    Update,
     decode_manifest,
     encode_manifest,
 )
 from tfrecord_kit.format.records import crc32c
-from tfrecord_kit.format.tfds_folder import tfds_channels, tfds_shard_lengths
+from tfrecord_kit.format.tfds_folder import (
+    tfds_channels,
+    tfds_classes,
+    tfds_shard_lengths,
+    tfds_supervised_keys,
+)
 
 WORDS = [
     *(b"null", b"true", b"-1", b"1e999", b"NaN", b"9223372036854775807", b"[]", b"{}", b'""'),
     *(b'"checksum":1,', b'"raw"', b'"gzip"', b"..", b"/", b"\\u0000", b"\\ud800", b"\xff" * 8),
+    *(b'"regression"', b'"file"', b"0.0", b"1e-320", b"[" * 60),
 ]
 
 _MANIFEST = Manifest(
@@ -44,19 +56,20 @@ _MANIFEST = Manifest(
         Shard(name="u", num_bytes=50, crc32c=2, split="t", num_records=1, folder="f"),
     ),
 )
+_FORMAT_2 = replace(
+    _MANIFEST,
+    encoding="raw",
+    packing=Packing(container="list", dtype="float32", size=(1, 1)),
+    task="multilabel",
+    special_images=("alpha",),
+    splits={"t": Split(num_examples=3, class_counts=(2, 1), num_unlabelled=0)},
+    columns={"c": Column(key="c", dtype="category", shape=(2,), categories=("a",))},
+    updates=(Update(base="a", build="b", changes=Changes(added=1, new_classes=("y",))),),
+)
 
 
-def seeds() -> Iterator[bytes]:
-    index = encode_index([[(0, 1), (40, 1)], [(0, 1)]])
-    # With no checksum, edits get past the parser.
-    keys = {"format_version": 1, **asdict(_MANIFEST)}
-    yield json.dumps(keys, separators=(",", ":")).encode() + b"\0" + index
-    yield b"\0" + index
-    for name in (naming.TFDS_INFO, naming.TFDS_FEATURES):
-        yield b"".join(tfds_side_files(_MANIFEST)[name].split())
-
-
-def check(data: bytes, folder: Path) -> None:
+def _manifest(data: bytes, folder: Path) -> None:
+    """An input is JSON, a zero byte, then the index."""
     text, _, index = data.partition(b"\0")
     manifest = _MANIFEST
     try:
@@ -66,6 +79,7 @@ def check(data: bytes, folder: Path) -> None:
     else:
         again = encode_manifest(manifest)
         assert encode_manifest(decode_manifest(again, "fuzz")) == again
+        RecordSchema.stated_by(manifest)
         for shard in manifest.shards:
             inside = replace(manifest, shard_root=None).shard_path("/d", shard).split("/")
             assert inside[:2] == ["", "d"]
@@ -81,6 +95,8 @@ def _read_as_remains(text: bytes, folder: Path) -> None:
             (folder / name).symlink_to(naming.MANIFEST)
     tfds_shard_lengths(str(folder))
     tfds_channels(str(folder), "image")
+    tfds_classes(str(folder), "label")
+    tfds_supervised_keys(str(folder))
     assert len(remembered_classes(str(folder), 2)) >= 2
 
 
@@ -90,3 +106,33 @@ def _read_index(data: bytes, manifest: Manifest, folder: Path) -> None:
     with suppress(DataError):
         index = load_index(str(folder), replace(manifest, index=stored))
         assert (block_sizes(index, [shard.num_bytes for shard in manifest.shards]) > 0).all()
+
+
+def _origins(data: bytes, _folder: Path) -> None:
+    shard = _MANIFEST.shards[1]
+    try:
+        line = decode_line(data, shard)
+    except ValueError:
+        return
+    again = encode_line(line)
+    assert encode_line(decode_line(gzip.decompress(again), shard)) == again
+
+
+def _unchecked(manifest: Manifest) -> bytes:
+    """With no checksum, edits get past the parser."""
+    return json.dumps({"format_version": 2, **asdict(manifest)}, separators=(",", ":")).encode()
+
+
+_INDEX, _TFDS = b"\0" + encode_index([[(0, 1), (40, 1)], [(0, 1)]]), tfds_side_files(_MANIFEST)
+CHECKS: Checks = {
+    _manifest: [
+        _unchecked(_MANIFEST) + _INDEX,
+        _unchecked(_FORMAT_2),
+        _INDEX,
+        *(b"".join(_TFDS[name].split()) for name in (naming.TFDS_INFO, naming.TFDS_FEATURES)),
+    ],
+    _origins: [
+        b'{"crc32c":2,"loader":"","examples":[["a","train",null,1,2,"v",3,4,50,"jpeg",1,1,false]],'
+        b'"rejects":[["b",1,"v","empty","No."]],"former":[["c","train","g",5]]}'
+    ],
+}

@@ -1,21 +1,22 @@
-"""Archives, WebDataset and Parquet's metadata. The first byte says which.
+"""Archives, WebDataset and Parquet's metadata.
 
 A tar's checksums would stop most changes, so two parsers get a tar that is built from the input.
 """
 
+import gzip
 import io
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
 
-from fuzz.targets import overwrite
+from fuzz.targets import Checks, overwrite
 from pipelines.job.monitor import JobMonitor
 from pipelines.options import ShardOptions
+from pipelines.planning.column_types import values_of
 from pipelines.source_image import Loader, SourceImage
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.packed.archives import find_archive, list_archive
@@ -23,8 +24,9 @@ from pipelines.sources.packed.fields import FieldChoices
 from pipelines.sources.packed.parquet import open_parquet
 from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.webdataset import open_webdataset
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.images import RejectedImage
+from tfrecord_kit.storage.archives import inner_files
 
 WORDS = [
     *(b"PK\x01\x02", b"PK\x03\x04", b"PK\x05\x06", b"PK\x06\x06", b"PK\x06\x07", b"ustar"),
@@ -33,6 +35,12 @@ WORDS = [
 ]
 _CHOICES = FieldChoices(None, None, (), None, None)
 _OPTIONS = ShardOptions()
+_SETTINGS = (
+    (_CHOICES, _OPTIONS),
+    (FieldChoices(None, "label", ["x"], "g", "fold"), ShardOptions(task="multilabel")),
+    (FieldChoices(None, ["x", "y"], (), None, None), ShardOptions(task="regression")),
+    (FieldChoices(None, ["x", "y"], (), None, None), _OPTIONS),
+)
 
 
 def _archive(data: bytes, folder: Path) -> None:
@@ -46,16 +54,25 @@ def _tree(data: bytes, folder: Path) -> None:
     _archive(_tar_of(data), folder)
 
 
+def _inner_file(data: bytes, folder: Path) -> None:
+    inner_files._read.cache_clear()
+    inner_files.read_inner_file(overwrite(folder / "archive", _tar_of(data)) + "/labels.csv")
+
+
 def _webdataset(data: bytes, folder: Path) -> None:
-    path = overwrite(folder / "shard.tar", _tar_of(data))
-    _read(open_webdataset(path, _CHOICES, _OPTIONS, _scratch(folder), None))
+    """The first byte chooses the options."""
+    choices, options = _SETTINGS[int.from_bytes(data[:1]) % len(_SETTINGS)]
+    path = overwrite(folder / "shard.tar", _tar_of(data[1:]))
+    _read(open_webdataset(path, choices, options, _scratch(folder), None))
 
 
 def _parquet_metadata(data: bytes, folder: Path) -> None:
     rows = {"image": [{"bytes": b"\xff\xd8"}], "label": [1]}
-    pyarrow.parquet.write_table(pyarrow.table(rows, metadata={"huggingface": data}), folder / "a")
+    stream = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(rows, metadata={"huggingface": data}), stream)
+    path = overwrite(folder / "a", stream.getvalue())
     options = ShardOptions(dry_run=True)
-    _read(open_parquet(str(folder / "a"), _CHOICES, options, Scratch(str(folder), options)))
+    _read(open_parquet(path, _CHOICES, options, Scratch(str(folder), options)))
 
 
 def _scratch(folder: Path) -> Scratch:
@@ -68,6 +85,7 @@ def _read(source: OpenedSource) -> None:
 
 def _load_all(images: Iterable[SourceImage], loader: Loader) -> None:
     for image in list(images):
+        values_of(image)
         if not (image.ignored or image.rejected):
             try:
                 assert len(loader.load(image)) == image.size
@@ -92,25 +110,6 @@ def _tar_of(lines: bytes) -> bytes:
     return stream.getvalue()
 
 
-_PARSERS: tuple[Callable[[bytes, Path], None], ...] = (
-    _archive,
-    _tree,
-    _webdataset,
-    _parquet_metadata,
-)
-
-
-def seeds() -> Iterator[bytes]:
-    tree = b"a/1.jpg\t0\xff\xd8\nb/x\t0\xff\xd8\nb/2.jpg\t1a/1.jpg\nc\t2a\na/up\t2../b"
-    by_parser = (
-        [*map(_zip, (0, 8, 12, 14)), _tar_of(b"a/1.jpg\t0\xff\xd8")[:2048]],
-        [tree],
-        [b'0.jpg\t0\xff\xd8\n0.cls\t01\n1.json\t0{"label": 2, "split": "val"}\n1.jpg\t10.jpg'],
-        [b'{"info": {"features": {"label": {"_type": "ClassLabel", "names": ["a", "b"]}}}}'],
-    )
-    return (bytes([number]) + seed for number, group in enumerate(by_parser) for seed in group)
-
-
 def _zip(method: int) -> bytes:
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
@@ -119,7 +118,21 @@ def _zip(method: int) -> bytes:
     return stream.getvalue()
 
 
-def check(data: bytes, folder: Path) -> None:
-    if data:
-        with suppress(DataError, OptionError):
-            _PARSERS[data[0] % len(_PARSERS)](data[1:], folder)
+_TREE = b"a/1.jpg\t0\xff\xd8\nb/x\t0\xff\xd8\nb/2.jpg\t1a/1.jpg\nc\t2a\na/up\t2../b"
+_SAMPLE = b"0.jpg\t0\xff\xd8\n0.json\t0"
+_TAR = _tar_of(b"a/1.jpg\t0\xff\xd8")[:2048]
+CHECKS: Checks = {
+    _archive: [*map(_zip, (0, 8, 12, 14)), _TAR, gzip.compress(_TAR, mtime=0)],
+    _tree: [_TREE],
+    _inner_file: [b"top/labels.csv\t0a,b\ntop/a/labels.csv\t1top/labels.csv"],
+    _webdataset: [
+        b'\0000.jpg\t0\xff\xd8\n0.cls\t01\n1.json\t0{"cls": 2, "split": "val"}\n1.jpg\t10.jpg',
+        b'\1%s{"label": ["a", 2.0], "x": [[1, 2.5]], "g": 7, "fold": 1}' % _SAMPLE,
+        b'\2%s{"x": 0.5, "y": 2, "meta": {"z": null}}' % _SAMPLE,
+        b'\3%s{"x": 0, "y": true}' % _SAMPLE,
+    ],
+    _parquet_metadata: [
+        b'{"info": {"features": {"label": {"_type": "ClassLabel", "names": ["a", "b"]}}}}',
+        b'{"features": {"image": {"_type": "Image"}, "t": [{"_type": "List", "feature": {}}]}}',
+    ],
+}

@@ -11,6 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
+
+from fuzz.targets import Checks
 from tfrecord_kit.checking.inspect.head import readable_record
 from tfrecord_kit.checking.scan.record_check import check_record, ids_in
 from tfrecord_kit.checking.scan.stats import RecordStats
@@ -23,6 +26,7 @@ from tfrecord_kit.format.manifest import Container, LabelStorage, Packing
 from tfrecord_kit.format.records import HEADER, frame, masked_crc, read_records
 from tfrecord_kit.format.salvage.files import compression_of, parse_record
 from tfrecord_kit.format.salvage.scanner import Damage, Scanner
+from tfrecord_kit.reading.native.kernels.framing import find_records
 
 WORDS = [b"|F", b"|H", b"|", b"\n\x02id\x12", b"image", b"label", b"height", b"\x1f\x8b\x08"]
 
@@ -41,7 +45,7 @@ _SCHEMAS = (
 )
 
 
-def seeds() -> Iterator[bytes]:
+def _seeds() -> Iterator[bytes]:
     example = encode_example(image=b"rgb", label=1, id="a.jpg", height=1, width=1)
     sequence = Record()
     steps = sequence.feature_lists.feature_list.add(key="steps").value
@@ -49,6 +53,7 @@ def seeds() -> Iterator[bytes]:
     bodies = [
         b"F%s|F%s" % (example, sequence.SerializeToString()),
         b"F%s|junk|H\x20|F%s|F" % (example, example),
+        b"|F" * 70,
         b"H\xff\xff\xff\xff\xff|F" + frame(example),
     ]
     return (
@@ -56,7 +61,7 @@ def seeds() -> Iterator[bytes]:
     )
 
 
-def check(data: bytes, _folder: Path) -> None:
+def _stream(data: bytes, _folder: Path) -> None:
     if len(data) < 3:
         return
     stored, step = _stored(data), 1 + data[1] * 4
@@ -108,6 +113,9 @@ def _check_framing(found: list[tuple[int, bytes | Damage]], plain: bytes) -> Non
     except DataError:
         assert isinstance(found[len(strict)][1], Damage)
     assert [item for _, item in found[: len(strict)]] == strict
+    bounds, needed = find_records(np.frombuffer(plain, np.uint8))
+    assert bounds.tolist() == np.cumsum([0, *(len(frame(p)) for p in strict)]).tolist()
+    assert needed < 0 or bounds[-1] + needed > len(plain)
 
 
 def _check_example(payload: bytes) -> None:
@@ -121,3 +129,6 @@ def _check_example(payload: bytes) -> None:
     for schema in _SCHEMAS:
         with suppress(BadRecordError):
             stats.count(check_record(record, schema, "train", read_header=True))
+
+
+CHECKS: Checks = {_stream: list(_seeds())}

@@ -1,0 +1,105 @@
+"""The native engine's parsers of Examples and of images' headers, against protobuf and `probe`.
+
+They run compiled, with their bounds checked. Atheris can't see into that, so the same source also
+runs as Python, only to tell it which inputs are new.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import atheris
+import numpy as np
+from google.protobuf.message import DecodeError
+from PIL import Image
+
+from fuzz.targets import Checks
+from tests.support.images import exif_with, saved
+from tfrecord_kit.format.example import Record, encode_example, feature_entry, features_by_key
+from tfrecord_kit.images import probe
+from tfrecord_kit.reading.native.kernels import parsing
+
+WORDS = [b"\n\x05label\x12", b"\x80" * 9, b"\xff\xc2", b"\xff\xe1", b"\xff\xda", b"\xff\xd9"]
+_KEY = "label"
+_LISTS = {
+    parsing.BYTES_LIST: "bytes_list",
+    parsing.FLOAT_LIST: "float_list",
+    parsing.INT64_LIST: "int64_list",
+}
+
+_traced = dict(vars(parsing))
+for _name, _kernel in vars(parsing).items():
+    if hasattr(_kernel, "py_func"):
+        _traced[_name] = atheris.instrument_func(FunctionType(_kernel.py_func.__code__, _traced))
+
+
+def _call(name: str, data: bytes, *arguments: Any) -> Any:
+    array = np.frombuffer(bytearray(data), np.uint8)
+    with suppress(OverflowError):  # Python's integers don't wrap around.
+        _traced[name](array.astype(np.int64), *arguments)
+    return getattr(parsing, name)(array, *arguments)
+
+
+def _example(data: bytes, _folder: Path) -> None:
+    whole, key = np.array([[0, len(data)]]), np.frombuffer(_KEY.encode(), np.uint8)
+    found: dict[int, list[Any] | None] = {}
+    for kind in (parsing.FLOAT_LIST, parsing.INT64_LIST):
+        numbers, (count,) = _call("find_numbers", data, whole, key, kind)
+        found[kind] = numbers.tolist() if count >= 0 else None
+    ((begin, end),), _ = _call("find_values", data, whole, key, parsing.BYTES_LIST)
+    assert begin < 0 or begin <= end <= len(data)
+    found[parsing.BYTES_LIST] = [data[begin:end]] if begin >= 0 else None
+    spans, _ = _call("find_values", data, whole, key, parsing.INT64_LIST)
+    (integer,) = _call("integers_at", data, spans)
+    try:
+        record = Record.FromString(data)
+    except DecodeError:  # The kernels look only at what they need.
+        return
+    # Protobuf merges a message that comes in pieces, and skips unknown fields. No writer makes any.
+    record.DiscardUnknownFields()
+    if record.SerializeToString() != data:
+        return
+    feature = features_by_key(record).get(_KEY)
+    for kind, name in _LISTS.items():
+        values = list(getattr(feature, name).value) if feature and feature.HasField(name) else None
+        if kind == parsing.BYTES_LIST and len(values or ()) != 1:
+            values = None
+        if kind == parsing.FLOAT_LIST and values and found[kind]:
+            floats = np.array(found[kind], np.uint32).view(np.float32)
+            assert np.array_equal(floats, values, equal_nan=True)
+        else:
+            assert found[kind] == values
+    if len(integers := found[parsing.INT64_LIST] or []) == 1:
+        assert integer == np.array(integers).astype(np.int32)[0]
+    else:
+        assert spans[0, 0] < 0
+
+
+def _image_header(data: bytes, _folder: Path) -> None:
+    headers, _ = _call("read_headers", data, np.array([[0, len(data)]]), 1, 1)
+    _call("rows_with_metadata", data, headers)
+    (header,) = headers.tolist()
+    if header[parsing.KIND] != parsing.OTHER and (probed := probe(data)):
+        assert probed[1:] == (header[parsing.HEIGHT], header[parsing.WIDTH])
+
+
+def _example_of(kind: str, values: list[Any]) -> bytes:
+    features = feature_entry("id", "bytes_list", [b"a"]) + feature_entry(_KEY, kind, values)
+    return bytes([10, len(features)]) + features
+
+
+_PICTURE = Image.new("RGB", (3, 2))
+CHECKS: Checks = {
+    _example: [
+        encode_example(image=b"rgb", label=1, id="a.jpg", height=1, width=1),
+        _example_of("int64_list", [-1, 300]),
+        _example_of("float_list", [0.5, 2.0]),
+        _example_of("bytes_list", [b"cat"]),
+    ],
+    _image_header: [
+        saved(_PICTURE, "jpeg", optimize=True, exif=exif_with(6)),
+        saved(_PICTURE.convert("L"), "jpeg", progressive=True),
+        saved(_PICTURE, "png"),
+    ],
+}

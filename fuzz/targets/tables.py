@@ -1,0 +1,78 @@
+"""Label files and class lists: their encodings, their columns, and what their cells say."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from fuzz.targets import Checks, overwrite
+from pipelines.labels.cells import MAX_FLOAT32, DecimalMarks, flag_in, number_in
+from pipelines.labels.label_file import read_label_rows
+from pipelines.labels.tags import doubts_about_classes, read_tags
+from tfrecord_kit.format.class_list import read_class_list
+from tfrecord_kit.format.text_file import encoding_warning
+
+WORDS = [
+    *(b"path", b"label", b"split", b"fold", b"tags", b"TRAIN", b"sep=;", b".jpg", b"\r\n", b'"'),
+    *(b"\xff\xfe", b"\xef\xbb\xbf", b"NA", b"yes", b"['", b"']", b"\\u", b"e999", b",000", b"3.0"),
+    *("\u2212".encode(), "\u202f".encode(), "\u0663".encode(), "\u00b2".encode(), b"total"),
+]
+_OPTIONS: tuple[dict[str, Any], ...] = (
+    {},
+    {"task": "multilabel"},
+    {"task": "regression", "label_column": ["x", "y"]},
+    {"label_column": ["x", "y"], "group_column": "4"},
+    {"split_column": "fold", "columns": ["x"]},
+    {"text_encoding": "shift_jis"},
+)
+
+
+def _label_file(data: bytes, folder: Path) -> None:
+    """The first byte chooses the options."""
+    options = _OPTIONS[int.from_bytes(data[:1]) % len(_OPTIONS)]
+    rows = list(read_label_rows(overwrite(folder / "labels.csv", data[1:]), **options))
+    assert len({row.path for row in rows}) == len(rows) > 0
+    cells = {row.label for row in rows if isinstance(row.label, str)}
+    if options.get("task") == "multilabel":
+        assert all(all(tags) for tags in read_tags(cells, ()).values())
+    else:
+        list(doubts_about_classes(cells))
+
+
+def _numbers(data: bytes, _folder: Path) -> None:
+    """A column, with none of a table's cost."""
+    cells, marks = data.decode(errors="replace").split("\n"), DecimalMarks()
+    for cell in cells:
+        marks.add(cell)
+        flag_in(cell)
+    marks.doubt()
+    for cell in cells:
+        number = number_in(cell, thousands=marks.thousands)
+        assert number is None or (math.isfinite(number) and abs(number) <= MAX_FLOAT32)
+    list(doubts_about_classes(cells))
+
+
+def _class_list(data: bytes, folder: Path) -> None:
+    path = overwrite(folder / "classes.txt", data)
+    names = read_class_list(path)
+    assert all(names)
+    assert len(set(names)) == len(names)
+    encoding_warning(path, names)
+
+
+_TABLE = "path,label,split\na/1.jpg,café,train\n'b 2.png',\"d,og\",val\n"
+CHECKS: Checks = {
+    _label_file: [
+        b"\0" + _TABLE.encode(),
+        b"\0" + _TABLE.replace(",", ";").encode("utf-16"),
+        b"\0TRAIN,gs://b/a.jpg,cat\r\n",
+        b"\0a b.jpg 1\nc.jpg 2.0\n",
+        b"\1id,tags\na.jpg,\"['r\\'d', 'b']\"\nb.jpg,x|y\nc.jpg,x y\nd.jpg,[1 2.0]\n",
+        b'\1id;tags\na.jpg;["\\u00e9"]\n',
+        b"\2path;x;y\na.jpg;1.234,5;-2e3\nb.jpg;1.250;7\nc.jpg;NA;\n",
+        b"\3path,x,y,patient\na.jpg,1,no,7\nb.jpg,0.0,TRUE,8\n",
+        b'\4path,label,fold,x\na.jpg,c,0,="007"\nb.jpg,d,fold 1,1\nc.jpg,d,NA,some\n',
+        b"\5" + "a.jpg\t猫\n".encode("shift_jis"),
+    ],
+    _numbers: [b"1,234\n980\n-1.5e3\n1'000'000.5\nyes\n.5"],
+    _class_list: [b'cat\r\n"dog",,\n\ncaf\xe9\n', "cat\ndog".encode("utf-16-be")],
+}
