@@ -3,10 +3,12 @@ VENV := .venv
 TPU_STACK_VENV := .venv-tpu-stack
 JAX_STACK_VENV := .venv-jax-stack
 JAX_TPU_VENV := .venv-jax-tpu
-PYTEST := -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+PYTEST := -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
 # Through the environment, so that no character in the path means anything to the shell.
 export IMAGES
+# Tests start many processes, and each would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-tpu-stack test-jax-stack lint bench tpu-memory fuzz
 

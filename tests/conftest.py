@@ -1,5 +1,7 @@
+import gc
 import importlib.util
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["KERAS_BACKEND"] = "tensorflow" if importlib.util.find_spec("tensorflow") else "jax"
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries must never look for a metadata server.
+# The tests' programs run for milliseconds, far less than LLVM would spend on optimising them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 settings.register_profile(
     "seeded",
@@ -60,6 +64,9 @@ def pytest_ignore_collect(collection_path):
 
 
 def pytest_configure():
+    gc.set_threshold(50_000)  # Importing TensorFlow and tracing make objects by the million.
+    # A shell's background jobs ignore Ctrl-C, and so would the processes that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if importlib.util.find_spec("libtpu"):
         raise pytest.UsageError(
             "libtpu asks a cloud's metadata server when TensorFlow loads it, and the tests contact "
@@ -69,6 +76,15 @@ def pytest_configure():
         import jax
 
         jax.config.update("jax_num_cpu_devices", 8)  # Too late once any test has used a device.
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files are the trainers'. Begun last, one would leave the other cores idle."""
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/trainers/"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays, so no collection need look at it again.
 
 
 @pytest.fixture(scope="session")
