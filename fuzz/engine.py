@@ -21,6 +21,7 @@ _UNTRACED = [
     # Atheris never frees what a traced comparison returns, and these return whole arrays.
     "tfrecord_kit.format.salvage.headers",
     # Numba can't compile traced code.
+    "tfrecord_kit.images.decoders.jpeg_scan",
     *(f"tfrecord_kit.reading.native.kernels.{name}" for name in ("framing", "parsing", "pixels")),
 ]
 
@@ -79,7 +80,7 @@ class Campaign:
 
 def main(name: str, seconds: int, folder: Path) -> None:
     # Numba's cache doesn't tell kernels that check their bounds from those that don't.
-    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder.parent / "kernels"))
+    os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder / "kernels"))
     warnings.simplefilter("ignore")
     corpus, files, words = folder / "corpus", folder / "files", folder / "words.dict"
     corpus.mkdir(exist_ok=True)

@@ -12,7 +12,7 @@ Checks = dict[Check, Sequence[bytes]]
 
 MODULES = {
     "records": ("framing", "kernels", "foreign"),
-    "images": ("images",),
+    "images": ("images", "jpeg_scan"),
     "text": ("tables", "manifest"),
     "packed": ("packed",),
 }

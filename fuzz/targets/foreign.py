@@ -19,6 +19,7 @@ from fuzz.targets import Checks, overwrite
 from tests.support.images import exif_with, saved
 from tfrecord_kit.checking.scan.record_check import check_record
 from tfrecord_kit.checking.scan.stats import RecordStats
+from tfrecord_kit.dataset.foreign import labels as foreign_labels
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.format.columns import stored_values
 from tfrecord_kit.format.example import BadRecordError, Record, Tensor, features_by_key
@@ -29,7 +30,8 @@ WORDS = [
     *(b"||", b"&&", b"image=", b"label=", b"labels=", b"class=", b"shape=i", b"depth=i", b"id=b"),
     *(b"height=i", b"width=i", b"nan ", b"inf ", b"-1 ", b"1e38 ", b"4294967296 ", b"data:,"),
 ]
-_MAX_RECORDS, _MAX_PIXELS, _MAX_CLASSES = 4, 10_000, 1000
+_MAX_RECORDS, _MAX_PIXELS = 4, 10_000
+foreign_labels.MAX_CLASSES = 1000  # Naming a million classes would take most of the time.
 
 
 def _integers(text: bytes) -> list[int]:
@@ -83,7 +85,7 @@ def _foreign_records(data: bytes, folder: Path) -> None:
             checked.append(check_record(record, schema, "train", read_header=True))
             stats.count(checked[-1])
     sizes = [one.header.height * one.header.width for one in checked if one.header]
-    if max(sizes, default=0) > _MAX_PIXELS or schema.width > _MAX_CLASSES:
+    if max(sizes, default=0) > _MAX_PIXELS:
         return
     ((inputs, labels, *_),) = ImageDataset(stored).eval_arrays(
         "train", batch_size=len(records), image_size=2, columns=list(schema.columns), parallelism=1
