@@ -53,9 +53,10 @@ def _unmet_requirements(name: str) -> Iterator[str]:
     """Only of packages that are there: a notebook may have left Beam out on purpose."""
     extra = "tensorflow" if name == "tfrecord-kit" else ""
     for requirement in map(Requirement, metadata.requires(name) or ()):
+        if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
+            continue
         version = _version_of(canonicalize_name(requirement.name))
-        applies = not requirement.marker or requirement.marker.evaluate({"extra": extra})
-        if applies and version and not requirement.specifier.contains(version, prereleases=True):
+        if version and not requirement.specifier.contains(version, prereleases=True):
             wanted = f"{requirement.name}{requirement.specifier}"
             yield f'{name} needs {wanted}, and {version} is installed. Run: pip install "{wanted}"'
 
