@@ -42,9 +42,11 @@ fuzz: setup
 	$(VENV)/bin/pip install --quiet 'atheris>=3.0'
 	$(VENV)/bin/python -m fuzz
 
+# pip would compile the bytecode on one core. Like pip, we pass over files that don't compile.
 $(VENV)/.installed: constraints/latest.txt setup.py
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --constraint $< --editable '.[tensorflow,dask,dev]'
+	$(@D)/bin/pip install --quiet --no-compile --constraint $< --editable '.[tensorflow,dask,dev]'
+	$(@D)/bin/python -W ignore -m compileall -qq -j 0 $(@D)/lib || true
 	touch $@
 
 # Made afresh, because TensorFlow's builds overwrite each other. It gets the pins and nothing else,

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.gcs import gcs, gcs_server  # noqa: F401
+from tfrecord_kit.common.machine import usable_cores
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -76,6 +77,11 @@ def pytest_configure():
         import jax
 
         jax.config.update("jax_num_cpu_devices", 8)  # Too late once any test has used a device.
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return usable_cores() + 1  # Many tests wait for a process, a lock or a slow bucket.
 
 
 def pytest_collection_modifyitems(items):

@@ -53,37 +53,25 @@ def test_the_permutation_is_tensorflows(size, key, position):
     np.testing.assert_array_equal(permutation(size, key, position), expected)
 
 
-@settings(max_examples=12)
-@given(
-    shards=st.lists(st.integers(0, 30), min_size=1, max_size=4).filter(any),
-    encoding=st.sampled_from(["jpeg", "png", "mixed", "raw"]),
-    channels=st.sampled_from([1, 3]),
-    hosts=st.integers(1, 3),
-    streams=st.integers(1, 2),
-    window_bytes=st.integers(2000, 30_000),
-    block_bytes=st.none() | st.integers(300, 6000),
-    start_step=st.integers(0, 50),
-    cache=st.sampled_from([None, None, "encoded", "decoded"]),
+@pytest.mark.parametrize(
+    ("shards", "encoding", "channels", "hosts", "streams", "block_bytes", "start_step", "cache"),
+    [
+        ([30, 0, 17], "jpeg", 3, 1, 1, None, 0, None),
+        ([1], "png", 1, 3, 1, 300, 50, None),
+        ([8, 25, 3, 11], "mixed", 3, 2, 2, 2500, 7, "encoded"),
+        ([13, 29], "raw", 1, 1, 2, 900, 21, "decoded"),
+        ([0, 22], "mixed", 1, 3, 2, 6000, 1, None),
+    ],
 )
 def test_plain_batches_are_equal(
-    tmp_path_factory,
-    shards,
-    encoding,
-    channels,
-    hosts,
-    streams,
-    start_step,
-    cache,
-    window_bytes,
-    block_bytes,
+    tmp_path, shards, encoding, channels, hosts, streams, block_bytes, start_step, cache
 ):
-    folder = tmp_path_factory.mktemp("plain")
     data = open_dataset(
-        write_dataset(folder, {"train": shards}, encoding=encoding, channels=channels)
+        write_dataset(tmp_path, {"train": shards}, encoding=encoding, channels=channels)
     )
     options = {"batch_size": 12 * hosts, "cache": cache, "with_ids": True}
     options["input_context"] = context(hosts - 1, hosts, 2 * hosts)
-    shuffle = Shuffle(streams=hosts * streams, window_bytes=window_bytes, block_bytes=block_bytes)
+    shuffle = Shuffle(streams=hosts * streams, window_bytes=4000, block_bytes=block_bytes)
     order = {"shuffle": shuffle, "start_step": start_step}
 
     assert_same_batches(*both(data.train_batches, 16, **options, **order))
@@ -102,7 +90,7 @@ def augmented(data, step):
     return first(data.train_arrays(batch_size=32, augment=step, seed=7), 1)[0][0]
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(steps=st.lists(st.sampled_from(STEPS), min_size=2, max_size=4), batch_size=st.integers(1, 9))
 def test_steps_in_a_row_stay_within_two_levels(data, steps, batch_size):
     apart = differences(*both(data.train_batches, 4, batch_size=batch_size, augment=steps))

@@ -53,10 +53,12 @@ def test_mnist_has_the_guides_layers():
 def test_both_steps_compile_under_xla_with_static_shapes_as_a_tpu_demands(name):
     model = smallest(name)
     as_on_a_tpu = replace(start_devices(Hardware()), kind="TPU")
+    # Adam's update is the same for every weight, and would be traced anew for each of hundreds.
+    optimizer = keras.optimizers.Adam if len(model.weights) < 20 else keras.optimizers.SGD
     learner = TapeLearner(
         model,
         as_on_a_tpu,
-        optimizer=keras.optimizers.Adam(1e-3),
+        optimizer=optimizer(1e-3),
         objective=Objective(),
         precision="mixed_bfloat16",
     )

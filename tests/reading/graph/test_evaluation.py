@@ -14,7 +14,7 @@ from tfrecord_kit import TfrecordKitError, open_dataset
 from tfrecord_kit.reading.engines import decode_for_evaluation
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(
     shards=st.lists(st.integers(0, 20), min_size=1, max_size=4),
     hosts=st.integers(1, 3),

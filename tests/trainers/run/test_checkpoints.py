@@ -64,14 +64,6 @@ def press_ctrl_c_at(step, monkeypatch):
 
 
 @pytest.fixture
-def ctrl_c_works():
-    """A shell starts background jobs with it ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-@pytest.fixture
 def copy(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "run")
 
@@ -105,7 +97,6 @@ def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(data, tmp_pa
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
 
-@pytest.mark.usefixtures("ctrl_c_works")
 def test_ctrl_c_saves_to_a_bucket_in_mid_epoch_and_the_run_resumes_bit_for_bit(
     finished, data, gcs, tmp_path, monkeypatch
 ):

@@ -37,40 +37,39 @@ def lock_files(out):
     return [entry.path for entry in storage_for(out).list_dir(join(out, ".tfrk-lock"))]
 
 
-@pytest.mark.parametrize("elsewhere", [False, True])
-def test_a_second_run_exits_1_whatever_its_settings_and_names_the_first(
-    data, out, monkeypatch, elsewhere
-):
+def test_a_second_run_exits_1_whatever_its_settings_and_names_the_first(data, out, monkeypatch):
     monkeypatch.setattr(lock, "_SECONDS_BETWEEN_RENEWALS", 0.05)
     results = []
 
     def start_others():
-        if elsewhere:
-            monkeypatch.setattr(lock, "_machine", lambda: "elsewhere")
-        for flags in [], ["--overwrite"], ["--seed", 3]:
-            results.append(run("train", "dense", data, "--out", out, *FLAGS, *flags))
+        for machine in lock._machine(), "elsewhere":
+            monkeypatch.setattr(lock, "_machine", lambda machine=machine: machine)
+            for flags in [], ["--overwrite"], ["--seed", 3]:
+                results.append(run("train", "dense", data, "--out", out, *FLAGS, *flags))
 
     in_first_step(monkeypatch, start_others)
 
-    assert train_tiny(data, out, epochs=1)["steps"] == 5
-    assert [result.exit_code for result in results] == [1, 1, 1]
+    assert train_tiny(data, out, epochs=1, val_split=())["steps"] == 5
+    assert [result.exit_code for result in results] == [1] * 6
     for result in results:
         assert f"another run is training here (dense, in process {os.getpid()} on" in result.stderr
     assert lock_files(out) == []
 
 
 def test_the_hold_of_a_run_killed_on_another_machine_lapses_and_the_run_resumes(
-    data, out, monkeypatch
+    data, finished, out, monkeypatch
 ):
-    train_tiny(data, out, epochs=1)
+    storage_for(out).write(
+        join(out, "checkpoint.zip"), (finished[0] / "checkpoint.zip").read_bytes()
+    )
     storage_for(out).write(join(out, ".tfrk-lock", "lock-elsewhere-7-1-a"), b"dense, on tpu-vm-1")
     monkeypatch.setattr(lock, "_SECONDS_UNTIL_ABANDONED", 0.1)
 
-    result = run("train", "dense", data, "--out", out, *FLAGS)
+    result = run("train", "dense", data, "--out", out, *FLAGS, "--epochs", 3)
 
     assert result.exit_code == 0, result.stderr
     assert result.stderr.count("(dense, on tpu-vm-1). If it was killed") == 1
-    assert "Resuming at step 5 of 10" in result.stderr
+    assert "Resuming at step 10 of 15" in result.stderr
     assert lock_files(out) == []
 
 
@@ -84,7 +83,7 @@ def test_a_run_that_slept_goes_on_unless_another_took_its_folder(data, tmp_path,
         os.remove(*lock_files(str(tmp_path / "lost")))
 
     in_first_step(monkeypatch, sleep)
-    train_tiny(data, tmp_path / "kept", epochs=1)
+    train_tiny(data, tmp_path / "kept", epochs=1, val_split=())
     in_first_step(monkeypatch, sleep_and_lose)
     with pytest.raises(StorageError, match="lost its lock"):
         train_tiny(data, tmp_path / "lost", epochs=1)

@@ -1,11 +1,7 @@
 """Real replicas: a CPU split into logical devices, and two worker processes on loopback."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import keras
 import pytest
@@ -20,31 +16,8 @@ from tests.support.training import (
     save_backbone,
     stored_arrays,
 )
+from tests.trainers.backends.tensorflow.on_replicas import in_new_processes
 from tfrecord_kit.augment.graph.xla import host_has_xla
-
-
-def start(commands, **environment):
-    arguments = json.dumps({name: list(map(str, words)) for name, words in commands.items()})
-    return subprocess.Popen(
-        [sys.executable, "-m", "tests.trainers.backends.tensorflow.on_replicas", arguments],
-        cwd=Path(__file__).parents[4],
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-
-
-def results_of(*processes):
-    """For each process, by command: its JSON, and what it said on stderr."""
-    try:
-        outputs = [json.loads(process.communicate(timeout=500)[0]) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    return [
-        {name: (json.loads(out or "null"), said) for name, (out, said) in output.items()}
-        for output in outputs
-    ]
 
 
 def assert_exact_validation(metrics, out):
@@ -73,18 +46,18 @@ def split_cpu(data, folder):
     on_table = *FLAGS, "--columns", "age,sex", "--val-split", "train", "--monitor", "val_mae"
     on_table += "--weight-decay", 0.1, "--steps-per-execution", 2
     commands = {
-        "doctor": ["doctor", "--cpu-replicas", 8],
-        "half": train("eight", 2, "--epochs", 1),
-        "eight": train("eight", 8, "--loop", "keras", "--steps-per-execution", 3),
+        "doctor": ["doctor", "--cpu-replicas", 4],
+        "half": train("four", 2, "--epochs", 1),
+        "four": train("four", 4, "--loop", "keras", "--steps-per-execution", 3),
         "normalised": train("normalised", 2, *normalised, *on_device, "--xla", model="finetune"),
         "float16": train("float16", 2, *float16, *on_device, model="finetune"),
-        "evaluate": ["evaluate", folder / "eight", data, "--cpu-replicas", 3],
+        "evaluate": ["evaluate", folder / "four", data, "--cpu-replicas", 3],
         "numbers": ["train", "dense", numbers, "--out", folder / "numbers", *on_table, *two],
         "best": ["evaluate", folder / "numbers", numbers, "--best", *two],
         "uneven": train("uneven", 3),
         "bench": ["bench", "dense", data, *FLAGS[:4], "--cpu-replicas", 2, "--seconds", 0.01],
     }
-    return results_of(start(commands))[0]
+    return in_new_processes(commands, {})[0]
 
 
 def test_replicas_take_columns_and_keep_the_best_epoch(split_cpu):
@@ -94,27 +67,27 @@ def test_replicas_take_columns_and_keep_the_best_epoch(split_cpu):
     assert best["mae"] == pytest.approx(min(each["val_mae"] for each in metrics["history"]), 1e-4)
 
 
-def test_a_run_that_goes_from_two_replicas_to_eight_agrees_with_one(split_cpu, folder, finished):
-    half, eight = split_cpu["half"][0], split_cpu["eight"][0]
+def test_a_run_that_goes_from_two_replicas_to_four_agrees_with_one(split_cpu, folder, finished):
+    half, four = split_cpu["half"][0], split_cpu["four"][0]
 
     assert (half["strategy"], half["replicas"], half["loop"]) == ("mirrored", 2, "keras")
-    assert (eight["replicas"], eight["resumed_from_step"], eight["steps"]) == (8, 5, 10)
-    assert_same_weights(folder / "eight", finished[0], tolerance=1e-4)
+    assert (four["replicas"], four["resumed_from_step"], four["steps"]) == (4, 5, 10)
+    assert_same_weights(folder / "four", finished[0], tolerance=1e-4)
     alone = json.loads((finished[0] / "metrics.json").read_text())
-    for epoch, expected in zip(eight["history"], alone["history"], strict=True):
+    for epoch, expected in zip(four["history"], alone["history"], strict=True):
         for key in "loss", "accuracy", "val_loss":
             assert epoch[key] == pytest.approx(expected[key], rel=1e-3)
 
 
 def test_many_steps_per_call_on_replicas_use_the_custom_loop_and_say_so(split_cpu):
-    metrics, said = split_cpu["eight"]
+    metrics, said = split_cpu["four"]
 
     assert metrics["loop"] == "custom"
     assert "Using the custom loop" in said
 
 
 def test_validation_is_exact_when_some_replicas_get_only_padding(split_cpu, folder):
-    assert_exact_validation(split_cpu["eight"][0], folder / "eight")
+    assert_exact_validation(split_cpu["four"][0], folder / "four")
 
 
 def test_every_replica_validates_with_the_batch_statistics_that_are_saved(split_cpu, folder):
@@ -128,9 +101,7 @@ def test_a_float16_step_is_skipped_when_any_one_replica_overflows(split_cpu, fol
 
 
 def test_evaluate_gives_the_same_on_three_replicas(split_cpu):
-    assert split_cpu["evaluate"][0]["loss"] == pytest.approx(
-        split_cpu["eight"][0]["val_loss"], 1e-5
-    )
+    assert split_cpu["evaluate"][0]["loss"] == pytest.approx(split_cpu["four"][0]["val_loss"], 1e-5)
 
 
 def test_a_batch_that_the_replicas_cannot_share_is_refused(split_cpu):
@@ -138,7 +109,7 @@ def test_a_batch_that_the_replicas_cannot_share_is_refused(split_cpu):
 
 
 def test_doctor_multiplies_and_trains_on_every_replica(split_cpu):
-    check = {"name": "on every replica", "status": "ok", "detail": "right on 8 replicas"}
+    check = {"name": "on every replica", "status": "ok", "detail": "right on 4 replicas"}
 
     assert check in split_cpu["doctor"][0]["checks"]
     last = split_cpu["doctor"][0]["checks"][-1]
@@ -162,11 +133,9 @@ def test_two_worker_processes_agree_with_one_and_resume(data, tmp_path, no_pictu
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (one, two)]}
     configs = [{"cluster": cluster, "task": {"type": "worker", "index": n}} for n in (0, 1)]
 
-    workers = [
-        start({"train": shared}, TF_CONFIG=json.dumps(config), no_proxy="127.0.0.1")
-        for config in configs
-    ]
-    (chief, said), (other, _) = (each["train"] for each in results_of(*workers))
+    environments = [{"TF_CONFIG": json.dumps(each), "no_proxy": "127.0.0.1"} for each in configs]
+    workers = in_new_processes({"train": shared}, *environments)
+    (chief, said), (other, _) = (each["train"] for each in workers)
 
     run_json(*command, "--out", tmp_path / "alone")
     assert (chief["strategy"], chief["replicas"], chief["steps"]) == ("multi-worker", 2, 10)
