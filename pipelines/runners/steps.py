@@ -68,7 +68,13 @@ class Spread(beam.PTransform):
         return groups | "Unkey" >> apply(_values)
 
 
-class _Apply(beam.DoFn):
+class _Stateless(beam.DoFn):
+    def __dir__(self) -> list[str]:
+        """In search of state and timers, Beam inspects every listed method, again and again."""
+        return []
+
+
+class _Apply(_Stateless):
     def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
         self._function = function
 
@@ -76,7 +82,7 @@ class _Apply(beam.DoFn):
         return self._function(element)
 
 
-class _ApplyToBatches(beam.DoFn):
+class _ApplyToBatches(_Stateless):
     def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
         self._function, self._batch_size = function, batch_size
 
