@@ -9,6 +9,7 @@ from tests.profiling.support import evidence_for
 from tests.support.datasets import encoded, pixels_of, write_dataset
 from tfrecord_kit.format.records import frame
 from tfrecord_kit.profiling.advice.candidates import Candidate
+from tfrecord_kit.profiling.advice.rival import _spelled
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.profiling.subjects.any_pipeline import AnyPipeline
@@ -127,6 +128,14 @@ def test_our_reader_is_offered_as_a_call_that_runs_on_the_same_files(tmp_path):
     assert rival.leaves_out == ("map(flip)",)
     for batches in (probe.dataset, eval(call, {"tfrecord_kit": tfrecord_kit})):
         assert batches.element_spec[0] == tf.TensorSpec([4, 8, 12, 3], tf.float32)
+
+
+def test_more_shards_than_are_surveyed_still_get_a_pattern(tmp_path):
+    paths = [tmp_path / f"train-{number:05}-of-01024" for number in range(1024)]
+    for path in (*paths, tmp_path / "validation-00000-of-00001"):
+        path.touch()
+
+    assert _spelled(list(map(str, paths[:1000])), 1024) == repr(f"{tmp_path}/train-*")
 
 
 def test_a_sound_pipeline_gets_no_remark(findings):

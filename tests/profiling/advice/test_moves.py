@@ -159,6 +159,7 @@ def test_only_the_crop_is_decoded_and_never_a_smaller_image(moves_of, steps):
     assert "DecodeAndCropJpeg" in operations
     assert "DecodeJpeg" not in operations
     assert "decode_smaller" not in found
+    assert not {"decode_smaller", "decode_crop"} & set(moves_of(found["decode_crop"].probe.dataset))
 
 
 def test_a_cast_goes_after_the_batch_unless_a_step_needs_floats(moves_of):
@@ -172,3 +173,57 @@ def test_a_cast_goes_after_the_batch_unless_a_step_needs_floats(moves_of):
         "float32"
     ]
     assert "cast_later" not in moves_of(pipeline(load, tf.image.per_image_standardization))
+
+
+def test_a_function_that_branches_in_python_is_traced_again(moves_of):
+    def sometimes(image):
+        if tf.random.uniform([]) < 0.5:
+            image = tf.image.random_hue(image, 0.1)
+        return image
+
+    found = moves_of(pipeline(decode, sometimes, shrink, side=96))
+
+    assert found["resize_first"].change == "Move map(shrink) ahead of map(sometimes)"
+    assert "ratio=2" in found["decode_smaller"].how
+
+
+def test_lambdas_that_share_a_loop_variable_are_not_traced_again(moves_of):
+    dataset = tf.data.Dataset.from_tensors(record(0, 96)).map(decode)
+    for step in (jitter, shrink):
+        dataset = dataset.map(lambda image: step(image))  # noqa: B023
+
+    (hint,) = moves_of(dataset).values()
+
+    assert "does other work when it is called again" in hint.text
+
+
+def test_a_cast_stays_ahead_of_arithmetic_or_else_warns_of_it(moves_of):
+    def load(data):
+        return tf.image.convert_image_dtype(crop(decode(data)), tf.float32)
+
+    def brighten(image):
+        return tf.image.adjust_brightness(image, 0.01)
+
+    def rarely_invert(image):
+        return tf.cond(tf.random.uniform([]) < 1e-6, lambda: 1 - image, lambda: image)
+
+    assert "cast_later" not in moves_of(pipeline(load, brighten))
+    cost = moves_of(pipeline(load, rarely_invert))["cast_later"].cost
+    assert cost.startswith("bytes for map(rarely_invert), so check")
+
+
+def test_a_crop_stays_behind_a_warp_whose_corners_it_cuts_off(moves_of):
+    def shear(image):
+        return tf.raw_ops.ImageProjectiveTransformV3(
+            images=image[None],
+            transforms=[[1.0, 0.03, 0, 0, 1, 0, 0, 0]],
+            output_shape=tf.shape(image)[:2],
+            fill_value=0.0,
+            interpolation="NEAREST",
+        )[0]
+
+    def corner(image):
+        return image[:32, :32]
+
+    assert "resize_first" not in moves_of(pipeline(decode, shear, corner))
+    assert "resize_first" in moves_of(pipeline(decode, shear, shrink))

@@ -18,11 +18,11 @@ from tfrecord_kit.profiling.tf_data.workbench import Workbench
 _WORTH_TRYING = 0.15  # Of the time.
 _SHRUNK = 0.8  # Of the pixels.
 _MOST_CHECKS = 4
-# Of an image's range: resampling in another order, and mere rounding.
-_RESAMPLED, _ROUNDED = 0.04, 0.004
+# Of an image's range: resampling in another order, mere rounding, and the least that is seen.
+_RESAMPLED, _ROUNDED, _SAME = 0.04, 0.004, 1e-4
 _SHRINKERS = ("Resize", "ScaleAndTranslate", "Slice", "StridedSlice", "CropAndResize")
 _NEEDS_FLOATS = ("Adjust", "HSV", "Conv", "Resize", "ScaleAndTranslate", "Mean", "PyFunc")
-_IN_PIXELS = "check any step in {} that is measured in pixels, such as a blur"
+_IN_PIXELS = "check any step in {} that is measured in pixels, such as a blur or noise"
 
 _Moves = Iterator[tuple[Rewrite, Sequence[Node], dict[str, str]]]
 """Rival forms of one move, the best first: the rewrite, the maps that it touches, and its words."""
@@ -36,12 +36,17 @@ def propose(bench: Workbench, diagnosis: Diagnosis) -> Proposals:
         ("resize_first", _shrink_first, _RESAMPLED),
         ("decode_smaller", _decode_smaller, _RESAMPLED),
         ("decode_crop", _decode_crop, _ROUNDED),
-        ("cast_later", _cast_later, _ROUNDED),
+        ("cast_later", _cast_later, _SAME),
     ]
     for run, (kind, forms, tolerance) in itertools.product(map_runs(bench), kinds):
         if share(run.nodes) < _WORTH_TRYING or not any(image_specs(n.dataset) for n in run.maps):
             continue
         try:
+            if changed := run.changed_since_traced:
+                text = f"No move of the work in {_listed(run.maps)} was tried, since "
+                why = "does other work when it is called again, as a lambda in a loop does."
+                yield Hint(kind=kind, text=f"{text}{changed[0].label} {why}")
+                return
             for rewrite, nodes, words in itertools.islice(forms(run), _MOST_CHECKS):
                 if share(nodes) >= _WORTH_TRYING and run.keeps_output(rewrite, tolerance=tolerance):
                     probe = bench.changed(run.edits(rewrite))
@@ -88,7 +93,10 @@ def _map_first(run: MapRun, mover: Node) -> _Moves:
     if sum(run.pixels_after(mover)) > _SHRUNK * sum(pixels):
         return
     passed: list[Node] = []
+    crops = image_ops.has_crop(run.graph(mover))
     while earlier and earlier[-1].operation == "map":
+        if crops and image_ops.WARPS & earlier[-1].graph_operations:
+            break  # The crop may be there to cut off the corners that a rotation fills in.
         if run.pixels_after(earlier[-2] if len(earlier) > 1 else None) != pixels:
             break
         passed.insert(0, earlier.pop())
@@ -155,6 +163,8 @@ def _resize_first(run: MapRun, owner: Node) -> _Moves:
 
 def _jpeg_decoder(run: MapRun) -> tuple[int, tf.Operation | None]:
     for index, node in enumerate(run.maps):
+        if "DecodeAndCropJpeg" in node.graph_operations:
+            break  # A whole decode beside it is what an earlier move left unused.
         if node.decodes_images:
             return index, image_ops.jpeg_decoder(run.graph(node))
     return 0, None
@@ -234,11 +244,15 @@ def _cast_later(run: MapRun) -> _Moves:
         for end in range(start + len(movers), start, -1):
             last = run.nodes[end]
             own = [(last, last.function)] if last.operation == "map" else []
+            cost = "none; a sample came out the same"
+            if passed := [each for each in run.nodes[start + 1 : end + 1] if each in run.maps]:
+                cost = f"bytes for {_listed(passed)}, so check any step that does arithmetic on "
+                cost += "pixels only now and then; a sample came out the same"
             words = {
                 "change": f"Cast to float after {last.label}, not in {node.label}",
                 "how": f"move the cast and the scaling that end {node.label} to a map of their "
                 f"own after {last.label}",
-                "cost": "none; a sample came out the same",
+                "cost": cost,
             }
             rewrite = {**_with_rules((node, undo)), last: [*own, (node, to_float)]}
             yield rewrite, run.nodes[start : end + 1], words

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import string
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -62,10 +63,12 @@ def _spelled(paths: Sequence[str], count: int) -> str:
     """As Python: a pattern for just these files, a short list, or else a name to fill in."""
     if count == 1:
         return repr(paths[0])
-    pattern = glob.escape(os.path.commonprefix(paths)) + "*"  # noqa: RUF071
-    found = tf.io.gfile.glob(pattern)
-    if len(found) == count and set(paths) <= set(found):
-        return repr(pattern)
+    prefix = os.path.commonprefix(paths)  # noqa: RUF071
+    # `paths` are only the first files of a long list, whose numbers may share more digits.
+    for start in dict.fromkeys((prefix.rstrip(string.digits), prefix)):
+        found = tf.io.gfile.glob(pattern := glob.escape(start) + "*")
+        if len(found) == count and set(paths) <= set(found):
+            return repr(pattern)
     return repr(list(paths)) if count <= 4 else "your_files"
 
 

@@ -9,6 +9,8 @@ import tensorflow as tf
 from tfrecord_kit.profiling.tf_data.nodes import is_image
 from tfrecord_kit.profiling.tf_data.retracing import Rule, ancestors, at, is_inserted
 
+WARPS = frozenset({"ImageProjectiveTransformV2", "ImageProjectiveTransformV3"})
+_CROPS = ("Slice", "StridedSlice", "CropAndResize")
 _METHODS = {
     "ResizeBilinear": "bilinear",
     "ResizeBicubic": "bicubic",
@@ -108,6 +110,10 @@ def decoding_smaller(decoder: tf.Operation, ratio: int) -> Rule:
 def is_cropped(image: tf.Tensor) -> bool:
     """Whether it was cut or padded on its way through its function."""
     return any(start.type not in ("Reshape", "EnsureShape") for start in starts_of(image)[1:])
+
+
+def has_crop(graph: Any) -> bool:
+    return any(each.type in _CROPS and is_image(each.outputs[0]) for each in graph.get_operations())
 
 
 def _pixelwise_path(image: tf.Tensor) -> list[tf.Operation]:

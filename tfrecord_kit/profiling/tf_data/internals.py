@@ -92,6 +92,7 @@ def call_watching(
     function: Any, arguments: Sequence[Any], replace: Callable[[tf.Tensor], tf.Tensor]
 ) -> Any:
     """Calls a function that is being traced. Each single result in its graph goes to `replace`."""
+    from tensorflow.python.autograph.core import ag_ctx
     from tensorflow.python.autograph.impl import api
     from tensorflow.python.framework import op_callbacks
 
@@ -102,9 +103,11 @@ def call_watching(
         return [replace(outputs[0])] if is_ours else list(outputs)
 
     function = getattr(function, "python_function", function)  # Inside a tf.function.
+    enabled = ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED)  # A caller may have turned it off.
+    converted = api.convert(recursive=True, user_requested=False, conversion_ctx=enabled)(function)
     op_callbacks.add_op_callback(callback)
     try:
-        return api.convert(recursive=True, user_requested=False)(function)(*arguments)
+        return converted(*arguments)
     finally:
         op_callbacks.remove_op_callback(callback)
 

@@ -19,6 +19,7 @@ Rewrite = Mapping[Node, Sequence[Step]]
 """For a map, the steps that take its place. For a batch, those that follow it."""
 
 _LEAVE_ELEMENTS_ALONE = ("shuffle", "prefetch", "batch", *set(PLUMBING) - {"restructured"})
+_WIRING = {"Placeholder", "Const", "Identity", "NoOp", "PartitionedCall", "StatefulPartitionedCall"}
 _SAMPLE = 8
 _CELLS = 8  # Images are compared by the means of so many cells a side, which ignores sharpness.
 
@@ -55,6 +56,15 @@ class MapRun:
     def _expected(self) -> tuple[list[Any], list[Any]]:
         """Twice, which shows what is random in a way that no seed holds still."""
         return list(self._unchanged[self.nodes[-1]]), list(self._unchanged[self.nodes[-1]])
+
+    @functools.cached_property
+    def changed_since_traced(self) -> list[Node]:
+        """Maps that would now do other work, as lambdas do that share a loop's variable."""
+
+        def work(node: Node) -> frozenset[str]:
+            return node.graph_operations - _WIRING
+
+        return [node for node in self.maps if work(walk(self._unchanged[node])) != work(node)]
 
     def graph(self, node: Node) -> Any:
         """With the names that its operations get when it is traced again."""
