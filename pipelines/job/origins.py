@@ -83,7 +83,7 @@ def decode_line(text: bytes, shard: Shard) -> OriginsLine:
             rejects=[KnownReject(*values) for values in keys["rejects"]],
             former=[Origin(*values) for values in keys["former"]],
         )
-    except (KeyError, TypeError, IndexError) as error:
+    except (KeyError, TypeError, IndexError, RecursionError) as error:
         raise ValueError(f"the line for {shard.name} lacks a value") from error
     if (line.crc32c, len(line.examples)) != (shard.crc32c, shard.num_records):
         raise ValueError(f"it doesn't describe {shard.name}")
