@@ -1,6 +1,5 @@
 """Beam's own options, checked, and with the defaults that each runner needs."""
 
-import functools
 import importlib.util
 from collections.abc import Sequence
 
@@ -15,12 +14,6 @@ from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.errors import OptionError, missing_extra
 
 _DASK_MODULE = "apache_beam.runners.dask.dask_runner"  # Beam knows this runner by no short name.
-
-
-class _BeamOptions(PipelineOptions):
-    # Each of Beam's type checks asks for a view, and each new view builds an argument parser.
-    # All views share their values, so one of each kind will do.
-    view_as = functools.lru_cache(maxsize=64)(PipelineOptions.view_as)
 
 
 def parse_beam_options(beam_args: Sequence[str]) -> PipelineOptions:
@@ -58,7 +51,7 @@ def runs_on_dask(pipeline: beam.Pipeline) -> bool:
 
 def _parsed(flags: list[str]) -> PipelineOptions:
     try:
-        options = _BeamOptions(flags)
+        options = PipelineOptions(flags)
         options.get_all_options()
     except SystemExit:  # argparse has said why.
         raise OptionError("Beam refused the options after `--`.") from None

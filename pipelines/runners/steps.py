@@ -68,13 +68,7 @@ class Spread(beam.PTransform):
         return groups | "Unkey" >> apply(_values)
 
 
-class _Stateless(beam.DoFn):
-    def __dir__(self) -> list[str]:
-        """In search of state and timers, Beam inspects every listed method, again and again."""
-        return []
-
-
-class _Apply(_Stateless):
+class _Apply(beam.DoFn):
     def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
         self._function = function
 
@@ -82,7 +76,7 @@ class _Apply(_Stateless):
         return self._function(element)
 
 
-class _ApplyToBatches(_Stateless):
+class _ApplyToBatches(beam.DoFn):
     def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
         self._function, self._batch_size = function, batch_size
 
