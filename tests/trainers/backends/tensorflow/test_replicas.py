@@ -46,12 +46,12 @@ def split_cpu(data, folder):
     on_table = *FLAGS, "--columns", "age,sex", "--val-split", "train", "--monitor", "val_mae"
     on_table += "--weight-decay", 0.1, "--steps-per-execution", 2
     commands = {
-        "doctor": ["doctor", "--cpu-replicas", 4],
-        "half": train("four", 2, "--epochs", 1),
-        "four": train("four", 4, "--loop", "keras", "--steps-per-execution", 3),
+        "doctor": ["doctor", "--cpu-replicas", 8],
+        "half": train("eight", 2, "--epochs", 1),
+        "eight": train("eight", 8, "--loop", "keras", "--steps-per-execution", 3),
         "normalised": train("normalised", 2, *normalised, *on_device, "--xla", model="finetune"),
         "float16": train("float16", 2, *float16, *on_device, model="finetune"),
-        "evaluate": ["evaluate", folder / "four", data, "--cpu-replicas", 3],
+        "evaluate": ["evaluate", folder / "eight", data, "--cpu-replicas", 3],
         "numbers": ["train", "dense", numbers, "--out", folder / "numbers", *on_table, *two],
         "best": ["evaluate", folder / "numbers", numbers, "--best", *two],
         "uneven": train("uneven", 3),
@@ -67,27 +67,27 @@ def test_replicas_take_columns_and_keep_the_best_epoch(split_cpu):
     assert best["mae"] == pytest.approx(min(each["val_mae"] for each in metrics["history"]), 1e-4)
 
 
-def test_a_run_that_goes_from_two_replicas_to_four_agrees_with_one(split_cpu, folder, finished):
-    half, four = split_cpu["half"][0], split_cpu["four"][0]
+def test_a_run_that_goes_from_two_replicas_to_eight_agrees_with_one(split_cpu, folder, finished):
+    half, eight = split_cpu["half"][0], split_cpu["eight"][0]
 
     assert (half["strategy"], half["replicas"], half["loop"]) == ("mirrored", 2, "keras")
-    assert (four["replicas"], four["resumed_from_step"], four["steps"]) == (4, 5, 10)
-    assert_same_weights(folder / "four", finished[0], tolerance=1e-4)
+    assert (eight["replicas"], eight["resumed_from_step"], eight["steps"]) == (8, 5, 10)
+    assert_same_weights(folder / "eight", finished[0], tolerance=1e-4)
     alone = json.loads((finished[0] / "metrics.json").read_text())
-    for epoch, expected in zip(four["history"], alone["history"], strict=True):
+    for epoch, expected in zip(eight["history"], alone["history"], strict=True):
         for key in "loss", "accuracy", "val_loss":
             assert epoch[key] == pytest.approx(expected[key], rel=1e-3)
 
 
 def test_many_steps_per_call_on_replicas_use_the_custom_loop_and_say_so(split_cpu):
-    metrics, said = split_cpu["four"]
+    metrics, said = split_cpu["eight"]
 
     assert metrics["loop"] == "custom"
     assert "Using the custom loop" in said
 
 
 def test_validation_is_exact_when_some_replicas_get_only_padding(split_cpu, folder):
-    assert_exact_validation(split_cpu["four"][0], folder / "four")
+    assert_exact_validation(split_cpu["eight"][0], folder / "eight")
 
 
 def test_every_replica_validates_with_the_batch_statistics_that_are_saved(split_cpu, folder):
@@ -101,7 +101,9 @@ def test_a_float16_step_is_skipped_when_any_one_replica_overflows(split_cpu, fol
 
 
 def test_evaluate_gives_the_same_on_three_replicas(split_cpu):
-    assert split_cpu["evaluate"][0]["loss"] == pytest.approx(split_cpu["four"][0]["val_loss"], 1e-5)
+    assert split_cpu["evaluate"][0]["loss"] == pytest.approx(
+        split_cpu["eight"][0]["val_loss"], 1e-5
+    )
 
 
 def test_a_batch_that_the_replicas_cannot_share_is_refused(split_cpu):
@@ -109,7 +111,7 @@ def test_a_batch_that_the_replicas_cannot_share_is_refused(split_cpu):
 
 
 def test_doctor_multiplies_and_trains_on_every_replica(split_cpu):
-    check = {"name": "on every replica", "status": "ok", "detail": "right on 4 replicas"}
+    check = {"name": "on every replica", "status": "ok", "detail": "right on 8 replicas"}
 
     assert check in split_cpu["doctor"][0]["checks"]
     last = split_cpu["doctor"][0]["checks"][-1]
