@@ -119,6 +119,17 @@ def test_a_frame_header_that_the_decoder_skips_does_not_give_the_size(shard, siz
     assert abs(images[0].astype(int) - images[1]).mean() < 2
 
 
+def test_a_png_chunk_that_claims_gigabytes_never_reaches_opencv(shard, monkeypatch):
+    png = encoded(pixels_of(0, 0), "png")
+    length = png.index(b"IDAT") - 4
+    data = open_dataset(f"{shard.parent}/*-00001-of-*")
+    shard.write_bytes(frame(example_of(png[:length] + b"\xff" + png[length + 1 :])))
+    monkeypatch.setattr("cv2.imdecode", lambda *_: pytest.fail("It would take that much memory."))
+
+    with pytest.raises(TfrecordKitError, match="can't decode"):
+        list(data.eval_arrays("train", batch_size=1, image_size=16))
+
+
 def test_a_jpeg_with_harmless_stray_bytes_is_read(shard):
     data = open_dataset(f"{shard.parent}/*-00001-of-*")
     stray = JPEG.replace(b"\xff\xda", b"stray\xff\xda", 1)

@@ -14,6 +14,7 @@ BEGIN, END, PADDED_END, KIND, HEIGHT, WIDTH = range(6)  # The columns of images'
 OTHER, JPEG, PROGRESSIVE_JPEG, PNG, SPECIAL_JPEG, RAW = range(6)
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _FIRST_FIELD, _SECOND_FIELD = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED
+_PNG_END = int.from_bytes(b"IEND")
 _PLAIN_CHUNKS = tuple(
     int.from_bytes(name)
     for name in (b"IHDR", b"PLTE", b"IDAT", b"IEND", b"pHYs", b"gAMA", b"cHRM", b"sRGB", b"tIME")
@@ -189,9 +190,22 @@ def _big_endian(data: Array, at: int, length: int) -> int:
 
 
 @kernel
+def _png_chunks_fit(image: Array) -> bool:
+    """OpenCV takes as much memory as a chunk claims, up to 4 GB, before it reads the chunk."""
+    at = 8
+    while at + 8 <= len(image):
+        is_last = _big_endian(image, at + 4, 4) == _PNG_END
+        at += 12 + _big_endian(image, at, 4)
+        if is_last:
+            break
+    return at <= len(image)
+
+
+@kernel
 def _header(image: Array) -> tuple[int, int, int]:
     if len(image) >= 24 and _big_endian(image, 0, 4) == 0x89504E47:
-        return PNG, _big_endian(image, 20, 4), _big_endian(image, 16, 4)
+        kind = PNG if _png_chunks_fit(image) else OTHER
+        return kind, _big_endian(image, 20, 4), _big_endian(image, 16, 4)
     if len(image) < 4 or _big_endian(image, 0, 2) != 0xFFD8:
         return OTHER, 0, 0
     at = 2
