@@ -1,6 +1,9 @@
 import pytest
 
+from tests.pipelines.quick_beam import spare_repeated_work
 from tests.support.datasets import encoded, pixels_of
+
+spare_repeated_work()
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import signal
 import sys
 
 from pipelines import shard_images
+from tests.pipelines.quick_beam import spare_repeated_work
 
 
 def run_until(change, src, dest, options):
@@ -32,6 +33,7 @@ def run_until(change, src, dest, options):
 
 
 def main(src, start_from, folder, options, step="1"):
+    spare_repeated_work()
     for change in itertools.count(0, int(step)):
         dest = shutil.copytree(start_from, f"{folder}/{change}")
         if not (child := os.fork()):  # Far quicker than importing Beam each time.

@@ -81,7 +81,7 @@ def test_a_job_killed_before_any_one_of_its_writes_or_deletes_resumes(src, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("stop", "workers"), [(signal.SIGINT, 2), (signal.SIGINT, 8), (signal.SIGKILL, 8)], ids=str
+    ("stop", "workers"), [(signal.SIGINT, 1), (signal.SIGINT, 8), (signal.SIGKILL, 8)], ids=str
 )
 def test_a_stopped_job_leaves_no_process_behind(tmp_path, out, stop, workers):
     src = make_files(tmp_path / "photos", {"a/0.jpg": photo(0, (1500, 1500))})
