@@ -73,6 +73,19 @@ def test_slow_decoding_is_met_with_resized_shards_a_cache_and_raw_pixels(
 
 
 @on_native
+def test_a_change_that_spares_large_images_is_timed_with_whole_batches(
+    tmp_path, reader_of, monkeypatch
+):
+    monkeypatch.setattr(own_reader, "_SHORT_WINDOW_BYTES", 1000)
+    reader = reader_of(write_dataset(tmp_path / "data", size=(32, 32)), batch_size=32, image_size=8)
+
+    found = proposals(reader, "decode")
+
+    assert first_shape(reader.cuts()[-1].probe)[0] == 16
+    assert {first_shape(candidate.probe)[0] for candidate in found.values()} == {32}
+
+
+@on_native
 def test_a_cache_stacks_on_resized_shards_and_nothing_is_stored_twice(tmp_path, reader_of):
     reader = reader_of(write_dataset(tmp_path / "data", size=(32, 32)), image_size=8)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfrecord_kit.augment.plan import plan_augmentation
 from tfrecord_kit.common.text import format_bytes, plural
-from tfrecord_kit.dataset.model import Splits, StoredDataset
+from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.images import ImageOptions, RejectedImage
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
@@ -16,7 +16,7 @@ from tfrecord_kit.profiling.measuring.probe import Probe
 from tfrecord_kit.profiling.reader_probes import ReaderSetup
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.reading.engines import native_is_missing, why_graph
-from tfrecord_kit.reading.options import Cache
+from tfrecord_kit.reading.options import Cache, TrainBatchOptions
 from tfrecord_kit.reading.plans import check_fits
 
 _SHARD_AGAIN = "tfrk shard images SRC DEST"
@@ -27,13 +27,13 @@ _ROOM_TO_CROP = 256 / 224
 
 
 class ReaderFixes:
-    """`source` is the user's dataset. `setup` has the changes that were made so far."""
+    """`source` and `asked` are the user's. `setup` has the changes that were made so far."""
 
     def __init__(
         self,
         source: StoredDataset,
         setup: ReaderSetup,
-        split: Splits,
+        asked: TrainBatchOptions,
         size: tuple[int, int],
         sample: Sample,
         evidence: Evidence,
@@ -44,7 +44,8 @@ class ReaderFixes:
         self._diagnosis, self._read = evidence.diagnosis, evidence.passes.get("read")
         self._is_native = options.engine == "native"
         self._call = "train_arrays" if self._is_native and not setup.as_tf_data else "train_batches"
-        self._shards = source.shards_of(split)
+        self._shards = source.shards_of(asked.split)
+        self._batch_size = asked.batch_size
         self._stored_bytes = sum(shard.num_bytes for shard in self._shards)
         self._crops_at_random = plan_augmentation(options.augment).crop is not None
         estimate = self._stored_bytes / (
@@ -80,6 +81,11 @@ class ReaderFixes:
             return self._setup
         sample = self._sample.unchanged.source
         return dataclasses.replace(self._setup.changed(split="train"), source=sample)
+
+    @property
+    def _with_whole_batches(self) -> ReaderSetup:
+        """Batches are cut short for large images, which would hold back a change that is quick."""
+        return self._on_sample.changed(batch_size=self._batch_size)
 
     @functools.cached_property
     def _unchanged_sample(self) -> Probe | None:
@@ -177,7 +183,7 @@ class ReaderFixes:
             yield Hint(kind=kind, text=text)
             return
         yield self._candidate(
-            dataclasses.replace(self._on_sample, source=stored.source, is_rewritten=True),
+            dataclasses.replace(self._with_whole_batches, source=stored.source, is_rewritten=True),
             kind=kind,
             change=change,
             how=how,
@@ -208,8 +214,9 @@ class ReaderFixes:
             check_fits(self._source.root, cache, records=self._count, record_bytes=needed)
         except DataError:
             return
+        setup = self._with_whole_batches if cache == "decoded" else self._on_sample
         yield self._candidate(
-            self._on_sample.changed(cache=cache),
+            setup.changed(cache=cache),
             kind=f"cache_{cache}",
             change=f"Keep the {cache} images in memory",
             how=f'--cache {cache}, or {self._call}(cache="{cache}")',

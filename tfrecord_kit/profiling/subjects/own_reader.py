@@ -183,7 +183,7 @@ class OwnReader(Subject):
 
     def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
         return ReaderFixes(
-            self._source, self._setup, self._options.split, self._size, self._sample, evidence
+            self._source, self._setup, self._options, self._size, self._sample, evidence
         ).propose()
 
     def after(self, change: Candidate) -> "OwnReader | None":
