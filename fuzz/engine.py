@@ -1,4 +1,4 @@
-"""Runs one target under atheris. The first byte of an input says which of its checks gets it."""
+"""Runs one check under atheris. Checks that shared a run would starve each other of inputs."""
 
 import importlib
 import os
@@ -7,13 +7,12 @@ import sys
 import time
 import traceback
 import warnings
-from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
 import atheris
 
-from fuzz.targets import MODULES, Check
+from fuzz.targets import Check, name_of
 
 _HANG_CPU_SECONDS = 10
 _MAX_INPUT_BYTES = 4096
@@ -37,29 +36,26 @@ def _raise_hang(*_: object) -> NoReturn:
 class Campaign:
     """Goes on after a finding. Its clock is the CPU's, so a busy machine gets as much done."""
 
-    def __init__(self, checks: list[Check], seconds: int, folder: Path) -> None:
+    def __init__(self, check: Check, seconds: int, folder: Path) -> None:
         from tfrecord_kit.errors import DataError, OptionError  # Late, so that it is traced.
 
-        self._checks, self._folder, self._refusals = checks, folder, (DataError, OptionError)
+        self._check, self._folder, self._refusals = check, folder, (DataError, OptionError)
         self._end = time.process_time() + seconds
-        self._runs: Counter[Check] = Counter()
-        self._seconds = dict.fromkeys(checks, 0.0)
+        self._runs = 0
         self._findings: dict[tuple[object, ...], str] = {}
 
     def __call__(self, data: bytes) -> None:
-        if (start := time.process_time()) > self._end:
+        if time.process_time() > self._end:
             self._finish()
-        check = self._checks[int.from_bytes(data[:1]) % len(self._checks)]
         signal.setitimer(signal.ITIMER_PROF, _HANG_CPU_SECONDS)
         try:
-            check(data[1:], self._folder / "files")
+            self._check(data, self._folder / "files")
         except self._refusals:
             pass
         except (Exception, Hang) as error:
             self._keep(error, data)
         signal.setitimer(signal.ITIMER_PROF, 0)
-        self._runs[check] += 1
-        self._seconds[check] += time.process_time() - start
+        self._runs += 1
 
     def _keep(self, error: BaseException, data: bytes) -> None:
         last = traceback.extract_tb(error.__traceback__)[-1]
@@ -71,14 +67,12 @@ class Campaign:
             print(self._findings[kind], flush=True)
 
     def _finish(self) -> NoReturn:
-        for check, seconds in self._seconds.items():
-            name = check.__name__.lstrip("_")
-            print(f"  {name}: {self._runs[check]:,} runs in {seconds:.0f} s of CPU", flush=True)
-        print(f"  findings: {len(self._findings)}", flush=True)
+        name, findings = name_of(self._check), len(self._findings)
+        print(f"{name}: {self._runs:,} inputs, {findings} findings", flush=True)
         os._exit(bool(self._findings))  # Atheris has no other way out.
 
 
-def main(name: str, seconds: int, folder: Path) -> None:
+def main(module_name: str, name: str, seconds: int, folder: Path) -> None:
     # Numba's cache doesn't tell kernels that check their bounds from those that don't.
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder / "kernels"))
     warnings.simplefilter("ignore")
@@ -86,14 +80,13 @@ def main(name: str, seconds: int, folder: Path) -> None:
     corpus.mkdir(exist_ok=True)
     files.mkdir(exist_ok=True)
     with atheris.instrument_imports(include=["tfrecord_kit", "pipelines"], exclude=_UNTRACED):
-        modules = [importlib.import_module(f"fuzz.targets.{module}") for module in MODULES[name]]
-        checks = {check: seeds for module in modules for check, seeds in module.CHECKS.items()}
-        for choice, (check, seeds) in enumerate(checks.items()):
-            for number, seed in enumerate(seeds):
-                # A seed must be accepted. It also brings in late imports, and compiles kernels.
-                check(seed, files)
-                (corpus / f"seed-{choice}-{number}").write_bytes(bytes([choice]) + seed)
-    escaped = ("".join(f"\\x{b:02x}" for b in word) for module in modules for word in module.WORDS)
+        module = importlib.import_module(module_name)
+        check = next(check for check in module.CHECKS if name_of(check) == name)
+        for number, seed in enumerate(module.CHECKS[check]):
+            # A seed must be accepted. It also brings in late imports, and compiles kernels.
+            check(seed, files)
+            (corpus / f"seed-{number}").write_bytes(seed)
+    escaped = ("".join(f"\\x{b:02x}" for b in word) for word in module.WORDS)
     words.write_text("".join(f'"{word}"\n' for word in escaped))
     signal.signal(signal.SIGPROF, _raise_hang)
     options = {
@@ -104,9 +97,9 @@ def main(name: str, seconds: int, folder: Path) -> None:
         "artifact_prefix": f"{folder}/",
     }
     flags = [f"-{option}={value}" for option, value in options.items()]
-    atheris.Setup([sys.argv[0], *flags, str(corpus)], Campaign(list(checks), seconds, folder))
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], Campaign(check, seconds, folder))
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]))

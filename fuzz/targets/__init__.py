@@ -10,12 +10,9 @@ from pathlib import Path
 Check = Callable[[bytes, Path], None]
 Checks = dict[Check, Sequence[bytes]]
 
-MODULES = {
-    "records": ("framing", "kernels", "foreign"),
-    "images": ("images", "jpeg_scan"),
-    "text": ("tables", "manifest"),
-    "packed": ("packed",),
-}
+
+def name_of(check: Check) -> str:
+    return check.__name__.lstrip("_")
 
 
 def overwrite(path: Path, data: bytes) -> str:
