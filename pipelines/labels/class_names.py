@@ -1,11 +1,12 @@
 """How ids and class names are spelled, and how classes are ordered."""
 
 import re
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.text_file import class_name
+from tfrecord_kit.format.text_file import class_name, comparable_name
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
@@ -26,6 +27,21 @@ def clean_class_name(name: str) -> str:
             f"The class name {name!r} {cause}, which would shift the labels in TFDS. Rename it."
         )
     return cleaned
+
+
+def doubts_about_spelling(classes: Iterable[str]) -> Iterator[str]:
+    """Short names are passed over, since the letters A and a may well be two classes."""
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        plain = comparable_name(unicodedata.normalize("NFKC", name)).rstrip(".")
+        if len(plain) > 2:
+            spellings.setdefault(plain, []).append(name)
+    if alike := [" and ".join(map(repr, names)) for names in spellings.values() if names[1:]]:
+        more = f"; and {len(alike) - 3:,} more" if alike[3:] else ""
+        yield (
+            f"Some classes are spelled almost alike, and are kept apart: {'; '.join(alike[:3])}"
+            f"{more}. If they are one class, spell it one way. If not, list them with --classes."
+        )
 
 
 def sorted_classes(names: Collection[str]) -> tuple[str, ...]:

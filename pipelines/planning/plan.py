@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from pipelines.job.context import NO_SOURCE_NAME, Job
+from pipelines.labels.class_names import doubts_about_spelling
 from pipelines.labels.tags import doubts_about_classes
 from pipelines.options import ShardOptions, shard_bytes
 from pipelines.planning.column_types import find_column_types
@@ -225,6 +226,8 @@ def _stats_by_split(partitions: list[PartitionStats]) -> dict[str, list[SplitSta
 def _label_warnings(
     partitions: list[PartitionStats], labelling: Labelling, options: ShardOptions
 ) -> Iterator[str]:
+    if options.classes is None:
+        yield from doubts_about_spelling(labelling.classes)
     is_settled = options.task is not None or options.classes is not None
     if not is_settled and any(stats.has_table for stats in partitions):
         yield from doubts_about_classes(labelling.classes)

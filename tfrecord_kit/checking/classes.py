@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tfrecord_kit.checking.scan.record_check import id_text
 from tfrecord_kit.checking.scan.stats import RecordStats
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.text_file import class_name
+from tfrecord_kit.format.text_file import comparable_name
 
 _PLACEHOLDERS = ("0", "(unused)")
 
@@ -17,11 +17,11 @@ def match_class_list(
     """The classes in label order, and warnings. The list may start at label 0 or at label 1."""
     labels = {*stats.labels} - {-1}
     names = _names_in_records(stats)
-    positions = {_comparable(name): number for number, name in enumerate(listed)}
+    positions = {comparable_name(name): number for number, name in enumerate(listed)}
     places = {
-        label: positions[_comparable(name)]
+        label: positions[comparable_name(name)]
         for label, name in names.items()
-        if _comparable(name) in positions
+        if comparable_name(name) in positions
     }
     highest = max(labels, default=-1)
     is_shifted = all(place == label - 1 for label, place in places.items())
@@ -66,7 +66,3 @@ def _names_in_records(stats: RecordStats) -> dict[int, str]:
     names = {n: id_text(name) for n, name in stats.class_names.items() if name and n >= 0}
     uses = Counter(names.values())
     return {n: name for n, name in names.items() if uses[name] == 1 and name != str(n)}
-
-
-def _comparable(name: str) -> str:
-    return " ".join(class_name(name).casefold().replace("_", " ").split())

@@ -77,6 +77,11 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", trimmed(text).strip())
 
 
+def comparable_name(name: str) -> str:
+    """The same for class names that differ only in letter case, spaces and underscores."""
+    return " ".join(class_name(name).casefold().replace("_", " ").split())
+
+
 def _open(path: str, max_bytes: float = float("inf"), encoding: str | None = None) -> BinaryIO:
     storage = storage_for(path)
     entry = storage.stat(path)

@@ -165,3 +165,13 @@ def test_stretching_is_another_job_and_is_recorded_only_when_given(tmp_path, out
     pixels = {r["id"]: decode_pixels(r["image"])[..., 0] for _, r in stored_records(out)}
     assert np.array_equal(pixels[b"a/1.png"], RAMP)
     assert np.array_equal(pixels[b"b/1.png"], RAMP.T)
+
+
+def test_classes_that_are_spelled_alike_get_a_warning_unless_they_are_listed(tmp_path, out):
+    files = {"daisy/1.jpg": photo(1), "daisy./1.jpg": photo(2)}
+    src = make_files(tmp_path / "photos", files)
+
+    (warning,) = shard_images(src, out).warnings
+
+    assert "'daisy' and 'daisy.'" in warning
+    assert not shard_images(src, out, classes=["daisy", "daisy."], overwrite=True).warnings
