@@ -56,9 +56,13 @@ class Fixes:
 
     def arguments(self, *kinds: str, function: str | None = None) -> dict[str, Any]:
         """The keywords that those changes say to pass."""
-        words = " ".join(change.how for change in self.of(*kinds, function=function))
-        pairs = re.findall(r"(\w+)=(\d+|True)", words)
-        return {key: value == "True" or int(value) for key, value in pairs}
+        return _keywords(self.of(*kinds, function=function))
+
+    def batch_arguments(self) -> dict[str, Any]:
+        """A batch is made parallel as a map is, but it has no function to name."""
+        found = [each for each in self._changes if each.kind == "serial_map" and not each.functions]
+        self._used.update(found)
+        return _keywords(found)
 
     def reordered(self, names: Sequence[str], *, shrinks: str, casts: str) -> list[str]:
         """One step is moved past the others that its change names."""
@@ -73,3 +77,8 @@ class Fixes:
     @property
     def left_out(self) -> list[str]:
         return [change.kind for change in self._changes if change not in self._used]
+
+
+def _keywords(changes: Sequence[Change]) -> dict[str, Any]:
+    pairs = re.findall(r"(\w+)=(\d+|True)", " ".join(change.how for change in changes))
+    return {key: value == "True" or int(value) for key, value in pairs}

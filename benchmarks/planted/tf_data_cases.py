@@ -79,13 +79,13 @@ def _mapped(fixes, dataset, *functions, serial=None, shuffle=512):
     return mapped(dataset.shuffle(shuffle) if shuffle else dataset, names)
 
 
-def _batches(images, size=BATCH):
-    return images.batch(size).prefetch(AUTOTUNE)
+def _batches(fixes, images, size=BATCH):
+    return images.batch(size, **fixes.batch_arguments()).prefetch(AUTOTUNE)
 
 
 def slow_storage(fixes):
     """Each record takes 1 ms to arrive."""
-    return _batches(_mapped(fixes, _slow_records(fixes, 96, 1), decode))
+    return _batches(fixes, _mapped(fixes, _slow_records(fixes, 96, 1), decode))
 
 
 def tiny_files(fixes):
@@ -102,17 +102,19 @@ def tiny_files(fixes):
 
 def large_jpegs(fixes):
     """768 px, to be shrunk to 96."""
-    return _batches(_mapped(fixes, _records(768, 256), decode, shrink, shuffle=0))
+    return _batches(fixes, _mapped(fixes, _records(768, 256), decode, shrink, shuffle=0))
 
 
 def serial_map(fixes):
     """Three rounds of colour jitter, with no num_parallel_calls."""
-    return _batches(_mapped(fixes, _records(), decode, jitter_colours, serial=jitter_colours))
+    return _batches(
+        fixes, _mapped(fixes, _records(), decode, jitter_colours, serial=jitter_colours)
+    )
 
 
 def costly_augmentation(fixes):
     """The same in parallel, so that the cores run out."""
-    return _batches(_mapped(fixes, _records(), decode, jitter_colours))
+    return _batches(fixes, _mapped(fixes, _records(), decode, jitter_colours))
 
 
 def _through_python(function, image):
@@ -129,7 +131,7 @@ def python_function(fixes):
     def in_python(image):
         return _through_python(count, image)
 
-    return _batches(_mapped(fixes, _records(), decode, in_python))
+    return _batches(fixes, _mapped(fixes, _records(), decode, in_python))
 
 
 def remote_lookup(fixes):
@@ -142,7 +144,7 @@ def remote_lookup(fixes):
     def look_up(image):
         return _through_python(wait, image)
 
-    return _batches(_mapped(fixes, _records(), decode, look_up, serial=look_up))
+    return _batches(fixes, _mapped(fixes, _records(), decode, look_up, serial=look_up))
 
 
 def slow_generator(fixes):
@@ -154,7 +156,7 @@ def slow_generator(fixes):
             yield 0
 
     slow = tf.data.Dataset.from_generator(labels, output_signature=tf.TensorSpec([], tf.int32))
-    return _batches(tf.data.Dataset.zip(_mapped(fixes, _records(), decode), slow))
+    return _batches(fixes, tf.data.Dataset.zip(_mapped(fixes, _records(), decode), slow))
 
 
 def cheap_map(fixes):
@@ -167,21 +169,21 @@ def cheap_map(fixes):
     if fixes.of("map_before_batch"):
         batches = _mapped(fixes, images, shuffle=100).batch(BATCH * 8)
         return batches.map(scale, AUTOTUNE).prefetch(AUTOTUNE)
-    return _batches(_mapped(fixes, images, scale, serial=scale, shuffle=100), BATCH * 8)
+    return _batches(fixes, _mapped(fixes, images, scale, serial=scale, shuffle=100), BATCH * 8)
 
 
 def late_resize(fixes):
     """Colours are changed at 384 px, and the images are then shrunk to 96."""
-    return _batches(_mapped(fixes, _records(384), decode, to_float, jitter_colours, shrink))
+    return _batches(fixes, _mapped(fixes, _records(384), decode, to_float, jitter_colours, shrink))
 
 
 def three_faults(fixes):
     """One slow file at a time, a serial map, and a late resize from 256 px."""
     records, steps = _slow_records(fixes, 256, 1), (decode, to_float, jitter_colours, shrink)
-    return _batches(_mapped(fixes, records, *steps, serial=jitter_colours))
+    return _batches(fixes, _mapped(fixes, records, *steps, serial=jitter_colours))
 
 
-def nothing_to_gain(_fixes):
+def nothing_to_gain(fixes):
     """Cached after decoding, then augmented on every core."""
     images = _filled_cache(_records().map(decode, AUTOTUNE)).repeat().shuffle(512)
-    return _batches(images.map(jitter_colours, AUTOTUNE))
+    return _batches(fixes, images.map(jitter_colours, AUTOTUNE))

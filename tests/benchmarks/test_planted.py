@@ -68,3 +68,15 @@ def test_a_change_that_a_case_has_no_code_for_is_noticed():
     assert names == ["decode", "shrink", "jitter", "cast"]
     assert fixes.arguments("serial_map", function="jitter") == {}
     assert fixes.left_out == ["serial_map"]
+
+
+def test_a_parallel_batch_is_applied_apart_from_parallel_maps():
+    fixes = Fixes(
+        [
+            change("serial_map", "pass num_parallel_calls=2"),
+            change("serial_map", "pass num_parallel_calls=4", "jitter"),
+        ]
+    )
+
+    assert fixes.batch_arguments() == {"num_parallel_calls": 2}
+    assert len(fixes.left_out) == 1
