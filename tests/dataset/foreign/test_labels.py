@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tests.dataset.foreign.support import ENGINES, evaluated, folder_of
-from tests.support.checking import photo, refusal, verdict, write_records
+from tests.support.checking import example, photo, refusal, verdict, write_records
 from tests.support.cli import run_json
 from tests.support.reading import take
 from tfrecord_kit import TfrecordKitError, open_dataset
@@ -103,6 +103,21 @@ def test_a_label_that_is_no_class_is_refused_and_can_be_left_out(tmp_path, store
     assert "'label' holds" in refusal("adopt", tmp_path)
     assert verdict(tmp_path)["ok"]
     assert open_dataset(tmp_path, label_key="").examples()[0]["label"] == -1
+
+
+@pytest.mark.parametrize("values", [[b"red", b"tall"], [0.5, 1.5], [b"\x01"], 1])
+def test_a_feature_with_an_empty_name_is_not_taken_for_the_label(tmp_path, values):
+    # TensorFlow writes an empty key out, as its parser requires. `example` leaves it off.
+    record = tf.train.Example.FromString(example({"image": PHOTO, "": values}))
+    write_records(tmp_path / "train.tfrec", [record.SerializeToString()] * 2)
+
+    data = open_dataset(tmp_path)
+
+    assert (data.task, data.examples()[0]["label"]) == ("classification", -1)
+    for engine in ENGINES:
+        batches = data.eval_batches("train", batch_size=2, engine=engine)
+        assert [list(labels) for _, labels, *_ in batches] == [[-1, -1]]
+    assert "the records show no labels" in refusal("adopt", tmp_path, "--task", "multilabel")
 
 
 def test_a_split_with_its_labels_under_another_key_is_not_read_as_unlabelled(tmp_path):

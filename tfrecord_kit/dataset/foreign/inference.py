@@ -72,7 +72,7 @@ def infer_schema(
         labelled_splits=frozenset(
             split
             for split, sample in samples.items()
-            if most([has_label(features_by_key(record), keys.label or "") for record in sample])
+            if keys.label and most([has_label(features_by_key(r), keys.label) for r in sample])
         ),
         name_key=next(names, None),
     )

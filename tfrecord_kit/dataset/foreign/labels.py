@@ -25,7 +25,7 @@ def with_labels(
     schema: RecordSchema, examples: list[Features], splits: Iterable[str], *, is_named: bool
 ) -> RecordSchema:
     """`is_named` says that the user chose the key."""
-    key = schema.keys.label or ""
+    key = schema.keys.label
     labels = _labels_under(key, examples)
     if not labels:
         return schema
@@ -52,7 +52,7 @@ def with_labels(
 
 def with_tags(schema: RecordSchema, examples: list[Features], root: str) -> RecordSchema:
     """For labels that the user says are tags, however many each of these records has."""
-    labels = _labels_under(schema.keys.label or "", examples)
+    labels = _labels_under(schema.keys.label, examples)
     found = _as_other_task(schema, labels, are_tags=True) if labels else None
     if found is None or found.task != "multilabel":
         cause = f"{schema.keys.label!r} holds neither" if labels else "the records show no labels"
@@ -63,7 +63,9 @@ def with_tags(schema: RecordSchema, examples: list[Features], root: str) -> Reco
     return replace(found, assumptions=schema.assumptions)
 
 
-def _labels_under(key: str, examples: list[Features]) -> list[list[Any]]:
+def _labels_under(key: str | None, examples: list[Features]) -> list[list[Any]]:
+    if key is None:
+        return []
     return [values for e in examples if key in e and (values := feature_values(e[key]))]
 
 
