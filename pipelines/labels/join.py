@@ -18,7 +18,7 @@ from pipelines.labels.label_file import LabelRow, read_label_rows, two_labels_er
 from pipelines.source_image import MISSING, SourceImage
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.manifest import Task
-from tfrecord_kit.format.naming import joined_split, usual_split
+from tfrecord_kit.format.split_names import joined_split, usual_split
 from tfrecord_kit.format.text_file import encoding_warning
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import join

@@ -3,7 +3,7 @@
 import re
 
 from pipelines.labels.cells import flag_in, is_gap
-from tfrecord_kit.format.naming import usual_split
+from tfrecord_kit.format.split_names import usual_split
 
 _FOLD = re.compile(r"(?:fold[ _-]?)?([0-9]{1,9})([.,]0+)?")
 

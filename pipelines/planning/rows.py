@@ -20,7 +20,7 @@ from pipelines.planning.column_types import ColumnValues, values_of
 from pipelines.planning.labelling import LabelKey, label_of
 from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.naming import split_named
+from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.storage import absolute, map_requests, storage_for
 
 _HASH_BITS = 64
@@ -184,7 +184,7 @@ def _hash(purpose: str, seed: int, text: str) -> int:
 
 def _split_of(image: SourceImage, id: str, options: ShardOptions) -> tuple[str, int | None]:
     """Also the hash by which it is drawn. With --stratify, a later step does that."""
-    split = (split_named(image.split) or image.split) if image.split else "train"
+    split = (usual_split(image.split) or image.split) if image.split else "train"
     if not (options.folds or options.val_fraction) or split not in ("train", "validation"):
         return split, None
     if split == "validation" and options.val_fraction:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pipelines.sources.folders import ImageFolder, ListingTask
 from pipelines.sources.nested_copies import find_copies
 from tfrecord_kit.common.threads import batched
-from tfrecord_kit.format.naming import joined_split, usual_split
+from tfrecord_kit.format.split_names import joined_split, usual_split
 from tfrecord_kit.format.text_file import class_name
 from tfrecord_kit.storage import base_name, parent
 from tfrecord_kit.storage.listing import is_hidden

@@ -54,11 +54,11 @@ def _drawn_into(folder: str) -> str:
 
 
 def _has_validation_folder(images: str) -> bool:
-    from tfrecord_kit.format.naming import split_named
+    from tfrecord_kit.format.split_names import usual_split
     from tfrecord_kit.storage import base_name, storage_for
 
     children = storage_for(images).list_dir(images)
-    return any(split_named(base_name(child.path)) == "validation" for child in children)
+    return any(usual_split(base_name(child.path)) == "validation" for child in children)
 
 
 def _tfrk(*arguments: str) -> None:

@@ -13,6 +13,7 @@ from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.errors import DataError, NoRecordsError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.compression import SNIFF_BYTES, starts_with_record
+from tfrecord_kit.format.split_names import declared_split, joined_split, split_in, usual_split
 from tfrecord_kit.storage import Entry, absolute, base_name, parent, storage_for
 from tfrecord_kit.storage.listing import is_hidden, visible_files
 
@@ -25,7 +26,6 @@ _OTHER_NAME = re.compile(
 )
 _NUMBERED = re.compile(r"(.*-)(\d+)-of-(\d+)([^/]*)")
 _TFDS_SHARD = re.compile(r"\w+-([\w-]+)\.tfrecord-\d+-of-\d+(-[0-9a-f]{8})?")
-_VALIDATION_WORDS = ("eval", "dev")  # Only in the names of record files.
 
 
 class Numbering(NamedTuple):
@@ -168,7 +168,7 @@ def splits_of(
 ) -> tuple[dict[str, str], tuple[str, ...]]:
     """Each file's split, and a warning if a name hints at another."""
     named = {path: _named_split(path, root, by_tfds=by_tfds) for path in paths}
-    hinted = {path: named[path] or naming.joined_split(path[len(root) :]) for path in paths}
+    hinted = {path: named[path] or joined_split(path[len(root) :]) for path in paths}
     trusted = hinted if len({*hinted.values()} - {None}) > 1 else named
     splits = {path: trusted[path] or _default_split(path, root) for path in paths}
     doubts = (
@@ -186,12 +186,12 @@ def _named_split(path: str, root: str, *, by_tfds: bool) -> str | None:
     name, folders = base_name(path), parent(path)[len(root) :]
     templated = _TFDS_SHARD.fullmatch(name)
     if templated and (by_tfds or templated[2]):
-        return naming.split_named(templated[1]) or templated[1]
-    from_name = _split_in(name)
-    from_folder = _split_called(base_name(folders))
+        return usual_split(templated[1]) or templated[1]
+    from_name = split_in(name)
+    from_folder = declared_split(base_name(folders))
     if from_name and from_folder and from_name != from_folder:
         return f"{from_folder}_{from_name}"  # Either guess could mix validation into training.
-    return from_name or _split_in(folders)
+    return from_name or split_in(folders)
 
 
 def _default_split(path: str, root: str) -> str:
@@ -199,20 +199,10 @@ def _default_split(path: str, root: str) -> str:
     templated = _TFDS_SHARD.fullmatch(base_name(path))
     guesses = (
         folds[-1] if folds else None,
-        _split_called(base_name(root)),
+        declared_split(base_name(root)),
         templated[1] if templated else None,
     )
     return next(filter(None, guesses), "train")
-
-
-def _split_in(text: str) -> str | None:
-    words = re.findall("[a-z]+", text.lower())
-    return next(filter(None, map(_split_called, reversed(words))), None)
-
-
-def _split_called(name: str) -> str | None:
-    word = name.lower().removeprefix("split-")
-    return "validation" if word in _VALIDATION_WORDS else naming.usual_split(word)
 
 
 def second_copies(files: Inventory) -> Iterator[str]:

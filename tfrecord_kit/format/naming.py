@@ -14,9 +14,6 @@ _SHARD = re.compile(r"\w+-[\w-]+\.tfrecord-\d{5,}-of-\d{5,}-([0-9a-f]{8})")
 _INDEX = re.compile(r"blocks-([0-9a-f]{8})\.npy")
 _ORIGINS = re.compile(r"origins-([0-9a-f]{8})\.jsonl\.gz")
 _PLAIN_KEY = re.compile(r"\w[\w .()-]{0,99}", re.ASCII)
-_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-# Not the start of value, valley, valve or device.
-_SPLIT_START = re.compile("train|test|val(?!ue|ley|ve)|eval|dev(?=set|data|$)")
 
 
 def shard_name(name: str, split: str, number: int, count: int, build: str) -> str:
@@ -47,26 +44,3 @@ def dataset_name(text: str) -> str:
     unaccented = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     name = re.sub(r"\W+", "_", unaccented).strip("_")
     return name if name[:1].isalpha() else f"images_{name}".rstrip("_")
-
-
-def split_named(word: str) -> str | None:
-    """The usual split that a folder name or a word stands for, in any letter case."""
-    aliases = {"val": "validation", "valid": "validation"}
-    split = aliases.get(word.lower(), word.lower())
-    return split if split in ("train", "validation", "test") else None
-
-
-def usual_split(word: str) -> str | None:
-    """As `split_named`, for people's own folders and tables, which may also say "training"."""
-    return split_named({"training": "train", "testing": "test"}.get(word.lower(), word))
-
-
-def joined_split(name: str) -> str | None:
-    """The split that a name mentions last, alone or joined to more: seg_train, myTestSet, valdata.
-
-    It counts at a word's start or at a capital, so not in `latest`. One such name proves little
-    (`train_station`): take them for splits only where they give two or more.
-    """
-    words = _WORD.findall(name)
-    starts = (match[0] for word in reversed(words) if (match := _SPLIT_START.match(word.lower())))
-    return next((usual_split(start) or "validation" for start in starts), None)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 from tfrecord_kit.format import naming
+from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.storage import join, storage_for
 
 _MAX_BYTES = 64_000_000
@@ -63,7 +64,7 @@ def tfds_shard_lengths(folder: str) -> dict[str, list[int]]:
     """Each split's records by shard, or nothing if the metadata doesn't say."""
     with suppress(*_NOT_SAID):
         return {
-            naming.split_named(split["name"]) or split["name"]: [*map(int, split["shardLengths"])]
+            usual_split(split["name"]) or split["name"]: [*map(int, split["shardLengths"])]
             for split in _info(folder)["splits"]
         }
     return {}

@@ -13,7 +13,8 @@ from tfrecord_kit.dataset.record_files import (
     splits_of,
 )
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.naming import WORK_FOLDER, usual_split
+from tfrecord_kit.format.naming import WORK_FOLDER
+from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.storage import Entry, base_name, map_requests, parent, storage_for
 from tfrecord_kit.storage.listing import visible_files
 

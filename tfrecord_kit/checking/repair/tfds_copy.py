@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tfrecord_kit.checking.describing import CleanShard
 from tfrecord_kit.format import naming
+from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.format.tfds_folder import tfds_shard_lengths
 from tfrecord_kit.storage import base_name, join, storage_for
 
@@ -24,7 +25,7 @@ def copy_tfds_files(folder: str, dest: str, clean: Sequence[CleanShard]) -> None
 def _with_new_lengths(data: bytes, clean: Sequence[CleanShard]) -> bytes:
     info = json.loads(data.decode(errors="replace"))
     for split in info["splits"]:
-        name = naming.split_named(split["name"]) or split["name"]
+        name = usual_split(split["name"]) or split["name"]
         shards = [file.source for file in clean if file.source.file.split == name]
         split["shardLengths"] = [str(shard.good) for shard in shards]
     info["splits"] = [split for split in info["splits"] if split["shardLengths"]]
