@@ -8,6 +8,7 @@ from tfrecord_kit.common.lazy import load_name
 
 if TYPE_CHECKING:
     from pipelines.labels.join import LabelFile
+    from pipelines.listing import ListImages
     from pipelines.options import ShardOptions
     from pipelines.shard import (
         shard_images,
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     )
     from pipelines.source_image import Loader, SourceImage
     from pipelines.summary import ShardSummary
-    from pipelines.transforms import ListImages, WriteImageShards
+    from pipelines.transforms import WriteImageShards
 
 __all__ = [
     "LabelFile",
@@ -38,7 +39,7 @@ __all__ = [
 # Loaded on first use, so that the processes which only write shards never pay for Beam.
 _HOMES = {
     "LabelFile": "pipelines.labels.join",
-    "ListImages": "pipelines.transforms",
+    "ListImages": "pipelines.listing",
     "Loader": "pipelines.source_image",
     "ShardOptions": "pipelines.options",
     "ShardSummary": "pipelines.summary",

@@ -23,12 +23,16 @@ class ShardOptions:
     val_fraction: float = 0.0
     folds: int | None = None
     stratify: bool = False
+    keep_duplicates: bool = False
     task: Task | None = None  # None is classification, with a warning if the labels seem unfit.
+    uncertain: Literal["absent", "present"] | None = None  # What a tag of -1 beside 0 means.
     resize: int | str | tuple[int, int] | None = None
     short_side: int | None = None
     encoding: Literal["jpeg", "png", "raw"] | None = None
     quality: int | None = None
     stretch: bool = False
+    value_range: str | tuple[float, float] | None = None  # Black and white, in deep images.
+    keep_metadata: bool = False
     shard_size: int | str = "100MB"
     min_shards: int = 1
     seed: int = 0
@@ -37,6 +41,7 @@ class ShardOptions:
     max_rejects: int | float | None = None  # An int counts files; a float is a share of them.
     workers: int | None = None
     update: bool = False
+    allow_removals: bool = False
     overwrite: bool = False
     dry_run: bool = False
 
@@ -58,6 +63,16 @@ class ShardOptions:
             self.task != "regression" or self.classes is None,
             "A regression has no classes. Leave out --classes, or --task regression.",
         )
+        _require(
+            self.uncertain in (None, "absent", "present"),
+            f"--uncertain is absent or present, not {self.uncertain!r}.",
+        )
+        _require(
+            self.update or not self.allow_removals,
+            "--allow-removals is for an update, so give --update too.",
+        )
+        if self.value_range is not None:
+            object.__setattr__(self, "value_range", _parse_range(self.value_range))
         _require(self.min_shards >= 1, "--min-shards must be 1 or more.")
         _require(self.workers is None or self.workers >= 1, "--workers must be 1 or more.")
         _require(abs(self.seed) < 2**63, "--seed must fit in 64 bits.")
@@ -126,6 +141,14 @@ def allowed_rejects(options: ShardOptions, num_images: int) -> int:
     if options.max_rejects is None:
         return max(_DEFAULT_REJECT_COUNT, int(_DEFAULT_REJECT_SHARE * num_images))
     return int(round(options.max_rejects * num_images, 6))
+
+
+def _parse_range(given: str | Sequence[float]) -> tuple[float, float]:
+    try:
+        low, high = map(float, given.split(",") if isinstance(given, str) else given)
+    except (TypeError, ValueError):
+        raise OptionError(f"--value-range is two numbers, such as 0,4095, not {given!r}.") from None
+    return low, high
 
 
 def _require(holds: bool, message: str) -> None:

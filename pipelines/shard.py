@@ -11,7 +11,7 @@ from typing import Any
 import apache_beam as beam
 
 from pipelines.job.destination import Destination
-from pipelines.labels.join import LabelFile
+from pipelines.listing import ListArchive, ListImages, ListParts, Table, label_files
 from pipelines.options import ShardOptions
 from pipelines.runners.beam_options import parse_beam_options, runner_name, runs_in_this_process
 from pipelines.runners.results import plain_errors, run_and_fetch, watching_receipts
@@ -25,7 +25,7 @@ from pipelines.sources.packed.parquet import open_parquet
 from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.webdataset import open_webdataset
 from pipelines.summary import ShardSummary
-from pipelines.transforms import ListArchive, ListImages, ListParts, WriteImageShards
+from pipelines.transforms import WriteImageShards
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.storage import absolute, base_name
 
@@ -34,7 +34,7 @@ def shard_images(
     src: str | os.PathLike[str],
     dest: str | os.PathLike[str],
     *,
-    labels: LabelFile | str | os.PathLike[str] | None = None,
+    labels: Table | Sequence[Table] | None = None,
     columns: Sequence[str] = (),
     text_encoding: str | None = None,
     beam_args: Sequence[str] = (),
@@ -52,14 +52,18 @@ def shard_images(
     settings = _settings(dest, options)
     scratch = Scratch(dest, settings)
     archive = find_archive(src, scratch, text_encoding)
-    if labels is not None:
-        labels = labels if isinstance(labels, LabelFile) else LabelFile(labels)
-        labels = replace(labels, text_encoding=text_encoding or labels.text_encoding)
-        labels = replace(labels, path=archive.locate(labels.path)) if archive else labels
-        labels = replace(labels, columns=columns or labels.columns)
-    elif columns:
+    tables = [
+        replace(
+            table,
+            path=archive.locate(table.path) if archive else table.path,
+            columns=columns or table.columns,
+            text_encoding=text_encoding or table.text_encoding,
+        )
+        for table in label_files(labels)
+    ]
+    if columns and not tables:
         raise OptionError("--columns come from a label file, so give --labels too.")
-    listing: dict[str, Any] = {"labels": labels, "exclude": dest}
+    listing: dict[str, Any] = {"labels": tables, "exclude": dest}
     listing |= {"classes": settings.classes, "task": settings.task}
     with scratch.reserved():
         return run_sharding(
@@ -67,7 +71,7 @@ def shard_images(
             dest,
             replace(settings, name=settings.name or (archive.name if archive else base_name(src))),
             loader=archive.loader() if archive else None,
-            reads=[src] if labels is None else [src, absolute(labels.path)],
+            reads=[src, *(absolute(table.path) for table in tables)],
             beam_args=beam_args,
             progress=progress,
         )

@@ -13,12 +13,16 @@ SECTIONS = {
     "Source": "--source --data-dir --image-key",
     "Labels": (
         "--labels --path-column --label-column --label-key --task --columns --classes "
-        "--text-encoding"
+        "--uncertain --text-encoding"
     ),
-    "Splits": "--val-fraction --folds --stratify --group-column --split-column --seed",
-    "How images are stored": "--resize --short-side --encoding --quality --stretch",
+    "Splits": (
+        "--val-fraction --folds --stratify --group-column --split-column --keep-duplicates --seed"
+    ),
+    "How images are stored": (
+        "--resize --short-side --encoding --quality --value-range --stretch --keep-metadata"
+    ),
     "Shards (the TFRecord files)": "--shard-size --min-shards --name",
-    "Running the job": "--dry-run --update --overwrite --max-rejects --workers",
+    "Running the job": "--dry-run --update --allow-removals --overwrite --max-rejects --workers",
 }
 
 
@@ -79,9 +83,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "Make K splits for cross-validation: fold0, fold1 and so on.",
     },
     "stratify": {"is_flag": True, "help": "Give each of those splits its share of each class."},
+    "keep_duplicates": {
+        "is_flag": True,
+        "help": "Keep identical images in different splits, as a benchmark's counts need.",
+    },
     "task": {
         "type": click.Choice(["classification", "multilabel", "regression"]),
         "help": "Whether a label is a class, any number of tags, or numbers.  [default: a class]",
+    },
+    "uncertain": {
+        "type": click.Choice(["absent", "present"]),
+        "help": "What a tag of -1 means, in a table that also has 0.",
     },
     "resize": {
         "metavar": "N|HxW",
@@ -101,10 +113,15 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "1-100",
         "help": "Encode every JPEG again, with this quality.",
     },
+    "value_range": {
+        "metavar": "LOW,HIGH",
+        "help": "Black and white, in images of over 8 bits.  [default: found from the images]",
+    },
     "stretch": {
         "is_flag": True,
         "help": "Scale each image of over 8 bits from its least value to its greatest.",
     },
+    "keep_metadata": {"is_flag": True, "help": "Keep the EXIF and comments of a copied JPEG."},
     "shard_size": {"default": "100MB", "metavar": "SIZE", "help": "Aim for shards of this size."},
     "min_shards": {"default": 1, "metavar": "N", "help": "Give each split at least N shards."},
     "seed": {"default": 0, "metavar": "N", "help": "The seed for the images' order and splits."},
@@ -119,6 +136,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "workers": {"type": int, "metavar": "N", "help": "The number of cores to use.  [default: all]"},
     "update": {"is_flag": True, "help": "Update the dataset in DEST after its source has changed."},
+    "allow_removals": {
+        "is_flag": True,
+        "help": "Let --update remove a split, a class or over a tenth of the images.",
+    },
     "overwrite": {"is_flag": True, "help": "Replace another dataset, or unfinished job, in DEST."},
     "dry_run": {"is_flag": True, "help": "Show the classes, splits and shards, and write nothing."},
 }

@@ -35,7 +35,10 @@ def shard() -> None:
 @click.argument("src")
 @click.argument("dest")
 @click.option(
-    "--labels", metavar="CSV", help="Take the labels from this table, and not from the folders."
+    "--labels",
+    metavar="TABLE",
+    multiple=True,
+    help="Take the labels from this table, and not from the folders. It may be repeated.",
 )
 @click.option(
     "--path-column", metavar="NAME", help="The CSV's column of image paths, by heading or number."
@@ -57,7 +60,7 @@ def shard() -> None:
 def images(
     src: str,
     dest: str,
-    labels: str | None,
+    labels: tuple[str, ...],
     as_json: bool,
     beam_args: tuple[str, ...],
     **options: Any,
@@ -72,14 +75,12 @@ def images(
     """
     choices = ("path_column", "label_column", "group_column", "split_column", "columns")
     columns = {key: options.pop(key) for key in choices}
-    if labels is None and any(columns.values()):
+    if not labels and any(columns.values()):
         raise click.UsageError("The options that name a table's columns need --labels.")
     warnings = read_classes(options, options["text_encoding"])
     load_pipelines(beam_args)
     from pipelines import LabelFile, shard_images
 
-    label_file = None if labels is None else LabelFile(labels, **columns)
-    summary = shard_images(
-        src, dest, labels=label_file, beam_args=beam_args, progress=True, **options
-    )
+    tables = [LabelFile(path, **columns) for path in labels]
+    summary = shard_images(src, dest, labels=tables, beam_args=beam_args, progress=True, **options)
     show_summary(summary, as_json, warnings)
