@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from fuzz.targets import Checks, overwrite
-from pipelines.job.origins import decode_line, encode_line
 from tfrecord_kit.checking.recovery import remembered_classes
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
@@ -27,6 +26,7 @@ from tfrecord_kit.format.manifest import (
     decode_manifest,
     encode_manifest,
 )
+from tfrecord_kit.format.origins import decode_line, encode_line
 from tfrecord_kit.format.records import crc32c
 from tfrecord_kit.format.tfds_folder import (
     tfds_channels,

@@ -7,7 +7,6 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pipelines.job.context import Job
-from pipelines.job.origins import Origin
 from pipelines.planning.column_types import flat_values
 from pipelines.planning.plan import PartitionPlan, ShardingPlan
 from pipelines.planning.rows import FormerExamples, ImageRow, Match, unpack_rows
@@ -16,6 +15,7 @@ from tfrecord_kit.format import naming
 from tfrecord_kit.format.columns import ColumnEncoder
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.manifest import Shard
+from tfrecord_kit.format.origins import Origin
 
 
 class ShardSpec(NamedTuple):

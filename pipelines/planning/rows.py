@@ -13,13 +13,13 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from pipelines.job.monitor import JobMonitor
-from pipelines.job.origins import Origin
 from pipelines.labels.class_names import escape_stray_bytes
 from pipelines.options import ShardOptions
 from pipelines.planning.column_types import ColumnValues, values_of
 from pipelines.planning.labelling import LabelKey, label_of
 from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
 from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.format.origins import Origin
 from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.storage import absolute, map_requests, storage_for
 

@@ -10,13 +10,13 @@ from xxhash import xxh3_64_intdigest
 
 from pipelines.job.context import Job
 from pipelines.job.destination import Destination, DestinationContents, replaced_error
-from pipelines.job.origins import Origin, OriginsLine, decode_line, labels_hash, placed_in
 from pipelines.options import ShardOptions, drawn_splits, shaping_options
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.columns import FEATURE_KINDS
 from tfrecord_kit.format.example import feature_entry, parse_features
 from tfrecord_kit.format.manifest import Column, Manifest, Shard
+from tfrecord_kit.format.origins import Origin, OriginsLine, decode_line, labels_hash, placed_in
 from tfrecord_kit.format.records import FRAMING_BYTES, read_records
 from tfrecord_kit.images import SNIFF_BYTES, sniff_format
 

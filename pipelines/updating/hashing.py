@@ -11,12 +11,12 @@ from xxhash import xxh3_64_intdigest
 from pipelines.job.context import Job
 from pipelines.job.encoder import ImageEncoder
 from pipelines.job.memory import READ_AHEAD_BYTES
-from pipelines.job.origins import source_hash
 from pipelines.planning.rows import partition_of
 from pipelines.sources.packed.scratch import checksum_in
 from pipelines.updating.mail import Outbox, Parcel
 from pipelines.updating.matching import ARRIVALS, UNREAD, Arrival, as_rejected
 from tfrecord_kit.common.threads import ordered_map
+from tfrecord_kit.format.origins import source_hash
 from tfrecord_kit.images import RejectedImage
 from tfrecord_kit.images.storing import open_image
 from tfrecord_kit.storage import storage_for

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pipelines.job.context import Job
-from pipelines.job.origins import KnownReject, Origin, labels_hash
 from pipelines.planning.column_types import flat_values
 from pipelines.planning.rows import (
     FormerExamples,
@@ -28,6 +27,7 @@ from pipelines.updating.mail import Inbox, Outbox
 from pipelines.updating.mixing import stratum_of
 from pipelines.updating.schema import PartitionSchema
 from tfrecord_kit.format.columns import ColumnEncoder
+from tfrecord_kit.format.origins import KnownReject, Origin, labels_hash
 
 UNREAD, ARRIVALS = "unread", "arrivals"
 _ORIGINS, _REJECTS, _DEPARTURES, _FORMER = "origins", "rejects", "departures", "former"

@@ -8,8 +8,8 @@ from typing import cast
 from xxhash import xxh3_64_intdigest
 
 from pipelines.job.destination import Destination
-from pipelines.job.origins import Origin
 from tfrecord_kit.format.example import parse_features
+from tfrecord_kit.format.origins import Origin
 from tfrecord_kit.format.records import DamagedRecordError, read_records
 from tfrecord_kit.images import StoredImage
 from tfrecord_kit.images.options import ImageEncoding

@@ -13,7 +13,6 @@ from xxhash import xxh3_64_intdigest
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
 from pipelines.job.memory import READ_AHEAD_BYTES
-from pipelines.job.origins import Origin, source_hash
 from pipelines.planning.cut import AssignedRow, ShardTask
 from pipelines.planning.rows import ImageRow
 from pipelines.writing.old_records import old_images
@@ -23,6 +22,7 @@ from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.format.example import example_parts
 from tfrecord_kit.format.manifest import Shard
+from tfrecord_kit.format.origins import Origin, source_hash
 from tfrecord_kit.format.records import crc32c, frame_parts
 from tfrecord_kit.images import MAX_FILE_BYTES, RejectedImage, StoredImage
 from tfrecord_kit.storage import is_gcs, storage_for

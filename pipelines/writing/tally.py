@@ -5,7 +5,6 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 
-from pipelines.job.origins import KnownReject, Origin, OriginsLine, encode_line, labels_hash
 from pipelines.planning.cut import AssignedRow, ShardTask
 from pipelines.planning.labelling import classes_in
 from pipelines.planning.rows import ImageRow
@@ -13,6 +12,7 @@ from pipelines.writing.duplicates import mark_of
 from pipelines.writing.receipt import Receipt
 from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.manifest import Shard
+from tfrecord_kit.format.origins import KnownReject, Origin, OriginsLine, encode_line, labels_hash
 from tfrecord_kit.images import StoredImage
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from pipelines.job.origins import decode_line
 from tfrecord_kit.format.manifest import Shard
+from tfrecord_kit.format.origins import decode_line
 
 
 @pytest.mark.parametrize("text", [b"[" * 100_000, b"[]", b"{}"], ids=["nested", "list", "empty"])
