@@ -16,6 +16,7 @@ from tfrecord_kit.images.storing import (
     normalise,
     normalise_pixels,
     probe,
+    without_metadata,
 )
 
 __all__ = [
@@ -33,4 +34,5 @@ __all__ = [
     "normalise_pixels",
     "probe",
     "sniff_format",
+    "without_metadata",
 ]

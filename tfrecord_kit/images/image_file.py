@@ -43,16 +43,20 @@ class ImageFile(ABC):
         return None
 
     def memory_to_check(self) -> int:
-        """About the most that `checked_bytes` takes, going by the header."""
+        """About the most that `is_sound` takes, going by the header."""
         return self.memory_to_decode(1)
 
     def memory_to_decode(self, shrink: float) -> int:
         """The same for `decode`, and for what is then done to its pixels."""
         return self.height * self.width * self.bytes_per_pixel
 
-    def checked_bytes(self) -> bytes | None:
-        """The file, if TensorFlow can decode it silently. Only asked if it has plain channels."""
-        return None
+    def is_sound(self) -> bool:
+        """Whether TensorFlow would decode its `copy` silently. Only asked with plain channels."""
+        return False
+
+    def copy(self, *, keep_metadata: bool) -> bytes:
+        """The file with its coded pixels unchanged. Only a JPEG or a PNG has one."""
+        raise NotImplementedError
 
     @abstractmethod
     def decode(self, shrink: float) -> Pixels:

@@ -1,5 +1,6 @@
 """How images are to be stored."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -24,6 +25,10 @@ class ImageOptions:
     """By default a JPEG's own unless it is resized, else 90. Giving it re-encodes every JPEG."""
     stretch: bool = False
     """Scale each image of over 8 bits from its least value to its greatest."""
+    value_range: tuple[float, float] | None = None
+    """The values that are black and white, in every image of over 8 bits."""
+    keep_metadata: bool = False
+    """Leave a copied file its EXIF, XMP and comments, and a JPEG whatever follows its picture."""
     like_first_release: bool = False
     """To recognise its datasets: it turned images only by EXIF, and kept no JPEG's quality."""
 
@@ -36,6 +41,17 @@ class ImageOptions:
             raise OptionError(f"--quality is a whole number from 1 to 100, not {self.quality!r}.")
         if self.quality is not None and self.encoding in ("png", "raw"):
             raise OptionError(f"--quality is for JPEG. Drop it, or --encoding {self.encoding}.")
+        if self.value_range is not None:
+            black, white = self.value_range
+            if not 0 < white - black < math.inf:
+                raise OptionError(
+                    f"--value-range is a number and a greater one, not {black:g},{white:g}."
+                )
+            if self.stretch:
+                raise OptionError("--value-range and --stretch both set the scale. Give only one.")
+        self._check_size()
+
+    def _check_size(self) -> None:
         if self.resize is None:
             return
         if self.short_side is not None:

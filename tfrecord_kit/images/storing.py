@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -58,9 +58,10 @@ def normalise(
     encoding = _choose_encoding(size, options, lossless=source.lossless and not resized)
     if not resized and _may_copy(source, encoding, options):
         with admit(source.memory_to_check()):
-            copy = source.checked_bytes()
-        if copy:
-            return StoredImage(copy, encoding, *size, _distinct(source.conversions))
+            if source.is_sound():
+                keep = options.keep_metadata or (options.like_first_release and encoding == "jpeg")
+                copy = source.copy(keep_metadata=keep)
+                return StoredImage(copy, encoding, *size, _distinct(source.conversions))
     with admit(max(source.memory_to_decode(_shrink(source, size)), _memory_to_encode(size))):
         pixels = _render(source, size, as_rgb=encoding == "raw")
         stored = _encode(pixels, encoding, _jpeg_settings(options, None if resized else source))
@@ -89,6 +90,18 @@ def normalise_pixels(
     with admit(_memory_to_encode(size)):
         data = _encode(resizing.fill(pixels, size), encoding, _jpeg_settings(options))
     return StoredImage(data, encoding, *size, ("resized",) if size != original else ())
+
+
+def without_metadata(data: bytes) -> bytes:
+    """A JPEG or PNG as `normalise` copies it: the same bytes, however its metadata was edited.
+
+    The orientation and the colour profile go too. Nothing is decoded or checked, and any other
+    file, or one whose headers are damaged, is returned as it is.
+    """
+    with suppress(RejectedImage):
+        if sniff_format(data) in ("jpeg", "png"):
+            return open_image(data).copy(keep_metadata=False)
+    return data
 
 
 def decode_pixels(data: bytes) -> Pixels:

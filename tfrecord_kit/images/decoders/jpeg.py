@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
-from tfrecord_kit.images.decoders import jpeg_markers
+from tfrecord_kit.images.decoders import jpeg_markers, jpeg_metadata
 from tfrecord_kit.images.decoders.jpeg_quality import own_settings
 from tfrecord_kit.images.image_file import ImageFile, JpegSettings, Pixels
 from tfrecord_kit.images.orientation import exif_orientation, xmp_orientation
@@ -58,12 +58,14 @@ class JpegFile(ImageFile):
         factor = 1 if self.lossless else _fast_shrink(shrink)
         return coefficients + pixels * self.bytes_per_pixel // factor**2
 
-    def checked_bytes(self) -> bytes | None:
+    def is_sound(self) -> bool:
         if self.in_bulk and len(self._data) >= _LEAST_BYTES_TO_FOLLOW and self._is_flawless():
-            return self._data
+            return True
         # The smallest grey decode still reads every coded bit, and does little else.
-        checked = self._decode_strictly("GRAY", 8)
-        return None if checked is None else self._data
+        return self._decode_strictly("GRAY", 8) is not None
+
+    def copy(self, *, keep_metadata: bool) -> bytes:
+        return self._data if keep_metadata else jpeg_metadata.stripped(self._data, self._layout)
 
     def _is_flawless(self) -> bool:
         if not (self._layout.has_one_scan and (is_flawless := _quick_check())):

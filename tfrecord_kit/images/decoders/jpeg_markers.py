@@ -9,12 +9,14 @@ from tfrecord_kit.images.rejection import cut_off, damaged, unsupported
 END_OF_IMAGE = b"\xff\xd9"
 
 _SOI, _EOI, _SOS, _DQT, _JPEG_LS = 0xD8, 0xD9, 0xDA, 0xDB, 0xF7
-_JFIF, _EXIF_OR_XMP, _ICC = 0xE0, 0xE1, 0xE2
+_JFIF, _EXIF_OR_XMP, _ICC, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
+_METADATA = frozenset(range(0xE0, 0xF0)) | {_COMMENT}
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_OF_INTEREST = _FRAMES | {_SOI, _SOS, _DQT, _JPEG_LS, _JFIF, _EXIF_OR_XMP, _ICC}
+_OF_INTEREST = _FRAMES | {_SOI, _SOS, _DQT, _JPEG_LS, _JFIF, _EXIF_OR_XMP, _ICC, _ADOBE}
 _CODES = frozenset(range(2, 0xFF)) - set(range(0xD0, 0xD8))  # They end a scan or start a segment.
 _MARKER = re.compile(rb"\xff[%s]" % re.escape(bytes(sorted(_CODES))))
 _WHOLE_BLOCKS = b"\x00\x3f\x00"  # A scan of coefficients 0 to 63, with every bit.
+_JFIF_BYTES = 14  # libjpeg ignores a shorter segment.
 _MAX_SEGMENTS = 20_000
 _MAX_SCANS = 100  # Encoders write about ten, and each costs a pass over the whole image.
 
@@ -27,6 +29,10 @@ class JpegLayout:
     height: int = 0
     width: int = 0
     sampling: list[tuple[int, int]] = field(default_factory=list)  # Across and down, per channel.
+    channel_ids: bytes = b""
+    has_jfif: bool = False
+    adobe_transform: bytes = b""
+    metadata_spans: list[tuple[int, int]] = field(default_factory=list)  # APPn and comments.
     exif: bytes = b""
     xmp: bytes = b""
     profile_parts: list[bytes] = field(default_factory=list)  # Each starts "n of m".
@@ -68,8 +74,7 @@ def read_layout(data: bytes, *, header_only: bool = False) -> JpegLayout:
     for _ in range(_MAX_SEGMENTS):
         start = position
         if not (start + 1 < size and data[start] == 0xFF and data[start + 1] in _CODES):
-            match = _MARKER.search(data, position)
-            start = match.start() if match else size
+            start = next_marker(data, position)
         if start == size or (marker := data[start + 1]) == _EOI:
             _check_scans_are_complete(layout)
             return layout
@@ -79,11 +84,19 @@ def read_layout(data: bytes, *, header_only: bool = False) -> JpegLayout:
         position, after_scan = start + 2 + (length if length > 2 else 2), marker == _SOS
         if position > size:
             raise cut_off("jpeg")
+        if marker in _METADATA:
+            layout.metadata_spans.append((start, position))
         if marker in _OF_INTEREST:
             _read_segment(layout, marker, data[start + 4 : position], position)
         if after_scan and (header_only or layout.has_one_scan):
             return layout
     raise damaged("jpeg", f"it has over {_MAX_SEGMENTS:,} segments")
+
+
+def next_marker(data: bytes, start: int) -> int:
+    """Where the next marker that isn't a restart begins, or else the file's length."""
+    match = _MARKER.search(data, start)
+    return match.start() if match else len(data)
 
 
 def mended(data: bytes, layout: JpegLayout) -> bytes:
@@ -101,8 +114,8 @@ def headers_alone(data: bytes, layout: JpegLayout) -> bytes:
 
 
 def end_of_last_scan(data: bytes, layout: JpegLayout) -> int:
-    if marker := _MARKER.search(data, layout.last_scan_start):
-        return marker.start()
+    if (end := next_marker(data, layout.last_scan_start)) < len(data):
+        return end
     raise cut_off("jpeg")
 
 
@@ -123,9 +136,13 @@ def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> Non
 def _read_tables_or_metadata(layout: JpegLayout, marker: int, body: bytes, end: int) -> None:
     if marker == _DQT:
         layout.quantisation += body
-    elif marker == _JFIF and body.startswith(b"JFIF\0") and body[5:6] not in b"\x01":
-        version = end - len(body) + 5  # libjpeg warns of any major version but 1.
-        layout.mends.append((version, version + 1, b"\x01"))
+    elif marker == _JFIF and body.startswith(b"JFIF\0") and len(body) >= _JFIF_BYTES:
+        layout.has_jfif = True
+        if body[5] != 1:  # libjpeg warns of any other major version.
+            version = end - len(body) + 5
+            layout.mends.append((version, version + 1, b"\x01"))
+    elif marker == _ADOBE and body.startswith(b"Adobe"):
+        layout.adobe_transform = body[11:12] or layout.adobe_transform
     elif marker == _EXIF_OR_XMP and body.startswith(b"Exif\0"):
         layout.exif = layout.exif or body[6:]
     elif marker == _EXIF_OR_XMP and body.startswith(b"http://ns.adobe.com/xap/1.0/"):
@@ -149,7 +166,7 @@ def _read_frame_header(layout: JpegLayout, marker: int, body: bytes) -> None:
     layout.frame_marker = marker
     layout.precision, layout.height, layout.width = struct.unpack_from(">BHH", body)
     layout.sampling = [divmod(factors, 16) for factors in body[7::3]]
-    layout.first_channel_table = body[8]
+    layout.channel_ids, layout.first_channel_table = body[6::3], body[8]
     if not layout.width or not all(1 <= n <= 4 for pair in layout.sampling for n in pair):
         raise damaged("jpeg", "its frame header is invalid")
 

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -35,19 +35,19 @@ class PngFile(ImageFile):
         self._data = data
         self._pixel_chunks: list[memoryview] = []
         self._other_chunks: dict[bytes, bytes] = {}
-        texts = []
+        self._texts: list[memoryview] = []
         for kind, chunk in _chunks(data):
             if kind == b"IDAT":
                 self._pixel_chunks.append(chunk)
             elif kind in TEXT_CHUNKS:
-                texts.append(chunk)
+                self._texts.append(chunk)
             elif kind in (b"IHDR", b"PLTE", b"tRNS", b"iCCP", b"cICP", b"eXIf", b"acTL"):
                 self._other_chunks.setdefault(kind, bytes(chunk))
         if not self._pixel_chunks:
             raise cut_off("png")
         self._depth, self._colour_type = data[24:26]
         self.exif_orientation = exif_orientation(self._body(b"eXIf"))
-        self.text_orientation = text_orientation(texts)
+        self.text_orientation = text_orientation(self._texts)
         self.profile = _inflate_profile(self._body(b"iCCP"))
         self.primaries = int.from_bytes(self._body(b"cICP")[:1])
         if b"acTL" in self._other_chunks:
@@ -61,10 +61,14 @@ class PngFile(ImageFile):
     def memory_to_check(self) -> int:
         return 2 * self.height * self._row_bytes(self.width)  # zlib joins its pieces at the end.
 
-    def checked_bytes(self) -> bytes | None:
-        if not _holds_exactly(self._stream(), self.height, self._row_bytes(self.width)):
-            return None
-        return self._with_only(b"IHDR")
+    def is_sound(self) -> bool:
+        return _holds_exactly(self._stream(), self.height, self._row_bytes(self.width))
+
+    def copy(self, *, keep_metadata: bool) -> bytes:
+        kinds = [b"IHDR"] if self.plain_channels else [b"IHDR", b"PLTE", b"tRNS"]
+        if keep_metadata:
+            return self._with_only(*kinds, b"eXIf", texts=self._texts)
+        return self._with_only(*kinds)
 
     def decode(self, shrink: float) -> Pixels:
         from tfrecord_kit.images.decoders.pillow import PillowFile
@@ -124,9 +128,9 @@ class PngFile(ImageFile):
     def _body(self, kind: bytes) -> bytes:
         return self._other_chunks.get(kind, b"")[8:-4]
 
-    def _with_only(self, *kinds: bytes) -> bytes:
+    def _with_only(self, *kinds: bytes, texts: Iterable[memoryview] = ()) -> bytes:
         first = [self._other_chunks.get(kind, b"") for kind in kinds]
-        return b"".join([_SIGNATURE, *first, *self._pixel_chunks, _END])
+        return b"".join([_SIGNATURE, *first, *texts, *self._pixel_chunks, _END])
 
 
 def png_size(data: bytes) -> tuple[int, int]:
