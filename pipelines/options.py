@@ -108,6 +108,8 @@ def image_options(options: ShardOptions) -> ImageOptions:
         encoding=options.encoding,
         quality=options.quality,
         stretch=options.stretch,
+        value_range=None if options.value_range is None else _parse_range(options.value_range),
+        keep_metadata=options.keep_metadata,
     )
 
 
@@ -130,6 +132,8 @@ def shaping_options(options: ShardOptions) -> dict[str, Any]:
         "min_shards": options.min_shards,
         # Only when given, so that the builds of earlier releases keep their names.
         **({"stretch": True} if images.stretch else {}),
+        **({"value_range": list(images.value_range)} if images.value_range else {}),
+        **({"keep_metadata": True} if images.keep_metadata else {}),
         **({"stratify": True} if options.stratify else {}),
         **({"task": options.task} if options.task not in (None, "classification") else {}),
     }

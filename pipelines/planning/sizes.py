@@ -11,7 +11,6 @@ from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.images import MAX_FILE_BYTES, ImageOptions, RejectedImage
 
 _RECORD_OVERHEAD = 110  # Framing, the feature names and the numbers.
-_NO_OPTIONS = ImageOptions()
 _USUALLY_COPIED = (".jpg", ".jpeg", ".png")
 
 
@@ -30,7 +29,7 @@ def known_bytes_and_bin(row: ImageRow, *, copying: bool) -> tuple[int, int | Non
 
 
 def is_copying(options: ImageOptions) -> bool:
-    return options == _NO_OPTIONS
+    return not (options.resize or options.short_side or options.encoding or options.quality)
 
 
 @dataclass(frozen=True)
