@@ -1,21 +1,19 @@
 """Strips a JPEG down to what decoding needs, without touching its coded pixels."""
 
-import numpy as np
-
 from tfrecord_kit.images.decoders.jpeg_markers import END_OF_IMAGE, JpegLayout, next_marker
 
 _START_OF_IMAGE = b"\xff\xd8"
 _JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"  # Says only that the colours are YCbCr or grey.
 _ADOBE = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0"  # One more byte names the colour transform.
-_SEARCH_BYTES = 1 << 18
 
 
-def stripped(data: bytes, layout: JpegLayout) -> bytes:
+def stripped(data: bytes, layout: JpegLayout, end: int = 0) -> bytes:
     """The file without its APPn segments, its comments and whatever follows its last scan.
 
     Files that differ only in those give the same bytes. A bare file is returned itself.
+    `end` is where the last scan ends, if that is known, and saves a search through it.
     """
-    view, end = memoryview(data), _end_of_scan(data, layout.last_scan_start)
+    view, end = memoryview(data), end or next_marker(data, layout.last_scan_start)
     pieces: list[bytes | memoryview] = [_START_OF_IMAGE, _colour_segment(layout)]
     position = len(_START_OF_IMAGE)
     for start, stop in layout.metadata_spans:
@@ -35,13 +33,3 @@ def _colour_segment(layout: JpegLayout) -> bytes:
         return _ADOBE + transform
     is_ycbcr = channels == 3 and layout.channel_ids != b"RGB" and not layout.lossless
     return _JFIF if is_ycbcr else b""
-
-
-def _end_of_scan(data: bytes, start: int) -> int:
-    """As `next_marker`, but several times faster over coded data that has no restarts."""
-    for first in range(start, len(data) - 1, _SEARCH_BYTES):
-        piece = np.frombuffer(data, np.uint8, min(_SEARCH_BYTES + 1, len(data) - first), first)
-        is_marker = (piece[:-1] == 0xFF) & (piece[1:] != 0)
-        if is_marker[found := int(is_marker.argmax())]:
-            return next_marker(data, first + found)
-    return len(data)
