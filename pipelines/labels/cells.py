@@ -8,7 +8,7 @@ from decimal import Decimal
 GAPS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"})
 MAX_FLOAT32 = 3.4028234e38
 
-_FLAG_WORDS = {"true": True, "yes": True, "false": False, "no": False}
+_FLAG_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _PLAIN = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?")
 _IN_THOUSANDS = re.compile(
     r"[-+]?[1-9][0-9]{0,2}(?P<between>[., '\u2019\xa0\u202f])[0-9]{3}((?P=between)[0-9]{3})*"
@@ -24,9 +24,21 @@ def is_gap(cell: str) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def flag_in(cell: str) -> bool | None:
+def heading_key(heading: str) -> str:
+    """A heading in lower case, with nothing but its letters and digits."""
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+@functools.lru_cache(maxsize=256)
+def sign_in(cell: str) -> int | None:
+    """1, 0 or -1, as a column for one tag holds them."""
     number = number_in(cell)
-    return number == 1 if number in (0, 1) else _FLAG_WORDS.get(cell.lower())
+    return int(number) if number in (-1, 0, 1) else _FLAG_WORDS.get(cell.lower())
+
+
+def flag_in(cell: str) -> bool | None:
+    sign = sign_in(cell)
+    return sign == 1 if sign in (0, 1) else None
 
 
 def without_point_zero(name: str) -> str:
