@@ -102,7 +102,7 @@ def join_members(files: StoredDataset, members: Sequence[Inventory]) -> StoredDa
     schema = _with_shared_columns(replace(files.schema, special_images=kinds), members)
     return replace(
         files,
-        joined=True,
+        members=tuple(members),
         shards=tuple(
             replace(shard, label_map=label_maps.get(roots.get(shard.path, "")))
             for shard in files.shards

@@ -102,8 +102,13 @@ class StoredDataset(Inventory):
     index: Index | None = None
     split_counts: dict[str, Split] = field(default_factory=dict)  # Where manifests have them.
     sorted_by_class: bool = False
-    joined: bool = False  # Several datasets, whose files are streamed unless an option needs more.
+    members: tuple[Inventory, ...] = ()  # The datasets that it was joined from.
     sampled_record_bytes: float = 0.0  # Where files may be streamed: a record's mean plain size.
+
+    @property
+    def joined(self) -> bool:
+        """Whether it is several datasets, whose files are streamed unless more is needed."""
+        return bool(self.members)
 
     @property
     def classes(self) -> tuple[str, ...]:
