@@ -17,7 +17,7 @@ FORMAT_VERSION = 2
 # The first release would ignore these keys, and misread the records. Only a manifest that sets
 # one of them is format 2.
 _FORMAT_2_KEYS = ("packing", "label_storage", "special_images", "task", "targets")
-_ABSENT_UNLESS_SET = (*_FORMAT_2_KEYS, "columns", "updates")
+_ABSENT_UNLESS_SET = (*_FORMAT_2_KEYS, "columns", "updates", "value_range")
 MAX_MANIFEST_BYTES = 128_000_000
 ADOPTED = "adopted"
 """The key in an adopted manifest's options. Its value is "folder", or "files" for a selection."""
@@ -172,6 +172,9 @@ class Manifest:
     targets: tuple[str, ...] = ()  # The names of a regression's numbers.
     columns: dict[str, Column] = field(default_factory=dict)
     updates: tuple[Update, ...] = ()  # The latest runs of `tfrk shard --update`, oldest first.
+    # Black and white, in the source's images of over 8 bits. Empty if they need none, and None
+    # if each was scaled by its type, as the earlier releases did.
+    value_range: tuple[float, ...] | None = None
 
     def shard_path(self, dataset_folder: str, shard: Shard) -> str:
         return join(self.shard_root or dataset_folder, shard.folder, shard.name)
@@ -313,11 +316,13 @@ def _check_pixels(manifest: Manifest) -> None:
     packing, is_raw = manifest.packing, manifest.encoding == "raw"
     if min(manifest.image_size or (int(not is_raw or packing is not None),)) < 1:
         raise ShapeError("image_size is missing or not positive")
+    for ends in filter(None, (manifest.value_range, packing and packing.value_range)):
+        if len(ends) != 2 or not 0 < ends[1] - ends[0] < math.inf:
+            raise ShapeError("a value_range is impossible")
     if packing is None:
         return
-    black, white = packing.value_range
-    if not 0 < white - black < math.inf or min(packing.size or (1,)) < 1:
-        raise ShapeError("the packing's value_range or size is impossible")
+    if min(packing.size or (1,)) < 1:
+        raise ShapeError("the packing's size is impossible")
     if is_raw == (packing.dtype == "file") or (
         is_raw and min(packing.depth, 3) != manifest.channels
     ):

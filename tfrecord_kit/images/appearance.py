@@ -12,6 +12,7 @@ from tfrecord_kit.images.storing import open_image, probe
 _DESCRIPTIONS = {
     "orientation": "turned photos",
     "colour_profile": "images with a colour profile",
+    "deep": "images of over 8 bits",
     "alpha": "transparent images",
     "lossless_jpeg": "lossless JPEGs",
     "no_end_marker": "JPEGs with no end marker",
@@ -50,6 +51,8 @@ def _special(source: ImageFile, data: bytes, decode: bool) -> str | None:
     kinds = (source.plain_channels,) if source.plain_channels else (1, 3, 4)
     if any(colour.converter_for(source, channels) for channels in kinds):
         return "colour_profile"
+    if source.is_deep:
+        return "deep"
     if source.format == "png":
         return "alpha" if _is_transparent(source, data, decode) else None
     if source.lossless:

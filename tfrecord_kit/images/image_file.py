@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_kit.images.scale import Extent, ValueRange
+
 Pixels = NDArray[np.uint8]
 """Height × width × channels: 1 for grey, 3 for RGB, or 4 for CMYK with 0 as no ink."""
 
@@ -29,9 +31,12 @@ class ImageFile(ABC):
     conversions: list[str]  # What reading has had to change so far.
     plain_channels: int | None = None  # 1 or 3, for a kind of file that TensorFlow reads.
     bytes_per_pixel: int = 20  # At the peak of decoding, as measured with alpha, WebP and CMYK.
-    stretch: bool = False  # Asks `decode` to spread a deep image's values over all 256 levels.
+    is_deep: bool = False  # It has over 8 bits for each value. `decode` then scales it:
+    stretch: bool = False  # from its own least value to its greatest,
+    value_range: ValueRange | None = None  # or else by this,
+    type_range: ValueRange | None = None  # or else by its type's, which `decode` sets,
+    extent: Extent | None = None  # as it does this.
     in_bulk: bool = False  # So many files will be checked that loading Numba for it pays.
-    narrow_range: bool = False  # `decode` found a deep image that uses little of its range.
 
     @property
     def orientation(self) -> int:

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.images.rejection import storage_obstacle
+from tfrecord_kit.images.scale import ValueRange
 
 ImageEncoding = Literal["jpeg", "png", "raw"]
 
@@ -25,7 +26,7 @@ class ImageOptions:
     """By default a JPEG's own unless it is resized, else 90. Giving it re-encodes every JPEG."""
     stretch: bool = False
     """Scale each image of over 8 bits from its least value to its greatest."""
-    value_range: tuple[float, float] | None = None
+    value_range: ValueRange | None = None
     """The values that are black and white, in every image of over 8 bits."""
     keep_metadata: bool = False
     """Leave a copied file its EXIF, XMP and comments, and a JPEG whatever follows its picture."""

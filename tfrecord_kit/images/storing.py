@@ -22,6 +22,7 @@ from tfrecord_kit.images.rejection import (
     check_pixel_count,
     storage_obstacle,
 )
+from tfrecord_kit.images.scale import Extent, ValueRange
 
 _DEFAULT_JPEG = JpegSettings(quality=90, sampling="420")
 _BYTES_PER_PIXEL_TO_ENCODE = 10
@@ -35,7 +36,9 @@ class StoredImage(NamedTuple):
     height: int
     width: int
     conversions: tuple[str, ...] = ()  # Stable words, listed in docs/files.md. A copy has none.
-    narrow_range: bool = False  # It had over 8 bits and used few, so `stretch` would help.
+    is_bare_copy: bool = False  # `data` is what `without_metadata` gives for the source.
+    extent: Extent | None = None  # Of a deep source's values.
+    type_range: ValueRange | None = None  # Their type's, if it has an agreed white.
 
 
 def normalise(
@@ -49,7 +52,8 @@ def normalise(
     """
     source = open_image(data)
     check_pixel_count(source.height, source.width)
-    source.stretch, source.in_bulk = options.stretch, in_bulk
+    source.stretch, source.value_range = options.stretch, options.value_range
+    source.in_bulk = in_bulk
     if options.like_first_release:
         source.text_orientation = None
     upright = turned_size((source.height, source.width), source.orientation)
@@ -61,7 +65,7 @@ def normalise(
             if source.is_sound():
                 keep = options.keep_metadata or (options.like_first_release and encoding == "jpeg")
                 copy = source.copy(keep_metadata=keep)
-                return StoredImage(copy, encoding, *size, _distinct(source.conversions))
+                return StoredImage(copy, encoding, *size, _distinct(source.conversions), not keep)
     with admit(max(source.memory_to_decode(_shrink(source, size)), _memory_to_encode(size))):
         pixels = _render(source, size, as_rgb=encoding == "raw")
         stored = _encode(pixels, encoding, _jpeg_settings(options, None if resized else source))
@@ -71,7 +75,7 @@ def normalise(
     if encoding != source.format:
         source.conversions.append(f"{source.format}_to_{encoding}")
     conversions = _distinct(source.conversions) or ("re_encoded",)
-    return StoredImage(stored, encoding, *size, conversions, source.narrow_range)
+    return StoredImage(stored, encoding, *size, conversions, False, source.extent, source.type_range)
 
 
 def normalise_pixels(
@@ -104,9 +108,28 @@ def without_metadata(data: bytes) -> bytes:
     return data
 
 
-def decode_pixels(data: bytes) -> Pixels:
+def deep_extent(data: bytes, *, admit: _Admit = nullcontext) -> Extent | None:
+    """The values in an image file of over 8 bits, for `find_range`. None for any other file."""
+    with suppress(RejectedImage):
+        if may_be_deep(data) and (source := open_image(data)).is_deep:
+            check_pixel_count(source.height, source.width)
+            with admit(source.memory_to_decode(1)):
+                source.decode(1)
+            return source.extent
+    return None
+
+
+def may_be_deep(first_bytes: bytes) -> bool:
+    """Going by a file's first SNIFF_BYTES."""
+    format_name = sniff_format(first_bytes)
+    is_deep_png = format_name == "png" and first_bytes[24:25] == b"\x10"
+    return is_deep_png or format_name in ("tiff", "pnm", "jpeg2000")
+
+
+def decode_pixels(data: bytes, *, value_range: ValueRange | None = None) -> Pixels:
     """An image file as upright RGB, or RejectedImage."""
     source = open_image(data)
+    source.value_range = value_range
     check_pixel_count(source.height, source.width)
     upright = turned_size((source.height, source.width), source.orientation)
     return _render(source, upright, as_rgb=True)
@@ -119,9 +142,10 @@ def decode_as_stored(data: bytes, channels: int, *, shrink: int = 1) -> Pixels:
     return _with_channels(colour.to_srgb(source.decode(shrink), source), channels)
 
 
-def decode_as_viewed(data: bytes, channels: int, *, shrink: int = 1) -> Pixels:
+def decode_as_viewed(data: bytes, channels: int, *, shrink: int = 1, value_range: ValueRange | None = None) -> Pixels:
     """The same for other people's records: upright and in sRGB, as `normalise` would store it."""
     source = open_image(data)
+    source.value_range = value_range
     pixels = turn_upright(source.decode(shrink), source.orientation)
     return _with_channels(colour.to_srgb(pixels, source), channels)
 

@@ -5,10 +5,11 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from tfrecord_kit.images.decoders import containers, depth
@@ -22,6 +23,8 @@ from tfrecord_kit.images.rejection import (
     damaged,
     unsupported,
 )
+from tfrecord_kit.images.scale import extent_of
+from tfrecord_kit.images.transparency import flattened
 
 # Pillow has only process-wide settings for these. Its own limit would refuse images within ours,
 # and its warnings, about metadata, name no file.
@@ -29,7 +32,8 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
 
-_BITS_PER_SAMPLE, _PHOTOMETRIC = 258, 262
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _GDAL_NO_DATA = 258, 262, 42113
+_LEAST_NO_DATA = 1e30  # Maps mark their gaps with a float's greatest or least value.
 _RLE4 = 2
 _OPAQUE_MODES = {"1": "L", "L": "L", "LA": "L", "La": "L", "CMYK": "CMYK"}
 _PLUGINS = {
@@ -57,6 +61,9 @@ class PillowFile(ImageFile):
                 raise unsupported("a camera's raw file, or a TIFF that starts with a preview")
             self.width, self.height = image.size
             self.lossless = self._is_lossless()
+            bits = self._tags.get(_BITS_PER_SAMPLE)
+            self._white = 2 ** min(bits[0], 32) - 1 if bits else depth.white_in_header(data, format_name)
+            self.is_deep = self._white > 255 or image.mode.startswith(("I", "F"))
             profile, exif = image.info.get("icc_profile"), image.info.get("exif")
         self.profile = profile if isinstance(profile, bytes) else None
         if format_name in ("avif", "heic"):
@@ -86,50 +93,46 @@ class PillowFile(ImageFile):
 
     def _opaque_8_bit(self, image: Image.Image) -> Pixels:
         if image.mode.startswith(("I", "F")):
-            return self._scale_to_8_bit(np.asarray(image))
+            pixels = self._scaled(self._deep_grey(image))
+            return ~pixels if self._tags.get(_PHOTOMETRIC) == 0 else pixels  # White is zero.
         mode = _OPAQUE_MODES.get(image.mode, "RGB")
-        bits = self._tags.get(_BITS_PER_SAMPLE, ())
-        if 16 in bits or depth.header_says_deep(self._data, self.format):
-            image = self._from_deep_colours(image, mode)
-        if not image.has_transparency_data:
-            return np.asarray(image if image.mode == mode else image.convert(mode))
-        image = image.convert(mode + "A")
-        alpha = image.getchannel("A")
-        if alpha.getextrema() != (255, 255):
-            self.conversions.append("alpha")
-        canvas = Image.new(mode, image.size, "white")
-        canvas.paste(image.convert(mode), mask=alpha)
-        return np.asarray(canvas)
+        alpha = None
+        if image.has_transparency_data:
+            image = image.convert(mode + "A")
+            alpha = image.getchannel("A")
+        image = image if image.mode == mode else image.convert(mode)
+        if self.is_deep:
+            pixels = self._scaled(self._deep_colours(np.asarray(image)))
+            image = Image.frombytes(mode, image.size, pixels.tobytes())
+        return flattened(image, alpha, self.conversions) if alpha else np.asarray(image)
 
-    def _from_deep_colours(self, image: Image.Image, mode: str) -> Image.Image:
-        """Pillow has scaled them already, over the whole range of their depth."""
-        self.conversions.append("stretched" if self.stretch else "16_bit")
-        colours = np.asarray(image.convert(mode))
-        if not self.stretch:
-            self.narrow_range = depth.is_narrow(colours)
-            return image
-        colours = depth.stretched_colours(self._data, colours)
-        stretched = Image.frombytes(mode, image.size, colours.tobytes())
-        if "A" in image.getbands():
-            stretched.putalpha(image.getchannel("A"))
-        return stretched
+    def _deep_grey(self, image: Image.Image) -> NDArray[Any]:
+        """The values as the file has them, with NaN where a float stands for no data."""
+        values = np.asarray(image)
+        if values.dtype.kind == "f":
+            is_data = np.abs(values) < _LEAST_NO_DATA
+            with suppress(KeyError, ValueError):
+                is_data &= values != np.float32(self._tags[_GDAL_NO_DATA])
+            return np.where(is_data, values, np.float32("nan"))
+        if self.format in ("pnm", "jpeg2000") and self._white < 65535:  # Pillow widens these.
+            return np.rint(values * np.float32(self._white / 65535)).astype(np.uint16)
+        return values.astype(np.uint16) if self.format == "pnm" else values
 
-    def _scale_to_8_bit(self, values: np.ndarray[Any, Any]) -> Pixels:
-        samples = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
-        black, white = float(samples.min()), float(samples.max())
-        has_contrast = black < white
-        if self.stretch and has_contrast:
-            self.conversions.append("stretched")
-        elif values.dtype.kind == "u" or self.format == "pnm":
-            black, white = 0, 2 ** self._tags.get(_BITS_PER_SAMPLE, (16,))[0] - 1
-            self.conversions.append("16_bit")
-        else:  # Floats and signed or 32-bit integers have no agreed white.
-            if values.dtype.kind == "f" and black >= 0 and white <= 1:
-                black, white = 0, 1
-            self.conversions.append("stretched")
-        pixels = depth.scaled(samples, black, white)
-        self.narrow_range = has_contrast and depth.is_narrow(pixels)
-        return ~pixels if self._tags.get(_PHOTOMETRIC) == 0 else pixels  # 0 means white is zero.
+    def _deep_colours(self, top_bits: Pixels) -> NDArray[Any]:
+        exact = depth.exact_colours(self._data, top_bits, self._white)
+        return top_bits * np.uint16(min(self._white, 65535) // 255) if exact is None else exact
+
+    def _scaled(self, values: NDArray[Any]) -> Pixels:
+        self.extent = extent = extent_of(values)
+        own = (extent.least, extent.greatest) if extent else (0.0, 0.0)
+        # Other floats, and signed or 32-bit integers, have no agreed white.
+        if values.dtype.kind == "u":
+            self.type_range = 0, self._white
+        elif values.dtype.kind == "f" and own[0] >= 0 and own[1] <= 1:
+            self.type_range = 0, 1
+        shared = None if self.stretch and own[0] < own[1] else self.value_range or self.type_range
+        self.conversions.append("16_bit" if shared else "stretched")
+        return depth.scaled(values, shared or (own[0], own[1] + (own[0] == own[1])))
 
     def _is_lossless(self) -> bool:
         if self.format == "webp":

@@ -46,6 +46,7 @@ class PngFile(ImageFile):
         if not self._pixel_chunks:
             raise cut_off("png")
         self._depth, self._colour_type = data[24:26]
+        self.is_deep = self._depth == 16
         self.exif_orientation = exif_orientation(self._body(b"eXIf"))
         self.text_orientation = text_orientation(self._texts)
         self.profile = _inflate_profile(self._body(b"iCCP"))
@@ -78,15 +79,15 @@ class PngFile(ImageFile):
             raise damaged("png", "its palette is missing")
         data = self._with_only(b"IHDR", *((b"PLTE", b"tRNS") if indexed else ()))
         source = PillowFile(data, "png")
-        source.stretch = self.stretch
+        source.stretch, source.value_range = self.stretch, self.value_range
         pixels = source.decode(shrink)
-        self.narrow_range = source.narrow_range
+        self.extent, self.type_range = source.extent, source.type_range
         self.conversions += source.conversions
         # Pillow leaves rows blank, and says nothing, when a sound stream holds too few.
         if (pixels[-2:] == pixels[-2:, :1]).all(axis=(1, 2)).any():
             self._check_has_every_row()
         key_bytes = {_GREY: 2, _RGB: 6}.get(self._colour_type)
-        return self._whiten_key(pixels) if len(self._body(b"tRNS")) == key_bytes else pixels
+        return self._without_key(pixels) if len(self._body(b"tRNS")) == key_bytes else pixels
 
     def _check_has_every_row(self) -> None:
         needed = 0
@@ -106,8 +107,12 @@ class PngFile(ImageFile):
     def _stream(self) -> bytes:
         return b"".join(chunk[8:-4] for chunk in self._pixel_chunks)
 
-    def _whiten_key(self, pixels: Pixels) -> Pixels:
+    def _without_key(self, pixels: Pixels) -> Pixels:
         """One colour stands for transparent. Pillow compares it at the wrong depth."""
+        from PIL import Image
+
+        from tfrecord_kit.images.transparency import flattened
+
         key = np.frombuffer(self._body(b"tRNS"), ">u2").astype(int)
         samples: np.ndarray = pixels
         if self._depth < 8:
@@ -120,10 +125,9 @@ class PngFile(ImageFile):
             if exact is None:
                 raise damaged("png", "libpng can't decode it")
             samples = np.atleast_3d(exact)[..., ::-1]
-        transparent = (samples == key).all(axis=2, keepdims=True)
-        if transparent.any():
-            self.conversions.append("alpha")
-        return np.where(transparent, np.uint8(255), pixels)
+        alpha = Image.fromarray((samples != key).any(axis=2) * np.uint8(255))
+        colours = Image.fromarray(pixels[..., 0] if self._colour_type == _GREY else pixels)
+        return np.atleast_3d(flattened(colours, alpha, self.conversions))
 
     def _body(self, kind: bytes) -> bytes:
         return self._other_chunks.get(kind, b"")[8:-4]
