@@ -17,6 +17,7 @@ from pipelines.options import ShardOptions, image_options
 from pipelines.planning.cut import cut_partition, send_partition_plans
 from pipelines.planning.plan import make_plan
 from pipelines.planning.rows import partition_rows
+from pipelines.planning.scale import PARTITIONS_AT_ONCE, run_surveys
 from pipelines.planning.stats import partition_stats
 from pipelines.planning.stratify import draw_splits, list_entrants, take_splits
 from pipelines.runners.beam_internals import turn_off_timed_flush
@@ -86,6 +87,7 @@ class WriteImageShards(beam.PTransform):
             rows
             | "GroupForStats" >> beam.GroupByKey()
             | "Count" >> apply(update_stats if base else partition_stats, job=job)
+            | "Survey" >> apply_to_batches(run_surveys, batch_size=PARTITIONS_AT_ONCE, job=job)
             | "GatherStats" >> beam.GroupByKey()
             | "Plan" >> apply(plan_update if base else make_plan, job=job)
         )
@@ -110,12 +112,14 @@ class WriteImageShards(beam.PTransform):
         name = self._options.name or (base.name if base else base_name(self._destination.path))
         monitor = monitor_of(pipeline)
         admission = Admission(check_running=monitor.check_running)
+        images = image_options(self._options)
+        value_range = images.value_range or (base.value_range if base else ())
         return Job(
             name=dataset_name(name)[:_MAX_NAME_LENGTH],
             writer=writer_fingerprint(),
             destination=self._destination,
             options=self._options,
-            encoder=ImageEncoder(self._loader, image_options(self._options), admission),
+            encoder=ImageEncoder(self._loader, images, admission, value_range=value_range),
             monitor=monitor,
             owns_machine=runs_in_this_process(pipeline),
             base=base.build if base else None,

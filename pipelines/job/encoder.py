@@ -1,17 +1,21 @@
 """From a reference to an image that is fit to store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pipelines.job.memory import Admission
 from pipelines.source_image import Loader, SourceImage, read_file
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.images import (
     ImageOptions,
     RejectedImage,
     StoredImage,
+    deep_extent,
     normalise,
     normalise_pixels,
 )
+from tfrecord_kit.images.scale import Extent
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class ImageEncoder:
     options: ImageOptions
     admission: Admission
     in_bulk: bool = False
+    value_range: tuple[float, ...] | None = ()  # The dataset's, as the manifest has it.
 
     @property
     def loader_version(self) -> str | None:
@@ -37,5 +42,36 @@ class ImageEncoder:
     def normalise(self, loaded: Any) -> StoredImage:
         admit = self.admission.decoding
         if isinstance(loaded, bytes):
-            return normalise(loaded, self.options, admit=admit, in_bulk=self.in_bulk)
+            return normalise(loaded, self._scaled_options, admit=admit, in_bulk=self.in_bulk)
         return normalise_pixels(loaded, self.options, admit=admit)
+
+    def deep_extent(self, image: SourceImage) -> Extent | None:
+        with self.admission.large_file(image.size or 0):
+            loaded = self.load(image)
+            admit = self.admission.decoding
+            return deep_extent(loaded, admit=admit) if isinstance(loaded, bytes) else None
+
+    def check_scale(self, image: StoredImage, id: str) -> None:
+        """Refuses a deep image that the scale wasn't found from, and that it clips or flattens."""
+        extent, options = image.extent, self.options
+        if extent is None or self.value_range is None or options.stretch or options.value_range:
+            return
+        holds = f"{id}: its values run from {extent.least:g} to {extent.greatest:g}"
+        if scale := self._scaled_options.value_range:
+            if not extent.lies_in(scale):
+                given = f"{scale[0]:.15g},{scale[1]:.15g}"
+                raise DataError(
+                    f"{holds}, and the dataset's scale is {given}. To clip them, add --value-range "
+                    f"{given}. Or give a wider range, and --overwrite without --update."
+                )
+        elif not (image.type_range and extent.fills(image.type_range)):
+            raise DataError(
+                f"{holds}, and too few images have over 8 bits to find a scale from a sample. "
+                "Give black and white with --value-range LOW,HIGH, and add --overwrite."
+            )
+
+    @cached_property
+    def _scaled_options(self) -> ImageOptions:
+        if not self.value_range:
+            return self.options
+        return replace(self.options, value_range=(self.value_range[0], self.value_range[1]))

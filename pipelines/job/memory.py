@@ -36,6 +36,9 @@ class Admission:
     def decoding(self, num_bytes: int) -> AbstractContextManager[None]:
         return self._decoding(num_bytes) if num_bytes > _SMALL_BYTES else nullcontext()
 
+    def large_file(self, num_bytes: int) -> AbstractContextManager[None]:
+        return self.holding("large_file", num_bytes) if num_bytes > _SMALL_BYTES else nullcontext()
+
     @contextmanager
     def _decoding(self, num_bytes: int) -> Iterator[None]:
         with self.holding("decoding", num_bytes):

@@ -25,6 +25,7 @@ class ShardSpec(NamedTuple):
     block_bytes: int
     shards_in_job: int
     has_base: bool  # Its images may come from the dataset in DEST.
+    value_range: tuple[float, ...] | None = ()
 
 
 class AssignedRow(NamedTuple):
@@ -111,7 +112,7 @@ def cut_partition(
         yield (
             name,
             ShardSlice(
-                shard=ShardSpec(*spec),
+                shard=ShardSpec(*spec, value_range=layout.value_range),
                 partition=partition,
                 num_rows=len(assigned),
                 first_order=assigned[0][0][0] if assigned else 0,

@@ -13,6 +13,7 @@ from pipelines.options import ShardOptions, shard_bytes
 from pipelines.planning.column_types import find_column_types
 from pipelines.planning.identity import choose_build, identify
 from pipelines.planning.labelling import LabelKey, Labelling, find_labelling
+from pipelines.planning.scale import Survey, with_scale
 from pipelines.planning.sizes import SizeModel, fit, measure
 from pipelines.planning.stats import PartitionStats, SplitStats
 from tfrecord_kit.common.text import plural
@@ -56,6 +57,7 @@ class ShardLayout:
     splits: dict[str, SplitPlan]
     sizes: SizeModel
     columns: dict[str, Column]
+    value_range: tuple[float, ...] | None
 
     @property
     def num_rows(self) -> int:
@@ -110,15 +112,26 @@ class Census:
     column_warnings: list[str]
 
 
-def make_plan(group: tuple[int, Iterable[PartitionStats]], *, job: Job) -> Iterator[ShardingPlan]:
+def make_plan(
+    group: tuple[int, Iterable[PartitionStats | Survey]], *, job: Job
+) -> Iterator[ShardingPlan]:
     options = job.options
-    census = take_census(sorted(group[1], key=lambda stats: stats.partition), job)
+    values = list(group[1])
+    partitions = (value for value in values if isinstance(value, PartitionStats))
+    census = take_census(sorted(partitions, key=lambda stats: stats.partition), job)
     build, overwrite = choose_build(identify(census.partitions, census.labelling.classes, job), job)
 
     has_work = not options.dry_run and job.destination.lacks(build, overwrite=overwrite)
+    job = with_scale(job, values) if has_work else job
     sizes = size_model(census, job) if has_work or options.dry_run else SizeModel()
     splits = {name: _split_plan(parts, sizes, job) for name, parts in census.splits.items()}
-    layout = ShardLayout(build=build, splits=splits, sizes=sizes, columns=census.columns)
+    layout = ShardLayout(
+        build=build,
+        splits=splits,
+        sizes=sizes,
+        columns=census.columns,
+        value_range=job.encoder.value_range,
+    )
     if has_work or options.dry_run:
         check_shard_count(layout)
     if has_work:

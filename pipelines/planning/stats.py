@@ -11,6 +11,7 @@ from pipelines.labels.class_names import escape_stray_bytes
 from pipelines.planning.column_types import ColumnStats, add_values
 from pipelines.planning.labelling import LabelKey
 from pipelines.planning.rows import GroupSplits, ImageRow, SourceWarnings, unpack_rows
+from pipelines.planning.scale import Survey, plan_survey
 from pipelines.planning.sizes import SizeModel, is_copying, known_bytes_and_bin
 
 FIRST_ROWS = 8
@@ -48,11 +49,12 @@ class PartitionStats:
 
 def partition_stats(
     group: tuple[int, Iterable[bytes | GroupSplits | SourceWarnings]], *, job: Job
-) -> Iterator[tuple[int, PartitionStats]]:
+) -> Iterator[tuple[int, PartitionStats | Survey]]:
     """The key is always 0, which gathers all partitions' stats for the planner."""
     values = list(group[1])
     rows = unpack_rows(value for value in values if isinstance(value, bytes))
     yield 0, sum_up(group[0], rows, values, job)
+    yield from plan_survey(rows, job)
 
 
 def sum_up(partition: int, rows: list[ImageRow], values: list[Any], job: Job) -> PartitionStats:

@@ -48,6 +48,10 @@ def find_base(
         )
     before = manifest.options | {"seed": manifest.seed}
     now = shaping_options(options) | {"seed": options.seed}
+    # An update takes the dataset's scale, which it may state but not change.
+    before["value_range"] = manifest.value_range and list(manifest.value_range)
+    if "value_range" not in now or manifest.value_range == ():
+        now["value_range"] = before["value_range"]
     if differing := [key for key in before | now if before.get(key) != now.get(key)]:
         was, given = (", ".join(_flag(key, o.get(key)) for key in differing) for o in (before, now))
         raise OptionError(
@@ -68,6 +72,8 @@ def _flag(key: str, value: Any) -> str:
         return flag
     if not value and key != "seed":
         return f"no {flag}"
+    if key == "value_range":
+        return f"{flag} {value[0]:.15g},{value[1]:.15g}"
     return f"{flag} {'x'.join(map(str, value)) if isinstance(value, list) else value}"
 
 

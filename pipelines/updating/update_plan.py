@@ -21,6 +21,7 @@ from pipelines.planning.plan import (
     take_census,
 )
 from pipelines.planning.rows import ImageRow, unpack_rows
+from pipelines.planning.scale import Survey, plan_survey, with_scale
 from pipelines.planning.sizes import SizeModel
 from pipelines.planning.stats import PartitionStats, sum_up
 from pipelines.updating.base import START_AFRESH, look_at_base
@@ -46,11 +47,12 @@ class MatchStats:
 
 def update_stats(
     group: tuple[int, Iterable[Any]], *, job: Job
-) -> Iterator[tuple[int, tuple[PartitionStats, MatchStats]]]:
+) -> Iterator[tuple[int, tuple[PartitionStats, MatchStats] | Survey]]:
     """The key is always 0, which gathers all partitions' stats for the planner."""
     values = list(group[1])
     rows = unpack_rows(value for value in values if isinstance(value, bytes))
     yield 0, (sum_up(group[0], rows, values, job), _match_stats(rows))
+    yield from plan_survey(rows, job)
 
 
 def _match_stats(rows: list[ImageRow]) -> MatchStats:
@@ -77,9 +79,11 @@ def _match_stats(rows: list[ImageRow]) -> MatchStats:
 
 
 def plan_update(
-    group: tuple[int, Iterable[tuple[PartitionStats, MatchStats]]], *, job: Job
+    group: tuple[int, Iterable[tuple[PartitionStats, MatchStats] | Survey]], *, job: Job
 ) -> Iterator[ShardingPlan]:
-    pairs = sorted(group[1], key=lambda pair: pair[0].partition)
+    values = list(group[1])
+    job = with_scale(job, values)
+    pairs = sorted((v for v in values if not isinstance(v, Survey)), key=lambda p: p[0].partition)
     (base, contents), options = look_at_base(job), job.options
     census = take_census([stats for stats, _ in pairs], job, earlier_classes=base.classes)
     census = replace(census, columns=grown_columns(census.columns, base.columns))
@@ -117,7 +121,13 @@ def plan_update(
             for name, split in splits.items()
         }
     build = base.build if is_current else _build(census, matches, kept, job)
-    layout = ShardLayout(build=build, splits=splits, sizes=sizes, columns=census.columns)
+    layout = ShardLayout(
+        build=build,
+        splits=splits,
+        sizes=sizes,
+        columns=census.columns,
+        value_range=job.encoder.value_range,
+    )
     check_shard_count(layout)
 
     replaces_base = not is_current and contents.claimed_by in (None, base.build)

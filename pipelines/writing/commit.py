@@ -12,12 +12,13 @@ from pipelines.planning.plan import ShardingPlan
 from pipelines.summary import ShardSummary
 from pipelines.writing.duplicates import DuplicateSearch
 from pipelines.writing.receipt import Receipt, ReceiptTotals, stored_receipt
-from pipelines.writing.report import narrow_range_warnings, summarise, summarise_dry_run
+from pipelines.writing.report import summarise, summarise_dry_run
 from tfrecord_kit.dataset.publishing import Publication, new_manifest, with_shards
 from tfrecord_kit.dataset.schema import RecordSchema, encoding_of
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.manifest import Manifest, Update, find_manifest
+from tfrecord_kit.images.scale import DEEP_CONVERSIONS
 from tfrecord_kit.storage import map_requests
 
 _UPDATES_REMEMBERED = 100
@@ -94,6 +95,12 @@ def _updates(
     changes = replace(plan.changes, added=added, removed=removed, changed=totals.changes["changed"])
     update = Update(base=base.build, build=plan.layout.build, changes=changes)
     return (*base.updates, update)[-_UPDATES_REMEMBERED:]
+
+
+def _value_range(plan: ShardingPlan, totals: ReceiptTotals, job: Job) -> tuple[float, ...] | None:
+    base = find_manifest(job.destination.path) if job.base else None
+    has_deep = totals.conversions.keys() & DEEP_CONVERSIONS or (base and base.value_range != ())
+    return (plan.layout.value_range or None) if has_deep else ()
 
 
 def _write_origins(receipts: list[Receipt], build: str, job: Job) -> None:
@@ -180,10 +187,7 @@ def _publication(
     manifest = new_manifest(
         schema, name=job.name, build=plan.layout.build, rejected=rejected, ignored=ignored
     )
-    warnings = (
-        *narrow_range_warnings(totals.receipts),
-        *search.warnings(totals.receipts, schema, job.destination),
-    )
+    warnings = (*search.warnings(totals.receipts, schema, job.destination),)
     return with_shards(
         replace(
             manifest,
@@ -192,6 +196,7 @@ def _publication(
             writer=job.writer,
             warnings=warnings,
             updates=updates,
+            value_range=_value_range(plan, totals, job),
         ),
         [receipt.shard for receipt in totals.receipts],
         {split: totals.labels[split] for split in plan.layout.splits},

@@ -36,7 +36,6 @@ def old_images(origins: Iterable[Origin], destination: Destination) -> dict[Orig
                         cast(ImageEncoding, origin.encoding),
                         origin.height,
                         origin.width,
-                        narrow_range=origin.narrow_range,
                     )
     return images
 

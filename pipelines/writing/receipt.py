@@ -24,8 +24,6 @@ class Receipt:
     reject_lines: str  # This shard's part of rejects.jsonl.
     marks: str  # In base64, each record's `mark_of`.
     origins: str  # In base64, its line of the side file. Only the stored receipt has it.
-    narrow_images: int  # Deep ones that use little of their range.
-    first_narrow_id: str
     reused: bool = False
 
 

@@ -2,15 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from pipelines.job.context import Job
 from pipelines.planning.plan import ShardingPlan
 from pipelines.summary import ShardSummary, SplitSummary, find_warnings
-from pipelines.writing.receipt import Receipt, ReceiptTotals
-from tfrecord_kit.common.text import plural
+from pipelines.writing.receipt import ReceiptTotals
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.manifest import Changes, Manifest
 
@@ -28,16 +27,6 @@ def summarise(
     if job.base not in (None, manifest.build):
         summary = replace(summary, changes=manifest.updates[-1].changes)
     return replace(summary, warnings=(*summary.warnings, *manifest.warnings))
-
-
-def narrow_range_warnings(receipts: Sequence[Receipt]) -> Iterator[str]:
-    if count := sum(receipt.narrow_images for receipt in receipts):
-        example = next(receipt.first_narrow_id for receipt in receipts if receipt.narrow_images)
-        yield (
-            f"Found {plural(count, 'image')} of over 8 bits whose values fill a quarter of their "
-            f"range or less, such as {example}. Such an image comes out dark or flat. Add "
-            "--stretch to scale each deep image from its least value to its greatest."
-        )
 
 
 def _listed_rejects(job: Job) -> Counter[str]:

@@ -201,6 +201,7 @@ class ShardWriter:
         loaded = self._encoder.load(row.image())
         with core or nullcontext():
             image = self._encoder.normalise(loaded)
+        self._encoder.check_scale(image, row.id)
         image_hash = xxh3_64_intdigest(image.data)
         return image, (image_hash if image.data is loaded else source_hash(loaded), image_hash)
 

@@ -50,7 +50,6 @@ class RecordTally:
                 image.encoding,
                 image.height,
                 image.width,
-                image.narrow_range,
             )
         )
         for number in classes_in(label):
@@ -75,7 +74,6 @@ class RecordTally:
         cutter = BlockCutter(task.shard.block_bytes)
         for origin in origins:
             cutter.add(origin.record_bytes)
-        narrow_ids = [origin.id for origin in origins if origin.narrow_range]
         rejects = (
             {"id": reject.id, "reason": reject.reason, "detail": reject.detail, "split": split}
             for reject in self.rejects
@@ -100,6 +98,4 @@ class RecordTally:
             reject_lines="".join(json.dumps(reject) + "\n" for reject in rejects),
             marks=base64.b64encode(self.marks).decode(),
             origins=base64.b64encode(encode_line(line)).decode(),
-            narrow_images=len(narrow_ids),
-            first_narrow_id=narrow_ids[0] if narrow_ids else "",
         )

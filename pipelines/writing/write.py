@@ -91,7 +91,10 @@ class _WriterPool:
     def write_all(self) -> list[Receipt]:
         job = self._job
         admission = replace(job.encoder.admission, check_running=lambda: self._advance(0))
-        encoder = replace(job.encoder, admission=admission, in_bulk=self._in_bulk)
+        scale = self._tasks[0].shard.value_range
+        encoder = replace(
+            job.encoder, admission=admission, in_bulk=self._in_bulk, value_range=scale
+        )
         if self._processes > 1:
             with admission.shared_among(self._processes) as shared:
                 encoder = replace(encoder, admission=shared)

@@ -172,8 +172,8 @@ class Manifest:
     targets: tuple[str, ...] = ()  # The names of a regression's numbers.
     columns: dict[str, Column] = field(default_factory=dict)
     updates: tuple[Update, ...] = ()  # The latest runs of `tfrk shard --update`, oldest first.
-    # Black and white, in the source's images of over 8 bits. Empty if they need none, and None
-    # if each was scaled by its type, as the earlier releases did.
+    # Black and white, in the source's images of over 8 bits. Empty if it has none. None if
+    # each was stretched, or scaled by its type, which is all that the earlier releases did.
     value_range: tuple[float, ...] | None = None
 
     def shard_path(self, dataset_folder: str, shard: Shard) -> str:

@@ -29,7 +29,7 @@ class Origin(NamedTuple):
     encoding: str = ""
     height: int = 0
     width: int = 0
-    narrow_range: bool = False
+    unused: bool = False  # Earlier releases expect a value here.
     # Its line, and its place in the line, give the rest.
     split: str = ""
     shard: str = ""  # Empty too if the shard is lost.

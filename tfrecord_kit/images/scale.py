@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 ValueRange = tuple[float, float]
 """The values that are black and white."""
 
+DEEP_CONVERSIONS = ("16_bit", "stretched")
+
 _LEAST_FILL = 1 / 4  # Of a usual range. Values that fill less get a range of their own.
 _LEAST_LEVELS = 17  # For a typical image. 12 bits on a scale of 16 have one fewer.
 _SPREAD_SAMPLE = 100_000

@@ -75,7 +75,9 @@ def normalise(
     if encoding != source.format:
         source.conversions.append(f"{source.format}_to_{encoding}")
     conversions = _distinct(source.conversions) or ("re_encoded",)
-    return StoredImage(stored, encoding, *size, conversions, False, source.extent, source.type_range)
+    return StoredImage(
+        stored, encoding, *size, conversions, False, source.extent, source.type_range
+    )
 
 
 def normalise_pixels(
@@ -142,7 +144,9 @@ def decode_as_stored(data: bytes, channels: int, *, shrink: int = 1) -> Pixels:
     return _with_channels(colour.to_srgb(source.decode(shrink), source), channels)
 
 
-def decode_as_viewed(data: bytes, channels: int, *, shrink: int = 1, value_range: ValueRange | None = None) -> Pixels:
+def decode_as_viewed(
+    data: bytes, channels: int, *, shrink: int = 1, value_range: ValueRange | None = None
+) -> Pixels:
     """The same for other people's records: upright and in sRGB, as `normalise` would store it."""
     source = open_image(data)
     source.value_range = value_range

@@ -62,7 +62,9 @@ class PillowFile(ImageFile):
             self.width, self.height = image.size
             self.lossless = self._is_lossless()
             bits = self._tags.get(_BITS_PER_SAMPLE)
-            self._white = 2 ** min(bits[0], 32) - 1 if bits else depth.white_in_header(data, format_name)
+            self._white = (
+                2 ** min(bits[0], 32) - 1 if bits else depth.white_in_header(data, format_name)
+            )
             self.is_deep = self._white > 255 or image.mode.startswith(("I", "F"))
             profile, exif = image.info.get("icc_profile"), image.info.get("exif")
         self.profile = profile if isinstance(profile, bytes) else None
