@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pipelines.options import ShardOptions, drawn_splits
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.manifest import Changes, Column, Task
-from tfrecord_kit.format.naming import joined_split
+from tfrecord_kit.format.split_names import joined_split
 
 _NAMES_SHOWN = 5
 _MAX_SPLIT_FOLDERS = 4

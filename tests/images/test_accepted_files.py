@@ -58,7 +58,7 @@ COPIED = {
 
 @pytest.mark.parametrize("kind", COPIED)
 def test_a_file_that_tensorflow_reads_correctly_is_stored_byte_for_byte(kind, through_tensorflow):
-    stored, pixels = through_tensorflow(COPIED[kind])
+    stored, pixels = through_tensorflow(COPIED[kind], keep_metadata=True)
 
     assert (stored.data, stored.conversions) == (COPIED[kind], ())
     assert distance(pixels, PIXELS) < 3

@@ -56,7 +56,7 @@ def test_every_format_is_turned_exactly_once_and_before_it_is_cropped(format, or
 def test_an_orientation_that_makes_no_sense_is_ignored(exif):
     data = saved(PIXELS, "jpeg", exif=exif)
 
-    assert normalise(data, ImageOptions()).data == data
+    assert normalise(data, ImageOptions(keep_metadata=True)).data == data
 
 
 @pytest.mark.parametrize("format", ["png", "webp", "tiff", "avif", "heic"])
@@ -208,7 +208,7 @@ def test_a_grey_profile_far_from_srgb_is_applied():
 def test_a_profile_that_changes_nothing_leaves_the_bytes_alone(profile):
     data = saved(PIXELS, "jpeg", icc_profile=profile)
 
-    assert normalise(data, ImageOptions()).data == data
+    assert normalise(data, ImageOptions(keep_metadata=True)).data == data
 
 
 @pytest.mark.parametrize(
