@@ -47,7 +47,7 @@ def test_without_tensorflow_it_is_the_default_and_gives_stages_and_advice(data, 
 
 def test_the_command_loads_no_tensorflow_for_it(data, tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
-    flags = ("--engine", "native", "--batch-size", 4, "--no-advice", "--seconds", 900)
+    flags = ("--batch-size", 4, "--no-advice", "--seconds", 900)
     (tmp_path / "sitecustomize.py").write_text(
         "from tfrecord_kit.profiling.measuring.budget import Budget\n"
         "Budget.pass_seconds = lambda *_, **__: 0.01"
@@ -69,12 +69,6 @@ def test_the_stages_that_a_cache_saves_are_left_out(data, cache, stages):
 
     assert [stage.name for stage in result.stages] == stages
     assert "on the native engine" in result.to_html()
-
-
-def test_a_step_that_only_it_has_selects_it(data):
-    flags = ("--augment", "erase", "--batch-size", 4, "--no-advice", "--seconds", 900)
-
-    assert run_json("profile", data, *flags)["engine"] == "native"
 
 
 def test_uncounted_records_in_a_bucket_are_weighed_as_they_are_read(data, gcs):

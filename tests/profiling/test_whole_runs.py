@@ -64,7 +64,7 @@ def test_a_dataset_is_profiled_stage_by_stage(tmp_path):
     data = write_dataset(tmp_path / "data")
     flags = ("--batch-size", 8, "--image-size", 8, "--augment", "flip", "--target-rate", 1e9)
 
-    result = run_json("profile", data, *flags, "--no-advice", *AMPLE)
+    result = run_json("profile", data, *flags, "--engine", "graph", "--no-advice", *AMPLE)
 
     stages = ["read", "shuffle", "parse", "decode", "resize", "augment", "batch"]
     assert (result["engine"], stage_names(result)) == ("graph", stages)
@@ -80,7 +80,7 @@ def test_the_native_engine_is_tried_against_the_graph_engine_and_leaves_no_threa
     data = write_dataset(tmp_path / "data", encoding="raw")
     threads = set(threading.enumerate())
 
-    result = profile(data, batch_size=8, cache="decoded", seconds=900)
+    result = profile(data, batch_size=8, cache="decoded", engine="graph", seconds=900)
 
     assert "engine" in [tried.kind for tried in result.advice + result.no_gain]
     left = set(threading.enumerate()) - threads
@@ -92,7 +92,7 @@ def test_foreign_records_in_a_bucket_are_profiled_and_the_page_goes_there_too(tm
     gcs.put("records/train-0.tfrecord", next(data.glob("*-train.*")).read_bytes())
     flags = ("--batch-size", 4, "--no-advice", "--html", gcs.path("profile.html"))
 
-    result = run_json("profile", gcs.path("records"), *flags, *AMPLE)
+    result = run_json("profile", gcs.path("records"), *flags, "--engine", "graph", *AMPLE)
 
     assert stage_names(result)[0] == "read"
     assert b"Where the time goes" in gcs.get("profile.html")
@@ -106,7 +106,7 @@ def test_a_damaged_shard_is_named(tmp_path):
     shard.write_bytes(damaged)
 
     with pytest.raises(DataError, match=f"{shard.name}: record 0"):
-        profile(data, batch_size=4, seconds=900)
+        profile(data, batch_size=4, engine="graph", seconds=900)
 
 
 def test_a_function_gets_its_arguments_and_what_it_prints_stays_out_of_the_json():

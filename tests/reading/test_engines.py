@@ -15,9 +15,10 @@ from PIL import Image
 from tests.support.datasets import named, pixels_of, write_dataset
 from tests.support.reading import all_ids, assert_same_batches, context, first, ids_in, take
 from tfrecord_kit import Host, Shuffle, TfrecordKitError, augment, open_dataset
-from tfrecord_kit.reading.engines import decode_for_evaluation
+from tfrecord_kit.reading.engines import choose_engine, decode_for_evaluation
 from tfrecord_kit.reading.graph.windows import ORDER_OPS
 from tfrecord_kit.reading.native.kernels.philox import permutation
+from tfrecord_kit.reading.options import TrainBatchOptions
 
 ENGINES = ("graph", "native")
 STEPS = [
@@ -231,8 +232,10 @@ def invert(images, seed):
     return 255 - images
 
 
-def test_a_step_that_needs_the_native_engine_selects_it(data):
-    steps = ["rand_augment", augment.NumpyStep(invert)]
+@pytest.mark.parametrize("steps", [[], ["flip", "affine", "mixup"]])
+def test_the_native_engine_is_the_default(data, steps):
+    options = TrainBatchOptions(batch_size=8, augment=steps)
+    assert choose_engine(options) == ("native", None)
 
     batches = take(data.train_batches(batch_size=8, augment=steps), 2)
 

@@ -81,7 +81,7 @@ def _above_zero(text: str) -> float:
 @click.option(
     "--engine",
     type=click.Choice(["graph", "native"]),
-    help="Read with TensorFlow's ops, or with our threads.  [default: graph if it can run]",
+    help="Read with TensorFlow's ops, or with our threads.  [default: native if it can run]",
 )
 @click.option(
     "--image-key",
@@ -149,11 +149,10 @@ def profile(
     from tfrecord_kit.profiling import entry
     from tfrecord_kit.profiling.measuring.budget import Budget
     from tfrecord_kit.profiling.reports import text_report, wording
-    from tfrecord_kit.profiling.subjects.own_reader import uses_tensorflow
     from tfrecord_kit.reading.image_dataset import open_dataset
     from tfrecord_kit.storage import absolute, storage_for
 
-    if data is not None and uses_tensorflow(options.get("engine")):
+    if data is not None and options.get("engine") == "graph":
         load_tensorflow("The graph engine")
     with _printing_to_stderr():
         theirs = _imported(pipeline, arguments, seconds) if pipeline else None

@@ -53,6 +53,11 @@ def in_background(call: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def abandon(thread: threading.Thread) -> None:
+    """Counts a daemon thread among the calls that were left behind."""
+    thread.name = _THREAD_NAME
+
+
 def has_abandoned_calls() -> bool:
     return any(thread.name == _THREAD_NAME for thread in threading.enumerate())
 

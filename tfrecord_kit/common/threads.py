@@ -1,21 +1,41 @@
 """Spreads work over threads, keeping its order and bounding its memory."""
 
+import atexit
 import functools
+import os
+import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
 from itertools import islice
 from queue import SimpleQueue
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
+from tfrecord_kit.common import deadline
+from tfrecord_kit.common.signals import stall_check
 from tfrecord_kit.errors import TfrecordKitError
 
 T = TypeVar("T")
 R = TypeVar("R")
 P = ParamSpec("P")
+
+_POLL_SECONDS = 0.1
+_SECONDS_TO_ABANDON = 2.0
+_SECONDS_TO_UNWIND = 10.0
+
+
+class _Waits(threading.local):
+    checks: tuple[Callable[[], None], ...] = ()  # Each raises if this thread should stop waiting.
+
+
+_waits = _Waits()
+_open: set["_Running"] = set()
+_inherited: list[object] = []
+_exiting = False
 
 
 class _MapThread(threading.Thread):
@@ -24,8 +44,14 @@ class _MapThread(threading.Thread):
     def __init__(self, function: Callable[[Any], Any], calls: SimpleQueue[Any]) -> None:
         super().__init__(name="tfrk-map", daemon=True)
         self._function, self._calls = function, calls
+        self.is_unwanted = False
+
+    def _check_is_wanted(self) -> None:
+        if self.is_unwanted:
+            raise CancelledError
 
     def run(self) -> None:
+        _waits.checks = (self._check_is_wanted,)
         for future, item in iter(self._calls.get, None):
             if future.set_running_or_notify_cancel():
                 try:
@@ -44,11 +70,13 @@ def ordered_map(
     max_bytes: int = 0,
     bytes_of: Callable[[T], int] = lambda _: 0,
     interrupt: Callable[[], None] = lambda: None,
+    may_stall: bool = False,
 ) -> Generator[R, None, None]:
     """Works ahead of the consumer within both limits, and on one item however large it is.
 
     `max_items` is two for each thread unless given. Closing the generator, like an error, drops
     the calls that haven't begun and waits for the others, which `interrupt` may cut short.
+    With `may_stall`, for calls that only read, any that don't end soon are left behind.
     """
     max_items = max_items or 2 * threads
     pending: deque[tuple[Future[R], int]] = deque()
@@ -60,7 +88,7 @@ def ordered_map(
             size = bytes_of(item)
             while pending and (len(pending) >= max_items or held + size > max_bytes):
                 held -= pending[0][1]
-                yield pending.popleft()[0].result()
+                yield _result(pending.popleft()[0])
             pending.append((Future(), size))
             calls.put((pending[-1][0], item))
             held += size
@@ -68,27 +96,46 @@ def ordered_map(
                 pool.append(_MapThread(function, calls))
                 pool[-1].start()
         while pending:
-            yield pending.popleft()[0].result()
+            yield _result(pending.popleft()[0])
     finally:
         for future, _ in pending:
             future.cancel()
         interrupt()
-        for _ in pool:
+        for thread in pool:
+            thread.is_unwanted = True
             calls.put(None)
-        for thread in filter(_MapThread.is_alive, pool):
-            thread.join()
+        if not sys.is_finalizing():  # By then, no other thread runs.
+            _join(pool, _SECONDS_TO_ABANDON if may_stall else None)
+
+
+def _result(future: Future[R]) -> R:
+    while not future.done():
+        for check in _waits.checks:
+            check()
+        with suppress(TimeoutError):
+            future.exception(_POLL_SECONDS)
+    return future.result()
+
+
+def _join(threads: list[_MapThread], seconds: float | None) -> None:
+    began = time.monotonic()
+    for thread in filter(_MapThread.is_alive, threads):
+        thread.join(None if seconds is None else max(began + seconds - time.monotonic(), 0))
+        if thread.is_alive():
+            deadline.abandon(thread)
 
 
 class ThreadedIterator(Iterator[R]):
     """A generator that owns threads, in a form that is safe to hand to users.
 
-    It is closed when it is dropped, or else at exit, while its clean-up still has its modules.
+    It is closed when it is dropped, or else at exit, even while another thread is waiting for it.
     """
 
     def __init__(self, generator: Generator[R, None, None]) -> None:
-        self._generator = generator
+        self._running = _Running(generator)
         self._stopped_by: str | None = None
-        self.close = weakref.finalize(self, _close, generator)
+        self.close = weakref.finalize(self, self._running.close)
+        self.close.atexit = False
 
     def __next__(self) -> R:
         # An error ends a generator, and a notebook's loop, run again, would do nothing in silence.
@@ -98,11 +145,76 @@ class ThreadedIterator(Iterator[R]):
                 "one. In training, start_step= takes up where it stopped."
             )
         try:
-            return next(self._generator)
+            return cast(R, self._running.advance())
         except BaseException as error:
-            if not isinstance(error, StopIteration):
+            if not isinstance(error, StopIteration | SystemExit):
                 self._stopped_by = type(error).__name__
             raise
+
+
+class _Running:
+    """A generator that one thread at a time may advance, and any may close."""
+
+    def __init__(self, generator: Generator[Any, None, None]) -> None:
+        self._generator, self._turn = generator, threading.RLock()
+        self._process: int | None = None  # In which it was started.
+        self._is_closed = False
+        _open.add(self)
+
+    def advance(self) -> Any:
+        if self._is_inherited():
+            raise TfrecordKitError(
+                "This iterator was started before the process forked, and its threads stayed in "
+                "the parent. Call iter() in the child."
+            )
+        self._process = os.getpid()
+        outer = _waits.checks
+        try:
+            _waits.checks = (*outer, self._check_is_open, stall_check())
+            with self._turn:
+                self._check_is_open()
+                return next(self._generator)
+        except CancelledError:
+            if not self._is_closed:
+                raise
+            raise StopIteration from None
+        finally:
+            _waits.checks = outer
+
+    def close(self) -> None:
+        self._is_closed = True
+        _open.discard(self)
+        if self._is_inherited():
+            _inherited.append(self._generator)  # Its clean-up would wait for the parent's locks.
+        elif isinstance(threading.current_thread(), _MapThread):
+            # The garbage collector runs on any thread, and this one may be among those to wait for.
+            with suppress(RuntimeError):  # At exit, no thread can be started.
+                threading.Thread(target=self.close).start()
+        elif self._turn.acquire(timeout=_SECONDS_TO_UNWIND):
+            try:
+                with suppress(ValueError):  # A signal's handler may be interrupting it.
+                    self._generator.close()
+            finally:
+                self._turn.release()
+
+    def _check_is_open(self) -> None:
+        thread = threading.current_thread()
+        if _exiting and thread is not threading.main_thread() and type(thread) is not _MapThread:
+            raise SystemExit  # Which ends a thread with no traceback.
+        if self._is_closed:
+            raise CancelledError
+
+    def _is_inherited(self) -> bool:
+        return self._process not in (None, os.getpid())
+
+
+@atexit.register
+def close_iterators() -> None:
+    """For the exit, when a thread that returned from OpenCV or a kernel would abort the process."""
+    global _exiting
+    _exiting = True
+    for running in _open.copy():
+        running.close()
 
 
 def owns_threads(
@@ -113,15 +225,6 @@ def owns_threads(
         return ThreadedIterator(function(*args, **kwargs))
 
     return wrapped
-
-
-def _close(generator: Generator[Any, None, None]) -> None:
-    if isinstance(threading.current_thread(), _MapThread):
-        # The garbage collector runs on any thread, and this one may be among those to wait for.
-        threading.Thread(target=generator.close).start()
-        return
-    with suppress(ValueError):  # At exit, a daemon thread may still be running it.
-        generator.close()
 
 
 class ByteBudget:

@@ -24,7 +24,7 @@ class ReaderSetup:
 
     def probe(self) -> Probe:
         if self.options.engine == "native" and not self.as_tf_data:
-            return Probe(dataset=train_arrays(self.source, self.options))
+            return Probe(dataset=_arrays(self.source, self.options))
         from tfrecord_kit.profiling.tf_data.probe import DatasetProbe
 
         return DatasetProbe(dataset=train_batches(self.source, self.options))
@@ -32,11 +32,19 @@ class ReaderSetup:
 
 def stage_probes(source: StoredDataset, options: TrainBatchOptions) -> dict[str, Probe]:
     if options.engine == "native":
-        cuts = train_arrays(source, options).stages()
+        cuts = _arrays(source, options).stages()
         return {name: Probe(dataset=_Restartable(start)) for name, start in cuts.items()}
     from tfrecord_kit.profiling.tf_data.probe import DatasetProbe
 
     return {name: DatasetProbe(dataset=cut) for name, cut in train_stages(source, options).items()}
+
+
+def _arrays(source: StoredDataset, options: TrainBatchOptions) -> Any:
+    if options.input_context is None:
+        return train_arrays(source, options)
+    from tfrecord_kit.reading.graph.hosts import share_in_strategy
+
+    return train_arrays(source, options, share_in_strategy(options))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import threading
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -16,7 +16,7 @@ from tfrecord_kit.common.machine import require_tensorflow
 from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.schema import RecordSchema
-from tfrecord_kit.errors import DataError, DataWarning, InstallError, OptionError
+from tfrecord_kit.errors import DataError, InstallError, OptionError
 from tfrecord_kit.images.appearance import describe_special
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.hosts import HostShare, share_of
@@ -42,58 +42,67 @@ def native_is_missing() -> str | None:
     return None
 
 
-def why_graph(options: BatchOptions) -> str | None:
+def why_graph(options: BatchOptions, *, is_remote: bool = False) -> str | None:
     """Why only the graph engine can give these batches as tf.data, if that is so."""
-    from tfrecord_kit.reading.graph.hosts import drives_remote_workers
-
     if isinstance(options, TrainBatchOptions):
         for step in filter(is_bare_function, plan_augmentation(options.augment).steps):
             return f"{title_of(step)} is a TensorFlow step, unless you wrap it in augment.NumpyStep"
         if options.service:
             return "a tf.data service's workers run no Python"
-    return "the cluster's workers run no Python" if drives_remote_workers() else None
+    if sys.modules.get("tensorflow"):  # Without it, this process has joined no cluster.
+        from tfrecord_kit.reading.graph.hosts import drives_remote_workers
+
+        is_remote = is_remote or drives_remote_workers()
+    return "the cluster's workers run no Python" if is_remote else None
 
 
-def choose_engine(options: BatchOptions, stored: StoredDataset | None = None) -> Engine:
-    """For tf.data: `graph`, unless `native` was asked for, or a step or an image needs it."""
-    augment = options.augment if isinstance(options, TrainBatchOptions) else None
-    needy = [title_of(s) for s in plan_augmentation(augment).steps if needs_native(s)]
-    if isinstance(options, TrainBatchOptions) and options.balance:
-        needy.append("balance=")
-    if needy and options.engine == "graph":
-        raise OptionError(
-            f"{needy[0]} needs the native engine. Leave out either that or the engine."
-        )
-    if not needy and options.engine != "native":
-        is_better = options.engine is None and stored is not None and stored.schema.special_images
-        return (
-            "native" if is_better and not (why_graph(options) or native_is_missing()) else "graph"
-        )
-    if obstacle := why_graph(options):
-        wish = f"{needy[0]} needs" if needy else "You asked for"
+def choose_engine(options: BatchOptions, *, is_remote: bool = False) -> tuple[Engine, str | None]:
+    """For tf.data: `native` wherever it can run. Otherwise `graph`, with the reason if unasked."""
+    needy = next(_needing_native(options), None)
+    if options.engine == "graph":
+        if needy:
+            raise OptionError(
+                f"{needy} needs the native engine. Leave out either that or the engine."
+            )
+        return "graph", None
+    obstacle = why_graph(options, is_remote=is_remote)
+    if not (needy or options.engine):
+        obstacle = obstacle or native_is_missing()
+        return ("graph", obstacle) if obstacle else ("native", None)
+    if obstacle:
+        wish = f"{needy} needs" if needy else "You asked for"
         raise OptionError(f"{wish} the native engine, but {obstacle}. Leave one of them out.")
-    return "native"
+    _require_native()
+    return "native", None
 
 
-def _graph_warning(stored: StoredDataset, options: BatchOptions) -> str | None:
-    """What the graph engine would get wrong in these records, if anything."""
-    if not stored.schema.special_images:
-        return None
-    kinds = ", ".join(map(describe_special, stored.schema.special_images))
-    obstacle = why_graph(options) or native_is_missing()
-    fix = f"It must run, as {obstacle}. So store the images with `tfrk shard`."
-    return (
-        f"{stored.root}: the records hold {kinds}, which the graph engine may misread or fail on. "
-        + (fix if obstacle else 'Give engine="native".')
-        + " `tfrk verify --decode` counts them."
-    )
+def _needing_native(options: BatchOptions) -> Iterator[str]:
+    if isinstance(options, TrainBatchOptions):
+        yield from map(title_of, filter(needs_native, plan_augmentation(options.augment).steps))
+        if options.balance:
+            yield "balance="
+    if getattr(options, "interpolation", None) == "bicubic":
+        yield "Bicubic interpolation"
+
+
+def _check_graph_can_read(stored: StoredDataset, options: BatchOptions) -> None:
+    """Refuses records that are known to hold special images."""
+    if stored.schema.special_images:
+        kinds = ", ".join(map(describe_special, stored.schema.special_images))
+        obstacle = why_graph(options) or native_is_missing()
+        fix = f"It must run, as {obstacle}. So store the images with `tfrk shard`."
+        raise DataError(
+            f"{stored.root}: the records hold {kinds}, which the graph engine would misread. "
+            + (fix if obstacle else "Leave the choice of engine to the reader.")
+            + " `tfrk verify --decode` counts them."
+        )
 
 
 def _runs_graph(stored: StoredDataset, options: BatchOptions) -> bool:
-    is_graph = choose_engine(options, stored) == "graph"
-    if is_graph and (warning := _graph_warning(stored, options)):
-        warnings.warn(warning, DataWarning, stacklevel=4)
-    return is_graph
+    engine, _ = choose_engine(options)
+    if engine == "graph":
+        _check_graph_can_read(stored, options)
+    return engine == "graph"
 
 
 def train_arrays(
@@ -141,6 +150,7 @@ def train_stages(stored: StoredDataset, options: TrainBatchOptions) -> dict[str,
     from tfrecord_kit.reading.graph.hosts import share_in_strategy
     from tfrecord_kit.reading.graph.training import TrainGraph
 
+    _check_graph_can_read(stored, options)
     graph = TrainGraph(TrainPlan(stored, options, share_in_strategy(options)))
     return dict(graph.stages())
 

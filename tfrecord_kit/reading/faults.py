@@ -1,17 +1,22 @@
 """What both engines say of a shard or a record that can't be read."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.compression import DamagedStreamError
 from tfrecord_kit.format.example import BadRecordError, Features, Record, features_by_key
+from tfrecord_kit.format.labels import MAX_CLASSES
 from tfrecord_kit.format.records import DamagedRecordError
 
 SHORT_SHARD = "the shard ends before its last record"
 NO_EXAMPLE = "is no tf.train.Example"
+UNUSABLE_LABEL = "has no label, or one that is negative or out of range"
 
 
 def shard_is_gone(path: str) -> DataError:
@@ -34,6 +39,15 @@ def features_in(payload: bytes) -> Features:
 
 def lacks_value(key: str | None, kind: type) -> str:
     return f"has no single {kind.__name__} value under {key!r}"
+
+
+def are_usable(labels: Any, schema: RecordSchema) -> Any:
+    """For each value of an array or a tensor of labels, whether a loss may be computed from it."""
+    if schema.task == "regression":
+        return abs(labels) < math.inf
+    # A row of tags is all ones and zeros, unless it has no label.
+    count = 2 if schema.task == "multilabel" else schema.width or MAX_CLASSES
+    return (labels >= 0) & (labels < count)
 
 
 @contextmanager

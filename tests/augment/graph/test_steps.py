@@ -158,7 +158,12 @@ def test_decoding_only_the_window_of_a_jpeg_matches_cropping_the_whole_picture()
 def test_each_epoch_crops_an_image_anew(tmp_path):
     data = open_dataset(write_dataset(tmp_path, {"train": [1]}, size=(64, 64), encoding="raw"))
 
-    batches = take(data.train_batches(batch_size=4, image_size=8, augment="random_resized_crop"), 3)
+    batches = take(
+        data.train_batches(
+            batch_size=4, image_size=8, augment="random_resized_crop", engine="graph"
+        ),
+        3,
+    )
 
     assert len(np.unique(np.concatenate([images for images, _ in batches]), axis=0)) == 12
 
@@ -171,8 +176,10 @@ def test_mixing_makes_the_readers_labels_soft_and_a_users_function_gets_the_batc
         return images
 
     data = open_dataset(write_dataset(tmp_path))
-    plain = data.train_batches(batch_size=128, augment=["mixup", "cutmix"])
-    inverted = data.train_batches(batch_size=128, augment=["mixup", "cutmix", invert])
+    plain = data.train_batches(batch_size=128, augment=["mixup", "cutmix"], engine="graph")
+    inverted = data.train_batches(
+        batch_size=128, augment=["mixup", "cutmix", invert], engine="graph"
+    )
 
     assert plain.element_spec[1] == tf.TensorSpec((128, 3), tf.float32)
     np.testing.assert_array_equal(take(inverted, 1)[0][0], 255 - take(plain, 1)[0][0])

@@ -12,7 +12,7 @@ from PIL import Image
 from tests.dataset.foreign.support import PIXELS, error_of, evaluated, folder_of
 from tests.support.checking import verdict
 from tests.support.cli import run_json
-from tfrecord_kit import open_dataset
+from tfrecord_kit import TfrecordKitError, open_dataset
 from tfrecord_kit.images import RejectedImage, decode_pixels
 
 
@@ -78,12 +78,12 @@ def test_a_special_image_past_the_sample_counts_once_adopted_and_when_joined(tmp
         np.testing.assert_array_equal(images[-1], PIXELS)
 
 
-def test_where_graph_must_run_there_is_a_warning(tmp_path):
+def test_where_graph_must_run_it_refuses_them(tmp_path):
     data = open_dataset(with_images(tmp_path, [SPECIAL["upside down"]]))
 
-    with pytest.warns(UserWarning, match='turned photos.*Give engine="native"'):
+    with pytest.raises(TfrecordKitError, match=r"turned photos.*Leave the choice"):
         data.eval_batches("train", batch_size=1, engine="graph")
-    with pytest.warns(UserWarning, match="turned photos.*is a TensorFlow step"):
+    with pytest.raises(TfrecordKitError, match=r"turned photos.*is a TensorFlow step"):
         data.train_batches(batch_size=1, augment=[lambda images, seed: images])
 
 

@@ -137,7 +137,9 @@ def test_options_set_at_the_end_apply_to_every_cut(tmp_path):
 
 @pytest.mark.usefixtures("brief")
 def test_batches_from_our_own_reader_are_profiled_like_anyones(tmp_path):
-    batches = open_dataset(write_dataset(tmp_path / "data")).train_batches(batch_size=8)
+    batches = open_dataset(write_dataset(tmp_path / "data")).train_batches(
+        batch_size=8, engine="graph"
+    )
 
     cuts = subject(batches, tmp_path).cuts()
 

@@ -32,7 +32,10 @@ def test_hosts_count_each_example_once_in_as_many_batches_of_one_shape(
 
     for host in range(hosts):
         dataset = data.eval_batches(
-            batch_size=batch_size, input_context=context(host, hosts, replicas), with_ids=True
+            batch_size=batch_size,
+            input_context=context(host, hosts, replicas),
+            with_ids=True,
+            engine="graph",
         )
         batches = take(dataset)
         assert dataset.element_spec[0].shape == (per_replica, 16, 16, 3)
@@ -54,7 +57,9 @@ def test_hosts_count_each_example_once_in_as_many_batches_of_one_shape(
 def test_pixels_are_exactly_those_that_pillow_decodes(tmp_path, encoding, channels):
     folder = write_dataset(tmp_path, {"test": [4]}, encoding=encoding, channels=channels)
 
-    ((images, _, _),) = take(open_dataset(folder).eval_batches("test", batch_size=4))
+    ((images, _, _),) = take(
+        open_dataset(folder).eval_batches("test", batch_size=4, engine="graph")
+    )
 
     for n, image in enumerate(images):
         expected = pixels_of(n, n % 3, channels=channels)
@@ -69,7 +74,7 @@ def test_images_of_any_size_fill_the_output_and_are_cropped_at_the_centre(tmp_pa
     folder = write_dataset(tmp_path, {"test": [8]}, size=sizes.__getitem__, encoding="mixed")
     options = {"batch_size": 8, "image_size": (32, 48), "crop_fraction": crop_fraction}
 
-    ((images, _, _),) = take(open_dataset(folder).eval_batches("test", **options))
+    ((images, _, _),) = take(open_dataset(folder).eval_batches("test", **options, engine="graph"))
 
     for n, (height, width) in enumerate(sizes):
         zoom = min(height / 32, width / 48) * crop_fraction
@@ -95,12 +100,14 @@ def test_images_of_several_sizes_need_an_image_size(tmp_path):
     data = open_dataset(write_dataset(tmp_path, size=lambda n: (8 + n, 8)))
 
     with pytest.raises(TfrecordKitError, match="Give image_size="):
-        data.eval_batches(batch_size=4)
+        data.eval_batches(batch_size=4, engine="graph")
 
 
 @pytest.mark.parametrize("kind", ["encoded", "decoded"])
 def test_a_cached_evaluation_reads_the_shards_once(tmp_path, kind):
-    batches = open_dataset(write_dataset(tmp_path)).eval_batches(batch_size=4, cache=kind)
+    batches = open_dataset(write_dataset(tmp_path)).eval_batches(
+        batch_size=4, cache=kind, engine="graph"
+    )
     first = list(batches.as_numpy_iterator())
 
     for shard in tmp_path.glob("*.tfrecord-*"):
@@ -121,8 +128,10 @@ def test_keras_fits_and_evaluates_on_the_batches_as_they_are(tmp_path):
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.2), loss, weighted_metrics=["accuracy"])
 
-    model.fit(data.train_batches(batch_size=8), steps_per_epoch=40, verbose=0)
-    scores = model.evaluate(data.eval_batches(batch_size=8), verbose=0, return_dict=True)
+    model.fit(data.train_batches(batch_size=8, engine="graph"), steps_per_epoch=40, verbose=0)
+    scores = model.evaluate(
+        data.eval_batches(batch_size=8, engine="graph"), verbose=0, return_dict=True
+    )
 
     assert scores["accuracy"] == 1  # With the padding counted, it could not be.
 
@@ -134,7 +143,7 @@ def test_a_strategy_distributes_evaluation_from_a_function(tmp_path):
     )
 
     batches = strategy.distribute_datasets_from_function(
-        lambda context: data.eval_batches(batch_size=4, input_context=context)
+        lambda context: data.eval_batches(batch_size=4, input_context=context, engine="graph")
     )
 
     assert sum(float(tf.reduce_sum(weights)) for _, _, weights in batches) == 11

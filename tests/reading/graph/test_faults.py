@@ -58,7 +58,7 @@ def test_a_shard_cut_between_two_records_after_opening_fails_by_name(shard, kept
     data = open_dataset(shard.parent)
     shard.write_bytes(shard.read_bytes()[: offset_of(shard, kept)])
 
-    error = error_from(getattr(data, method)("train", batch_size=4))
+    error = error_from(getattr(data, method)("train", batch_size=4, engine="graph"))
 
     assert shard.name in error.message
     assert f"{shard.name}: record {kept} at byte" in str(data.explain(error))
@@ -72,7 +72,7 @@ def test_a_damaged_record_stops_reading_and_explain_finds_it(shard, within, inde
     contents[offset + within] ^= 1
     shard.write_bytes(contents)
 
-    error = error_from(data.train_batches(batch_size=4))
+    error = error_from(data.train_batches(batch_size=4, engine="graph"))
 
     assert f"{shard.name}: record 13 at byte {offset} " in str(data.explain(error))
 
@@ -93,13 +93,13 @@ def test_explain_finds_a_whole_record_with_bad_contents(shard, payload, fault):
     data = open_dataset(f"{shard.parent}/*.tfrecord-*")
     shard.write_bytes(shard.read_bytes() + frame(payload))
 
-    error = error_from(data.train_batches(batch_size=4))
+    error = error_from(data.train_batches(batch_size=4, engine="graph"))
 
     assert re.search(f"{shard.name}: record 20 .*{fault}", str(data.explain(error)))
 
 
-@pytest.mark.parametrize("lost_bytes", [2, 30])
-def test_a_jpeg_that_was_cut_off_stops_reading_and_is_not_filled_in(shard, lost_bytes):
+@pytest.mark.parametrize(("lost_bytes", "fault"), [(2, "might misread"), (30, "can't decode")])
+def test_a_jpeg_that_was_cut_off_stops_reading_and_is_not_filled_in(shard, lost_bytes, fault):
     data = open_dataset(shard.parent)
     with shard.open("rb") as stream:
         first, *others = read_records(stream, "")
@@ -112,9 +112,9 @@ def test_a_jpeg_that_was_cut_off_stops_reading_and_is_not_filled_in(shard, lost_
     assert len(cut) == len(first)
     shard.write_bytes(b"".join(map(frame, [cut, *others])))
 
-    error = error_from(data.train_batches(batch_size=4))
+    error = error_from(data.train_batches(batch_size=4, engine="graph"))
 
-    assert re.search(f"{shard.name}: record 0 .*can't decode", str(data.explain(error)))
+    assert re.search(f"{shard.name}: record 0 .*{fault}", str(data.explain(error)))
 
 
 def test_explain_says_so_when_the_data_is_not_at_fault(shard):
@@ -131,6 +131,6 @@ def test_a_split_with_no_labels_evaluates_but_does_not_train(shard):
     (shard.parent / "manifest.json").write_bytes(contents)
     data = open_dataset(shard.parent)
 
-    assert len(take(data.eval_batches("train", batch_size=30))) == 2
+    assert len(take(data.eval_batches("train", batch_size=30, engine="graph"))) == 2
     with pytest.raises(TfrecordKitError, match="60 examples with no label"):
-        data.train_batches(batch_size=4)
+        data.train_batches(batch_size=4, engine="graph")

@@ -36,7 +36,9 @@ def test_each_pass_over_a_folder_holds_each_example_once_and_nothing_is_written(
     data = open_dataset(folder)
 
     shuffle = Shuffle(window_bytes=10_000)
-    ids = ids_in(take(data.train_batches(batch_size=4, shuffle=shuffle, with_ids=True), 15))
+    ids = ids_in(
+        take(data.train_batches(batch_size=4, shuffle=shuffle, with_ids=True, engine="graph"), 15)
+    )
 
     assert sorted(map(int, ids[:30])) == sorted(map(int, ids[30:])) == list(range(30))
     assert ids[:30] != ids[30:]
@@ -48,7 +50,9 @@ def test_hosts_take_different_files(folder):
     data = open_dataset(folder)
 
     shares = [
-        data.train_batches(batch_size=30, input_context=context(host, 3), with_ids=True)
+        data.train_batches(
+            batch_size=30, input_context=context(host, 3), with_ids=True, engine="graph"
+        )
         for host in range(3)
     ]
 
@@ -64,10 +68,10 @@ def test_a_cache_gives_records_with_no_index_the_exact_order(folder):
     data = open_dataset(folder)
     options = {"batch_size": 10, "cache": "encoded", "with_ids": True}
 
-    ids = ids_in(take(data.train_batches(**options), 4))
+    ids = ids_in(take(data.train_batches(**options, engine="graph"), 4))
 
     assert sorted(map(int, ids[:30])) == list(range(30))
-    assert ids_in(take(data.train_batches(start_step=3, **options), 1)) == ids[30:]
+    assert ids_in(take(data.train_batches(start_step=3, **options, engine="graph"), 1)) == ids[30:]
 
 
 @pytest.mark.parametrize(
@@ -100,9 +104,9 @@ def test_other_keys_can_be_named_and_a_wrong_one_lists_those_that_are_there(tmp_
     with pytest.raises(TfrecordKitError, match="holds no JPEG"):
         open_dataset(tmp_path, image_key="who")
     with pytest.raises(TfrecordKitError, match="label_key="):
-        open_dataset(tmp_path, image_key="scan").train_batches(batch_size=3)
+        open_dataset(tmp_path, image_key="scan").train_batches(batch_size=3, engine="graph")
     data = open_dataset(tmp_path, image_key="scan", label_key="grade")
-    assert sorted(take(data.train_batches(batch_size=3), 1)[0][1]) == [0, 1, 2]
+    assert sorted(take(data.train_batches(batch_size=3, engine="graph"), 1)[0][1]) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -117,12 +121,14 @@ def test_other_keys_can_be_named_and_a_wrong_one_lists_those_that_are_there(tmp_
 )
 def test_what_needs_an_index_is_refused_without_one(folder, options):
     with pytest.raises(TfrecordKitError, match=r"needs an index.*tfrk adopt"):
-        open_dataset(folder).train_batches(batch_size=4, **options)
+        open_dataset(folder).train_batches(batch_size=4, **options, engine="graph")
 
 
 def test_evaluation_on_several_hosts_needs_counts(folder):
     with pytest.raises(TfrecordKitError, match="needs an index"):
-        open_dataset(folder).eval_batches("train", batch_size=4, input_context=context(0, 2))
+        open_dataset(folder).eval_batches(
+            "train", batch_size=4, input_context=context(0, 2), engine="graph"
+        )
 
 
 def test_a_tfds_directory_gives_its_classes_and_counts(tmp_path):
@@ -133,7 +139,7 @@ def test_a_tfds_directory_gives_its_classes_and_counts(tmp_path):
 
     data = open_dataset(tmp_path)
     second_half = data.eval_batches(
-        "train", batch_size=8, input_context=context(1, 2), with_ids=True
+        "train", batch_size=8, input_context=context(1, 2), with_ids=True, engine="graph"
     )
 
     assert (data.classes, data.channels) == (["class0", "class1", "class2"], 1)
@@ -148,9 +154,9 @@ def test_a_test_set_with_no_labels_evaluates_but_never_trains_in_silence(tmp_pat
     write_records(tmp_path / "test.tfrec", range(5), ("image", "other", "id"))
     data = open_dataset(tmp_path)
 
-    assert take(data.eval_batches("test", batch_size=5))[0][1].tolist() == [-1] * 5
+    assert take(data.eval_batches("test", batch_size=5, engine="graph"))[0][1].tolist() == [-1] * 5
     with pytest.raises(tf.errors.InvalidArgumentError) as caught:
-        take(data.train_batches("test", batch_size=5), 1)
+        take(data.train_batches("test", batch_size=5, engine="graph"), 1)
     assert "test.tfrec: record 0 at byte 0 has no single int" in str(data.explain(caught.value))
 
 
@@ -174,7 +180,7 @@ def test_a_split_of_empty_compressed_files_is_refused(tmp_path):
     write_records(tmp_path / "val.tfrec", range(2))
 
     with pytest.raises(TfrecordKitError, match="no examples"):
-        open_dataset(tmp_path).train_batches(batch_size=2)
+        open_dataset(tmp_path).train_batches(batch_size=2, engine="graph")
 
 
 def test_a_gap_in_the_shards_numbers_is_named(tmp_path):
@@ -197,8 +203,8 @@ def test_published_records_read_with_no_options(shared_data, name, counts):
 
     assert data.splits == list(counts)
     for split, count in counts.items():
-        batches = take(data.eval_batches(split, batch_size=100, image_size=32))
+        batches = take(data.eval_batches(split, batch_size=100, image_size=32, engine="graph"))
         assert sum(weights.sum() for _, _, weights in batches) == count
-    ((images, labels),) = take(data.train_batches(batch_size=64, image_size=32), 1)
+    ((images, labels),) = take(data.train_batches(batch_size=64, image_size=32, engine="graph"), 1)
     assert images.shape == (64, 32, 32, 3)
     assert set(labels) <= set(range(10))

@@ -23,16 +23,23 @@ def test_the_same_settings_give_the_same_batches_on_gcs_and_on_disk(tmp_path, gc
     folder = write_dataset(tmp_path)
     options = {"batch_size": 8, "shuffle": Shuffle(window_bytes=20_000, block_bytes=5000)}
 
-    remote = open_dataset(gcs.upload(folder, "data")).train_batches(**options)
+    remote = open_dataset(gcs.upload(folder, "data")).train_batches(**options, engine="graph")
 
-    assert_same_batches(take(remote, 8), take(open_dataset(folder).train_batches(**options), 8))
+    assert_same_batches(
+        take(remote, 8), take(open_dataset(folder).train_batches(**options, engine="graph"), 8)
+    )
 
 
 def test_a_far_start_step_reads_little_more_than_its_own_window(tmp_path, gcs):
     data = open_dataset(gcs.upload(write_dataset(tmp_path, {"train": [10] * 60}), "data"))
     shuffle = Shuffle(window_bytes=40_000)
 
-    take(data.train_batches(batch_size=2, start_step=10**6, shuffle=shuffle, parallelism=1), 1)
+    take(
+        data.train_batches(
+            batch_size=2, start_step=10**6, shuffle=shuffle, parallelism=1, engine="graph"
+        ),
+        1,
+    )
 
     assert 0 < len(shards_read(gcs)) <= 15  # Its window and those read ahead hold 4 or 5 each.
 
@@ -40,7 +47,7 @@ def test_a_far_start_step_reads_little_more_than_its_own_window(tmp_path, gcs):
 def test_a_host_reads_only_its_own_share(tmp_path, gcs):
     data = open_dataset(gcs.upload(write_dataset(tmp_path, {"validation": [10] * 8}), "data"))
 
-    take(data.eval_batches(batch_size=8, input_context=context(1, 4)))
+    take(data.eval_batches(batch_size=8, input_context=context(1, 4), engine="graph"))
 
     assert len(shards_read(gcs)) == 2
 
@@ -52,7 +59,7 @@ def test_sorted_shards_on_gcs_get_a_warning(tmp_path, gcs):
     (tmp_path / "manifest.json").write_bytes(encode_manifest(manifest))
 
     with pytest.warns(UserWarning, match="sorted by class") as caught:
-        open_dataset(gcs.upload(tmp_path, "data")).train_batches(batch_size=4)
+        open_dataset(gcs.upload(tmp_path, "data")).train_batches(batch_size=4, engine="graph")
 
     assert __file__ in [warning.filename for warning in caught]
 
@@ -86,7 +93,9 @@ def test_two_service_workers_share_the_windows_and_repeat_none(tmp_path, service
     # Workers run ahead of each other by a few windows, but half an epoch is far from its end.
     assert len(set(ids_in(served))) == 200
     assert set(ids_in(served)) <= set(all_ids("train", 400))
-    assert fingerprints(served) <= fingerprints(take(data.train_batches(**options), 400))
+    assert fingerprints(served) <= fingerprints(
+        take(data.train_batches(**options, engine="graph"), 400)
+    )
 
 
 def test_a_graph_for_a_service_needs_no_xla_and_names_its_buffers_size(tmp_path):
@@ -97,7 +106,9 @@ def test_a_graph_for_a_service_needs_no_xla_and_names_its_buffers_size(tmp_path)
     data = open_dataset(write_dataset(tmp_path))
 
     def sent_graph(**options):
-        batches = data.train_batches(batch_size=4, augment=steps, dtype="float32", **options)
+        batches = data.train_batches(
+            batch_size=4, augment=steps, dtype="float32", **options, engine="graph"
+        )
         return tf.compat.v1.GraphDef.FromString(batches._as_serialized_graph().numpy())
 
     assert (b"_XlaMustCompile" in sent_graph().SerializeToString()) == host_has_xla()

@@ -37,7 +37,9 @@ def test_a_dataset_knows_its_classes_and_counts(data):
 
 
 def test_batches_have_static_shapes_and_each_image_keeps_its_label(data):
-    batches = data.train_batches(batch_size=8, image_size=(12, 10), augment=["flip"])
+    batches = data.train_batches(
+        batch_size=8, image_size=(12, 10), augment=["flip"], engine="graph"
+    )
 
     assert batches.element_spec == (
         tf.TensorSpec((8, 12, 10, 3), tf.uint8),
@@ -70,6 +72,7 @@ def test_each_epoch_holds_each_example_once_across_hosts(tmp_path_factory, shard
                     input_context=context(host, hosts),
                     shuffle=Shuffle(window_bytes=3600),
                     with_ids=True,
+                    engine="graph",
                 ),
                 epochs * total // (hosts * per_host) + 1,
             )
@@ -83,7 +86,9 @@ def test_each_epoch_holds_each_example_once_across_hosts(tmp_path_factory, shard
 
 
 def test_a_list_of_splits_reads_as_one(data):
-    batches = data.train_batches(["validation", "train"], batch_size=54, with_ids=True)
+    batches = data.train_batches(
+        ["validation", "train"], batch_size=54, with_ids=True, engine="graph"
+    )
 
     assert sorted(ids_in(take(batches, 1))) == all_ids("train", 43) + all_ids("validation", 11)
 
@@ -91,7 +96,10 @@ def test_a_list_of_splits_reads_as_one(data):
 def test_order_and_augmentation_differ_between_epochs_and_seeds(data):
     def epochs(seed):
         return take(
-            data.train_batches(batch_size=43, augment="brightness", seed=seed, with_ids=True), 2
+            data.train_batches(
+                batch_size=43, augment="brightness", seed=seed, with_ids=True, engine="graph"
+            ),
+            2,
         )
 
     first, second = epochs(0)
@@ -108,6 +116,7 @@ tf.config.threading.set_intra_op_parallelism_threads(5)
 tf.config.threading.set_inter_op_parallelism_threads(7)
 from tfrecord_kit import Shuffle, open_dataset
 batches = open_dataset(sys.argv[1]).train_batches(
+    engine="graph",
     batch_size=6, augment=sys.argv[2], seed=3, shuffle=Shuffle(window_bytes=12_000), parallelism=5)
 parts = [part.numpy().tobytes() for batch in batches.take(20) for part in batch]
 print(hashlib.sha256(b"".join(parts)).hexdigest())
@@ -117,7 +126,7 @@ print(hashlib.sha256(b"".join(parts)).hexdigest())
 def test_the_same_seed_gives_the_same_bits_in_another_process_with_other_threads(data, folder):
     augment = "random_resized_crop,flip,saturation,contrast,mixup"
     here = data.train_batches(
-        batch_size=6, augment=augment, seed=3, shuffle=SMALL_WINDOWS, parallelism=1
+        batch_size=6, augment=augment, seed=3, shuffle=SMALL_WINDOWS, parallelism=1, engine="graph"
     )
     digest = hashlib.sha256(b"".join(part.tobytes() for batch in take(here, 20) for part in batch))
 
@@ -138,16 +147,21 @@ def test_start_step_gives_what_an_unbroken_run_gives(data, streams, steps):
         "with_ids": True,
         "shuffle": Shuffle(window_bytes=8000, streams=streams),
     }
-    unbroken = take(data.train_batches(**options), 40)
+    unbroken = take(data.train_batches(**options, engine="graph"), 40)
 
     for step in steps:
-        resumed = take(data.train_batches(start_step=step, **options), 10)
+        resumed = take(data.train_batches(start_step=step, **options, engine="graph"), 10)
         assert_same_batches(resumed, unbroken[step : step + 10])
 
 
 def test_a_far_start_step_continues_the_step_before_it(data):
     def from_step(step):
-        return take(data.train_batches(batch_size=8, start_step=step, shuffle=SMALL_WINDOWS), 3)
+        return take(
+            data.train_batches(
+                batch_size=8, start_step=step, shuffle=SMALL_WINDOWS, engine="graph"
+            ),
+            3,
+        )
 
     assert_same_batches(from_step(10**9)[:2], from_step(10**9 - 1)[1:])
 
@@ -166,6 +180,7 @@ def test_four_streams_give_the_same_global_batches_on_any_number_of_hosts(data):
                     with_ids=True,
                     shuffle=Shuffle(window_bytes=8000, streams=4),
                     input_context=context(host, hosts, replicas),
+                    engine="graph",
                 ),
                 6 * per_host,
             )
@@ -187,8 +202,8 @@ def test_four_streams_give_the_same_global_batches_on_any_number_of_hosts(data):
 def test_a_cache_changes_no_batch_and_reads_the_shards_once(tmp_path, kind):
     data = open_dataset(write_dataset(tmp_path))
     options = {"batch_size": 8, "image_size": 12, "augment": "flip", "shuffle": SMALL_WINDOWS}
-    expected = take(data.train_batches(**options), 20)
-    cached = data.train_batches(cache=kind, **options)
+    expected = take(data.train_batches(**options, engine="graph"), 20)
+    cached = data.train_batches(cache=kind, **options, engine="graph")
     take(cached, 1)
 
     for shard in tmp_path.glob("*.tfrecord-*"):
@@ -207,8 +222,8 @@ def test_a_cache_that_would_not_fit_is_refused(data, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["float32", tf.bfloat16])
 def test_a_float_dtype_scales_to_one(data, dtype):
-    ((whole, _),) = take(data.train_batches(batch_size=4), 1)
-    ((scaled, _),) = take(data.train_batches(batch_size=4, dtype=dtype), 1)
+    ((whole, _),) = take(data.train_batches(batch_size=4, engine="graph"), 1)
+    ((scaled, _),) = take(data.train_batches(batch_size=4, dtype=dtype, engine="graph"), 1)
 
     assert scaled.dtype == tf.as_dtype(dtype).as_numpy_dtype
     np.testing.assert_allclose(scaled.astype(float), whole / 255, atol=0.004)
@@ -236,4 +251,4 @@ def test_a_float_dtype_scales_to_one(data, dtype):
 )
 def test_a_wrong_option_is_refused_with_its_fix(data, options, message):
     with pytest.raises(TfrecordKitError, match=message):
-        data.train_batches(**{"batch_size": 8, **options})
+        data.train_batches(**{"batch_size": 8, **options}, engine="graph")

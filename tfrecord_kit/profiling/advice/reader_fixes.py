@@ -114,7 +114,7 @@ class ReaderFixes:
             dataclasses.replace(setup, as_tf_data=True),
             kind="engine",
             change="Use the native engine",
-            how='--engine native, or train_batches(engine="native")',
+            how='Leave out --engine graph, or engine="graph" in train_batches',
             cost="it needs Python, so it can't run on a pod's remote workers or a tf.data service",
             control=self._unchanged_sample if on_sample else None,
             ceiling=self._ceiling() if on_sample else math.inf,

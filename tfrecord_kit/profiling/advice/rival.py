@@ -48,7 +48,7 @@ def our_reader_for(bench: Workbench, evidence: Evidence) -> Rival | None:
     def build(engine: str) -> tuple[str, Probe]:
         data = open_dataset(list(files.paths))
         split = [] if data.splits == ["train"] else [data.splits]
-        keywords = {**options, "engine": engine}
+        keywords = {**options} if engine == "native" else {**options, "engine": engine}
         arguments = [*map(repr, split), *(f"{key}={value!r}" for key, value in keywords.items())]
         call = f"open_dataset({_spelled(files.paths, files.count)})"
         if "://" not in files.paths[0]:

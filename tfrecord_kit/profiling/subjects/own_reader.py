@@ -33,12 +33,7 @@ _FEWEST_IN_A_BATCH = 16
 _SERIAL_STAGES = {"graph": ("shuffle", "batch"), "native": ("shuffle",)}
 _QUICK_STAGES = ("shuffle", "parse")
 _QUICK_STRIDE = 11  # Set in advance, which saves a restart.
-_FOREIGN_OPTIONS = {"graph": ("host",), "native": ("input_context", "service")}
-
-
-def uses_tensorflow(engine: str | None) -> bool:
-    """With no engine named, the reader chooses as it does for tf.data, if there is any."""
-    return engine == "graph" or (engine is None and has_tensorflow())
+_FOREIGN_OPTIONS = {"graph": ("host",), "native": ("service",)}
 
 
 class OwnReader(Subject):
@@ -48,9 +43,9 @@ class OwnReader(Subject):
         self._data, self._source, self._scratch = data, stored_of(data), scratch
         self.name, self.notes = self._source.root, []
         asked = self._with_defaults(options)
-        self.engine = engine = (
-            choose_engine(asked, self._source) if uses_tensorflow(asked.engine) else "native"
-        )
+        # With no engine named, the reader chooses as it does for tf.data, if there is any.
+        is_arrays = asked.engine == "native" or not (asked.engine or has_tensorflow())
+        self.engine = engine = "native" if is_arrays else choose_engine(asked)[0]
         for name in filter(options.get, _FOREIGN_OPTIONS[engine]):
             raise OptionError(f"The {engine} engine is profiled without {name}=. Leave it out.")
         self._options = self._timed_options = dataclasses.replace(asked, engine=engine)

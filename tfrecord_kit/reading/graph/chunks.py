@@ -11,7 +11,8 @@ from tfrecord_kit.augment.graph.pixels import scaled_to_one
 from tfrecord_kit.format.columns import FEATURE_KINDS
 from tfrecord_kit.reading.fields import as_batch
 from tfrecord_kit.reading.graph.decode import GraphDecoder
-from tfrecord_kit.reading.graph.labels import FEATURE_TYPES, LabelParser
+from tfrecord_kit.reading.graph.labels import FEATURE_TYPES, LabelParser, usable
+from tfrecord_kit.reading.graph.screening import screened
 from tfrecord_kit.reading.graph.shards import LABEL_MAP_KEY, renumbered
 from tfrecord_kit.reading.graph.unpacking import unpack_files, unpack_pixels
 from tfrecord_kit.reading.graph.windows import Examples
@@ -80,10 +81,13 @@ class ExampleSteps:
         parsed = {"stored": records} | {name: features[key] for name, key in strings.items() if key}
         if schema.packing and not schema.is_raw:
             parsed["stored"] = unpack_files(parsed["stored"], schema.packing)
+        parsed["stored"] = screened(parsed["stored"], schema)
         parsed["label"] = -tf.ones_like(records, tf.int32)
         if keys.label:
             renumber = partial(renumbered, marks=features.get(LABEL_MAP_KEY), shards=shards)
             parsed["label"] = self._labels(features[keys.label], renumber)
+            if schema.label_is_class and not self._plan.labels_optional:
+                parsed["label"] = usable(parsed["label"], schema)
         parsed |= {name: features[column.key] for name, column in self._plan.columns.items()}
         for name, (shape, dtype) in self._plan.stored_fields.items():
             values = tf.cast(parsed[name], tensor_type(dtype))

@@ -18,9 +18,11 @@ from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.example import BadRecordError, feature_values
 from tfrecord_kit.format.index import OFFSET, RECORDS, SHARD
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
-from tfrecord_kit.images.appearance import appearance_of
+from tfrecord_kit.images import RejectedImage, decode_pixels
 from tfrecord_kit.reading.faults import (
     SHORT_SHARD,
+    UNUSABLE_LABEL,
+    are_usable,
     features_in,
     lacks_value,
     record_is_missing,
@@ -28,13 +30,15 @@ from tfrecord_kit.reading.faults import (
     wrong_raw_length,
 )
 from tfrecord_kit.reading.graph.from_arrays import native_fault_in
+from tfrecord_kit.reading.graph.screening import DOUBTFUL_IMAGE, screened
 from tfrecord_kit.reading.graph.unpacking import BAD_VALUE
 from tfrecord_kit.storage import storage_for
 
 _AT_OFFSET = re.compile(r"record at (\d+)")
 _IN_FRAMING = re.compile(f"record at \\d+|inflate\\(\\)|{SHORT_SHARD}")
 _IN_CONTENTS = re.compile(
-    f"Decode(Jpeg|AndCropJpeg|Image|Raw)|ExtractJpegShape|ParseExample|{BAD_VALUE}"
+    f"Decode(Jpeg|AndCropJpeg|Image|Raw)|ExtractJpegShape|ParseExample|{BAD_VALUE}|is_whole"
+    f"|{UNUSABLE_LABEL}|{re.escape(DOUBTFUL_IMAGE)}"
 )
 
 
@@ -69,7 +73,9 @@ def _searches(stored: StoredDataset, message: str) -> Iterator[Callable[[int], N
 def _first_fault(stored: StoredDataset, check: Callable[[int], None]) -> TfrecordKitError | None:
     threads = max(usable_cores(), 8 if stored.on_gcs else 1)
     try:
-        list(ordered_map(check, range(len(stored.shards)), threads=threads))
+        # A test split's records may lack labels, and be no fault of training's.
+        numbers = sorted(range(len(stored.shards)), key=lambda n: stored.shards[n].split != "train")
+        list(ordered_map(check, numbers, threads=threads, may_stall=True))
     except TfrecordKitError as fault:
         return fault
     return None
@@ -120,6 +126,10 @@ def _fault_in(stored: StoredDataset, payload: bytes, message: str) -> str | None
     is_one_int64 = (schema.task, schema.label_storage) == ("classification", "int64")
     try:
         features = features_in(payload)
+        if UNUSABLE_LABEL in message:
+            label = np.array(schema.label_in(features, optional=True))
+            is_usable = label >= 0 if schema.task == "multilabel" else are_usable(label, schema)
+            return None if np.all(is_usable) else UNUSABLE_LABEL
         if is_one_int64:
             schema.check_for_tags(features)
         else:
@@ -146,9 +156,12 @@ def _fault_of_image(image: bytes, schema: RecordSchema) -> str | None:
         expected = schema.channels * int(np.prod(schema.image_size or 0))
         return None if len(image) == expected else wrong_raw_length(len(image), expected)
     try:
+        screened(tf.constant([image]), schema)
         tf.io.decode_image(image, schema.channels, expand_animations=False)
     except tf.errors.InvalidArgumentError:
-        appearance = None if schema.all_plain else appearance_of(image)
-        fix = '. Try engine="native"' if appearance and appearance.special else ""
-        return f"holds an image that TensorFlow can't decode{fix}"
+        try:
+            decode_pixels(image)
+        except RejectedImage as rejection:
+            return f"holds an image that we can't decode: {rejection.detail.rstrip('.')}"
+        return DOUBTFUL_IMAGE
     return None

@@ -8,10 +8,16 @@ import tensorflow as tf
 
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.labels import LABEL_KINDS, MAX_CLASSES, NO_LABEL
+from tfrecord_kit.reading.faults import UNUSABLE_LABEL, are_usable
 from tfrecord_kit.reading.graph.unpacking import checked
 
 FEATURE_TYPES = {"bytes_list": tf.string, "int64_list": tf.int64, "float_list": tf.float32}
 _HASHES = 2**63 - 1
+
+
+def usable(labels: tf.Tensor, schema: RecordSchema) -> tf.Tensor:
+    fault = f"A record {UNUSABLE_LABEL}. data.explain(error) names it."
+    return checked(labels, are_usable(labels, schema), fault)
 
 
 class LabelParser:

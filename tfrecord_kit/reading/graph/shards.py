@@ -1,11 +1,15 @@
 """Shards as datasets of records, and each record's labels in the numbering of joined datasets."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit.dataset.model import StoredShard
+from tfrecord_kit.format.records import FRAMING_BYTES
+from tfrecord_kit.reading.faults import SHORT_SHARD
+from tfrecord_kit.reading.order.files import RECORDS_PER_TURN
 
 # TensorFlow's usual size. Left to choose, its TPU build takes 127 MiB for each gs:// file.
 _READ_BUFFER_BYTES = 256 * 1024
@@ -16,6 +20,7 @@ class ShardFiles:
     def __init__(self, shards: Sequence[StoredShard]) -> None:
         self.paths = tf.constant([shard.path.encode(errors="surrogateescape") for shard in shards])
         self._compressions = tf.constant([(shard.compression or "").upper() for shard in shards])
+        self._ends = tf.constant([_end_of(shard) for shard in shards], tf.int64)
         self._marks: tf.Tensor | None = None
         if maps := _label_maps(shards):
             marks = {label_map: _mark(row) for row, label_map in enumerate(maps)}
@@ -35,6 +40,31 @@ class ShardFiles:
         # Two Examples end to end parse as one, so the mark goes wherever the record goes.
         mark = tf.gather(self._marks, shard)
         return records.map(lambda record: tf.strings.join([record, mark]))
+
+    def to_the_end(self, shard: tf.Tensor, start: Sequence[Any] = (0, 0, 0)) -> tf.data.Dataset:
+        """A few records at a time, from the rest of a `FileStart`. Fails if the file was cut."""
+        offset, record, skip = start
+        mark = 0 if self._marks is None else tf.strings.length(tf.gather(self._marks, shard))
+
+        def count(reached: tf.Tensor, records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            sizes = tf.cast(tf.strings.length(records) + (FRAMING_BYTES - mark), tf.int64)
+            reached += tf.stack([tf.size(records, tf.int64), tf.reduce_sum(sizes)])
+            is_sound = (tf.size(records) > 0) | tf.reduce_all(reached >= self._ends[shard])
+            with tf.control_dependencies([tf.Assert(is_sound, [SHORT_SHARD, self.paths[shard]])]):
+                return reached, tf.identity(records)
+
+        # TensorFlow is silent if a file ends in a record's header. The empty vector is the end.
+        turns = self.records(shard, offset).skip(skip).batch(RECORDS_PER_TURN)
+        turns = turns.concatenate(tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)))
+        before = tf.cast(tf.stack([record + skip, 0]), tf.int64)
+        return turns.scan(before, count).filter(lambda records: tf.size(records) > 0)
+
+
+def _end_of(shard: StoredShard) -> tuple[int, int]:
+    """The records, or else the bytes, that it must give. Only a counted shard is begun midway."""
+    if shard.num_records is not None:
+        return shard.num_records, 0
+    return 0, 0 if shard.compression else shard.num_bytes
 
 
 def renumbered(

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tfrecord_kit.reading.graph.shards import ShardFiles
 from tfrecord_kit.reading.graph.windows import ORDER_OPS
-from tfrecord_kit.reading.order.files import RECORDS_PER_TURN, FileOrder
+from tfrecord_kit.reading.order.files import FileOrder
 from tfrecord_kit.reading.plans import EvalPlan, TrainPlan
 
 
@@ -14,12 +14,9 @@ def streamed_windows(plan: TrainPlan, position: int) -> tf.data.Dataset:
     order = FileOrder(plan.stored, plan.options, plan.share, ORDER_OPS)
     files, start = ShardFiles(plan.stored.shards), order.start_at(position)
 
-    def turns_of(shard: tf.Tensor, offset: tf.Tensor, skip: tf.Tensor) -> tf.data.Dataset:
-        return files.records(shard, offset).skip(skip).batch(RECORDS_PER_TURN)
-
     def windows(starts: tuple[tf.Tensor, ...], skip: int = 0) -> tf.data.Dataset:
         turns = tf.data.Dataset.from_tensor_slices(starts).interleave(
-            turns_of,
+            lambda shard, *start: files.to_the_end(shard, start),
             cycle_length=order.open_files,
             num_parallel_calls=order.open_files,
             deterministic=True,
@@ -28,12 +25,11 @@ def streamed_windows(plan: TrainPlan, position: int) -> tf.data.Dataset:
 
     def whole_pass(epoch: tf.Tensor) -> tf.data.Dataset:
         shards = order.shards_in(epoch)
-        return windows((shards, tf.zeros_like(shards), tf.zeros_like(shards)))
+        return windows((shards, *[tf.zeros_like(shards)] * 3))
 
-    shards, offsets, _, skips = np.array(start.files, np.int64).T
     later_passes = tf.data.Dataset.counter(start.epoch + 1).flat_map(whole_pass)
     return (
-        windows((shards, offsets, skips), start.skip)
+        windows(tuple(np.array(start.files, np.int64).T), start.skip)
         .concatenate(later_passes)
         .scan(
             tf.constant(start.position, tf.int64),
@@ -44,4 +40,4 @@ def streamed_windows(plan: TrainPlan, position: int) -> tf.data.Dataset:
 
 def records_in_file_order(plan: EvalPlan) -> tf.data.Dataset:
     shards = tf.data.Dataset.from_tensor_slices(plan.stored.shard_numbers(plan.options.split))
-    return shards.flat_map(ShardFiles(plan.stored.shards).records).batch(RECORDS_PER_TURN)
+    return shards.flat_map(ShardFiles(plan.stored.shards).to_the_end)

@@ -69,6 +69,6 @@ def _scaled(pixels: tf.Tensor, packing: Packing) -> tf.Tensor:
     return tf.cast(tf.clip_by_value(levels, 0, 255), tf.uint8)
 
 
-def checked(values: tf.Tensor, fits: tf.Tensor) -> tf.Tensor:
-    with tf.control_dependencies([tf.Assert(tf.reduce_all(fits), [BAD_VALUE])]):
+def checked(values: tf.Tensor, fits: tf.Tensor, fault: str = BAD_VALUE) -> tf.Tensor:
+    with tf.control_dependencies([tf.Assert(tf.reduce_all(fits), [fault])]):
         return tf.identity(values)

@@ -59,7 +59,7 @@ def shuffled_chunks(
     seed: int,
     stream: Integer,
     streams: int,
-    start: int,
+    start: Integer,
     chunk_size: int,
 ) -> tf.data.Dataset:
     """Permutes each window, and gives `chunk_size` examples at a time from position `start`."""

@@ -14,7 +14,13 @@ from tfrecord_kit.format.example import BadRecordError, Features
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import Column
 from tfrecord_kit.format.records import DamagedRecordError
-from tfrecord_kit.reading.faults import NO_EXAMPLE, features_in, lacks_value
+from tfrecord_kit.reading.faults import (
+    NO_EXAMPLE,
+    UNUSABLE_LABEL,
+    are_usable,
+    features_in,
+    lacks_value,
+)
 from tfrecord_kit.reading.native.kernels import parsing
 from tfrecord_kit.reading.native.records import Records
 from tfrecord_kit.reading.plans import ReadPlan
@@ -44,6 +50,14 @@ class RowParser:
         return self._texts(self._schema.keys.id or "")
 
     def labels(self) -> Array:
+        labels, schema = self._stored_labels(), self._schema
+        if schema.keys.label and schema.label_is_class and not self._plan.labels_optional:
+            is_usable = are_usable(labels, schema).reshape(len(labels), -1).all(axis=1)
+            if not is_usable.all():
+                raise self._records.fault(self._rows[is_usable.argmin()], UNUSABLE_LABEL)
+        return labels
+
+    def _stored_labels(self) -> Array:
         schema, key = self._schema, self._schema.keys.label
         if not key:
             return np.full(len(self._rows), NO_LABEL, np.int32)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, count, cycle, repeat, takewhile
 from typing import NamedTuple
@@ -66,7 +66,13 @@ class WindowReader:
         """A range of the split's records, all at once."""
         assert self._plan.blocks
         expected = (end - begin) * self._plan.blocks.record_bytes
-        return self._gather(self._stretches(*self._plan.blocks.stretch(begin, end)), expected)
+        stretches = self._stretches(*self._plan.blocks.stretch(begin, end))
+        # On a thread of its own, so that the wait for it can be ended.
+        gather = partial(self._gather, expected_bytes=expected)
+        (records,) = ordered_map(
+            gather, [stretches], threads=1, interrupt=self._stop.set, may_stall=True
+        )
+        return records
 
     def in_order(self, bounds: tuple[int, int] | None) -> Windows:
         """A range of the split's records, or with no counts all of them."""
@@ -93,10 +99,20 @@ class WindowReader:
         def read_next(_: None) -> Picks | None:
             return next(windows, None)
 
-        stop = self._stop.set
-        ahead = ordered_map(read_next, repeat(None), threads=1, max_items=2, interrupt=stop)
-        with closing(windows), closing(ahead):
+        ahead = ordered_map(
+            read_next,
+            repeat(None),
+            threads=1,
+            max_items=2,
+            interrupt=self._stop.set,
+            may_stall=True,
+        )
+        try:
             yield from iter(partial(next, ahead), None)
+        finally:
+            ahead.close()
+            with suppress(ValueError):  # A stalled thread is still in it, and will drop it.
+                windows.close()
 
     def _in_order(self, bounds: tuple[int, int] | None) -> Windows:
         plan = self._plan
@@ -196,7 +212,9 @@ class WindowReader:
             for whole_file in reads:
                 yield from stream_file(self._shards, whole_file.start, whole_file.kept)
         elif threads > 1:
-            yield from ordered_map(read, reads, threads=threads, max_items=threads + 1)
+            yield from ordered_map(
+                read, reads, threads=threads, max_items=threads + 1, may_stall=True
+            )
         else:
             yield from map(read, reads)
 
