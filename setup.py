@@ -33,7 +33,7 @@ setup(
         "click>=8.2",
         "cloudpickle>=3",
         "google-cloud-storage>=3.2",
-        "google-crc32c>=1.5",
+        "google-crc32c>=1.7.1",  # On some Pythons, earlier ones compute it in Python.
         "importlib-resources",  # tensorflow-datasets needs it and doesn't say so.
         "ml-dtypes>=0.5",
         "numba>=0.61",
@@ -45,7 +45,7 @@ setup(
         "protobuf>=5.29",
         "psutil>=5.9",
         "pyarrow>=17",
-        "requests>=2.32.2",
+        "requests>=2.33",  # Earlier ones warn that our chardet is too new.
         "simplejpeg>=1.8",
         "tensorflow-datasets>=4.9.10",
         "tqdm>=4.66",

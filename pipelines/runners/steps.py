@@ -5,6 +5,7 @@ Elements carry many files each wherever they cross a shuffle: Beam's cost is per
 """
 
 import functools
+import os
 import pickle
 import weakref
 import zlib
@@ -17,6 +18,7 @@ from packaging.version import Version
 
 from pipelines.job.monitor import JobMonitor
 from pipelines.runners.beam_options import runs_on_dask
+from tfrecord_kit.storage.gcs.credentials import BILLED_PROJECT
 
 # DaskRunner never makes more partitions than its first collection has elements.
 _MAX_DASK_PARTITIONS = 512
@@ -68,17 +70,25 @@ class Spread(beam.PTransform):
         return groups | "Unkey" >> apply(_values)
 
 
-class _Apply(beam.DoFn):
+class _Step(beam.DoFn):
     def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
         self._function = function
+        self._billed_project = os.environ.get(BILLED_PROJECT)
 
+    def setup(self) -> None:
+        if self._billed_project:  # A remote worker has none of the launcher's environment.
+            os.environ[BILLED_PROJECT] = self._billed_project
+
+
+class _Apply(_Step):
     def process(self, element: Any) -> Iterable[Any]:
         return self._function(element)
 
 
-class _ApplyToBatches(beam.DoFn):
+class _ApplyToBatches(_Step):
     def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
-        self._function, self._batch_size = function, batch_size
+        super().__init__(function)
+        self._batch_size = batch_size
 
     def start_bundle(self) -> None:
         self._batch: list[Any] = []

@@ -2,6 +2,8 @@
 
 import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import requests
@@ -61,6 +63,49 @@ def test_without_credentials_a_public_bucket_is_read_and_a_private_one_explained
     gcs.server.intercept = lambda request: None if request.headers["Authorization"] else 401
     with pytest.raises(StorageError, match=r"no Google credentials .*\nRun `gcloud auth"):
         read(gcs.path("file"))
+
+
+class ColabMetadata(BaseHTTPRequestHandler):
+    """It answers a ping, and knows no account until the user logs in."""
+
+    def do_GET(self):
+        account = {"email": "me", "access_token": "colab-token", "expires_in": 3600}
+        body = json.dumps(account).encode()
+        is_known = self.server.is_logged_in and "service-accounts" in self.path
+        self.send_response(200 if self.path == "/" or is_known else 404)
+        self.send_header("Metadata-Flavor", "Google")
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def colab(logged_out, monkeypatch):
+    with HTTPServer(("127.0.0.1", 0), ColabMetadata) as server:
+        server.is_logged_in, address = False, f"127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("GCE_METADATA_IP", address)
+        monkeypatch.setattr(_metadata, "_GCE_METADATA_HOST", address)
+        monkeypatch.setattr(_metadata, "_NO_GCE_CHECK", False)
+        monkeypatch.setenv("NO_GCE_CHECK", "false")
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def test_on_colab_a_public_bucket_needs_no_login_and_a_later_login_is_noticed(gcs, colab):
+    path = gcs.put("file", b"x")
+    assert read(path) == b"x"
+
+    gcs.server.intercept = lambda request: None if request.headers["Authorization"] else 401
+    with pytest.raises(StorageError, match=r"no Google credentials .*\n.*authenticate_user"):
+        read(path)
+
+    colab.is_logged_in = True
+    assert read(path) == b"x"
+    assert gcs.server.requests[-1].headers["Authorization"] == "Bearer colab-token"
 
 
 def test_an_expired_login_is_explained(gcs, monkeypatch):

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import google_crc32c
 import pytest
 
+from tests.support.gcs.messages import error_response
 from tests.support.gcs.server import FAULTS
 from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.gcs import bucket as gcs_module
@@ -188,7 +189,44 @@ def test_an_object_uploaded_with_gzip_encoding_reads_like_the_original(gcs):
 
     assert storage.read(path) == storage.open(path).read() == text
     assert storage.read_unchanged(storage.stat(path)) == text
-    assert storage.read(path, 5, 5) == b"label"
+    for offset in (5, 1094):  # The second lies past the end of the compressed bytes.
+        assert (
+            storage.read(path, offset, 5) == storage.read_image_range(path, offset, 5) == b"label"
+        )
+    assert (storage.read(path, 1094), storage.read(path, 1100, 5)) == (b"label\n", b"")
+    assert [*storage.walk(gcs.url)] == [entry := storage.stat(path)]
+    assert (entry.size, entry.crc32c) == (len(text), None)
+
+
+def test_a_gzip_encoded_object_that_cannot_be_read_in_parts_is_explained(gcs, monkeypatch):
+    monkeypatch.setattr(gcs_module, "_MOST_UNZIPPED_FOR_A_PART", 10)
+    large = gcs.put("large.tar", gzip.compress(bytes(1000)), contentEncoding="gzip")
+
+    assert storage.read(large, 0, 4) == bytes(4)
+    with pytest.raises(StorageError, match=r"large.tar: .*\nUpload it again without --gzip-local"):
+        storage.read(large, 500, 4)
+    with pytest.raises(StorageError, match="can't be unzipped"):
+        storage.read(gcs.put("plain", b"never compressed", contentEncoding="gzip"))
+
+
+def test_a_requester_pays_bucket_names_its_variable_and_then_bills_each_request(gcs, monkeypatch):
+    refusal = error_response(400, "Bucket is a requester pays bucket but no user project provided.")
+    gcs.server.intercept = lambda r: None if r.query.get("userProject") == "mine" else refusal
+    path = gcs.put("a/file", b"data")
+    with pytest.raises(StorageError, match=r"readers pay.*\n.*set GOOGLE_CLOUD_QUOTA_PROJECT"):
+        storage.read(path)
+
+    monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "mine")
+    gcs.server.requests.clear()
+    (entry,) = storage.walk(gcs.url)
+    assert storage.read(path) == storage.read_unchanged(entry) == storage.open(path).read()
+    assert storage.read_image_range(path, 1, 2) == b"at"
+    storage.write(gcs.path("a/new"), b"new")
+    storage.copy(path, gcs.path("a/copy"))
+    storage.delete_tree(gcs.path("a"))
+
+    assert gcs.names() == []
+    assert 400 not in {request.status for request in gcs.server.requests}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

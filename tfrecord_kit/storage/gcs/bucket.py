@@ -5,6 +5,7 @@ import errno
 import gzip
 import io
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, cast
@@ -14,7 +15,7 @@ from google.cloud.storage import Blob
 from google.cloud.storage.fileio import BlobWriter
 
 from tfrecord_kit.common.threads import ordered_map
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.base import Entry, Storage
 from tfrecord_kit.storage.gcs.client import PARALLEL_REQUESTS, connection, split_path
 from tfrecord_kit.storage.gcs.listing import holds_anything, pages
@@ -22,6 +23,7 @@ from tfrecord_kit.storage.gcs.listing import holds_anything, pages
 _UPLOAD_CHUNK_BYTES = 16 << 20
 _FIRST_READ_BYTES = 256 << 10
 _LONGEST_READ_BYTES = 16 << 20
+_MOST_UNZIPPED_FOR_A_PART = 16 << 20
 
 
 class GcsStorage(Storage):
@@ -32,7 +34,8 @@ class GcsStorage(Storage):
         if name and not name.endswith("/"):
             with suppress(FileNotFoundError):
                 blob = _described(path)
-                return _entry(path, blob.size, blob.generation, blob.crc32c)
+                entry = _entry(path, blob.size, blob.generation, blob.crc32c)
+                return _as_unzipped(entry) if blob.content_encoding == "gzip" else entry
         return Entry(path, is_dir=True) if holds_anything(path) or not name else None
 
     def list_dir(self, folder: str) -> Iterator[Entry]:
@@ -180,7 +183,7 @@ def _blob(path: str) -> Blob:
     bucket, name = split_path(path)
     if not name:
         raise OptionError(f"{path}: this is a bucket, and a file is needed. Add the file's name.")
-    return connection().client.bucket(bucket).blob(name)
+    return connection().bucket(bucket).blob(name)
 
 
 def _described(path: str) -> Blob:
@@ -196,6 +199,32 @@ def _download(
     """With a `generation`, an object that has been replaced counts as missing."""
     if length == 0:
         return b""
+    data, encoding = _download_as_stored(path, offset, length, generation)
+    if encoding != "gzip":
+        return data
+    # Uploaded with `--gzip-local`. A range of the compressed bytes is of no use.
+    if offset and _described(path).size > _MOST_UNZIPPED_FOR_A_PART:
+        raise StorageError(
+            f"{path}: it has Content-Encoding: gzip, so reading each part of it would fetch it "
+            "all.\nUpload it again without --gzip-local, or copy it to a local folder."
+        )
+    if offset or length:
+        data = _download_as_stored(path, 0, None, generation)[0]
+    try:
+        with gzip.open(io.BytesIO(data)) as stream:
+            stream.seek(offset)
+            return stream.read(length)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise StorageError(
+            f"{path}: it has Content-Encoding: gzip, but can't be unzipped ({error}).\n"
+            "Upload it again."
+        ) from None
+
+
+def _download_as_stored(
+    path: str, offset: int, length: int | None, generation: int | None
+) -> tuple[bytes, str | None]:
+    """The bytes, and the object's Content-Encoding."""
     gcs, blob = connection(), _blob(path)
     with gcs.explained(path, "read"):
         try:
@@ -210,14 +239,17 @@ def _download(
                     **gcs.limits,
                 )
             )
-        except RequestRangeNotSatisfiable:
-            return b""
+        except RequestRangeNotSatisfiable:  # Past the stored bytes, which may unzip to more.
+            return b"", _described(path).content_encoding
         except PreconditionFailed as error:
             raise FileNotFoundError(errno.ENOENT, "Replaced while being read", path) from error
-    if blob.content_encoding != "gzip":
-        return data
-    # Uploaded with `--gzip-local`. A range of the compressed bytes is of no use.
-    return _download(path)[offset:][:length] if offset or length else gzip.decompress(data)
+    return data, blob.content_encoding
+
+
+def _as_unzipped(entry: Entry) -> Entry:
+    """GCS gives the size and checksum of the compressed bytes. Their last four have the size."""
+    ending = _download_as_stored(entry.path, max(entry.size - 4, 0), None, None)[0][-4:]
+    return entry._replace(size=int.from_bytes(ending, "little"), crc32c=None)
 
 
 def _upload(blob: Blob, data: bytes, **conditions: int) -> None:
@@ -236,11 +268,18 @@ def _upload(blob: Blob, data: bytes, **conditions: int) -> None:
 def _entries(folder: str, delimiter: str | None = None) -> Iterator[Entry]:
     root = f"gs://{split_path(folder)[0]}/"
     for page in pages(folder, delimiter):
+        zipped = []
         for item in page.objects:
-            if not item["name"].endswith("/"):  # The console's mark for an empty folder.
-                yield _entry(
-                    root + item["name"], item["size"], item["generation"], item.get("crc32c")
-                )
+            if item["name"].endswith("/"):  # The console's mark for an empty folder.
+                continue
+            entry = _entry(
+                root + item["name"], item["size"], item["generation"], item.get("crc32c")
+            )
+            if item.get("contentEncoding") == "gzip":
+                zipped.append(entry)
+            else:
+                yield entry
+        yield from ordered_map(_as_unzipped, zipped, threads=PARALLEL_REQUESTS)
         for prefix in page.folders:
             path = root + prefix
             # A doubled slash makes a folder with no name. Without both it would mean its parent.

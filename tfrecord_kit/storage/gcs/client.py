@@ -14,12 +14,12 @@ from google.api_core import exceptions as api_errors
 from google.auth import exceptions as auth_errors
 from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession
-from google.cloud.storage import Client
+from google.cloud.storage import Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from urllib3.exceptions import HTTPError
 
 from tfrecord_kit.errors import OptionError, StorageError
-from tfrecord_kit.storage.gcs.credentials import LOG_IN, find_credentials
+from tfrecord_kit.storage.gcs.credentials import BILLED_PROJECT, LOG_IN, find_credentials
 from tfrecord_kit.storage.gcs.patience import Patience, send_patiently
 from tfrecord_kit.storage.gcs.shortcut import Shortcut
 
@@ -47,7 +47,8 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 class Connection:
-    def __init__(self, emulator: str | None) -> None:
+    def __init__(self, emulator: str | None, billed_project: str | None) -> None:
+        self._billed_project = billed_project
         # Otherwise the client fetches each bucket's metadata, for traces that nobody collects.
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         self.credentials = None if emulator else find_credentials()
@@ -67,8 +68,13 @@ class Connection:
         patience = Patience()
         session.hooks["response"].append(patience.note_contact)
         self.limits = {"retry": patience.retry, "timeout": patience.timeout}  # For every request.
-        self.shortcut = Shortcut(session, self.client.api_endpoint, patience.timeout)
+        self.shortcut = Shortcut(
+            session, self.client.api_endpoint, patience.timeout, billed_project
+        )
         send_patiently(self.shortcut.pool)
+
+    def bucket(self, name: str) -> Bucket:
+        return self.client.bucket(name, user_project=self._billed_project)
 
     def repeat_if_damaged(self, transfer: Callable[[], Any]) -> Any:
         """The library retries failed requests, but not those whose checksum was wrong."""
@@ -90,15 +96,22 @@ class Connection:
             status, detail = _status_and_detail(cause)
             if status == 404 and action in ("read", "delete") and "bucket does not" not in detail:
                 raise FileNotFoundError(errno.ENOENT, "No such object", path) from error
+            if self.credentials is None and status in (400, 401, 403):
+                _connect.cache_clear()  # In a notebook, the user may log in and try again.
             raise StorageError(f"{path}: {self._explain(cause, action)}") from error
 
     def _explain(self, error: Exception, action: str) -> str:
         status, detail = _status_and_detail(error)
+        if "requester pays" in detail.lower():
+            return (
+                f"the bucket makes its readers pay ({detail}).\nLog in, and set {BILLED_PROJECT} "
+                "to the ID of the project to bill."
+            )
         if status == 401 and self.credentials is None:
             return f"no Google credentials were found, and the bucket needs them.\n{LOG_IN}"
         if status == 401 or isinstance(error, auth_errors.RefreshError):
             return f"Google refused your credentials, which may have expired ({detail}).\n{LOG_IN}"
-        if status == 403:
+        if status == 403 and "serviceusage" not in detail:
             role = "objectViewer" if action in ("read", "list") else "objectUser"
             fix = f"Ask for the role roles/storage.{role} on the bucket, or use another account."
             return f"no permission to {action} it ({detail}).\n{fix}\n{LOG_IN}"
@@ -137,7 +150,9 @@ _connecting = threading.Lock()
 
 def connection() -> Connection:
     with _connecting:
-        return _connect(os.environ.get("STORAGE_EMULATOR_HOST"))
+        return _connect(
+            os.environ.get("STORAGE_EMULATOR_HOST"), os.environ.get(BILLED_PROJECT) or None
+        )
 
 
 def forget_connection() -> None:

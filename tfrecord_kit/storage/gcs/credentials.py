@@ -11,8 +11,10 @@ from tfrecord_kit.storage.paths import is_gcs
 
 LOG_IN = (
     "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a "
-    "service account's key file."
+    "service account's key file. On Colab, call google.colab.auth.authenticate_user()."
 )
+BILLED_PROJECT = "GOOGLE_CLOUD_QUOTA_PROJECT"
+"""Google's own variable for the project that pays for requests."""
 _SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
 _TYPES_THAT_TENSORFLOW_READS = ("authorized_user", "service_account")
 _METADATA_SERVER_SECONDS = 2
@@ -26,7 +28,7 @@ def find_credentials() -> Any | None:
     file = _credentials_file()
     if file:
         _credentials_type(file)
-    elif not _on_google_cloud():
+    elif not (_on_google_cloud() and _has_machine_account()):
         return None
     try:
         return google.auth.default(scopes=_SCOPES)[0]
@@ -85,6 +87,20 @@ def _credentials_type(file: Path) -> str:
 
 def _on_google_cloud() -> bool:
     return os.environ.get("NO_GCE_CHECK", "").lower() != "true" and _has_metadata_server()
+
+
+def _has_machine_account() -> bool:
+    """Colab has a metadata server, which answers 404 until its user logs in."""
+    from google.auth.compute_engine import _metadata
+    from google.auth.exceptions import TransportError
+    from google.auth.transport.requests import Request
+
+    metadata: Any = _metadata
+    try:
+        metadata.get_service_account_info(Request())
+    except TransportError as error:  # Any other failure may pass, and is explained if it doesn't.
+        return getattr(error.args[-1], "status", None) != 404
+    return True
 
 
 @functools.cache

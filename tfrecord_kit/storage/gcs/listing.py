@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tfrecord_kit.storage.gcs.client import PARALLEL_REQUESTS, connection, split_path
 
-_FIELDS = "items(name,size,generation,crc32c),prefixes,nextPageToken"
+_FIELDS = "items(name,size,generation,crc32c,contentEncoding),prefixes,nextPageToken"
 _PAGES_BEFORE_DIVIDING = 4  # Dividing costs requests, which a short listing wouldn't repay.
 
 
@@ -94,7 +94,7 @@ def _fetch(
     gcs = connection()
     with gcs.explained(folder, "list"):
         listing = gcs.client.list_blobs(
-            split_path(folder)[0],
+            gcs.bucket(split_path(folder)[0]),
             prefix=_prefix(folder),
             delimiter=delimiter,
             start_offset=span.start,

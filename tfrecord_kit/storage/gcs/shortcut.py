@@ -16,13 +16,18 @@ from google.auth.transport.requests import Request
 
 
 class Shortcut:
-    def __init__(self, session: Any, endpoint: str, timeout: tuple[float, float]) -> None:
+    def __init__(
+        self, session: Any, endpoint: str, timeout: tuple[float, float], billed_project: str | None
+    ) -> None:
         root = requests.Request("GET", f"{endpoint}/download/storage/v1/b/").prepare()
         adapter = session.get_adapter(root.url)
         self.pool = adapter.get_connection_with_tls_context(root, session.verify, session.proxies)
         adapter.cert_verify(self.pool, root.url, session.verify, None)
         self._root = adapter.request_url(root, session.proxies)
         self._credentials, self._refresh = session.credentials, Request()
+        self._query = "alt=media" + (
+            f"&userProject={quote(billed_project)}" if billed_project else ""
+        )
         self._timeout = urllib3.Timeout(connect=timeout[0], read=timeout[1])
 
     def download(self, bucket: str, name: str, generation: int) -> bytes | None:
@@ -44,7 +49,7 @@ class Shortcut:
             self._credentials.before_request(self._refresh, "GET", url, headers)
             response = self.pool.urlopen(
                 "GET",
-                f"{url}?alt=media{query}",
+                f"{url}?{self._query}{query}",
                 headers=headers,
                 timeout=self._timeout,
                 retries=False,
