@@ -111,7 +111,8 @@ class WriteImageShards(beam.PTransform):
     def _job(self, pipeline: beam.Pipeline, base: Manifest | None) -> Job:
         name = self._options.name or (base.name if base else base_name(self._destination.path))
         monitor = monitor_of(pipeline)
-        admission = Admission(check_running=monitor.check_running)
+        owns_machine = runs_in_this_process(pipeline)
+        admission = Admission(check_running=monitor.check_running, on_cluster=not owns_machine)
         images = image_options(self._options)
         value_range = images.value_range or (base.value_range if base else ())
         return Job(
@@ -121,7 +122,7 @@ class WriteImageShards(beam.PTransform):
             options=self._options,
             encoder=ImageEncoder(self._loader, images, admission, value_range=value_range),
             monitor=monitor,
-            owns_machine=runs_in_this_process(pipeline),
+            owns_machine=owns_machine,
             base=base.build if base else None,
         )
 

@@ -1,37 +1,46 @@
-"""Bounds the memory that images take at once, over all the threads and processes that write."""
+"""Bounds the memory that images take at once, over all the threads and processes of a machine.
+
+A budget is a few dozen empty files, and to hold a share of it is to lock that many. So processes
+that no parent connects, as a Dataflow worker's, share it too, and one that dies gives it back.
+"""
 
 import ctypes
+import fcntl
+import math
 import os
-import socket
-import socketserver
 import tempfile
-import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
-from typing import Literal, cast
+from dataclasses import dataclass
+from typing import Literal
 
-from pipelines.job.monitor import StoppedError
-from tfrecord_kit.common.threads import ByteBudget
+from tfrecord_kit.common.machine import usable_cores
+from tfrecord_kit.errors import StorageError
 
 READ_AHEAD_BYTES = 400_000_000
 _SMALL_BYTES = 8_000_000  # So little for each thread needs no turn, and waits for none.
 _BYTES_WORTH_TRIMMING = 64_000_000
-_SECONDS_TO_STOP_SERVING = 0.05
-_LONGEST_TMPDIR = 80  # A socket's whole path may have 103 bytes.
+_SHARES = 48
+_SECONDS_BETWEEN_TRIES = 0.005
 
 # Whoever holds a large file may then ask to decode it, but never the reverse.
 _Use = Literal["large_file", "decoding"]
-_BUDGETS = {"large_file": ByteBudget(250_000_000), "decoding": ByteBudget(1_500_000_000)}
+_BUDGETS = {"large_file": 250_000_000, "decoding": 1_500_000_000}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Admission:
-    """Makes an image wait for room in this process's budgets, or in those at `address`."""
+    """Makes an image wait for room in the machine's budgets."""
 
     check_running: Callable[[], None]  # Raises StoppedError, so that a queue empties at once.
-    address: str | None = None
-    processes: int = 1  # How many share the budgets.
+    processes: int = 1  # How many the job itself has started.
+    on_cluster: bool = False  # The runner may have started one for each core, as Dataflow does.
+
+    @property
+    def read_ahead_bytes(self) -> int:
+        """This process's fixed share, since small files are too many to take turns."""
+        return READ_AHEAD_BYTES // max(self.processes, usable_cores() if self.on_cluster else 1)
 
     def decoding(self, num_bytes: int) -> AbstractContextManager[None]:
         return self._decoding(num_bytes) if num_bytes > _SMALL_BYTES else nullcontext()
@@ -50,54 +59,48 @@ class Admission:
 
     @contextmanager
     def holding(self, use: _Use, num_bytes: int) -> Iterator[None]:
-        if self.address is None:
-            with _BUDGETS[use].holding(num_bytes):
-                self.check_running()
-                yield
-            return
-        # The room is held for as long as the connection, so a process that dies gives it back.
-        with socket.socket(socket.AF_UNIX) as parent:
-            parent.connect(self.address)
-            parent.sendall(f"{use} {num_bytes}\n".encode())
-            if not parent.recv(1):
-                raise StoppedError
+        """Waits for room. More than the budget is granted when nothing else is held."""
+        prefix = os.path.join(_lock_folder(), use)
+        wanted = min(math.ceil(_SHARES * num_bytes / _BUDGETS[use]), _SHARES)
+        with ExitStack() as held:
+            # One gathers at a time: two could each get half, and wait for the other's for ever.
+            with _locked(f"{prefix}-queue", fcntl.LOCK_EX):
+                self._gather(prefix, wanted, held)
             yield
 
-    @contextmanager
-    def shared_among(self, processes: int) -> Iterator["Admission"]:
-        """Within this, child processes can draw on this process's budgets."""
-        with ExitStack() as stack:
-            # Only its owner can enter the folder, so no other user can hold up the job.
-            parent = "/tmp" if len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR else None
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tfrk-", dir=parent))
-            address = os.path.join(folder, "memory")
-            server = stack.enter_context(_BudgetServer(address, self))
-            threading.Thread(target=server.serve_forever, args=[_SECONDS_TO_STOP_SERVING]).start()
-            stack.callback(server.shutdown)
-            yield replace(self, check_running=lambda: None, address=address, processes=processes)
+    def _gather(self, prefix: str, wanted: int, held: ExitStack) -> None:
+        while True:
+            self.check_running()
+            for share in range(_SHARES):
+                with suppress(BlockingIOError):
+                    held.enter_context(_locked(f"{prefix}-{share}", fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    if (wanted := wanted - 1) <= 0:
+                        return
+            time.sleep(_SECONDS_BETWEEN_TRIES)
+
+
+@contextmanager
+def _locked(path: str, how: int) -> Iterator[None]:
+    with open(path, "ab", buffering=0) as file:
+        fcntl.flock(file, how)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing isn't enough, if the process has forked.
+
+
+def _lock_folder() -> str:
+    # Beam's containers on one worker each have their own /tmp, but mount this from the host.
+    parent = os.environ.get("SEMI_PERSISTENT_DIRECTORY", "")
+    parent = parent if os.access(parent, os.W_OK) else tempfile.gettempdir()
+    folder = os.path.join(parent, f"tfrk-memory-{os.getuid()}-{os.uname().nodename}")
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if os.lstat(folder).st_uid != os.getuid():
+        raise StorageError(f"{folder}: another user owns it. Set TMPDIR to a folder of your own.")
+    return folder
 
 
 def _trim_heap() -> None:
     """glibc keeps what a thread frees for that thread: 400 MB each, after a 99-megapixel PNG."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-
-
-class _BudgetServer(socketserver.ThreadingUnixStreamServer):
-    daemon_threads = True
-    request_queue_size = socket.SOMAXCONN
-
-    def __init__(self, address: str, admission: Admission) -> None:
-        super().__init__(address, _BudgetRequest)
-        self.admission = admission
-
-
-class _BudgetRequest(socketserver.StreamRequestHandler):
-    server: _BudgetServer
-
-    def handle(self) -> None:
-        with suppress(StoppedError, OSError, ValueError):  # The job or the child has ended.
-            use, num_bytes = self.rfile.readline().decode().split()
-            with self.server.admission.holding(cast(_Use, use), int(num_bytes)):
-                self.wfile.write(b"\n")
-                self.rfile.read()

@@ -10,7 +10,6 @@ from xxhash import xxh3_64_intdigest
 
 from pipelines.job.context import Job
 from pipelines.job.encoder import ImageEncoder
-from pipelines.job.memory import READ_AHEAD_BYTES
 from pipelines.planning.rows import partition_of
 from pipelines.sources.packed.scratch import checksum_in
 from pipelines.updating.mail import Outbox, Parcel
@@ -45,7 +44,7 @@ def hash_arrivals(
         functools.partial(_hashed, job=job, storer=storer),
         (arrival for pack in packs for arrival in pickle.loads(pack)),
         threads=job.threads() + requests - 1,
-        max_bytes=READ_AHEAD_BYTES,
+        max_bytes=job.encoder.admission.read_ahead_bytes,
         bytes_of=lambda arrival: arrival.row.size,
     ):
         job.monitor.advance(1)

@@ -12,7 +12,6 @@ from xxhash import xxh3_64_intdigest
 
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
-from pipelines.job.memory import READ_AHEAD_BYTES
 from pipelines.planning.cut import AssignedRow, ShardTask
 from pipelines.planning.rows import ImageRow
 from pipelines.writing.old_records import old_images
@@ -143,7 +142,7 @@ class ShardWriter:
         admission = self._encoder.admission
         max_bytes = min(
             _BASE_BYTES_AHEAD + _BYTES_AHEAD_PER_THREAD * self._threads,
-            READ_AHEAD_BYTES // admission.processes,
+            admission.read_ahead_bytes,
         )
         for fits, chunks in groupby(_chunks(task, max_rows), lambda c: _bytes_of(c) <= max_bytes):
             if fits:

@@ -96,9 +96,9 @@ class _WriterPool:
             job.encoder, admission=admission, in_bulk=self._in_bulk, value_range=scale
         )
         if self._processes > 1:
-            with admission.shared_among(self._processes) as shared:
-                encoder = replace(encoder, admission=shared)
-                return self._run_lanes(lambda: self._write_in_child(encoder), self._processes)
+            shared = replace(job.encoder.admission, processes=self._processes)
+            encoder = replace(encoder, admission=shared)
+            return self._run_lanes(lambda: self._write_in_child(encoder), self._processes)
         writer = ShardWriter(job.destination, encoder, threads=self._cores, advance=self._advance)
         remote = is_gcs(job.destination.path)
         at_once = _SHARDS_AT_ONCE_IN_A_BUCKET if remote else _SHARDS_AT_ONCE_ON_DISK

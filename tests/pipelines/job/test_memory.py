@@ -1,8 +1,7 @@
-import socket
+import os
 import subprocess
 import sys
-import threading
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -11,92 +10,113 @@ from pipelines import shard_images
 from pipelines.job import memory
 from pipelines.job.memory import Admission
 from pipelines.job.monitor import StoppedError
-from pipelines.writing import shard_writer
 from tests.support.sharding import contents_of, make_files, photo
-from tfrecord_kit.common.threads import ByteBudget
+from tfrecord_kit.errors import StorageError
 
 SIDE = 900  # Such a PNG takes over 8 MB to decode, and so has to wait its turn.
+BUDGET = memory._BUDGETS["decoding"]
 
 
-class WatchedBudget(ByteBudget):
-    """Has room for one holder, and notes what each asks for."""
-
-    def __init__(self):
-        super().__init__(1)
-        self.granted = []
-
-    @contextmanager
-    def holding(self, num_bytes):
-        with super().holding(num_bytes):
-            self.granted.append(num_bytes)
-            yield
+@pytest.fixture(autouse=True)
+def own_budgets(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEMI_PERSISTENT_DIRECTORY", str(tmp_path))
 
 
 @pytest.fixture
-def budgets(monkeypatch):
-    watched = {use: WatchedBudget() for use in memory._BUDGETS}
-    monkeypatch.setattr(memory, "_BUDGETS", watched)
-    return watched
+def asked(monkeypatch):
+    """The bytes asked of each budget."""
+    asked, holding = {use: [] for use in memory._BUDGETS}, Admission.holding
+
+    def noting(self, use, num_bytes):
+        asked[use].append(num_bytes)
+        return holding(self, use, num_bytes)
+
+    monkeypatch.setattr(Admission, "holding", noting)
+    return asked
 
 
-@pytest.mark.parametrize("shards", [1, 2], ids=["threads", "processes"])
-def test_sampling_and_writing_admit_each_large_image_by_its_header(tmp_path, budgets, shards):
+def without_waiting(num_bytes):
+    """The job stops as soon as the image has to wait."""
+    checks = []
+
+    def check_running():
+        if checks:
+            raise StoppedError
+        checks.append(True)
+
+    return Admission(check_running=check_running).holding("decoding", num_bytes)
+
+
+def is_admitted(num_bytes):
+    try:
+        with without_waiting(num_bytes):
+            return True
+    except StoppedError:
+        return False
+
+
+def test_sampling_and_writing_admit_each_large_image_by_its_header(tmp_path, asked):
     large = photo(0, (SIDE, SIDE), "png")
     src = make_files(tmp_path / "a", {f"{n}.png": large for n in range(4)} | {"small.jpg": None})
 
-    summary = shard_images(src, tmp_path / "out", resize=8, workers=8, min_shards=shards)
+    assert shard_images(src, tmp_path / "out", resize=8, workers=8).written == 5
 
-    assert (summary.written, summary.shards) == (5, shards)
-    assert len(budgets["decoding"].granted) == 4 + 4
-    assert min(budgets["decoding"].granted) >= 3 * SIDE * SIDE
+    assert len(asked["decoding"]) == 4 + 4
+    assert min(asked["decoding"]) >= 3 * SIDE * SIDE
 
 
 def test_files_too_large_to_read_ahead_take_turns_and_keep_their_order(
-    tmp_path, budgets, monkeypatch
+    tmp_path, asked, monkeypatch
 ):
     files = {f"{n}.jpg": photo(n, (24, 24) if n % 3 else (200, 200)) for n in range(12)}
     src = make_files(tmp_path / "a", files)
     shard_images(src, tmp_path / "plain", workers=4)
-    assert not budgets["large_file"].granted
+    assert not asked["large_file"]
 
-    monkeypatch.setattr(shard_writer, "READ_AHEAD_BYTES", 10_000)
+    monkeypatch.setattr(memory, "READ_AHEAD_BYTES", 10_000)
     shard_images(src, tmp_path / "tight", workers=4)
 
-    assert len(budgets["large_file"].granted) == 4
+    assert len(asked["large_file"]) == 4
     assert contents_of(tmp_path / "tight") == contents_of(tmp_path / "plain")
 
 
-def test_a_child_holds_its_room_until_its_connection_ends(budgets):
-    with Admission(check_running=lambda: None).shared_among(2) as shared:
-        admitted = threading.Event()
-
-        def ask():
-            with shared.holding("decoding", 7):
-                admitted.set()
-
-        with socket.socket(socket.AF_UNIX) as child:  # As a killed one, it never says goodbye.
-            child.connect(shared.address)
-            child.sendall(b"decoding 5\n")
-            assert child.recv(1)
-            waiter = threading.Thread(target=ask)
-            waiter.start()
-            while not (budgets["decoding"]._queue or admitted.is_set()):
-                waiter.join(0.001)
-            assert not admitted.is_set()
-        waiter.join()
-
-    assert budgets["decoding"].granted == [5, 7]
+def test_images_share_a_budget_and_one_that_is_over_it_has_it_alone():
+    with ExitStack() as held:
+        for _ in range(3):
+            held.enter_context(without_waiting(BUDGET // 4))
+        assert [is_admitted(BUDGET // n) for n in (3, 4, 1)] == [False, True, False]
+    with without_waiting(2 * BUDGET):
+        assert not is_admitted(1)
 
 
-def test_no_image_is_admitted_once_the_job_has_stopped():
-    def stopped():
-        raise StoppedError
+_HOLD_HALF = f"""
+from pipelines.job.memory import Admission
+with Admission(check_running=lambda: None).decoding({BUDGET // 2}):
+    input("holding\\n")
+"""
 
-    here = Admission(check_running=stopped)
-    with here.shared_among(2) as in_a_child:
-        for admission in (here, in_a_child):
-            with pytest.raises(StoppedError), admission.holding("decoding", 1):
-                pytest.fail("The image was admitted.")
+
+def test_a_workers_processes_share_the_budget_and_a_killed_one_gives_its_part_back(tmp_path):
+    (container_tmp := tmp_path / "tmp").mkdir()
+    with subprocess.Popen(
+        [sys.executable, "-c", _HOLD_HALF],
+        env=os.environ | {"TMPDIR": str(container_tmp)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as other:
+        assert other.stdout.readline() == b"holding\n"
+        assert (is_admitted(BUDGET // 2), is_admitted(BUDGET)) == (True, False)
+        other.kill()
+
+    assert is_admitted(BUDGET)
+
+
+def test_on_a_cluster_each_core_gets_its_share_of_the_bytes_to_read_ahead(monkeypatch):
+    monkeypatch.setattr(memory, "usable_cores", lambda: 16)
+
+    admission = Admission(check_running=lambda: None, on_cluster=True)
+
+    assert 16 * admission.read_ahead_bytes == memory.READ_AHEAD_BYTES
 
 
 _GROWTH_AFTER_THREADS = """
@@ -133,14 +153,10 @@ def test_a_thread_does_not_keep_the_memory_of_a_large_image():
     assert growth / 4 < 36_000_000  # The pixels in Pillow. A thread's heap keeps a smaller top.
 
 
-@pytest.mark.parametrize("name", ["short", "long" * 30])
-def test_only_its_owner_can_reach_the_shared_budgets(tmp_path, monkeypatch, name):
-    (tmp_path / name).mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / name))
+def test_no_other_user_can_hold_up_the_budgets(monkeypatch):
+    assert Path(memory._lock_folder()).stat().st_mode & 0o777 == 0o700
 
-    with Admission(check_running=lambda: None).shared_among(2) as shared:
-        folder = Path(shared.address).parent
-        with shared.holding("decoding", 1):
-            assert folder.stat().st_mode & 0o777 == 0o700
-
-    assert not folder.exists()
+    another = os.getuid() + 1
+    monkeypatch.setattr(os, "getuid", lambda: another)
+    with pytest.raises(StorageError, match="another user owns it"):
+        is_admitted(1)
