@@ -40,7 +40,7 @@ def _huffman_walk(data: bytes, _folder: Path) -> None:
     top, left = len(data) % 20, len(data) % 97
     bottom, right = top + 5, left + 66
     array = np.frombuffer(data, np.uint8)
-    jpeg_scan.is_flawless(array)
+    jpeg_scan.flawless_end(array)
     cut, (above, before, *_) = jpeg_scan.cut_jpeg(array, top - 1, left - 1, bottom + 1, right + 1)
     if not data.startswith(b"\xff\xd8"):
         return

@@ -57,6 +57,7 @@ def outcome(data, monkeypatch, *, quickly):
 def test_a_flawless_file_is_copied_without_being_decoded(data, monkeypatch):
     monkeypatch.delattr(jpeg.JpegFile, "_turbo_decode")
     assert outcome(data, monkeypatch, quickly=True).data is data
+    assert outcome(data + data, monkeypatch, quickly=True).data == data
 
 
 def test_libjpeg_checks_alone_where_numba_does_not_load(monkeypatch):

@@ -33,6 +33,7 @@ class JpegFile(ImageFile):
             self._layout = layout = jpeg_markers.read_layout(data)
             self.conversions.append("repaired")
         self._data = data
+        self._scan_end = 0  # Until a check finds it.
         self.height, self.width, self.lossless = layout.height, layout.width, layout.lossless
         self.exif_orientation = exif_orientation(layout.exif)
         self.text_orientation = xmp_orientation(layout.xmp)
@@ -65,18 +66,20 @@ class JpegFile(ImageFile):
         return self._decode_strictly("GRAY", 8) is not None
 
     def copy(self, *, keep_metadata: bool) -> bytes:
-        return self._data if keep_metadata else jpeg_metadata.stripped(self._data, self._layout)
+        if keep_metadata:
+            return self._data
+        return jpeg_metadata.stripped(self._data, self._layout, self._scan_end)
 
     def _is_flawless(self) -> bool:
-        if not (self._layout.has_one_scan and (is_flawless := _quick_check())):
+        if not (self._layout.has_one_scan and (flawless_end := _quick_check())):
             return False
         try:
             simplejpeg.decode_jpeg(jpeg_markers.headers_alone(self._data, self._layout), "GRAY")
         except ValueError as error:
             # libjpeg tells of its first doubt, and gets this far only if the headers are sound.
             if "premature end of data segment" in str(error):
-                return is_flawless(np.frombuffer(self._data, np.uint8))
-        return False
+                self._scan_end = flawless_end(np.frombuffer(self._data, np.uint8))
+        return self._scan_end > 0
 
     def decode(self, shrink: float) -> Pixels:
         factor = _fast_shrink(shrink)
@@ -146,13 +149,13 @@ class JpegFile(ImageFile):
 
 
 @functools.cache
-def _quick_check() -> Callable[[Any], bool] | None:
+def _quick_check() -> Callable[[Any], int] | None:
     """None where Numba doesn't load, as beside a NumPy that is too new for it."""
     try:
-        from tfrecord_kit.images.decoders.jpeg_scan import is_flawless
+        from tfrecord_kit.images.decoders.jpeg_scan import flawless_end
     except (ImportError, OSError):  # The latter from a shared library.
         return None
-    return is_flawless
+    return flawless_end
 
 
 def _fast_shrink(shrink: float) -> int:

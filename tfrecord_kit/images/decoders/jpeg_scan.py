@@ -206,8 +206,8 @@ def _read_tables(jpeg: Array, layout: _Layout) -> tuple[Array, Array, Array, Arr
 
 
 @kernel
-def _unescaped(scan: Array) -> tuple[Array, Array, bool]:
-    """The bits, where each restart and their end are, then -1, and whether the image ends too."""
+def _unescaped(scan: Array) -> tuple[Array, Array, int]:
+    """The bits, where each restart and their end are, then -1, and where an end marker is, or 0."""
     data, stops = np.empty(len(scan) + _SPARE_BYTES, np.uint8), np.empty(len(scan) // 2 + 2, int64)
     at = size = count = 0
     while at + 1 < len(scan):
@@ -227,7 +227,8 @@ def _unescaped(scan: Array) -> tuple[Array, Array, bool]:
             break
         at += 2
     stops[count], stops[count + 1] = 8 * size, -1
-    return data, stops[: count + 2], at + 1 < len(scan) and _short(scan, at) == _END_OF_IMAGE
+    has_end = at + 1 < len(scan) and _short(scan, at) == _END_OF_IMAGE
+    return data, stops[: count + 2], at if has_end else 0
 
 
 @kernel
@@ -375,17 +376,21 @@ def _with_scan(jpeg: Array, layout: _Layout, scan_header: Array, scan: Array) ->
 
 
 @kernel
-def is_flawless(jpeg: Array) -> bool:
-    """Whether one scan holds just the picture's blocks. libjpeg must have accepted the headers."""
+def flawless_end(jpeg: Array) -> int:
+    """Where the one scan ends, if it holds just the picture's blocks, or else 0.
+
+    libjpeg must have accepted the headers.
+    """
     layout = _layout_of(jpeg)
     unit, tall, wide = _unit_of(jpeg, layout)
     if not len(unit):
-        return False
+        return 0
     down = -(-_short(jpeg, layout.frame + 5) // tall)
     across = -(-_short(jpeg, layout.frame + 7) // wide)
-    scan, stops, has_end = _unescaped(jpeg[layout.scan + 2 + _short(jpeg, layout.scan + 2) :])
+    first = layout.scan + 2 + _short(jpeg, layout.scan + 2)
+    scan, stops, end = _unescaped(jpeg[first:])
     nowhere = down, across, down, across
-    return has_end and _walk(jpeg, layout, scan, stops, unit, across, nowhere)[1]
+    return first + end if end and _walk(jpeg, layout, scan, stops, unit, across, nowhere)[1] else 0
 
 
 @kernel
