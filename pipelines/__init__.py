@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tfrecord_kit.common.lazy import load_name
 
 if TYPE_CHECKING:
-    from pipelines.labels.join import LabelFile
+    from pipelines.labels.label_file import LabelFile
     from pipelines.listing import ListImages
     from pipelines.options import ShardOptions
     from pipelines.shard import (
@@ -38,7 +38,7 @@ __all__ = [
 
 # Loaded on first use, so that the processes which only write shards never pay for Beam.
 _HOMES = {
-    "LabelFile": "pipelines.labels.join",
+    "LabelFile": "pipelines.labels.label_file",
     "ListImages": "pipelines.listing",
     "Loader": "pipelines.source_image",
     "ShardOptions": "pipelines.options",

@@ -1,31 +1,28 @@
 """The transforms that list a source as `SourceImage`s."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 
-from pipelines.labels.join import (
-    LabelFile,
-    join_partition,
-    label_file_warning,
-    partition_by_name,
-    read_labels,
-)
+from pipelines.job.monitor import JobMonitor
+from pipelines.labels.join import FILES_PER_BATCH, Join, partition_by_name
+from pipelines.labels.label_file import LabelFile
+from pipelines.labels.tables import SourceTable, named_tables, own_tables
 from pipelines.options import ShardOptions, check_task
 from pipelines.runners.results import hide_expected_tracebacks
 from pipelines.runners.steps import Spread, apply, apply_to_batches, monitor_of, start
-from pipelines.sources.folders import ImageFolder
+from pipelines.source_image import SourceImage
+from pipelines.sources.folders import ImageFolder, ListingTask
 from pipelines.sources.layout import divide
 from pipelines.sources.opened import OpenedSource, read_part
-from pipelines.sources.packed.archives import ImageArchive, list_archive
+from pipelines.sources.packed.archives import ImageArchive, list_archive, open_archive
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.manifest import Task
 from tfrecord_kit.storage import absolute, storage_for
 
-_FILES_PER_BATCH = 50_000
 _FOLDERS_PER_BATCH = 32
 
 
@@ -40,10 +37,11 @@ def label_files(labels: Table | Sequence[Table] | None) -> list[LabelFile]:
 class ListImages(beam.PTransform):
     """Lists a folder as one `SourceImage` for each file, the ignored ones included.
 
-    Labels come from `labels`, or else from the sub-folders. Name as `exclude` a folder that is
-    no part of the source, such as the destination. `classes` lists the names that are classes
-    whatever they look like, such as NA in a label file, or a folder called seg_train. `task` says
-    how to read the label file, and must be that of the `ShardOptions`.
+    Labels come from `labels`, or else from the source's own tables, such as metadata.csv, or else
+    from the sub-folders, which `labels=""` asks for. Name as `exclude` a folder that is no part
+    of the source, such as the destination. `classes` lists the names that are classes whatever
+    they look like, such as NA in a label file, or a folder called seg_train. `task` says how to
+    read the label files, and must be that of the `ShardOptions`.
     """
 
     def __init__(
@@ -61,48 +59,54 @@ class ListImages(beam.PTransform):
         self._src = absolute(src)
         self._exclude = None if exclude is None else absolute(exclude)
         self._classes = classes
-        self._labels = [replace(table, path=absolute(table.path)) for table in label_files(labels)]
+        files = [replace(f, path=f.path and absolute(f.path)) for f in label_files(labels)]
+        # How to read the source's own tables. None where the user has named others, or none.
+        self._choices = None if any(f.path is not None for f in files) else [*files, LabelFile()][0]
+        self._tables = named_tables(files, task)
 
     def _files(self, root: beam.pvalue.PBegin) -> beam.PCollection:
-        entry = storage_for(self._src).stat(self._src)
+        storage = storage_for(self._src)
+        entry = storage.stat(self._src)
         if entry is None or not entry.is_dir:
             cause = "this is no folder" if entry else "there is no such folder"
             raise DataError(f"{self._src}: {cause}. Give the folder that holds the images.")
         folder = ImageFolder(root=self._src, dest=self._exclude)
+        warnings: tuple[str, ...] = ()
+        if self._choices:
+            self._tables, warnings = own_tables(
+                self._choices, self._task, src=self._src, folder=folder, has_file=storage.stat
+            )
         return (
             start(root, folder)
-            | "Divide" >> apply(divide, has_label_file=bool(self._labels), classes=self._classes)
+            | "Divide"
+            >> apply(
+                _tasks, has_label_file=bool(self._tables), classes=self._classes, warnings=warnings
+            )
             | Spread()
             | "List" >> apply_to_batches(folder.list_images, batch_size=_FOLDERS_PER_BATCH)
         )
 
     def _check_read_for(self, task: Task | None) -> None:
         listed, written = self._task or "classification", task or "classification"
-        if self._labels and listed != written:
+        if self._tables and listed != written:
             raise OptionError(
-                f"{self._labels[0].path}: ListImages reads it for the task {listed!r}, but "
+                f"{self._tables[0].path}: ListImages reads it for the task {listed!r}, but "
                 f"ShardOptions has the task {written!r}. Give both the same task=."
             )
 
     def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
         hide_expected_tracebacks()
         images = self._files(root)
-        if not self._labels:
+        if not self._tables:
             return images
-        tables = start(root, self._labels, "StartLabels") | "EachTable" >> apply(iter)
-        rows = tables | "ReadLabels" >> apply(read_labels, classes=self._classes, task=self._task)
+        join = Join(self._src, self._tables, self._classes, self._task)
+        rows = start(root, join, "StartLabels") | "ReadLabels" >> apply(Join.read_rows)
         return (
             (images, rows)
             | beam.Flatten()
-            | "KeyByName" >> apply_to_batches(partition_by_name, batch_size=_FILES_PER_BATCH)
+            | "KeyByName" >> apply_to_batches(partition_by_name, batch_size=FILES_PER_BATCH)
             | "GroupByName" >> beam.GroupByKey()
-            | "Join"
-            >> apply(
-                join_partition,
-                src=self._src,
-                label_file=self._labels[0].path,
-                warning=label_file_warning(self._labels[0], self._task),
-            )
+            | "Join" >> apply(join.label_partition)
         )
 
 
@@ -115,11 +119,46 @@ class ListArchive(ListImages):
 
     def _files(self, root: beam.pvalue.PBegin) -> beam.PCollection:
         return start(root, self._archive) | "List" >> apply(
-            list_archive,
-            has_label_file=bool(self._labels),
+            _archive_images,
+            src=self._src,
+            has_label_file=bool(self._tables),
+            choices=self._choices,
             classes=self._classes,
+            task=self._task,
             monitor=monitor_of(root.pipeline),
         )
+
+
+def _tasks(
+    folder: ImageFolder,
+    *,
+    has_label_file: bool,
+    classes: Sequence[str] | None,
+    warnings: tuple[str, ...],
+) -> Iterator[ListingTask]:
+    for task in divide(folder, has_label_file=has_label_file, classes=classes):
+        yield replace(task, warnings=task.warnings + warnings)
+
+
+def _archive_images(
+    archive: ImageArchive,
+    *,
+    src: str,
+    has_label_file: bool,
+    choices: LabelFile | None,
+    classes: Sequence[str] | None,
+    task: Task | None,
+    monitor: JobMonitor,
+) -> Iterator[SourceImage]:
+    """Only its listing shows an archive's own tables, so they are joined here too."""
+    folder, warnings = open_archive(archive, monitor)
+    tables: list[SourceTable] = []
+    if choices:
+        tables, more = own_tables(choices, task, src=src, folder=folder, has_file=folder.member_at)
+        warnings += more
+    tasks = divide(folder, has_label_file=has_label_file or bool(tables), classes=classes)
+    images = list_archive(archive, folder, tasks, warnings)
+    return Join(src, tables, classes, task).label_all(images) if tables else images
 
 
 class ListParts(beam.PTransform):

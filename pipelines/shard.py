@@ -11,6 +11,7 @@ from typing import Any
 import apache_beam as beam
 
 from pipelines.job.destination import Destination
+from pipelines.labels.label_file import LabelFile
 from pipelines.listing import ListArchive, ListImages, ListParts, Table, label_files
 from pipelines.options import ShardOptions
 from pipelines.runners.beam_options import parse_beam_options, runner_name, runs_in_this_process
@@ -55,13 +56,13 @@ def shard_images(
     tables = [
         replace(
             table,
-            path=archive.locate(table.path) if archive else table.path,
+            path=archive.locate(table.path) if archive and table.path else table.path,
             columns=columns or table.columns,
             text_encoding=text_encoding or table.text_encoding,
         )
-        for table in label_files(labels)
+        for table in label_files(labels) or [LabelFile()]
     ]
-    if columns and not tables:
+    if columns and tables[0].path == "":
         raise OptionError("--columns come from a label file, so give --labels too.")
     listing: dict[str, Any] = {"labels": tables, "exclude": dest}
     listing |= {"classes": settings.classes, "task": settings.task}
@@ -71,7 +72,7 @@ def shard_images(
             dest,
             replace(settings, name=settings.name or (archive.name if archive else base_name(src))),
             loader=archive.loader() if archive else None,
-            reads=[src, *(absolute(table.path) for table in tables)],
+            reads=[src, *(absolute(table.path) for table in tables if table.path)],
             beam_args=beam_args,
             progress=progress,
         )

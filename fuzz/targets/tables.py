@@ -6,8 +6,9 @@ from typing import Any
 
 from fuzz.targets import Checks, overwrite
 from pipelines.labels.cells import MAX_FLOAT32, DecimalMarks, flag_in, number_in
-from pipelines.labels.label_file import read_label_rows
-from pipelines.labels.tags import doubts_about_classes, read_tags
+from pipelines.labels.doubts import class_fault
+from pipelines.labels.label_file import LabelFile, OpenTable, read_label_rows
+from pipelines.labels.tags import read_tags
 from tfrecord_kit.format.class_list import read_class_list
 from tfrecord_kit.format.text_file import encoding_warning
 
@@ -28,14 +29,16 @@ _OPTIONS: tuple[dict[str, Any], ...] = (
 
 def _label_file(data: bytes, folder: Path) -> None:
     """The first byte chooses the options."""
-    options = _OPTIONS[int.from_bytes(data[:1]) % len(_OPTIONS)]
-    rows = list(read_label_rows(overwrite(folder / "labels.csv", data[1:]), **options))
+    options = dict(_OPTIONS[int.from_bytes(data[:1]) % len(_OPTIONS)])
+    task = options.pop("task", None)
+    file = LabelFile(overwrite(folder / "labels.csv", data[1:]), **options)
+    rows = list(read_label_rows([OpenTable(file, task)], task))
     assert len({row.path for row in rows}) == len(rows) > 0
     cells = {row.label for row in rows if isinstance(row.label, str)}
-    if options.get("task") == "multilabel":
+    if task == "multilabel":
         assert all(all(tags) for tags in read_tags(cells, ()).values())
     else:
-        list(doubts_about_classes(cells))
+        class_fault(dict.fromkeys(cells, 1))
 
 
 def _numbers(data: bytes, _folder: Path) -> None:
@@ -48,7 +51,7 @@ def _numbers(data: bytes, _folder: Path) -> None:
     for cell in cells:
         number = number_in(cell, thousands=marks.thousands)
         assert number is None or (math.isfinite(number) and abs(number) <= MAX_FLOAT32)
-    list(doubts_about_classes(cells))
+    class_fault(dict.fromkeys(cells, 1))
 
 
 def _class_list(data: bytes, folder: Path) -> None:
@@ -66,9 +69,11 @@ CHECKS: Checks = {
         b"\0" + _TABLE.replace(",", ";").encode("utf-16"),
         b"\0TRAIN,gs://b/a.jpg,cat\r\n",
         b"\0a b.jpg 1\nc.jpg 2.0\n",
+        b'\0{"file": "a.jpg", "label": 1, "m": {"x": null}}\n{"file": "b.jpg", "is_valid": true}',
+        b"\x012\nHat Smile\na.jpg -1  1\nb.jpg 1 -1\n",
         b"\1id,tags\na.jpg,\"['r\\'d', 'b']\"\nb.jpg,x|y\nc.jpg,x y\nd.jpg,[1 2.0]\n",
         b'\1id;tags\na.jpg;["\\u00e9"]\n',
-        b"\2path;x;y\na.jpg;1.234,5;-2e3\nb.jpg;1.250;7\nc.jpg;NA;\n",
+        b"\2path;x;y\na.jpg;1.234,5;-2e3\nb.jpg;1.25;7\nc.jpg;NA;\n",
         b"\3path,x,y,patient\na.jpg,1,no,7\nb.jpg,0.0,TRUE,8\n",
         b'\4path,label,fold,x\na.jpg,c,0,="007"\nb.jpg,d,fold 1,1\nc.jpg,d,NA,some\n',
         b"\5" + "a.jpg\t猫\n".encode("shift_jis"),

@@ -1,19 +1,27 @@
 """Reads the label and the further columns in each row of a label file."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from pipelines.labels.cells import DecimalMarks, flag_in, is_gap, number_in, without_point_zero
+from pipelines.labels.cells import (
+    DecimalMarks,
+    either_number,
+    is_gap,
+    number_in,
+    sign_in,
+    without_point_zero,
+)
 from pipelines.labels.columns import LabelColumns
-from pipelines.labels.table import TableRow
-from pipelines.labels.tags import marked_tags
+from pipelines.labels.table import Table, TableRow
+from pipelines.labels.tags import is_multi_hot, marked_tags
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Task
 from tfrecord_kit.format.text_file import class_name
 
 RowLabel = str | tuple[str, ...] | dict[str, float] | None
-"""A class or a cell of tags, the names of the columns with a 1, or the targets by name."""
+"""A class or a cell of tags, the names of the columns with a 1, or numbers by name."""
 
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")  # A number would lose some of its digits.
 
@@ -26,12 +34,12 @@ class _ColumnSurvey:
     has_codes: bool = False
     first_text: str = ""
 
-    def add(self, row: int, cell: str) -> None:
+    def add(self, row: str, cell: str) -> None:
         if is_gap(cell):
             return
         if number_in(cell) is None:
             self.texts += 1
-            self.first_text = self.first_text or f"row {row} has {cell[:40]!r}"
+            self.first_text = self.first_text or f"{row} has {cell[:40]!r}"
         else:
             self.numbers += 1
             self.has_codes |= bool(_CODE.fullmatch(cell))
@@ -42,27 +50,46 @@ class _ColumnSurvey:
         return self.texts > 0 or self.has_codes
 
 
+@dataclass
+class Survey:
+    """What all of a job's tables show, so that a cell reads the same in each."""
+
+    columns: dict[str, _ColumnSurvey] = field(default_factory=dict)
+    # Where 3 and 3.0 both occur, the first names the class or the group.
+    class_spellings: dict[str, str] = field(default_factory=dict)
+    group_spellings: dict[str, str] = field(default_factory=dict)
+    flagged: set[str] = field(default_factory=set)  # The label columns that have a 1.
+
+
 class CellReader:
-    """A cell's meaning may depend on its whole column, for which `rows` reads the table once."""
+    """A cell's meaning may depend on its whole column, for which `rows` reads the table."""
 
     def __init__(
-        self, file: str, columns: LabelColumns, task: Task, rows: Callable[[], Iterable[TableRow]]
+        self,
+        table: Table,
+        columns: LabelColumns,
+        task: Task,
+        rows: Callable[[], Iterable[TableRow]],
+        survey: Survey,
     ) -> None:
-        self._file, self._columns, self._task = file, columns, task
-        # Where 3 and 3.0 both occur, the first names the class or the group.
-        self._class_spellings: dict[str, str] = {}
-        self._group_spellings: dict[str, str] = {}
-        self._flagged: set[int] = set()
+        self._file, self._columns, self._task, self._rows = table.path, columns, task, rows
+        self._survey, self._points_may_group = survey, table.separator not in (",", "")
+        self._label_names = {column: columns.name(column) for column in columns.labels}
         numeric = (*(columns.labels if task == "regression" else ()), *columns.stored.values())
-        self._surveys = {column: _ColumnSurvey() for column in numeric}
+        self._surveys = {
+            column: survey.columns.setdefault(columns.name(column), _ColumnSurvey())
+            for column in numeric
+        }
         for row in rows() if numeric else ():
-            for column, survey in self._surveys.items():
-                survey.add(row.number, row.cell(column))
+            for column, each in self._surveys.items():
+                each.add(f"{table.path}: row {row.number}", row.cell(column))
 
     def label(self, row: TableRow) -> RowLabel:
+        if not self._columns.labels:
+            return None
         if self._task == "regression":
             return self._targets(row)
-        if len(self._columns.labels) > 1:
+        if self._columns.are_flags:
             return self._flags(row)
         return self._tags(row) if self._task == "multilabel" else self._class(row)
 
@@ -72,19 +99,13 @@ class CellReader:
     def warnings(self) -> Iterator[str]:
         """Complete once every row has been read."""
         for column, survey in self._surveys.items():
-            where = f"{self._file}: in the column {self._columns.name(column)!r},"
             if survey.numbers >= survey.texts > 0:
                 yield (
-                    f"{where} {survey.first_text}, so its numbers are stored as text. To store "
-                    "numbers, mend or empty each such cell."
+                    f"{survey.first_text} in the column {self._columns.name(column)!r}, so its "
+                    "numbers are stored as text. To store numbers, mend or empty each such cell."
                 )
-            elif not survey.is_text and (doubt := survey.marks.doubt()):
-                yield (
-                    f"{where} {doubt}. If that is wrong, save the numbers with a decimal point "
-                    "and nothing between thousands."
-                )
-        unused = [self._columns.name(n) for n in self._columns.labels if n not in self._flagged]
-        if self._flagged and unused:
+        unused = [name for name in self._label_names.values() if name not in self._survey.flagged]
+        if self._survey.flagged and unused:
             yield (
                 f"{self._file}: no row has a 1 under {', '.join(unused[:10])}. Such a column is a "
                 "class only if --classes lists it."
@@ -99,17 +120,19 @@ class CellReader:
 
     def _class(self, row: TableRow) -> str | None:
         label = class_name(row.cell(self._columns.labels[0]))
-        return self._class_spellings.setdefault(without_point_zero(label), label) or None
+        return self._survey.class_spellings.setdefault(without_point_zero(label), label) or None
 
     def group(self, row: TableRow) -> str | None:
         group = row.cell(self._columns.group)
-        return self._group_spellings.setdefault(without_point_zero(group), group) or None
+        return self._survey.group_spellings.setdefault(without_point_zero(group), group) or None
 
     def _tags(self, row: TableRow) -> str:
         """The planner cuts the cell, since it sees how the whole column separates its tags."""
         (column,) = self._columns.labels
         cells = row.cells[column:] if self._columns.tags_run_on else [row.cell(column)]
         cell = class_name(",".join(filter(None, cells)))
+        if "\n" in cell:  # NumPy wraps a long list.
+            cell = " ".join(cell.split())
         try:
             marked_tags(cell)
         except ValueError as error:
@@ -117,20 +140,28 @@ class CellReader:
             raise self.refusal(row, column, str(error), fix) from None
         return cell
 
-    def _flags(self, row: TableRow) -> RowLabel:
+    @functools.cached_property
+    def _blank_is_absent(self) -> bool:
+        """Whether some row fills only part of its tags, as CheXpert's do."""
         columns = self._columns.labels
-        if all(is_gap(row.cell(column)) for column in columns):
-            return None
-        flags = {column: flag_in(row.cell(column)) for column in columns}
-        for column, flag in flags.items():
-            if flag is None:
+        return any(len({not row.cell(n) for n in columns}) > 1 for row in self._rows())
+
+    def _flags(self, row: TableRow) -> RowLabel:
+        cells = {column: row.cell(column) for column in self._columns.labels}
+        are_tags = self._task == "multilabel"
+        if all(map(is_gap, cells.values())):
+            return () if are_tags and not any(cells.values()) and self._blank_is_absent else None
+        signs = {}
+        for column, cell in cells.items():
+            if (sign := sign_in(cell or "0")) is None:
                 fix = "Write one of those, or for other numbers give --task regression"
+                fix = "Write one of those, or leave it blank for absent" if is_gap(cell) else fix
                 raise self.refusal(row, column, "is neither 0 nor 1", fix)
-        ones = [column for column, flag in flags.items() if flag]
-        self._flagged.update(ones)
-        names = tuple(map(self._columns.name, ones))
-        if self._task == "multilabel":
-            return names
+            signs[self._label_names[column]] = float(sign)
+        names = tuple(name for name, sign in signs.items() if sign == 1)
+        self._survey.flagged.update(names)
+        if are_tags:  # The planner decides what -1 means, since it sees every row.
+            return signs if -1 in signs.values() or is_multi_hot(names) else names
         if len(names) != 1:
             where = f"a 1 under {' and '.join(map(repr, names[:5]))}" if names else "only zeros"
             raise DataError(
@@ -157,4 +188,8 @@ class CellReader:
         return class_name(cell) if self._surveys[column].is_text else self._number(row, column)
 
     def _number(self, row: TableRow, column: int) -> float | None:
-        return number_in(row.cell(column), thousands=self._surveys[column].marks.thousands)
+        cell, marks = row.cell(column), self._surveys[column].marks
+        if cell.replace("\u2212", "-") == marks.doubt(points_may_group=self._points_may_group):
+            cause, _, fix = either_number(cell).partition(". ")
+            raise self.refusal(row, column, cause, fix)
+        return number_in(cell, thousands=marks.thousands)

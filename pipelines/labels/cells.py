@@ -83,10 +83,19 @@ class DecimalMarks:
     def thousands(self) -> str | None:
         return _OTHER_MARK[min(self._certain)] if len(self._certain) == 1 else None
 
-    def doubt(self) -> str | None:
-        """A cell that could be read in another way, and how it is read."""
+    def doubt(self, *, points_may_group: bool = False) -> str | None:
+        """A cell that could be either of two numbers. Only German-style files group by points."""
         for mark, cell in sorted(self._unclear.items()):
-            is_usual = mark == "." and not self._has_hundreds  # 1.250 beside 980 may be German.
-            if self._certain != {mark} and (self._certain or not is_usual):
-                return f"{cell} was read as {number_in(cell, thousands=self.thousands)}"
+            is_usual = mark == "." and not (points_may_group and self._has_hundreds)
+            if len(self._certain) > 1 or not (self._certain or is_usual):
+                return cell
         return None
+
+
+def either_number(cell: str) -> str:
+    """The cause and the fix, for a cell that `DecimalMarks` doubts."""
+    whole, fraction = cell.replace(cell[-4], ""), cell.replace(",", ".")
+    return (
+        f"could be {whole} or {fraction}. Save the numbers with nothing between thousands, "
+        f"or with a fourth decimal, as {fraction}0"
+    )

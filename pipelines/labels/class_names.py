@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
 
+from pipelines.labels.cells import without_point_zero
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.text_file import class_name, comparable_name
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
+
+_ID_AND_NAME = re.compile(r'"?([^\s,;:"]+)"?[\s,;:]+"?(.+?)"?')
 
 
 def escape_stray_bytes(text: str) -> str:
@@ -29,19 +32,30 @@ def clean_class_name(name: str) -> str:
     return cleaned
 
 
-def doubts_about_spelling(classes: Iterable[str]) -> Iterator[str]:
-    """Short names are passed over, since the letters A and a may well be two classes."""
+def spelled_alike(splits_of: Mapping[str, Collection[str]]) -> list[list[str]]:
+    """The groups of classes that seem to be one. `splits_of` has the splits that hold each."""
     spellings: dict[str, list[str]] = {}
-    for name in classes:
+    for name in splits_of:
         plain = comparable_name(unicodedata.normalize("NFKC", name)).rstrip(".")
-        if len(plain) > 2:
-            spellings.setdefault(plain, []).append(name)
-    if alike := [" and ".join(map(repr, names)) for names in spellings.values() if names[1:]]:
-        more = f"; and {len(alike) - 3:,} more" if alike[3:] else ""
-        yield (
-            f"Some classes are spelled almost alike, and are kept apart: {'; '.join(alike[:3])}"
-            f"{more}. If they are one class, spell it one way. If not, list them with --classes."
-        )
+        spellings.setdefault(without_point_zero(plain), []).append(name)
+
+    def are_letters(plain: str, names: list[str]) -> bool:
+        """A and a may well be two classes, if some split has both."""
+        held = [split for name in names for split in splits_of[name]]
+        return len(plain) <= 2 and not plain.isdecimal() and len(set(held)) < len(held)
+
+    return [
+        names for plain, names in spellings.items() if names[1:] and not are_letters(plain, names)
+    ]
+
+
+def listed_names(lines: Sequence[str], found: set[str]) -> Sequence[str]:
+    """A class list's names. Of `n01 oak, Quercus robur`, the part that the source uses."""
+    if found.issubset(lines):
+        return lines
+    parts = [m.groups() if (m := _ID_AND_NAME.fullmatch(line)) else (line, line) for line in lines]
+    halves = (names for names in zip(*parts, strict=True) if len(set(names)) == len(names))
+    return max((lines, *halves), key=lambda names: len(found.intersection(names)))
 
 
 def sorted_classes(names: Collection[str]) -> tuple[str, ...]:

@@ -1,12 +1,19 @@
 """Which columns of a label file hold the path, the label, the split and the group."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pipelines.labels.cells import flag_in, is_gap
-from pipelines.labels.splits import is_split_word
-from pipelines.labels.table import TableRow
+from pipelines.labels.cells import flag_in, heading_key, is_gap, sign_in
+from pipelines.labels.splits import (
+    SplitColumns,
+    find_split_columns,
+    is_flag_heading,
+    is_fold_heading,
+    is_split_word,
+    may_declare_split,
+)
+from pipelines.labels.table import KEYS_ROW, SAMPLE_ROWS, TableRow
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Task
 from tfrecord_kit.format.text_file import class_name
@@ -19,11 +26,10 @@ _LABEL = re.compile(r"labels?|class|category|target")
 _LOOSE_LABEL = re.compile(
     r"(label|class|category)(name|id|index|idx)|classes|classification|species|breed|diagnosis|tag"
 )
-_LOOSE_SPLIT = re.compile(r"(data)?(set|split)|subset|partition|mluse|usage|phase|stage")
 _TAGS = re.compile(r"tags|tag(id|name)s|attribute(s|ids)|categories|findinglabels")
-_FOLD = re.compile(
-    r"(s?g?k|cv|strat|stratified|group|val)?k?folds?(id|idx|index|no|num|number)?|cv"
-)
+_CAPTION = re.compile(r"(.*caption|text|prompt|description|sentence)s?|groundtruth")
+_SHAPES = re.compile(r"objects.*|bbox(es)?|boxes|masks?|segmentations?|encodedpixels|rle(mask)?")
+_MAX_DISTINCT = 2000
 _MAX_TITLE_ROWS = 20
 
 
@@ -32,18 +38,23 @@ class ColumnChoices:
     """What the user asked for. A column is chosen by its heading, or by its number from 1."""
 
     path: str | None = None
-    labels: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()  # "" asks for no label.
     group: str | None = None
-    split: str | None = None
+    split: str | None = None  # "" asks that no column gives the split.
     stored: tuple[str, ...] = ()
     task: Task | None = None
+    needs_label: bool = True  # A table that came with the source may have only captions.
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelColumns:
     path: int
     labels: tuple[int, ...]
-    split: int | None
+    are_flags: bool  # Each label column stands for one class or tag.
+    is_guess: bool  # The label's column was merely the only one left.
+    has_pictures: bool  # Further images or masks, which are left out.
+    splits: SplitColumns
+    split_numbers: dict[str, int]  # Of those columns, by heading.
     group: int | None
     stored: dict[str, int]
     header: TableRow | None
@@ -57,6 +68,8 @@ class LabelColumns:
 
 
 def find_header(sample: Sequence[TableRow], choices: ColumnChoices) -> TableRow | None:
+    if sample and sample[0].number == KEYS_ROW:
+        return sample[0]
     start = [row for row in sample[:_MAX_TITLE_ROWS] if row.num_filled > 1]
     above_files = next((n for n, row in enumerate(start) if _names_a_file(row)), None)
     candidates = start[:above_files]
@@ -71,35 +84,51 @@ def find_header(sample: Sequence[TableRow], choices: ColumnChoices) -> TableRow 
 
 
 def find_columns(
-    file: str, sample: Sequence[TableRow], header: TableRow | None, choices: ColumnChoices
+    file: str,
+    sample: Sequence[TableRow],
+    header: TableRow | None,
+    choices: ColumnChoices,
+    rows: Callable[[], Iterable[TableRow]],
 ) -> LabelColumns:
+    """`rows` reads the whole table, for what its `sample` can't tell."""
     first_row = header.number + 1 if header else _first_data_row(sample)
     finder = _ColumnFinder(file, header, [row for row in sample if row.number >= first_row])
     path = finder.chosen(choices.path, "--path-column")
-    labels = [finder.column(choice, "--label-column") for choice in choices.labels]
+    labels = [finder.column(choice, "--label-column") for choice in choices.labels if choice]
     group = finder.chosen(choices.group, "--group-column")
-    split = finder.chosen(choices.split, "--split-column")
+    split = finder.chosen(choices.split or None, "--split-column")
     stored = {}
     for choice in choices.stored:
         column = finder.column(choice, "--columns")
         stored[_name(header, column) if choice.isdecimal() else choice] = column
     path = finder.path(taken={*labels, split}) if path is None else path
-    split = finder.split(taken={path, *labels}) if split is None else split
-    taken = {path, split, group, *stored.values()}
-    labels = labels or finder.labels(taken, set(stored.values()), choices.task)
+    splits, split_numbers = SplitColumns({}), {}
+    if choices.split != "":
+        data = (
+            r for r in rows() if r.number >= first_row and not (header and r.cells == header.cells)
+        )
+        splits, split_numbers = finder.splits(split, {path, group, *labels}, data)
+    taken = {path, group, *split_numbers.values(), *stored.values()}
+    if not choices.labels:
+        labels = finder.labels(taken, set(stored.values()), choices)
     if path in labels:
         raise finder.refusal("the path and the label are the same column", "--label-column")
     if len({_name(header, column) for column in labels}) < len(labels):
         raise finder.refusal("two label columns have one heading", "each --label-column once,")
     others = [n for n in taken if n is not None]
     is_last = labels == [finder.last_column] or not (header or choices.labels)
-    is_last = is_last and max(others) < labels[0]
-    tags_run_on = choices.task == "multilabel" and len(labels) == 1 and is_last
+    is_tag = choices.task == "multilabel" and len(labels) == 1 and finder.is_one_tag(labels[0])
+    tags_run_on = choices.task == "multilabel" and len(labels) == 1 and not is_tag
+    tags_run_on = tags_run_on and is_last and max(others) < labels[0]
     width = len(header.cells) if header else None if choices.labels else finder.width
     return LabelColumns(
         path=path,
         labels=tuple(labels),
-        split=split,
+        are_flags=len(labels) > 1 or is_tag,
+        is_guess=not choices.labels and len(labels) == 1 and not finder.is_named_label(labels[0]),
+        has_pictures=bool(finder.pictures([n for n in range(finder.width) if n != path])),
+        splits=splits,
+        split_numbers=split_numbers,
         group=group,
         stored=stored,
         header=header,
@@ -116,7 +145,7 @@ class _ColumnFinder:
         self._rows = [row for row in rows if not header or row.cells != header.cells]
         filled = [n for row in self._rows for n, cell in enumerate(row.cells) if cell]
         self.width = len(header.cells) if header else 1 + max(filled, default=0)
-        self._keys = [_key(header.cell(n)) if header else "" for n in range(self.width)]
+        self._keys = [heading_key(header.cell(n)) if header else "" for n in range(self.width)]
         # Under a header, a column with no heading is an index or somebody's notes.
         self._in_use = [n for n in range(self.width) if (self._keys[n] if header else n in filled)]
         self.last_column = max(self._in_use, default=0)
@@ -126,7 +155,7 @@ class _ColumnFinder:
 
     def column(self, choice: str, flag: str) -> int:
         exact = [n for n in self._in_use if self._header and self._header.cell(n) == choice]
-        matches = exact or [n for n in self._in_use if self._keys[n] == _key(choice) != ""]
+        matches = exact or [n for n in self._in_use if self._keys[n] == heading_key(choice) != ""]
         if not matches and choice.isdecimal() and 1 <= int(choice) <= self.width:
             return int(choice) - 1
         if len(matches) != 1:
@@ -145,49 +174,82 @@ class _ColumnFinder:
         tiers = (named_files, named, with_files, self._named(_ID, free), first)
         return self._only(next(filter(None, tiers), []), "paths", "--path-column")
 
-    def split(self, taken: set[int | None]) -> int | None:
+    def splits(
+        self, chosen: int | None, taken: set[int | None], rows: Iterable[TableRow]
+    ) -> tuple[SplitColumns, dict[str, int]]:
         free = [n for n in self._in_use if n not in taken]
-        loose = self._named(_LOOSE_SPLIT, free) if self._header else free
-        found = [n for n in free if self._keys[n] == "split"] or list(
-            filter(self._holds_splits, loose)
-        )
-        if not self._header and len(free) == 1:  # "train" is also a thing to take a photo of.
-            return None
-        return found[0] if found else None
+        if self._header:
+            flags = [n for n in self._flag_columns(taken) if n != chosen]
+            # Among one-hot classes or tags, "train" is a thing to take a photo of.
+            is_one_hot = len(flags) > 1 and self._is_one_hot(flags)
+            things = [n for n in flags if is_one_hot or (self._keys[n] == "train" and flags[2:])]
+            found = [n for n in free if may_declare_split(self._keys[n]) and n not in things]
+        else:
+            found = list(filter(self._holds_splits, free))[:1] if free[1:] else []
+        cells = {n: set(self._values(n)) for n in (*found, chosen) if n is not None}
+        # A sorted table's first rows may all be alike.
+        unclear = [n for n in cells if n == chosen or not any(map(is_split_word, cells[n]))]
+        for row in rows if unclear else ():
+            for n in unclear:
+                if len(cells[n]) < _MAX_DISTINCT:
+                    cells[n].add(row.cell(n))
+        numbers = {_name(self._header, n): n for n in cells}
+        name = None if chosen is None else _name(self._header, chosen)
+        try:
+            splits = find_split_columns({name: cells[n] for name, n in numbers.items()}, name)
+        except ValueError as doubt:
+            raise DataError(f"{self._file}: {doubt}.") from None
+        return splits, {name: numbers[name] for name in splits.kinds}
 
-    def labels(self, taken: set[int | None], stored: set[int], task: Task | None) -> list[int]:
+    def labels(self, taken: set[int | None], stored: set[int], choices: ColumnChoices) -> list[int]:
+        task = choices.task
         free = [n for n in self._in_use if n not in taken]
-        rest = [n for n in free if not _ID.fullmatch(self._keys[n])] or free
+        unfit = self.pictures(free) + self._fold_columns(free)
+        unfit += [n for n in free if is_flag_heading(self._keys[n])]
+        if not choices.needs_label:
+            unfit += self._named(_CAPTION, free) + self._named(_ID, free)
+        rest = [n for n in free if n not in unfit]
+        rest = [n for n in rest if not _ID.fullmatch(self._keys[n])] or rest
         tags = self._named(_TAGS, free) if task == "multilabel" else []
         named = tags or self._named(_LABEL, free) or self._named(_LOOSE_LABEL, free)
         named = named or self._named(_LABEL, sorted(stored))
         flags = self._flag_columns(taken)
-        if task == "multilabel" and len(flags) > 1 and set(named) <= set(flags):
+        if not (named or rest or choices.needs_label):
+            return []
+        is_among_flags = bool(named) and len(flags) > 2 and set(named) <= set(flags)
+        if task != "regression" and is_among_flags and self._is_one_hot(flags):
+            return flags  # One of the classes is called target, or the like.
+        if task == "multilabel" and self._header and len(flags) > 1 and set(named) <= set(flags):
             return flags
         if task == "multilabel" and not self._header and rest:
             return rest[:1]  # AutoML gives each tag a cell.
         if task != "regression" and not named and min(len(flags), len(rest)) > 1 and self._header:
-            if flags == [n for n in rest if n not in self._named(_FOLD, rest)]:
+            if flags == rest:
                 return flags  # A row that isn't one-hot gets an error of its own.
             if self._is_one_hot(flags):
                 return flags
         return [self._only(named or rest, "labels", "--label-column")]
 
+    def is_named_label(self, column: int) -> bool:
+        return any(self._named(pattern, [column]) for pattern in (_LABEL, _LOOSE_LABEL, _TAGS))
+
+    def is_one_tag(self, column: int) -> bool:
+        return bool(self._header) and not self.is_named_label(column) and self._holds_flags(column)
+
     def warnings(
         self, labels: list[int], taken: set[int | None], choices: ColumnChoices
     ) -> Iterator[str]:
         left = [n for n in self._in_use if n not in taken and n not in labels]
-        folds = self._named(_FOLD, left)
-        if folds and not choices.split:
+        folds = self._fold_columns(left)
+        if folds and choices.split is None:
             yield (
                 f"{self._file}: the column {self._names(folds[:1])} isn't used. To keep its "
                 "folds, name it with --split-column, and leave out --folds and --val-fraction."
             )
-        if choices.split and (splits := self._split_columns(left)):
+        if pictures := self.pictures(left):
             yield (
-                f"{self._file}: the column {self._names(splits[:1])} isn't used, since "
-                "--split-column names another, so its test or validation rows may be trained on. "
-                "To keep them apart, write their split in the column that you named."
+                f"{self._file}: the images, masks or boxes under {self._names(pictures)} are left "
+                "out. Each row gives one image, which --path-column chooses."
             )
         flags = self._flag_columns(taken)
         if len(labels) > 1 and not choices.labels and left != folds:
@@ -206,8 +268,9 @@ class _ColumnFinder:
     def refusal(self, cause: str, flag: str) -> DataError:
         example = self._header or self._rows[0]
         listed = ", ".join(f"{n + 1} {example.cell(n)[:40]!r}" for n in self._in_use[:30])
+        where = "It" if example.number == KEYS_ROW else f"Row {example.number}"
         return DataError(
-            f"{self._file}: {cause}. Row {example.number} has the columns {listed}. "
+            f"{self._file}: {cause}. {where} has the columns {listed}. "
             f"Give {flag} with a column's {'heading or ' if self._header else ''}number."
         )
 
@@ -228,18 +291,28 @@ class _ColumnFinder:
         values = self._values(column)
         return 2 * sum(map(_is_file_name, values)) > len(values)
 
-    def _split_columns(self, columns: list[int]) -> list[int]:
-        named = self._named(_LOOSE_SPLIT, columns)
-        return [n for n in named if self._values(n) and self._holds_splits(n)]
+    def pictures(self, columns: list[int]) -> list[int]:
+        shapes = [n for n in self._named(_SHAPES, columns) if self._holds_lists(n)]
+        return [n for n in columns if self._holds_files(n) or n in shapes]
+
+    def _holds_lists(self, column: int) -> bool:
+        return any(re.match(r"[\[({]|[0-9.]+,? [0-9]", cell) for cell in self._values(column))
+
+    def _fold_columns(self, columns: list[int]) -> list[int]:
+        return [n for n in columns if is_fold_heading(self._keys[n])]
 
     def _flag_columns(self, taken: set[int | None]) -> list[int]:
-        free = [n for n in self._in_use if n not in taken]
-        return [n for n in free if n not in self._named(_FOLD, free) and self._holds_flags(n)]
+        free = [n for n in self._in_use if n not in taken and not is_flag_heading(self._keys[n])]
+        flags = [n for n in free if not is_fold_heading(self._keys[n]) and self._holds_flags(n)]
+        # A rare tag may be blank throughout the sample.
+        is_cut = len(flags) > 1 and len(self._rows) > SAMPLE_ROWS // 2
+        blank = [n for n in free if is_cut and n > flags[0] and not self._values(n)]
+        return sorted(flags + blank)
 
     def _holds_flags(self, column: int) -> bool:
         """Nearly all its cells, so that a stray one is refused and its column isn't dropped."""
-        flags = [flag_in(cell) for cell in self._values(column) if not is_gap(cell)]
-        return bool(flags) and flags.count(None) <= max(len(flags) // 20, len(flags) > 2)
+        signs = [sign_in(cell) for cell in self._values(column) if not is_gap(cell)]
+        return bool(signs) and signs.count(None) <= max(len(signs) // 20, len(signs) > 2)
 
     def _is_one_hot(self, columns: list[int]) -> bool:
         rows = ([flag_in(row.cell(n)) for n in columns] for row in self._rows)
@@ -257,10 +330,6 @@ def _name(header: TableRow | None, column: int) -> str:
     return class_name(header.cell(column) if header else "") or f"column{column + 1}"
 
 
-def _key(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
-
-
 def _is_file_name(cell: str) -> bool:
     return has_image_extension(cell) and not cell.startswith(("http://", "https://"))
 
@@ -270,9 +339,9 @@ def _names_a_file(row: TableRow) -> bool:
 
 
 def _known_headings(row: TableRow, choices: ColumnChoices) -> int:
-    keys = {_key(cell) for cell in row.cells} - {""}
+    keys = {heading_key(cell) for cell in row.cells} - {""}
     names = (choices.path, *choices.labels, choices.split, *choices.stored)
-    asked = {_key(name) for name in names if name and not name.isdecimal()}
+    asked = {heading_key(name) for name in names if name and not name.isdecimal()}
     return (
         any(_PATH.fullmatch(key) or _ID.fullmatch(key) for key in keys)
         + any(_LABEL.fullmatch(key) or _LOOSE_LABEL.fullmatch(key) for key in keys)

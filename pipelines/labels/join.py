@@ -1,47 +1,37 @@
-"""Matches the rows of a label file with the listed files.
+"""Matches the rows of the label files with the listed files.
 
 Both are dealt into partitions by file name, without folder, extension or case, so a row meets
 every file that it could mean, and no worker holds the whole listing.
 """
 
-import os
+import functools
 import pickle
+import posixpath
+import re
 import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from pipelines.labels.gaps import with_gaps_unlabelled
 from pipelines.labels.label_file import LabelRow, read_label_rows, two_labels_error
+from pipelines.labels.tables import BY_FOLDERS, SourceTable
 from pipelines.source_image import MISSING, SourceImage
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.common.threads import batched
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Task
-from tfrecord_kit.format.split_names import joined_split, usual_split
-from tfrecord_kit.format.text_file import encoding_warning
+from tfrecord_kit.format.split_names import declared_split, joined_split, split_rank
 from tfrecord_kit.images import has_image_extension
-from tfrecord_kit.storage import join
+from tfrecord_kit.storage import base_name, join, parent
 
+FILES_PER_BATCH = 50_000
 _PARTITIONS = 512
-
-
-@dataclass(frozen=True)
-class LabelFile:
-    """A CSV of paths and labels. A column is chosen by its heading, or by its number from 1."""
-
-    path: str | os.PathLike[str]
-    _: KW_ONLY
-    path_column: str | None = None
-    label_column: str | Sequence[str] | None = None
-    group_column: str | None = None
-    split_column: str | None = None
-    columns: Sequence[str] = ()  # Those to store beside the label.
-    text_encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        if isinstance(self.columns, str):
-            raise OptionError("`columns` must be a list of column names.")
+_UNLISTED = "not_in_label_file"
+# What a spreadsheet drops from the name 000017, and what pandas adds to it in a column with gaps.
+_PADDING = re.compile(r"(?<![^/])0+(?=[0-9]+(\.\w+)?$)")
+_POINT_ZERO = re.compile(r"(?<![^/])([0-9]+)\.0+$")
 
 
 class TableWarnings(NamedTuple):
@@ -49,40 +39,127 @@ class TableWarnings(NamedTuple):
     texts: tuple[str, ...]
 
 
-def label_file_warning(labels: LabelFile, task: Task | None) -> str | None:
-    def names() -> Iterator[str]:
-        for row in _rows_of(labels, task):
-            texts = (*_names_in(row), row.path, *(row.columns or {}).values())
-            yield from (text for text in texts if text and isinstance(text, str))
+class _Place(NamedTuple):
+    """Where a table lies."""
 
-    return None if labels.text_encoding else encoding_warning(os.fspath(labels.path), names())
-
-
-def _names_in(row: LabelRow) -> Iterable[str]:
-    return [row.label] if isinstance(row.label, str) else row.label or ()
+    path: str
+    folder: str
+    split: str | None  # By its name or its folder's.
+    is_in_split: bool  # It lies in one of the source's split folders.
 
 
-def _rows_of(
-    labels: LabelFile, task: Task | None, warn: Callable[[str], object] = lambda _: None
-) -> Iterator[LabelRow]:
-    choices = {key: value for key, value in vars(labels).items() if key != "path"}
-    return read_label_rows(os.fspath(labels.path), task=task, warn=warn, **choices)
+class Join:
+    """Gives the images of `src` what its tables say of them."""
 
+    def __init__(
+        self,
+        src: str,
+        tables: Sequence[SourceTable],
+        classes: Sequence[str] | None,
+        task: Task | None,
+    ) -> None:
+        self._src, self._tables, self._classes, self._task = src, tables, classes, task
+        self._places = [_place(table, src) for table in tables]
+        # Unless its rows name further files, a source's own table is meant to list every image.
+        self._lists_all = tables[0].is_own and not any(
+            t.contents.columns.has_pictures for t in tables
+        )
 
-def read_labels(
-    labels: LabelFile, *, classes: Sequence[str] | None, task: Task | None
-) -> Iterator[LabelRow | TableWarnings]:
-    groups: dict[str, LabelRow] = {}
-    warnings: list[str] = []
-    for row in with_gaps_unlabelled(lambda: _rows_of(labels, task, warnings.append), classes):
-        first = groups.setdefault(row.group, row) if row.group and row.split else row
-        if first.split != row.split:
+    def read_rows(self) -> Iterator[LabelRow | TableWarnings]:
+        def doubt_in(row: LabelRow) -> str | None:
+            place = self._places[row.table]
+            split = row.split or _split_in_path(row.path) or place.split
+            return None if _is_test(split) else place.path
+
+        warnings = [table.encoding_warning for table in self._tables if table.encoding_warning]
+        opened = [table.contents for table in self._tables]
+        for row in with_gaps_unlabelled(
+            lambda: read_label_rows(opened, self._task, warnings.append), self._classes, doubt_in
+        ):
+            yield row
+        yield TableWarnings(row.path, tuple(warnings))
+
+    def label_all(self, images: Iterable[SourceImage]) -> Iterator[SourceImage]:
+        """The whole join, in one process."""
+        packs = defaultdict(list)
+        for items in (self.read_rows(), images):
+            for batch in batched(items, FILES_PER_BATCH):
+                for partition, pack in partition_by_name(list(batch)):
+                    packs[partition].append(pack)
+        while packs:
+            yield from self.label_partition(packs.popitem())
+
+    def label_partition(self, group: tuple[int, Iterable[bytes]]) -> Iterator[SourceImage]:
+        items = [item for pack in group[1] for item in pickle.loads(pack)]
+        files = _FileIndex([item for item in items if isinstance(item, SourceImage)], self._src)
+        rows = [item for item in items if isinstance(item, LabelRow)]
+        # Rows that spell out a file come first, so that no looser match takes it from them.
+        spelled_out = {files.relative(row.path) for row in rows}.intersection(files.by_id)
+        labelled: dict[str, LabelRow] = {}
+        for row in sorted(rows, key=lambda row: (row.table, row.row)):
+            place = self._places[row.table]
+            matches = files.meant_by(row, place, taken=spelled_out)
+            if len(matches) > 1:
+                first, second = sorted(match.id for match in matches)[:2]
+                raise DataError(
+                    f"{place.path}: row {row.row} names {row.path!r}, which could be {first} or "
+                    f"{second}. Write its whole path, or give the folder that holds it as the "
+                    "source."
+                )
+            id = matches[0].id if matches else files.missing_id(row, place)
+            if not matches and id in labelled and labelled[id].table != row.table:
+                id = f"{base_name(place.path)}/{id}"
+            row = self._with_split(row, files.by_id.get(id))
+            if (earlier := labelled.setdefault(id, row)).values != row.values:
+                raise two_labels_error(self._places[earlier.table].path, earlier, place.path, row)
+        warnings = tuple(t for item in items if isinstance(item, TableWarnings) for t in item.texts)
+        for id, row in labelled.items():
+            yield _labelled(files.by_id.get(id) or self._missing(id, row), row, warnings)
+        yield from (
+            self._unlisted(image) for id, image in files.by_id.items() if id not in labelled
+        )
+
+    def _with_split(self, row: LabelRow, image: SourceImage | None) -> LabelRow:
+        """Among several tables, a name such as val.csv gives the split."""
+        place = self._places[row.table]
+        if row.split or len(self._places) == 1 or place.split == "train":
+            return row
+        if place.split:
+            return row._replace(split=place.split)
+        named = [other.path for other in self._places if other.split]
+        if named and image and not _split_folder(image) and not self._tables[0].is_own:
             raise DataError(
-                f"{labels.path}: rows {first.row} and {row.row} put the group {row.group!r} in "
-                f"both {first.split} and {row.split}. Move it to one, or remove the split column."
+                f"{place.path}: beside {base_name(named[0])}, it isn't clear which split this "
+                "table lists. Put train, validation or test in its name, or add a split column."
             )
-        yield row
-    yield TableWarnings(row.path, tuple(warnings))
+        return row
+
+    def _missing(self, id: str, row: LabelRow) -> SourceImage:
+        # The wrong encoding garbles paths too, and a job that rejects too many prints no warnings.
+        detail = ". ".join(filter(None, (MISSING[1], self._tables[row.table].encoding_warning)))
+        return SourceImage(id=id, path=join(self._src, id), rejected=(MISSING[0], detail))
+
+    def _unlisted(self, image: SourceImage) -> SourceImage:
+        image, split = replace(image, warnings=()), _split_folder(image)
+        if image.ignored:
+            return image
+        if split == "test":
+            return replace(image, split="test")
+        if self._lists_all:
+            detail = f"no row of {base_name(self._places[0].path)} lists it. {BY_FOLDERS}"
+            return replace(image, split=split, rejected=(_UNLISTED, detail))
+        warning = (
+            f"Some images in the folder of the split {split} are in no table, and were left out. "
+            "If they have a table of their own, give it with another --labels."
+        )
+        is_other = split is not None and (split != "train" or self._places[0].is_in_split)
+        return replace(image, ignored=_UNLISTED, warnings=(warning,) if is_other else ())
+
+
+def _place(table: SourceTable, src: str) -> _Place:
+    inner = table.path.removeprefix(join(src, "x")[:-1])
+    split = _split_in_path(inner) if inner != table.path else None
+    return _Place(table.path, parent(table.path), table.split or split, split is not None)
 
 
 def partition_by_name(
@@ -91,76 +168,93 @@ def partition_by_name(
     partitions = defaultdict(list)
     for item in items:
         path = item.id if isinstance(item, SourceImage) else item.path
-        name = _without_extension(_folded(path.rpartition("/")[2]))
+        name = _as_number(_without_extension(_folded(path.rpartition("/")[2])))
         partitions[zlib.crc32(name.encode(errors="surrogatepass")) % _PARTITIONS].append(item)
     for partition, members in partitions.items():
         yield partition, pickle.dumps(members)
-
-
-def join_partition(
-    group: tuple[int, Iterable[bytes]], *, src: str, label_file: str, warning: str | None
-) -> Iterator[SourceImage]:
-    items = [item for pack in group[1] for item in pickle.loads(pack)]
-    files = _FileIndex([item for item in items if isinstance(item, SourceImage)], src)
-    rows = sorted(item for item in items if isinstance(item, LabelRow))
-    # Rows that spell out a file come first, so that no looser match takes it from them.
-    spelled_out = {files.relative(row.path) for row in rows}.intersection(files.by_id)
-    labelled: dict[str, LabelRow] = {}
-    for row in rows:
-        matches = files.meant_by(row, taken=spelled_out)
-        if len(matches) > 1:
-            first, second = sorted(match.id for match in matches)[:2]
-            raise DataError(
-                f"{label_file}: row {row.row} names {row.path!r}, which could be {first} or "
-                f"{second}. Write its whole path, or give the folder that holds it as the source."
-            )
-        id = matches[0].id if matches else files.relative(row.path)
-        if (earlier := labelled.setdefault(id, row))[2:] != row[2:]:
-            raise two_labels_error(label_file, earlier, row)
-    # The wrong encoding garbles paths too, and a job that rejects too many prints no warnings.
-    missing = (MISSING[0], f"{MISSING[1]}. {warning}") if warning else MISSING
-    of_table = (text for item in items if isinstance(item, TableWarnings) for text in item.texts)
-    warnings = tuple(filter(None, (warning, *of_table)))
-    for id, row in labelled.items():
-        image = files.by_id.get(id) or SourceImage(id=id, path=join(src, id), rejected=missing)
-        yield _labelled(image, row, warnings)
-    yield from (_unlisted(image) for id, image in files.by_id.items() if id not in labelled)
 
 
 class _FileIndex:
     def __init__(self, images: list[SourceImage], src: str) -> None:
         self._prefix = join(src, "x")[:-1]
         self.by_id = {image.id: image for image in images}
-        self._by_path: dict[str, list[SourceImage]] = defaultdict(list)
-        self._by_ending: dict[str, list[SourceImage]] = defaultdict(list)
-        for image in images:
-            if not image.ignored:
-                path = _folded("/".join(filter(None, image.id.split("/"))))  # A bucket allows //.
-                for spelling in set(_spellings(path)):
-                    self._by_path[spelling].append(image)
-                    for ending in _endings(spelling):
-                        self._by_ending[ending].append(image)
+        self._plain = _Paths(images, str)
+
+    @functools.cached_property
+    def _unpadded(self) -> "_Paths":
+        return _Paths(self.by_id.values(), lambda path: _PADDING.sub("", path))
 
     def relative(self, path: str) -> str:
         return path.removeprefix(self._prefix)
 
-    def meant_by(self, row: LabelRow, *, taken: set[str]) -> list[SourceImage]:
-        path = self.relative(row.path)
+    def missing_id(self, row: LabelRow, place: _Place) -> str:
+        is_bare = place.is_in_split and not _split_in_path(row.path)
+        return (is_bare and self._beside(row.path, place)) or self.relative(row.path)
+
+    def meant_by(self, row: LabelRow, place: _Place, *, taken: set[str]) -> list[SourceImage]:
+        path, beside = self.relative(row.path), self._beside(row.path, place)
+        if beside in self.by_id:
+            return [self.by_id[beside]]
+        if beside and (found := self._plain.whole.get(_folded(beside))):
+            return found
         if path in self.by_id:
             return [self.by_id[path]]
         path = _folded(path)
-        if path in self._by_path:
-            return self._by_path[path]
+        found = self._plain.meant_by(path, row, place, taken)
+        if found or not _as_number(_without_extension(base_name(path))).isdecimal():
+            return found
+        path, beside = (_POINT_ZERO.sub(r"\1", each) for each in (path, _folded(beside)))
+        return self._unpadded.whole.get(beside) or self._unpadded.meant_by(path, row, place, taken)
+
+    def _beside(self, path: str, place: _Place) -> str:
+        """The id that a path has if it starts at the table. Empty if that is outside the source."""
+        if path.startswith("/") or "://" in path:
+            return ""
+        folder = place.folder.rstrip("/")
+        while path.startswith("../"):
+            folder, path = posixpath.dirname(folder), path[3:]
+        whole = f"{folder}/{path}"
+        return self.relative(whole) if whole.startswith(self._prefix) else ""
+
+
+class _Paths:
+    """Images by each spelling of their paths, and by each ending of those."""
+
+    def __init__(self, images: Iterable[SourceImage], respell: Callable[[str], str]) -> None:
+        self.whole: dict[str, list[SourceImage]] = defaultdict(list)
+        self._by_ending: dict[str, list[SourceImage]] = defaultdict(list)
+        for image in images:
+            if not image.ignored:
+                path = _folded("/".join(filter(None, image.id.split("/"))))  # A bucket allows //.
+                for spelling in set(map(respell, _spellings(path))):
+                    self.whole[spelling].append(image)
+                    for ending in _endings(spelling):
+                        self._by_ending[ending].append(image)
+
+    def meant_by(
+        self, path: str, row: LabelRow, place: _Place, taken: set[str]
+    ) -> list[SourceImage]:
+        if path in self.whole:
+            return self.whole[path]
         if deeper := self._by_ending.get(path):
-            # Competitions number the files of train/ and of test/ alike, and label the first.
-            in_split = [image for image in deeper if _split_folder(image) == (row.split or "train")]
-            outside_test = [image for image in deeper if _split_folder(image) != "test"]
-            # So a number whose training file is missing must not label the test file.
-            is_number = _without_extension(path).isdecimal()
-            return in_split or outside_test or ([] if is_number else deeper)
+            return _in_likeliest_split(deeper, path, row, place)
         # The row may have been written for another machine, or for the folder above.
-        shorter = next(filter(None, map(self._by_path.get, _endings(path))), [])
+        shorter = next(filter(None, map(self.whole.get, _endings(path))), [])
         return [image for image in shorter if image.id not in taken]
+
+
+def _in_likeliest_split(
+    images: list[SourceImage], path: str, row: LabelRow, place: _Place
+) -> list[SourceImage]:
+    """Competitions number the files of train/ and test/ alike, so a number never crosses over."""
+    wanted = row.split or place.split or "train"
+    if in_split := [image for image in images if _split_folder(image) == wanted]:
+        return in_split
+    is_number = _without_extension(path).isdecimal()
+    if place.is_in_split or (is_number and _is_test(place.split) and not row.split):
+        return [image for image in images if _split_folder(image) in (None, place.split)]
+    outside_test = [image for image in images if not _is_test(_split_folder(image))]
+    return outside_test or ([] if is_number else images)
 
 
 def _labelled(image: SourceImage, row: LabelRow, warnings: tuple[str, ...]) -> SourceImage:
@@ -185,19 +279,22 @@ def _lies_in_class_like_a_split(image: SourceImage, label: str) -> bool:
     return label in image.id.split("/") and joined_split(label) is not None
 
 
-def _unlisted(image: SourceImage) -> SourceImage:
-    if image.ignored:
-        return replace(image, warnings=())
-    if _split_folder(image) == "test":
-        return replace(image, split="test", warnings=())
-    return replace(image, ignored="not_in_label_file", warnings=())
+def _split_folder(image: SourceImage, label: str = "") -> str | None:
+    return _split_in_path(image.id, label) or image.split
 
 
-def _split_folder(image: SourceImage, label: str | None = None) -> str | None:
-    """The split of the first folder named like one that isn't the class, else the listing's."""
-    folders = [name for name in image.id.lower().split("/")[:-1] if name != (label or "").lower()]
-    splits = (usual_split(name.removesuffix("_images")) for name in folders)
-    return next(filter(None, splits), image.split)
+def _split_in_path(path: str, label: str = "") -> str | None:
+    """The split of the first folder that is named like one, and isn't the class."""
+    folders = [name for name in path.lower().split("/")[:-1] if name != label.lower()]
+    return next(filter(None, (declared_split(f.removesuffix("_images")) for f in folders)), None)
+
+
+def _is_test(split: str | None) -> bool:
+    return split_rank(split or "") == split_rank("test")
+
+
+def _as_number(name: str) -> str:
+    return _POINT_ZERO.sub(r"\1", _PADDING.sub("", name)) if name[:1].isdecimal() else name
 
 
 def _folded(path: str) -> str:

@@ -1,19 +1,43 @@
-"""The rows of `--labels CSV`. Matching them with files is the folder source's job."""
+"""The rows of the tables that `--labels` names. `join.py` matches them with files."""
 
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-from pipelines.labels.cell_reader import CellReader, RowLabel
+from pipelines.labels.cell_reader import CellReader, RowLabel, Survey
 from pipelines.labels.columns import ColumnChoices, LabelColumns, find_columns, find_header
-from pipelines.labels.splits import is_split_word, split_in_cell
-from pipelines.labels.table import SAMPLE_ROWS, TableRow, read_rows
-from tfrecord_kit.errors import DataError
+from pipelines.labels.splits import is_split_word
+from pipelines.labels.table import SAMPLE_ROWS, Table, TableRow
+from pipelines.labels.tags import is_list
+from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.manifest import Task
 from tfrecord_kit.images import has_image_extension
 
 # So that a small file's conflicts show before any listing. The join with the files finds them all.
 _PATHS_REMEMBERED = 100_000
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """A table of paths and labels. A column is chosen by its heading, or by its number from 1.
+
+    With no `path`, it stands for the source's own tables, such as metadata.csv.
+    """
+
+    path: str | os.PathLike[str] | None = None
+    _: KW_ONLY
+    path_column: str | None = None
+    label_column: str | Sequence[str] | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    columns: Sequence[str] = ()  # Those to store beside the label.
+    text_encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.columns, str):
+            raise OptionError("`columns` must be a list of column names.")
 
 
 class LabelRow(NamedTuple):
@@ -23,76 +47,86 @@ class LabelRow(NamedTuple):
     split: str | None = None
     group: str | None = None
     columns: dict[str, Any] | None = None
+    table: int = 0  # Its position among the job's tables.
+
+    @property
+    def values(self) -> tuple[Any, ...]:
+        return self[2:-1]
+
+
+class OpenTable:
+    """A label file whose columns have been found."""
+
+    def __init__(self, file: LabelFile, task: Task | None, *, needs_label: bool = True) -> None:
+        self.table = Table(os.fspath(file.path or ""), file.text_encoding)
+        label = file.label_column
+        choices = ColumnChoices(
+            path=file.path_column,
+            labels=(label,) if isinstance(label, str) else tuple(label or ()),
+            group=file.group_column,
+            split=file.split_column,
+            stored=tuple(file.columns),
+            task=task,
+            needs_label=needs_label,
+        )
+        self._is_automl = False
+        sample = list(itertools.islice(self._all_rows(), SAMPLE_ROWS))
+        header = find_header(sample, choices)
+        if not sample or header is sample[-1]:
+            raise _no_rows_error(self.table.path)
+        if not header and choices == ColumnChoices(task=task) and _is_automl(sample):
+            self._is_automl, sample = True, list(map(_with_split_cell, sample))
+        self.columns = find_columns(self.table.path, sample, header, choices, self._all_rows)
+
+    def rows(self) -> Iterator[TableRow]:
+        """The rows of data. A header comes again where two files were joined."""
+        header, first = self.columns.header, self.columns.first_row
+        data = (row for row in self._all_rows() if row.number >= first)
+        return (row for row in data if not header or row.cells != header.cells)
+
+    def _all_rows(self) -> Iterator[TableRow]:
+        rows = itertools.filterfalse(_is_remark, self.table.rows())
+        yield from map(_with_split_cell, rows) if self._is_automl else rows
 
 
 def read_label_rows(
-    path: str,
-    *,
-    path_column: str | None = None,
-    label_column: str | Sequence[str] | None = None,
-    group_column: str | None = None,
-    split_column: str | None = None,
-    columns: Sequence[str] = (),
-    task: Task | None = None,
-    text_encoding: str | None = None,
-    warn: Callable[[str], object] = lambda _: None,
+    tables: Sequence[OpenTable], task: Task | None, warn: Callable[[str], object] = lambda _: None
 ) -> Iterator[LabelRow]:
-    """Streams the rows. A column is chosen by its heading, or by its number from 1."""
-    choices = ColumnChoices(
-        path=path_column,
-        labels=(label_column,) if isinstance(label_column, str) else tuple(label_column or ()),
-        group=group_column,
-        split=split_column,
-        stored=tuple(columns),
-        task=task,
-    )
-    rows, found = _open_table(path, choices, text_encoding)
-    cells = CellReader(
-        path, found, task or "classification", lambda: _open_table(path, choices, text_encoding)[0]
-    )
-    first_rows: dict[str, LabelRow] = {}
-    for row in rows:
-        entry = _read_row(path, row, found, cells, fold_numbers=split_column is not None)
-        first = first_rows.get(entry.path)
-        if first is None:
-            if len(first_rows) < _PATHS_REMEMBERED:
-                first_rows[entry.path] = entry
-            yield entry
-        elif first[2:] != entry[2:]:
-            raise two_labels_error(path, first, entry)
-    if not first_rows:
-        raise _no_rows_error(path)
-    for warning in (*found.warnings, *cells.warnings()):
-        warn(warning)
+    """Streams the rows of each table in turn."""
+    survey, task = Survey(), task or "classification"
+    readers = [CellReader(each.table, each.columns, task, each.rows, survey) for each in tables]
+    for position, (each, cells) in enumerate(zip(tables, readers, strict=True)):
+        path = each.table.path
+        first_rows: dict[str, LabelRow] = {}
+        for row in each.rows():
+            entry = _read_row(path, row, each.columns, cells, position)
+            first = first_rows.get(entry.path)
+            if first is None:
+                if len(first_rows) < _PATHS_REMEMBERED:
+                    first_rows[entry.path] = entry
+                yield entry
+            elif first.values != entry.values:
+                raise two_labels_error(path, first, path, entry)
+        if not first_rows:
+            raise _no_rows_error(path)
+    for each, cells in zip(tables, readers, strict=True):
+        for warning in (*each.columns.warnings, *cells.warnings()):
+            warn(warning)
 
 
-def two_labels_error(label_file: str, first: LabelRow, second: LabelRow) -> DataError:
-    """For two rows that name one file, and differ in something else."""
+def two_labels_error(file: str, first: LabelRow, other_file: str, second: LabelRow) -> DataError:
+    """For two rows that name one image, and differ in something else."""
     names = ("labels", "splits", "groups", "sets of columns")
-    cells = zip(names, first[2:], second[2:], strict=True)
+    cells = zip(names, first.values, second.values, strict=True)
     what, one, other = next(pair for pair in cells if pair[1] != pair[2])
     merge = ", or list all its tags in one row for --task multilabel" if what == "labels" else ""
+    rows = f"rows {first.row} and {second.row}"
+    if other_file != file:
+        rows = f"row {first.row}, and row {second.row} of {other_file},"
     return DataError(
-        f"{label_file}: rows {first.row} and {second.row} give {first.path!r} two {what}, "
-        f"{one or ''!r} and {other or ''!r}. Delete the wrong row{merge}."
+        f"{file}: {rows} give {first.path!r} two {what}, {one or ''!r:.200} and "
+        f"{other or ''!r:.200}. Delete the wrong row{merge}."
     )
-
-
-def _open_table(
-    path: str, choices: ColumnChoices, encoding: str | None
-) -> tuple[Iterator[TableRow], LabelColumns]:
-    """The rows of data, and what their columns hold."""
-    rows: Iterator[TableRow] = itertools.filterfalse(_is_remark, read_rows(path, encoding))
-    sample = list(itertools.islice(rows, SAMPLE_ROWS))
-    header = find_header(sample, choices)
-    if not sample or header is sample[-1]:
-        raise _no_rows_error(path)
-    if not header and choices == ColumnChoices(task=choices.task) and _is_automl(sample):
-        sample, rows = list(map(_with_split_cell, sample)), map(_with_split_cell, rows)
-    columns = find_columns(path, sample, header, choices)
-    data = (row for row in itertools.chain(sample, rows) if row.number >= columns.first_row)
-    # A header comes again where two files were joined.
-    return (row for row in data if not header or row.cells != header.cells), columns
 
 
 def _is_automl(sample: list[TableRow]) -> bool:
@@ -113,12 +147,12 @@ def _is_remark(row: TableRow) -> bool:
 
 
 def _read_row(
-    file: str, row: TableRow, columns: LabelColumns, cells: CellReader, *, fold_numbers: bool
+    file: str, row: TableRow, columns: LabelColumns, cells: CellReader, table: int
 ) -> LabelRow:
     def refusal(cause: str, fix: str) -> DataError:
         return DataError(f"{file}: row {row.number} {cause}. {fix}.")
 
-    path, label = row.cell(columns.path), row.cell(columns.labels[0])
+    path, label = row.cell(columns.path), row.cell(next(iter(columns.labels), None))
     if columns.width is not None and any(row.cells[columns.width :]):
         raise refusal(
             "has more cells than the rows above",
@@ -126,16 +160,15 @@ def _read_row(
         )
     if not path:
         raise refusal("names no file", "Fill in its path, or delete the row")
-    if any(end in path or end in label for end in "\r\n"):
+    if any(end in path or (end in label and not is_list(label)) for end in "\r\n"):
         raise refusal("has a line break in its path or label", 'Look for an unclosed quote (")')
     try:
-        split = split_in_cell(row.cell(columns.split), fold_numbers=fold_numbers)
-    except ValueError as fix:
-        where = f"in the column {columns.name(columns.split or 0)!r}"
-        raise refusal(f"has the split {row.cell(columns.split)!r} {where}", str(fix)) from None
-    group = cells.group(row)
+        split = columns.splits.split_of(lambda name: row.cell(columns.split_numbers[name]))
+    except ValueError as fault:
+        raise DataError(f"{file}: row {row.number} {fault}.") from None
+    stored = cells.columns(row) or None
     return LabelRow(
-        row.number, _tidy(path), cells.label(row), split, group, cells.columns(row) or None
+        row.number, _tidy(path), cells.label(row), split, cells.group(row), stored, table
     )
 
 

@@ -15,7 +15,7 @@ _PARTITIONS: dict[float | None, str] = {0: "train", 1: "validation", 2: "test"}
 # Headings, as `heading_key` spells them.
 _SPLIT_HEADING = re.compile(r"(data|eval)?(split|partition)(name|id)?|(train)(val|test)+(split)?")
 _LOOSE_HEADING = re.compile(r"(sub|data|image)?set|mluse|usage|phase|stage|mode")
-_FLAG_HEADING = re.compile(r"(?:is|in|for)([a-z]+?)(set|img|image|data)?")
+_FLAG_HEADING = re.compile(r"is([a-z]+?)(set|img|image|data)?")
 _FOLD_HEADING = re.compile(
     r"(s?g?k|cv|strat|stratified|group|val)?k?folds?(id|idx|index|no|num|number)?|cv"
 )
@@ -29,6 +29,10 @@ def is_split_word(word: str) -> bool:
 
 def is_fold_heading(heading: str) -> bool:
     return bool(_FOLD_HEADING.fullmatch(heading_key(heading)))
+
+
+def is_flag_heading(heading: str) -> bool:
+    return bool(_flagged_split(heading_key(heading)))
 
 
 def may_declare_split(heading: str) -> bool:
@@ -104,7 +108,9 @@ def _kind_of(heading: str, values: set[str], *, is_chosen: bool) -> _Kind | None
     has_numbers = any(_FOLD.fullmatch(cell.lower()) for cell in values)
     if is_chosen:
         return "folds" if has_numbers else "names"
-    if any(map(declared_split, values)):
+    named = set(map(declared_split, values))
+    is_loose = _LOOSE_HEADING.fullmatch(key) or declared_split(key)
+    if "train" in named or (any(named) and (None not in named or not is_loose)):
         return "folds" if is_fold_heading(heading) else "names"
     if _flagged_split(key):
         return "flag"  # Its stray cell gets an error of its own.

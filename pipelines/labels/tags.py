@@ -1,26 +1,22 @@
-"""Several tags in one cell, and the signs that classes are really tags or scores."""
+"""Several tags in one cell, as names or as a list of 0 and 1."""
 
 import json
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 
-from pipelines.labels.cells import number_in, without_point_zero
-from tfrecord_kit.common.text import plural
+from pipelines.labels.cells import sign_in, without_point_zero
 from tfrecord_kit.format.text_file import class_name
 
 _SEPARATORS = "|;,"  # A cell is cut at the first of these that it has.
 _BRACKETS = ("[]", "()", "{}")
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _QUOTED_LIST = re.compile(rf"({_QUOTED}[\s,;]*)+")
-_MAX_WHOLE_CLASSES = 20  # More whole numbers, with holes between them, are a count or an age.
-_HOW_TO_KEEP = "or --task classification to keep them as classes"
 
 
 def marked_tags(cell: str) -> list[str] | None:
     """The tags that punctuation tells apart, or None. Raises ValueError for a broken list."""
-    if not _is_list(cell):
+    if not is_list(cell):
         if cell.startswith(("['", '["')) or (cell.startswith("[") and "]" not in cell):
             raise ValueError("is a list that isn't closed")
         return _separated(cell)
@@ -57,50 +53,12 @@ def read_tags(cells: Collection[str], known: Collection[str]) -> dict[str, list[
     return {cell: [spelled(tag) for tag in map(class_name, tags_of(cell)) if tag] for cell in cells}
 
 
-def doubts_about_classes(names: Collection[str]) -> Iterator[str]:
-    """Warns of classes that look like lists of tags, or like the values of a score."""
-    classes = plural(len(names), "class", "classes")
-    if example := _score_among(names):
-        yield (
-            f"The labels look like a score, such as {example}, and each value became one of "
-            f"{classes}. Add --task regression to store numbers, {_HOW_TO_KEEP}."
-        )
-    elif example := _tag_list_among(names):
-        yield (
-            f"The labels look like lists of several tags, such as {example!r}, and each list "
-            f"became one of {classes}. Add --task multilabel to store tags, {_HOW_TO_KEEP}."
-        )
+def is_multi_hot(items: Collection[object]) -> bool:
+    """Whether a list could have a place for each tag, with 1 where the image has it."""
+    return len(items) > 1 and all(sign_in(str(item).strip()) is not None for item in items)
 
 
-def _score_among(names: Collection[str]) -> str | None:
-    numbers = {name: number for name in names if (number := number_in(name)) is not None}
-    if len(numbers) < 2 or len(numbers) < 0.9 * len(names):  # A few may say "unknown".
-        return None
-    if fractions := [name for name, number in numbers.items() if isinstance(number, float)]:
-        return min(fractions)
-    span = max(numbers.values()) - min(numbers.values()) + 1
-    is_scattered = len(numbers) > _MAX_WHOLE_CLASSES and len(numbers) < span <= 100 * len(numbers)
-    return max(numbers, key=numbers.__getitem__) if is_scattered else None
-
-
-def _tag_list_among(names: Collection[str]) -> str | None:
-    if marked := [name for name in names if _is_list(name) or _separated(name)]:
-        return min(marked)
-    spaced = {name: words for name in names if len(words := name.split()) > 1}
-    vocabulary = {word for name in names for word in name.split()}
-    orders = Counter(frozenset(words) for words in spaced.values())
-    # Names such as "red fox" bring new words. Lists of tags reuse a few.
-    reused = [
-        name
-        for name, words in spaced.items()
-        if len(vocabulary) < len(names)
-        or orders[frozenset(words)] > 1
-        or all(word in names or word.isdecimal() for word in words)
-    ]
-    return min(reused, default=None)
-
-
-def _is_list(cell: str) -> bool:
+def is_list(cell: str) -> bool:
     return cell[:1] + cell[-1:] in _BRACKETS
 
 

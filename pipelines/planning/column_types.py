@@ -119,7 +119,7 @@ def find_column_types(
         for name, key in zip(names, _feature_keys(names), strict=True)
     }
     warnings = [
-        f"The column {name!r} has gaps or fractions, so it is stored as float32, which rounds its "
+        f"The column {name!r} has fractions, so it is stored as float32, which rounds its "
         f"whole numbers above {_EXACT_IN_FLOAT32:,}. Give every image a whole number to keep them."
         for name, column in columns.items()
         if column.dtype == "float32" and totals[name].has_long_ints
@@ -141,6 +141,12 @@ def _column(name: str, key: str, stats: ColumnStats, num_rows: int) -> Column:
         )
     if not stats.texts:
         is_whole = stats.num_values == num_rows and not stats.has_floats
+        if stats.has_long_ints and not (is_whole or stats.has_floats):
+            raise DataError(
+                f"{NO_SOURCE_NAME}: the column {name!r} has gaps, which only float32 can store, "
+                f"and that would change its whole numbers above {_EXACT_IN_FLOAT32:,}. Give every "
+                "image a number, or leave the column out."
+            )
         return Column(key=key, dtype="int64" if is_whole else "float32", shape=stats.shape)
     limit = min(max(_ALWAYS_CATEGORIES, stats.num_values // 2), _MAX_CATEGORIES)
     # TFDS reads the names from trimmed lines.

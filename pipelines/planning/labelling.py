@@ -6,12 +6,25 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipelines.job.context import NO_SOURCE_NAME
-from pipelines.labels.cells import MAX_FLOAT32, is_gap, number_in
-from pipelines.labels.class_names import clean_class_name, escape_stray_bytes, sorted_classes
-from pipelines.labels.tags import marked_tags, read_tags
+from pipelines.labels.cells import (
+    MAX_FLOAT32,
+    DecimalMarks,
+    either_number,
+    is_gap,
+    number_in,
+    sign_in,
+)
+from pipelines.labels.class_names import (
+    clean_class_name,
+    escape_stray_bytes,
+    listed_names,
+    sorted_classes,
+)
+from pipelines.labels.doubts import class_fault, spelling_fault
+from pipelines.labels.tags import is_multi_hot, marked_tags, read_tags
 from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from tfrecord_kit.common.text import plural
@@ -21,8 +34,17 @@ from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import Split, Task
 from tfrecord_kit.format.text_file import class_name
 
-LabelKey = str | tuple[str, ...] | None
-"""What the planner counts: a class, a cell of tags, a set of tags, or the names of the targets."""
+
+class SignedTags(NamedTuple):
+    """Tags among which some are -1. What that means shows only in the whole source."""
+
+    present: tuple[str, ...]
+    negative: tuple[str, ...]
+    has_zeros: bool
+
+
+LabelKey = str | tuple[str, ...] | SignedTags | None
+"""What the planner counts: a class, a cell of tags, a list of tags, or the names of the targets."""
 
 _class_name = functools.lru_cache(maxsize=1 << 16)(clean_class_name)
 
@@ -40,21 +62,35 @@ def label_of(image: SourceImage, task: Task | None) -> tuple[LabelKey, tuple[flo
         if task == "multilabel":
             return _tags(label), ()
     except ValueError as cause:
-        raise DataError(f"{image.id}: the label {label!r:.60} {cause}. Mend it.") from None
+        raise DataError(f"{image.id}: the label {label!r:.60} {cause}.") from None
     return _class_name(str(image.label)), ()
 
 
 def _tags(label: Any) -> LabelKey:
     if isinstance(label, str):
         cell = class_name(escape_stray_bytes(label))
-        marked_tags(cell)
+        try:
+            marked_tags(cell)
+        except ValueError as cause:
+            raise ValueError(f"{cause}. Mend it") from None
         return cell
     if isinstance(label, Mapping):
-        if not all(flag in (0, 1) for flag in label.values()):
-            raise ValueError("has a value that is neither 0 nor 1")
-        label = [name for name, flag in label.items() if flag]
-    tags = label if isinstance(label, Iterable) else [label]
-    return tuple(sorted({_class_name(str(tag)) for tag in tags}))
+        return _flagged_tags(label)
+    tags = [_class_name(str(tag)) for tag in (label if isinstance(label, Iterable) else [label])]
+    return tuple(tags if is_multi_hot(tags) else sorted(set(tags)))
+
+
+def _flagged_tags(signs: Mapping[Any, Any]) -> tuple[str, ...] | SignedTags:
+    if not all(sign in (-1, 0, 1) for sign in signs.values()):
+        raise ValueError("has a value that is neither 0 nor 1. Mend it")
+    present, negative = (
+        tuple(sorted({_class_name(str(name)) for name in signs if signs[name] == sign}))
+        for sign in (1, -1)
+    )
+    # Tags that are named 0 and 1 mustn't be taken for a list of flags.
+    if negative or is_multi_hot(present):
+        return SignedTags(present, negative, 0 in signs.values())
+    return present
 
 
 def _targets(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
@@ -66,16 +102,21 @@ def _targets(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
     if all(map(math.isnan, numbers)):
         return None, ()
     if not all(abs(number) <= MAX_FLOAT32 for number in numbers):
-        raise ValueError("lacks one of its numbers, or has one that float32 can't hold")
+        raise ValueError("lacks one of its numbers, or has one that float32 can't hold. Mend it")
     return _shared(tuple(map(str, label))), numbers
 
 
 def _target(value: Any) -> float:
     if value is None or (isinstance(value, str) and is_gap(value)):
         return math.nan
-    number = number_in(value.strip()) if isinstance(value, str) else value
+    number = value
+    if isinstance(value, str):
+        marks, number = DecimalMarks(), number_in(value.strip())
+        marks.add(value.strip())
+        if cell := marks.doubt():
+            raise ValueError(either_number(cell))
     if not isinstance(number, Real):
-        raise ValueError("is no number, as --task regression needs")
+        raise ValueError("is no number, as --task regression needs. Mend it")
     return float(number)
 
 
@@ -115,7 +156,7 @@ def find_labelling(
 ) -> Labelling:
     """The `earlier` classes keep their numbers."""
     cells = [key for key in keys if isinstance(key, str)]
-    lists = {key: key for key in keys if isinstance(key, tuple)}
+    lists = [key for key in keys if isinstance(key, tuple) and not isinstance(key, SignedTags)]
     if options.task == "regression":
         targets = _only_targets(sorted(lists))
         stored: dict[LabelKey, StoredLabel] = {None: (math.nan,) * len(targets), targets: ()}
@@ -124,10 +165,18 @@ def find_labelling(
         classes = _classes(set(cells), options, earlier)
         stored = {None: NO_LABEL, **{name: number for number, name in enumerate(classes)}}
         return Labelling(task="classification", classes=classes, stored=stored)
-    tags: dict[LabelKey, Iterable[str]] = {key: key for key in lists}
+    listed: dict[LabelKey, tuple[str, ...] | SignedTags] = {key: key for key in lists}
     for cell, names in read_tags(cells, set(options.classes or ())).items():
-        tags[cell] = list(map(_class_name, names))
-    classes = _classes({tag for names in tags.values() for tag in names}, options, earlier)
+        listed[cell] = tuple(map(_class_name, names))
+    places = _places(listed.values(), options)
+    for key, items in listed.items():
+        if places and items:
+            listed[key] = _flagged_tags(dict(zip(places, map(sign_in, items), strict=True)))
+    listed |= {key: key for key in keys if isinstance(key, SignedTags)}
+    tags = _without_signs(listed, options)
+    classes = _classes(
+        {*places, *(tag for names in tags.values() for tag in names)}, options, earlier
+    )
     if not classes:
         raise DataError(
             f"{NO_SOURCE_NAME}: no image has a tag. Check which column holds the labels, or name "
@@ -135,7 +184,78 @@ def find_labelling(
         )
     numbers = {name: number for number, name in enumerate(classes)}
     stored = {key: tuple(sorted({numbers[tag] for tag in names})) for key, names in tags.items()}
-    return Labelling(task="multilabel", classes=classes, stored=stored | {None: (NO_LABEL,)})
+    stored |= dict.fromkeys((None, "") if places else (None,), (NO_LABEL,))
+    return Labelling(task="multilabel", classes=classes, stored=stored)
+
+
+def _places(lists: Iterable[Any], options: ShardOptions) -> tuple[str, ...]:
+    """The tag of each place, if the lists are of 0 and 1. Empty if they name their tags."""
+    filled = [items for items in lists if items]
+    if not filled or not all(sign_in(item) is not None for items in filled for item in items):
+        return ()
+    shortest, longest = min(map(len, filled)), max(map(len, filled))
+    if shortest != longest and any(len(set(items)) < len(items) for items in filled):
+        raise DataError(
+            f"{NO_SOURCE_NAME}: the labels are lists of 0 and 1, but some have "
+            f"{plural(shortest, 'place')} and others {longest}. Give each a place for every tag."
+        )
+    if shortest != longest or longest == 1:
+        return ()
+    if options.classes is not None and len(options.classes) != longest:
+        raise DataError(
+            f"{NO_SOURCE_NAME}: the labels are lists of 0 and 1 with {longest} places, and "
+            f"--classes names {len(options.classes)}. List a name for each place."
+        )
+    return tuple(options.classes or map(str, range(longest)))
+
+
+def _without_signs(
+    listed: Mapping[LabelKey, tuple[str, ...] | SignedTags], options: ShardOptions
+) -> dict[LabelKey, tuple[str, ...]]:
+    """Where every tag is -1 or 1, -1 is absent. Beside 0 or a blank, it is uncertain."""
+    signed = [tags for tags in listed.values() if isinstance(tags, SignedTags)]
+    negative = {tag for tags in signed for tag in tags.negative}
+    is_uncertain = any(
+        tags.has_zeros if isinstance(tags, SignedTags) else not negative.issubset(tags)
+        for key, tags in listed.items()
+        if key != ""
+    )
+    if negative and is_uncertain and options.uncertain is None:
+        raise DataError(
+            f"{NO_SOURCE_NAME}: the tag {min(negative)!r} is -1 for some images, beside tags that "
+            "are 0 or blank, so -1 seems to mean uncertain. Say how it counts, with --uncertain "
+            "absent or --uncertain present."
+        )
+    counts = is_uncertain and options.uncertain == "present"
+    return {
+        key: tags.present + (tags.negative if counts else ())
+        if isinstance(tags, SignedTags)
+        else tags
+        for key, tags in listed.items()
+    }
+
+
+def check_classes(
+    labelling: Labelling,
+    counts: Mapping[str, Counter[LabelKey]],
+    options: ShardOptions,
+    *,
+    earlier: tuple[str, ...],
+    has_table: bool,
+) -> None:
+    """Stops at classes that can't be meant. `counts` are by split."""
+    if options.classes is not None:
+        return
+    splits_of: dict[str, dict[str, None]] = {name: {} for name in labelling.classes}
+    totals: Counter[str] = Counter()
+    for split, keys in counts.items():
+        for key, count in keys.items():
+            for number in set(classes_in(labelling.stored[key])) - {NO_LABEL}:
+                splits_of[labelling.classes[number]][split] = None
+                totals[labelling.classes[number]] += count
+    is_open = has_table and options.task is None and not earlier
+    if fault := (is_open and class_fault(totals)) or spelling_fault(splits_of, earlier):
+        raise DataError(f"{NO_SOURCE_NAME}: {fault}.")
 
 
 def _only_targets(found: list[tuple[str, ...]]) -> tuple[str, ...]:
@@ -155,9 +275,11 @@ def _only_targets(found: list[tuple[str, ...]]) -> tuple[str, ...]:
 def _classes(found: set[str], options: ShardOptions, earlier: tuple[str, ...]) -> tuple[str, ...]:
     if options.classes is None:
         return (*earlier, *sorted_classes(found.difference(earlier)))
-    if unlisted := sorted(found.difference(options.classes)):
+    listed = listed_names(options.classes, found)
+    if unlisted := sorted(found.difference(listed)):
+        first = f" It starts with {listed[0][:60]!r}." if listed else ""
         raise DataError(
             f"{NO_SOURCE_NAME}: --classes lacks {plural(len(unlisted), 'class', 'classes')} of "
-            f"the source: {', '.join(unlisted[:10])}. Add each, or remove its images."
+            f"the source: {', '.join(unlisted[:10])}. Add each, or remove its images.{first}"
         )
-    return tuple(dict.fromkeys((*earlier, *options.classes)))
+    return tuple(dict.fromkeys((*earlier, *listed)))

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from pipelines.job.context import NO_SOURCE_NAME, Job
-from pipelines.labels.class_names import doubts_about_spelling
-from pipelines.labels.tags import doubts_about_classes
+from pipelines.labels.doubts import score_warnings
 from pipelines.options import ShardOptions, shard_bytes
 from pipelines.planning.column_types import find_column_types
 from pipelines.planning.identity import choose_build, identify
-from pipelines.planning.labelling import LabelKey, Labelling, find_labelling
+from pipelines.planning.labelling import LabelKey, Labelling, check_classes, find_labelling
 from pipelines.planning.scale import Survey, with_scale
 from pipelines.planning.sizes import SizeModel, fit, measure
 from pipelines.planning.stats import PartitionStats, SplitStats
@@ -152,6 +151,10 @@ def take_census(
         )
     label_counts = {name: _total(part.labels for part in parts) for name, parts in splits.items()}
     labelling = find_labelling(_total(label_counts.values()), job.options, earlier_classes)
+    has_table = any(stats.has_table for stats in partitions)
+    check_classes(
+        labelling, label_counts, job.options, earlier=earlier_classes, has_table=has_table
+    )
     num_rows = sum(part.num_rows for parts in splits.values() for part in parts)
     columns, column_warnings = find_column_types((stats.columns for stats in partitions), num_rows)
     return Census(
@@ -239,11 +242,9 @@ def _stats_by_split(partitions: list[PartitionStats]) -> dict[str, list[SplitSta
 def _label_warnings(
     partitions: list[PartitionStats], labelling: Labelling, options: ShardOptions
 ) -> Iterator[str]:
-    if options.classes is None:
-        yield from doubts_about_spelling(labelling.classes)
     is_settled = options.task is not None or options.classes is not None
     if not is_settled and any(stats.has_table for stats in partitions):
-        yield from doubts_about_classes(labelling.classes)
+        yield from score_warnings(labelling.classes)
 
 
 def size_model(census: Census, job: Job) -> SizeModel:

@@ -16,6 +16,7 @@ def read(tmp_path, content):
     "content",
     [
         CLEAN,
+        "id,name\n" + CLEAN,
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
         CLEAN.replace("\n", " \r\n\r\n"),
         'tulip,,\n,,\nrose\u0301,,\n"shark, great white",,',

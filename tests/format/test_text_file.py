@@ -50,6 +50,24 @@ def test_only_a_guess_gets_a_warning(file, text, encoding, warned):
     assert bool(encoding_warning(str(file), text.split())) == warned
 
 
+@pytest.mark.parametrize("text", ["кошка", "ЛИЦЯ ДЮЖ", "ёж", "да", "Д Б", "cat кот", "imgдичь1"])
+@pytest.mark.parametrize("encoding", ["cp1251", "koi8-r"])
+def test_cyrillic_is_never_read_as_western(file, text, encoding):
+    file.write_bytes(f"file,label\n1.png,{text}\n".encode(encoding))
+
+    with pytest.raises(DataError, match="--text-encoding"):
+        names_in(file)
+
+
+@pytest.mark.parametrize(
+    "text", ["é", "maçã ação", "à côté é", "«à» “été” 5€ 20°", "jäääär", "Ärger Ö Ü", "3 × 4"]
+)
+def test_western_text_needs_no_flag(file, text):
+    file.write_bytes(f"dog\n{text}\n".encode("cp1252"))
+
+    assert names_in(file) == ["dog", text]
+
+
 def test_past_the_sample_utf_8_reads_and_other_bytes_are_refused_by_line(file, monkeypatch):
     monkeypatch.setattr(text_file, "_SAMPLE_BYTES", 100)
     text = "a.jpg,x\n" * 5000 + "été\n"
@@ -73,9 +91,10 @@ def test_a_named_encoding_that_does_not_exist_or_does_not_fit_is_refused(file):
 
 
 @pytest.mark.parametrize("start", ["utf-8", "utf-8-sig"])
-def test_a_file_in_two_encodings_shows_a_garbled_name_and_then_its_line(file, start):
+def test_a_file_in_two_encodings_is_refused_and_then_shows_its_line(file, start):
     file.write_bytes("été\n".encode(start) + "forêt\n".encode("cp1252"))
 
-    assert "Ã©tÃ©" in encoding_warning(str(file), names_in(file))
+    with pytest.raises(DataError, match="not UTF-8"):
+        names_in(file)
     with pytest.raises(DataError, match=r"line 2 .* not utf-8"):
         names_in(file, "utf-8")

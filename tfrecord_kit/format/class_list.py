@@ -8,6 +8,9 @@ from tfrecord_kit.format.text_file import class_name, read_lines
 _MAX_BYTES = 64_000_000
 _HEADING = re.compile(r"(class|label|category)?[ _]?(name)?s?|classes|categories", re.IGNORECASE)
 
+_WORD = r'"?(?:(?:class|label|category)[ _]?)?(?:id|index|name|description|class|label|wnid|code)"?'
+_HEADINGS = re.compile(rf"{_WORD}([,;\t]\s*{_WORD})+", re.IGNORECASE)  # Of ids and descriptions.
+
 
 def read_class_list(path: str, encoding: str | None = None) -> list[str]:
     lines_by_name: dict[str, int] = {}
@@ -16,7 +19,7 @@ def read_class_list(path: str, encoding: str | None = None) -> list[str]:
         cell = class_name(class_name(line).rstrip(",;\t "))  # A spreadsheet's empty columns.
         quoted = re.fullmatch(r'"((?:[^"]|"")*)"', cell)
         name = class_name(quoted[1].replace('""', '"')) if quoted else cell
-        if not name:
+        if not name or (not lines_by_name and _HEADINGS.fullmatch(cell)):
             continue
         if not lines_by_name and len(cell) > 1 and _HEADING.fullmatch(cell):
             raise DataError(

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -14,6 +15,9 @@ from tfrecord_kit.storage.archives.inner_files import read_inner_file
 # No other legacy encoding is a candidate: in a few names, no guess tells them apart.
 _CERTAIN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 _GUESSED = ("utf-16-le", "utf-16-be", "cp1252")
+# In Windows-1252: a run of bytes beyond ASCII, but for quotes and dashes, and any Latin neighbours.
+_ACCENTS = re.compile(rb"[A-Za-z]?[^\0-\x7f\x84\x85\x91-\x97\xa0\xab\xbb]+[A-Za-z]?")
+_GARBLED = re.compile(rb"([\xc0-\xff])(?!\1)[\xc0-\xff]{3}|\xc3[\xa1-\xbf]")  # The second is UTF-8.
 _SAMPLE_BYTES = 64_000_000  # A file's only accent may be in its last line.
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a ZIP archive",
@@ -115,7 +119,22 @@ def _detect_encoding(stream: BinaryIO, path: str) -> str:
             f"{path}: the file holds zero bytes or other binary data, so it isn't text. "
             f"{_SAVE_AS} Or {_NAME_IT}."
         )
+    if encoding == "cp1252" and (word := _foreign_word(sample)):
+        raise DataError(
+            f"{path}: the file is not UTF-8, and as Western text it would have words such as "
+            f"{word[:30].decode(encoding, 'replace')!r}. {_SAVE_AS} Or {_NAME_IT}, or cp1252 if "
+            "that is right."
+        )
     return "utf-8" if encoding == "ascii" else encoding  # Accents may follow the sample.
+
+
+def _foreign_word(text: bytes) -> bytes | None:
+    """Western accents lie among Latin letters. Other alphabets come out as nothing but accents."""
+    words = sorted(word for word in set(_ACCENTS.findall(text)) if max(word) >= 0xC0)
+    bare = [word for word in words if min(word) > 0x7F and word not in b"\xd7\xf7"]
+    garbled = list(filter(_GARBLED.search, words))
+    letters = bare if len(bare) == len(words) > 1 else []
+    return next(iter([word for word in bare if word[1:]] + garbled + letters), None)
 
 
 def _checked(encoding: str) -> str:

@@ -2,12 +2,12 @@
 
 import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from pipelines.job.monitor import JobMonitor
 from pipelines.source_image import Loader, SourceImage
-from pipelines.sources.layout import divide
+from pipelines.sources.folders import ListingTask
 from pipelines.sources.packed.archive_tree import ArchiveFolder, ArchiveTree
 from pipelines.sources.packed.scratch import READ_ATTEMPTS, Scratch, changed_error
 from pipelines.sources.packed.tar_listing import PlacedMember, TarSource, is_inner_tar, tar_source
@@ -66,14 +66,10 @@ def find_archive(src: str, scratch: Scratch, name_encoding: str | None) -> Image
     )
 
 
-def list_archive(
-    archive: ImageArchive,
-    *,
-    has_label_file: bool,
-    classes: Sequence[str] | None,
-    monitor: JobMonitor,
-) -> Iterator[SourceImage]:
-    """One `SourceImage` for each member. Its path is that of the file which holds its bytes."""
+def open_archive(
+    archive: ImageArchive, monitor: JobMonitor
+) -> tuple[ArchiveFolder, tuple[str, ...]]:
+    """The folder that unpacking would give, and any warnings."""
     path = archive.file.path
     members, warnings = _list_tar(archive.tar, monitor) if archive.tar else _list_zip(archive)
     tree = ArchiveTree(members)
@@ -86,9 +82,18 @@ def list_archive(
         sniff=functools.partial(_is_image, archive=path),
         archive=path,
     )
-    warnings += _unopened_warnings(tree, path) + _lost_image_warnings(tree, path)
+    return folder, warnings + _unopened_warnings(tree, path) + _lost_image_warnings(tree, path)
+
+
+def list_archive(
+    archive: ImageArchive,
+    folder: ArchiveFolder,
+    tasks: Iterable[ListingTask],
+    warnings: tuple[str, ...],
+) -> Iterator[SourceImage]:
+    """One `SourceImage` for each member. Its path is that of the file which holds its bytes."""
+    path, tree, top = archive.file.path, folder.tree, folder.top
     images_path = archive.tar.images_path if archive.tar else path
-    tasks = divide(folder, has_label_file=has_label_file, classes=classes)
     for image in (image for task in tasks for image in folder.images(task)):
         placed = folder.member_at(image.path)
         yield replace(

@@ -1,8 +1,9 @@
 import pytest
 
 from pipelines.labels.cells import DecimalMarks, number_in
+from pipelines.labels.doubts import class_fault, score_warnings
 from pipelines.labels.splits import split_in_cell
-from pipelines.labels.tags import doubts_about_classes, read_tags
+from pipelines.labels.tags import read_tags
 
 
 @pytest.mark.parametrize(
@@ -12,13 +13,13 @@ from pipelines.labels.tags import doubts_about_classes, read_tags
         ("1,5 0,125 1,234", [1.5, 0.125, 1.234], None),
         ("1.234 2", [1.234, 2], None),
         ("1,234.5 1.234,5 1'234 1\xa0234,5", [1234.5, 1234.5, 1234, 1234.5], None),
-        ("1.234 980", [1.234, 980], "1.234 was read as 1.234"),
+        ("1.234 980", [1.234, 980], "1.234"),
         ("1.234 980 2.5", [1.234, 980, 2.5], None),
-        ("1,234 2,5 9.5", [1.234, 2.5, 9.5], "1,234 was read as 1.234"),
-        ("1,234 2", [1.234, 2], "1,234 was read as 1.234"),
-        ("1,234 2.5", [1234, 2.5], "1,234 was read as 1234"),
-        ("1,234 1,234,567", [1234, 1234567], "1,234 was read as 1234"),
-        ("1.234 2,5", [1234, 2.5], "1.234 was read as 1234"),
+        ("1,234 2,5 9.5", [1.234, 2.5, 9.5], "1,234"),
+        ("1,234 2", [1.234, 2], "1,234"),
+        ("1,234 2.5", [1234, 2.5], None),
+        ("1,234 1,234,567", [1234, 1234567], None),
+        ("1.234 2,5", [1234, 2.5], None),
         ("9007199254740993", [9007199254740993], None),
         ("inf 1e39 1_000 5% 1,2,3 1.2.3 - ٣", [None] * 8, None),
     ],
@@ -29,7 +30,7 @@ def test_a_columns_numbers_are_read_by_the_marks_that_it_uses(cells, numbers, do
         marks.add(cell)
 
     assert [number_in(cell, thousands=marks.thousands) for cell in cells.split(" ")] == numbers
-    assert marks.doubt() == doubt
+    assert marks.doubt(points_may_group=True) == doubt
 
 
 @pytest.mark.parametrize(
@@ -77,17 +78,34 @@ def test_a_name_with_a_space_stays_whole_where_the_column_shows_it_to_be_one(kno
         (["['cat']", "['dog']"], "multilabel"),
         (["0.13", "1.7", "2"], "regression"),
         (["0,5", "1,5"], "regression"),
-        ([str(age) for age in range(18, 90, 2)], "regression"),
+        (["red, round", "red", "big"], "multilabel"),
         (["red fox", "grey fox", "fox", "owl"], None),
+        (
+            [
+                f"{rank} of {suit}"
+                for rank in ("ace", "two", "king")
+                for suit in ("clubs", "spades")
+            ],
+            None,
+        ),
+        (["tench, Tinca tinca", "Salem, MA", "Boston, MA", "Salem, OR"], None),
         (["class 1", "class 2", "class 3"], None),
         (["0.0", "1.0", "5"], None),
         ([str(label) for label in range(1000)], None),
     ],
 )
 def test_classes_that_look_like_tags_or_a_score_are_doubted(classes, task):
-    doubts = list(doubts_about_classes(classes))
+    fault = class_fault(dict.fromkeys(classes, 2))
 
-    assert [f"Add --task {task} " in doubt for doubt in doubts] == ([True] if task else [])
+    assert f"Add --task {task} " in fault if task else fault is None
+
+
+def test_scattered_whole_numbers_stay_classes_with_a_warning():
+    ages = [str(age) for age in range(18, 90, 2)]
+
+    assert class_fault(dict.fromkeys(ages, 2)) is None
+    assert "--task regression" in next(score_warnings(ages))
+    assert not list(score_warnings(list(map(str, range(100)))))
 
 
 def test_numbers_are_folds_only_where_the_user_says_so():

@@ -1,7 +1,8 @@
 import pytest
 
 from pipelines.labels.gaps import with_gaps_unlabelled
-from pipelines.labels.label_file import LabelRow, read_label_rows
+from pipelines.labels.label_file import LabelRow
+from tests.pipelines.labels.reading import rows_of
 from tfrecord_kit.errors import DataError
 
 CLEAN = "filename,label,split\ncats/a 1.jpg,cat,train\ncafé/b.jpg,crème,val\n"
@@ -13,7 +14,7 @@ def read(tmp_path):
     def read_content(content, **columns):
         path = tmp_path / "labels.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(read_label_rows(str(path), **columns))
+        return rows_of(path, **columns)
 
     return read_content
 
@@ -47,6 +48,13 @@ AS_SAVED = {
     "German headings": CLEAN.replace("filename,label", "Datei,Klasse"),
     "no header": CLEAN.partition("\n")[2],
     "joined to itself": CLEAN + "\ufeff" + CLEAN,
+    "JSON Lines": '{"file_name":"cats\\/a 1.jpg","label":"cat","split":"train"}\r\n\n'
+    '{"split": "val", "label": "cr\\u00e8me", "file_name": "café/b.jpg", "meta": {"age": null}}',
+    "spaces": CLEAN.replace(",", " "),
+    "spaces, lined up": CLEAN.replace(",", "    "),
+    "spaces and no header": CLEAN.partition("\n")[2].replace(",", " "),
+    "spaces, from pandas": ' filename label split\n0 "cats/a 1.jpg" cat train\n'
+    "1 café/b.jpg crème val",
     "accents apart": CLEAN.replace("è", "e\u0300"),
 }
 
@@ -73,6 +81,13 @@ def test_a_file_reads_the_same_however_it_was_saved(read, way):
             "file,label\na.jpg,3\nb.jpg,3.0\nc.jpg,\n",
             [("a.jpg", "3"), ("b.jpg", "3"), ("c.jpg", None)],
         ),
+        (
+            "my photos/a.jpg 0\nmy photos/b.jpg 1\n",
+            [("my photos/a.jpg", "0"), ("my photos/b.jpg", "1")],
+        ),
+        ("0056978 DC-8\n1025794 Boeing 707\n", [("0056978", "DC-8"), ("1025794", "Boeing 707")]),
+        ('{"id": 7, "label": 3.0}\n{"id": 8, "label": NaN}', [("7", "3.0"), ("8", None)]),
+        ("file label note\na.jpg  x\nb.jpg cat y\n", [("a.jpg", None), ("b.jpg", "cat")]),
         ("label,file\ntotal,a.jpg\nTotal,1\n", [("a.jpg", "total")]),
         ("file,label,set\na.jpg,brick,castle 6080\n", [("a.jpg", "brick")]),
     ],
@@ -85,7 +100,8 @@ def test_the_usual_layouts_need_no_options(read, content, expected):
     ("labels", "classes", "expected"),
     [
         ("cat NA nan NULL None", None, ["cat", None, None, None, "None"]),
-        ("-1 0 1 -1.0", None, [None, "0", "1", None]),
+        ("-1 0 1 2 -1.0", None, [None, "0", "1", "2", None]),
+        ("-1 0 1", ["0", "1"], [None, "0", "1"]),
         ("-1 cat", None, [None, "cat"]),
         ("-1 -1", None, [None, None]),
         ("-1 1 NA -1.0", None, ["-1", "1", None, "-1"]),
@@ -96,9 +112,37 @@ def test_the_usual_layouts_need_no_options(read, content, expected):
 def test_what_scripts_write_for_a_gap_is_no_label(read, labels, classes, expected):
     content = "file,label\n" + "".join(f"{n}.jpg,{x}\n" for n, x in enumerate(labels.split()))
 
-    rows = with_gaps_unlabelled(lambda: read(content), classes)
+    rows = with_gaps_unlabelled(lambda: read(content), classes, lambda _: "labels.csv")
 
     assert [row.label for row in sorted(rows)] == expected
+
+
+def test_minus_one_beside_0_and_1_stops_unless_it_is_for_testing(read):
+    rows = read("file,label\na.jpg,0\nb.jpg,1\nc.jpg,-1\n")
+
+    with pytest.raises(DataError, match=r"t\.csv: row 4 has the label -1.*--classes"):
+        list(with_gaps_unlabelled(lambda: rows, None, lambda _: "t.csv"))
+    assert list(with_gaps_unlabelled(lambda: rows, None, lambda _: None))[-1].label is None
+
+
+def test_the_lists_of_oxford_pets_and_celeba_are_read(read):
+    pets = read(
+        "#Image CLASS-ID SPECIES BREED ID\n" + "pug_1 26 2 16\npug_2 26 2 16\n" * 2,
+        path_column="1",
+        label_column="2",
+    )
+    faces = read("2\nHat Smile \n01.jpg -1  1\n02.jpg  1 -1\n", label_column="Smile")
+
+    assert [row[1:3] for row in pets] == [("pug_1", "26"), ("pug_2", "26")]
+    assert [row[1:3] for row in faces] == [("01.jpg", "1"), ("02.jpg", "-1")]
+
+
+def test_a_key_that_only_late_lines_have_still_counts(read):
+    lines = [f'{{"file": "{n}.jpg", "label": "a"}}' for n in range(1100)]
+
+    rows = read("\n".join([*lines, '{"file": "z.jpg", "label": "a", "split": "test"}']))
+
+    assert (rows[-1].row, rows[-1].split) == (1101, "test")
 
 
 def test_an_automl_file_may_give_a_split_in_some_rows_only(read):
@@ -135,7 +179,7 @@ def test_an_accent_far_into_a_file_decides_its_encoding(read):
 def test_a_label_file_may_be_in_a_bucket(gcs):
     gcs.put("labels.csv", CLEAN.encode("cp1252"))
 
-    assert [row[1:4] for row in read_label_rows(gcs.path("labels.csv"))] == EXPECTED
+    assert [row[1:4] for row in rows_of(gcs.path("labels.csv"))] == EXPECTED
 
 
 def test_rows_past_the_sample_are_read_too(read):
@@ -166,6 +210,10 @@ def test_rows_past_the_sample_are_read_too(read):
         ('file,label,notes\na.jpg,cat,"5 inch\nb.jpg,dog,\n', "row 2 has a cell that never ends"),
         ('file,label\na.jpg,"' + "x" * 200_000, "row 2 has a cell that never ends"),
         ("x" * 2_000_000, "over a million characters"),
+        ('[{"file": "a.jpg", "label": 1}]', "line 1 isn't one whole JSON object.*lines=True"),
+        ('{"file": "a.jpg", "label": 1}\n{"file": "b.jp', "line 2 isn't one whole JSON object"),
+        ("file  label  note\na.jpg         x\nb.jpg  cat  y\n", "row 2 has too few cells"),
+        ("image,mask\na.jpg,a.png\n", "no column seems to hold the labels.*'mask'"),
         ("", "lists no images"),
         ("file,label\n", "lists no images"),
         (b"PK\x03\x04", "workbook.*CSV UTF-8"),
@@ -187,7 +235,7 @@ def test_a_column_that_is_not_there_is_answered_with_those_that_are(read):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(DataError, match=r"gone\.csv: there is no such file"):
-        list(read_label_rows(str(tmp_path / "gone.csv")))
+        rows_of(tmp_path / "gone.csv")
 
 
 def test_a_whole_number_is_one_group_with_or_without_its_point(read):

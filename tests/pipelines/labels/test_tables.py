@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from pipelines.labels.label_file import read_label_rows
+from tests.pipelines.labels.reading import rows_of
 from tfrecord_kit.errors import DataError
 
 
@@ -17,7 +17,7 @@ def warnings():
 def read(tmp_path, warnings):
     def read_content(content, **options):
         (tmp_path / "labels.csv").write_text(content, encoding="utf-8")
-        return list(read_label_rows(str(tmp_path / "labels.csv"), warn=warnings.append, **options))
+        return rows_of(tmp_path / "labels.csv", warn=warnings.append, **options)
 
     return read_content
 
@@ -44,11 +44,48 @@ def test_one_hot_columns_are_classes(read, warnings, content):
         ("file,label,tags\n1.jpg,x,a b\n2.jpg,y,\n", ["a b", ""]),
         ("file,tags\n1.jpg,a,b\n2.jpg,c\n", ["a,b", "c"]),
         ("gs://b/1.jpg,a,b\nTEST,gs://b/2.jpg,c\n", ["a,b", "c"]),
+        ("file,a,b\n1.jpg,1.0,\n2.jpg,,\n3.jpg,NA,NA\n4.jpg,,0\n", [("a",), (), None, ()]),
+        ("file,a,b\n1.jpg,1,-1\n", [{"a": 1, "b": -1}]),
+        ("file,hat\n1.jpg,1\n2.jpg,0\n", [("hat",), ()]),
+        ("file,a,b,is_valid\n1.jpg,1,1,False\n2.jpg,0,1,True\n", [("a", "b"), ("b",)]),
+        ("file,bus,car,train\n1.jpg,1,0,1\n2.jpg,0,0,0\n", [("bus", "train"), ()]),
+        ('file,labels\n1.jpg,"[0. 1.\n 1.]"\n', ["[0. 1. 1.]"]),
         ("id,tags\n1,a;b;c\n2,a;b;d\n", ["a;b;c", "a;b;d"]),
     ],
 )
 def test_tags_are_found_in_one_column_or_in_several(read, content, labels):
     assert [row.label for row in read(content, task="multilabel")] == labels
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "chosen", "splits"),
+    [
+        ("is_valid", "False True 0 1.0", None, [None, "validation", None, "validation"]),
+        ("is_valid", "False True", "is_valid", [None, "validation"]),
+        ("is_valid", "False True", "", [None, None]),
+        ("test", "0 1", "test", [None, "test"]),
+        ("is_training_img", "1 0", None, ["train", "test"]),
+        ("is_train,is_val", "1,0 0,1 0,0", None, ["train", "validation", "test"]),
+        ("partition", "0 1.0 2", None, ["train", "validation", "test"]),
+        ("Usage", "Training PublicTest", None, ["train", "publictest"]),
+        ("split,dataset", "val,train train,test", None, ["validation", "train"]),
+        ("split,kfold", "train,0 val,1 test, test,-1", "kfold", ["fold0", "fold1", "test", "test"]),
+        ("fold", "0 test", None, ["fold0", "test"]),
+        ("stage,invalid", "0,0 1,1 2,0", None, [None, None, None]),
+    ],
+)
+def test_a_split_that_the_table_declares_is_kept(read, headings, cells, chosen, splits):
+    rows = "".join(f"{n}.jpg,x,{cell}\n" for n, cell in enumerate(cells.split()))
+
+    assert [
+        row.split for row in read(f"file,label,{headings}\n{rows}", split_column=chosen)
+    ] == splits
+
+
+def test_a_sorted_partition_is_judged_by_its_whole_column(read):
+    rows = "".join(f"{n}.jpg,x,{n // 1100}\n" for n in range(2201))
+
+    assert read(f"file,label,partition\n{rows}")[-1].split == "test"
 
 
 def test_ids_that_start_from_0_and_1_are_no_one_hot_column(read):
@@ -90,18 +127,13 @@ def test_a_column_is_numbers_or_text_as_a_whole(read):
         ("file,label,kfold\na.jpg,x,0\n", {}, "'kfold' isn't used.*--split-column"),
         ("file,a,b,fold\n1.jpg,1,0,0\n2.jpg,0,1,1\n", {}, "'fold' isn't used"),
         ("file,a,b,age\n1.jpg,1,0,40\n2.jpg,0,1,9\n", {}, "read from the 0/1 columns 'a', 'b'\\."),
-        (
-            "file,label,fold,split\na.jpg,x,0,train\nb.jpg,x,,test\n",
-            {"split_column": "fold"},
-            "'split' isn't used.*may be trained on",
-        ),
+        ("file,label,mask\na.jpg,x,a.png\n", {}, "masks or boxes under 'mask' are left out"),
         ("file,a,b,UNK\n1.jpg,1,0,0\n2.jpg,0,1,0\n", {}, "no row has a 1 under UNK"),
         ("file,a,b,c\n1.jpg,1,0,0\n", {"label_column": "a"}, "only 'a' was read.*one-hot"),
-        ('file,x\na.jpg,"1,250"\n', {"task": "regression"}, "'x', 1,250 was read as 1.25"),
         (
             "file,label,age\na.jpg,x,4\nb.jpg,x,4O\nc.jpg,x,5\n",
             {"columns": ["age"]},
-            "'age', row 3 has '4O', so its numbers are stored as text",
+            "row 3 has '4O' in the column 'age', so its numbers are stored as text",
         ),
     ],
 )
@@ -118,9 +150,9 @@ def test_what_was_assumed_or_left_out_gets_a_warning(read, warnings, content, op
         ("file,a,b\n1.jpg,1,0\n2.jpg,1,1\n", {}, "row 3 has a 1 under 'a' and 'b'.*multilabel"),
         ("file,a,b\n1.jpg,1,0\n2.jpg,0,0\n", {}, "row 3 has only zeros.*multilabel"),
         (
-            "file,a,b\n1.jpg,1,0\n2.jpg,0,1\n3.jpg,1,-1\n",
+            "file,a,b\n1.jpg,1,0\n2.jpg,0,1\n3.jpg,1,2\n",
             {"task": "multilabel"},
-            "row 4, column 'b': '-1' is neither 0 nor 1",
+            "row 4, column 'b': '2' is neither 0 nor 1",
         ),
         ("file,tags\na.jpg,['red'\n", {"task": "multilabel"}, "row 2, column 'tags'.*isn't closed"),
         (
@@ -133,6 +165,13 @@ def test_what_was_assumed_or_left_out_gets_a_warning(read, warnings, content, op
             {"task": "regression", "label_column": ["x", "y"]},
             "row 2, column 'y': an empty cell is no number",
         ),
+        ('file,x\na.jpg,"1,250"\n', {"task": "regression"}, "row 2.*could be 1250 or 1.250"),
+        ("file;label;x\na.jpg;a;980\nb.jpg;a;1.250\n", {"columns": ["x"]}, "row 3.*could be 1250"),
+        ("file,label,partition\na.jpg,x,0\nb.jpg,x,1\n", {}, "'partition' holds 0, 1.*--split-col"),
+        ("file,label,split\na.jpg,x,0\nb.jpg,x,1\nc.jpg,x,2\n", {}, "'split' holds 0, 1, 2"),
+        ("file,label,test\na.jpg,x,0\nb.jpg,x,1\n", {}, "'test' holds 0, 1"),
+        ("file,label,fold\na.jpg,x,0\nb.jpg,x,-1\n", {}, "'fold' holds -1, 0"),
+        ("file,label,is_valid\na.jpg,x,0\nb.jpg,x,maybe\n", {}, "row 3 .*true or false"),
         ("file,x,y\na.jpg,1,2\n", {"task": "regression"}, "could each hold the labels"),
         ("file,x,y\na.jpg,1,0\n", {"label_column": ["x", "X"]}, "two label columns have one"),
         ("file,label,k\na.jpg,x,-1\n", {"split_column": "k"}, "row 2 .* '-1' in the column 'k'"),

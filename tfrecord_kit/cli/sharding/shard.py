@@ -38,23 +38,26 @@ def shard() -> None:
     "--labels",
     metavar="TABLE",
     multiple=True,
-    help="Take the labels from this table, and not from the folders. It may be repeated.",
+    help="A table of labels, or '' to go by the folders. It may be repeated.  "
+    "[default: SRC's metadata.csv, metadata.jsonl or _classes.csv]",
 )
 @click.option(
-    "--path-column", metavar="NAME", help="The CSV's column of image paths, by heading or number."
+    "--path-column", metavar="NAME", help="The table's column of image paths, by heading or number."
 )
 @click.option(
     "--label-column",
     metavar="NAME",
     multiple=True,
-    help="The CSV's column of labels. Repeat it for several 0/1 columns, or several numbers.",
+    help="The table's column of labels. Repeat it for several 0/1 columns, or several numbers.",
 )
 @click.option(
     "--group-column",
     metavar="NAME",
     help="Keep rows that agree in this column, such as a patient's, in one split.",
 )
-@click.option("--split-column", metavar="NAME", help="The CSV's column of splits or fold numbers.")
+@click.option(
+    "--split-column", metavar="NAME", help="The table's column of splits or folds, or '' for none."
+)
 @columns_option
 @shard_options
 def images(
@@ -75,12 +78,10 @@ def images(
     """
     choices = ("path_column", "label_column", "group_column", "split_column", "columns")
     columns = {key: options.pop(key) for key in choices}
-    if not labels and any(columns.values()):
-        raise click.UsageError("The options that name a table's columns need --labels.")
     warnings = read_classes(options, options["text_encoding"])
     load_pipelines(beam_args)
     from pipelines import LabelFile, shard_images
 
-    tables = [LabelFile(path, **columns) for path in labels]
+    tables = [LabelFile(path, **columns) for path in labels or [None]]
     summary = shard_images(src, dest, labels=tables, beam_args=beam_args, progress=True, **options)
     show_summary(summary, as_json, warnings)
