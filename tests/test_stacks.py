@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import re
 import sys
 from pathlib import Path
 
@@ -41,3 +42,15 @@ def test_the_jax_stack_has_no_tensorflow_and_all_that_its_tests_would_skip_witho
     names = ("grain", "jax", "keras", "tensorflow", "torch", "torchdata")
 
     assert [name for name in names if not importlib.util.find_spec(name)] == ["tensorflow"]
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [("google-crc32c", "1.5.0"), ("google-crc32c", "1.6.0"), ("requests", "2.32.5")],
+    ids=["pure Python", "no wheel for Python 3.13", "rejects our chardet"],
+)
+def test_a_version_that_would_serve_us_badly_is_ruled_out(name, version):
+    setup = (Path(__file__).parents[1] / "setup.py").read_text()
+    (requirement,) = re.findall(rf'"({name}[<>=].*?)"', setup)
+
+    assert version not in Requirement(requirement).specifier

@@ -215,7 +215,7 @@ class Destination:
             lock.check()
             self.storage.delete(self.file(name))
 
-        list(map_requests(delete, _stale_files(contents, keep), near=self.path))
+        list(map_requests(delete, _stale_files(contents, keep), near=self.path, only_reads=False))
         for name in contents.work - keep:
             lock.check()
             if _BUILD.fullmatch(name) or name == SCRATCH_FOLDER:

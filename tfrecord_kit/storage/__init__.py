@@ -35,12 +35,17 @@ def storage_for(path: str) -> Storage:
 
 
 def map_requests(
-    function: Callable[[_T], _R], items: Iterable[_T], *, near: str
+    function: Callable[[_T], _R], items: Iterable[_T], *, near: str, only_reads: bool = True
 ) -> Generator[_R, None, None]:
-    """Maps small requests in order, with as many in flight as suits the storage of `near`."""
+    """Maps small requests in order, with as many in flight as suits the storage of `near`.
+
+    On Ctrl-C or an error, stalled reads are left behind. Writes are waited for.
+    """
     threads = storage_for(near).parallel_requests
     yield from (
-        ordered_map(function, items, threads=threads) if threads > 1 else map(function, items)
+        ordered_map(function, items, threads=threads, may_stall=only_reads)
+        if threads > 1
+        else map(function, items)
     )
 
 
