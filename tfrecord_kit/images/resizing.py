@@ -1,7 +1,12 @@
 """The size that an image is stored at, and getting it there."""
 
-from tfrecord_kit.images.image_file import Pixels
+import numpy as np
+
+from tfrecord_kit.images import colour
+from tfrecord_kit.images.geometry import JPEG_SCALES, Crop, Size, box_as_stored, centre_crop, whole
+from tfrecord_kit.images.image_file import ImageFile, Pixels
 from tfrecord_kit.images.options import ImageOptions
+from tfrecord_kit.images.orientation import turn_upright, turned_size
 
 
 def stored_size(size: tuple[int, int], options: ImageOptions) -> tuple[int, int]:
@@ -13,19 +18,34 @@ def stored_size(size: tuple[int, int], options: ImageOptions) -> tuple[int, int]
     return round(size[0] * scale), round(size[1] * scale)
 
 
-def fill(pixels: Pixels, size: tuple[int, int]) -> Pixels:
-    """Scales the largest central window that has the shape of `size`."""
-    height, width, channels = pixels.shape
-    shrink = min(height / size[0], width / size[1])
-    rows, columns = max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
-    top, left = (height - rows) // 2, (width - columns) // 2
-    window = pixels[top : top + rows, left : left + columns]
-    if (rows, columns) == size:
-        return window
-    import cv2
+def stored_crop(size: Size, options: ImageOptions) -> Crop:
+    if options.resize:
+        return centre_crop(size, options.resize)
+    return whole(size, stored_size(size, options))
 
-    # Below a factor of 2, which is all that a scaled JPEG decode leaves, bilinear still weighs
-    # every pixel, and takes a third of the time.
-    method = cv2.INTER_AREA if shrink >= 2 else cv2.INTER_LINEAR
-    resized = cv2.resize(window, size[::-1], interpolation=method)
-    return resized.reshape(*size, channels).astype("uint8", copy=False)
+
+def fill(pixels: Pixels, size: Size) -> Pixels:
+    return cropped(pixels, centre_crop(pixels.shape[:2], size))
+
+
+def render(source: ImageFile, crop: Crop | None = None) -> Pixels:
+    """Upright sRGB pixels. Resizing comes first, so that the other steps have few to work on."""
+    stored, orientation = (source.height, source.width), source.orientation
+    upright = turned_size(stored, orientation)
+    box, size, interpolation = crop = crop or whole(upright)
+    pixels = source.decode(crop.jpeg_scale)
+    # Only a JPEG comes smaller, and not every kind of JPEG.
+    scale = next(n for n in JPEG_SCALES if -(-source.height // n) <= len(pixels))
+    top, left, height, width = (edge / scale for edge in box_as_stored(box, upright, orientation))
+    crop = Crop((top, left, height, width), turned_size(size, orientation), interpolation)
+    return colour.to_srgb(turn_upright(cropped(pixels, crop), orientation), source)
+
+
+def cropped(pixels: Pixels, crop: Crop) -> Pixels:
+    if crop[:2] == whole(pixels.shape[:2])[:2]:
+        return pixels
+    from tfrecord_kit.images.resampling import resample  # Late, since it loads Numba.
+
+    image = np.empty((*crop.size, pixels.shape[2]), np.uint8)
+    resample(pixels, crop.box, image, crop.interpolation)
+    return image

@@ -1,19 +1,17 @@
 """The compiled parsers, against the libraries that they stand in for, on any bytes."""
 
-import cv2
 import ml_dtypes
 import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
 from tests.support.datasets import encoded, pixels_of
 from tfrecord_kit.format.example import Record, parse_features
 from tfrecord_kit.format.records import crc32c, frame
 from tfrecord_kit.reading.native.kernels import framing, parsing
-from tfrecord_kit.reading.native.kernels.pixels import interpolate, scale_to_one, shrink
+from tfrecord_kit.reading.native.kernels.pixels import convert
 
 KEY = np.frombuffer(b"key", np.uint8)
 FEATURES = st.lists(
@@ -115,35 +113,10 @@ def test_no_parser_looks_outside_damaged_bytes(original, damage, length):
     assert results[0] == results[1] == results[2]
 
 
-@pytest.mark.parametrize("size", [(7, 9), (39, 20), (50, 200), (1, 1)])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_shrinking_matches_pillow_even_on_noise(size, channels):
-    pixels = np.random.default_rng(0).integers(0, 256, (50, 80, channels), np.uint8)
-    image = np.empty((*size, channels), np.uint8)
-
-    shrink(pixels, 3, 5, 40, 61, image)
-
-    expected = Image.fromarray(pixels[3:43, 5:66].squeeze()).resize(size[::-1], Image.BILINEAR)
-    assert np.abs(image.astype(int) - np.atleast_3d(expected)).max() <= 1
-
-
-@pytest.mark.parametrize("size", [(21, 31), (40, 61), (50, 200), (1, 1)])
-@pytest.mark.parametrize("box", [(3, 5, 40, 61), (49, 79, 1, 1), (0, 0, 50, 80)])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_interpolating_matches_opencv_even_on_noise(size, box, channels):
-    pixels = np.random.default_rng(0).integers(0, 256, (50, 80, channels), np.uint8)
-    image, (top, left, height, width) = np.empty((*size, channels), np.uint8), box
-
-    interpolate(pixels, *box, image)
-
-    kept = pixels[top : top + height, left : left + width].astype(np.float32)
-    assert np.abs(image - np.atleast_3d(cv2.resize(kept, size[::-1]))).max() < 0.51
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.float64])
 def test_every_level_is_scaled_to_the_nearest_float(dtype):
-    levels, floats = np.arange(256, dtype=np.uint8), np.empty(256, dtype)
+    levels, floats = np.arange(256, dtype=np.uint8)[:, None], np.empty((256, 1), dtype)
 
-    scale_to_one(levels, floats)
+    convert(levels, floats, None)
 
     assert floats.tobytes() == (levels / np.float32(255)).astype(dtype).tobytes()

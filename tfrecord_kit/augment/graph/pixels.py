@@ -1,6 +1,7 @@
 """Small tensor helpers that the kernels share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -48,5 +49,9 @@ def clipped_to_uint8(pixels: tf.Tensor) -> tf.Tensor:
 
 
 @compiled()
-def scaled_to_one(images: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    return tf.cast(to_float(images) / 255, dtype)
+def scaled_to_one(images: tf.Tensor, dtype: tf.DType, normalization: Any = None) -> tf.Tensor:
+    """`normalization` has each channel's mean and standard deviation, which are then taken out."""
+    floats = to_float(images) / 255
+    if normalization:
+        floats = (floats - normalization.mean) / normalization.std
+    return tf.cast(floats, dtype)

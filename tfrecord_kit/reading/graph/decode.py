@@ -7,7 +7,8 @@ from functools import partial
 import tensorflow as tf
 
 from tfrecord_kit.augment.graph import array_ops
-from tfrecord_kit.reading.cropping import JPEG_SCALES, Cropping
+from tfrecord_kit.images.geometry import JPEG_SCALES
+from tfrecord_kit.reading.cropping import Cropping
 
 _EXACT_DCT = "INTEGER_ACCURATE"  # The same pixels as Pillow and photo viewers give.
 # libjpeg-turbo leaves its fast Huffman decoder when under 3 kB of input remain. These are fill
@@ -38,21 +39,34 @@ class GraphDecoder:
 
     def without_resizing(self, stored: tf.Tensor, slots: tf.Tensor | None = None) -> tf.Tensor:
         """Does only the decoding, so that it can be timed apart, and gives the shapes."""
-        return self._each_box(stored, slots, tf.shape, tf.int32)
+        return self._each_box(stored, slots, lambda pixels, _: tf.shape(pixels), tf.int32)
 
     def _each_box(
         self,
         stored: tf.Tensor,
         slots: tf.Tensor | None,
-        finish: Callable[[tf.Tensor], tf.Tensor],
+        finish: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
         dtype: tf.DType,
     ) -> tf.Tensor:
         if self.cropping.stored_size:
             sizes = tf.tile([self.cropping.stored_size], [tf.size(stored), 1])
         else:
             sizes = tf.ensure_shape(_each(self._size_of, stored, tf.int32), (None, 2))
-        rows = stored, *self.cropping.crops(array_ops, sizes, slots)
-        return _each(lambda row: finish(self._box_of(*row)), rows, dtype)
+        boxes, scales = self.cropping.crops(array_ops, sizes, slots)
+        is_jpeg = tf.strings.substr(stored, 0, 2) == b"\xff\xd8"
+        scales *= tf.cast(is_jpeg & (self.encoding in ("jpeg", "mixed")), tf.int32)
+        ratios = tf.gather(tf.constant(JPEG_SCALES, tf.float64), scales)[:, None]
+        corners, sides = boxes[:, :2] / ratios, boxes[:, 2:] / ratios
+        zooms = self.cropping.size / sides
+        # Only the window that the filter reaches is decoded.
+        reach = tf.maximum(1 / zooms, 1) - 0.5 / zooms
+        limits = tf.math.ceil(tf.cast(sizes, tf.float64) / ratios)
+        begins = tf.maximum(tf.floor(corners - reach + 0.5), 0)
+        ends = tf.minimum(tf.math.ceil(corners + sides + reach - 0.5), limits)
+        windows = tf.cast(tf.concat([begins, ends - begins], axis=1), tf.int32)
+        warps = tf.cast(tf.stack([zooms, (begins - corners) * zooms], axis=1), tf.float32)
+        rows = stored, windows, scales, warps
+        return _each(lambda row: finish(self._window_of(*row[:3]), row[3]), rows, dtype)
 
     def _by_format(
         self, image: tf.Tensor, jpeg: Callable[[], tf.Tensor], other: Callable[[], tf.Tensor]
@@ -84,36 +98,37 @@ class GraphDecoder:
 
         return self._by_format(image, lambda: tf.io.extract_jpeg_shape(image)[:2], not_jpeg)
 
-    def _box_of(
-        self, image: tf.Tensor, box: tf.Tensor, scale: tf.Tensor, scaled_box: tf.Tensor
-    ) -> tf.Tensor:
+    def _window_of(self, image: tf.Tensor, window: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
         def jpeg() -> tf.Tensor:
             crop = partial(
-                tf.io.decode_and_crop_jpeg, image, scaled_box, self.channels, dct_method=_EXACT_DCT
+                tf.io.decode_and_crop_jpeg, image, window, self.channels, dct_method=_EXACT_DCT
             )
             return tf.switch_case(scale, [partial(crop, ratio=ratio) for ratio in JPEG_SCALES])
 
         def other() -> tf.Tensor:
-            top, left, height, width = tf.unstack(box, 4)
+            top, left, height, width = tf.unstack(window, 4)
             return self._not_jpeg(image)[top : top + height, left : left + width]
 
         pixels = self._by_format(image, jpeg, other)
         pixels.set_shape((None, None, self.channels))
         return pixels
 
-    def _resize(self, pixels: tf.Tensor) -> tf.Tensor:
+    def _resize(self, pixels: tf.Tensor, warp: tf.Tensor) -> tf.Tensor:
+        """`warp` has the zooms, and then the shifts."""
         size = self.cropping.size
 
-        def resized(antialias: bool) -> tf.Tensor:
-            # The plain kernel is faster from floats than from bytes, the cast included.
-            floats = tf.cast(pixels, tf.float32)
-            return tf.cast(tf.image.resize(floats, size, antialias=antialias) + 0.5, tf.uint8)
+        def resized() -> tf.Tensor:
+            floats = tf.raw_ops.ScaleAndTranslate(
+                images=pixels[None],
+                size=size,
+                scale=warp[0],
+                translation=warp[1],
+                kernel_type="triangle",
+            )
+            return tf.cast(floats[0] + 0.5, tf.uint8)
 
-        sides = tf.shape(pixels)[:2]
-        plain_up_to = self.cropping.plain_up_to
-        way = tf.cast(tf.reduce_any([sides != size, sides > plain_up_to], axis=1), tf.int32)
-        ways = [lambda: pixels, partial(resized, False), partial(resized, True)]
-        return tf.ensure_shape(tf.switch_case(tf.reduce_sum(way), ways), (*size, self.channels))
+        is_ready = tf.reduce_all(warp == [[1.0, 1.0], [0.0, 0.0]])
+        return tf.ensure_shape(tf.cond(is_ready, lambda: pixels, resized), (*size, self.channels))
 
 
 def _each(function: Callable[..., tf.Tensor], rows: object, dtype: tf.DType) -> tf.Tensor:

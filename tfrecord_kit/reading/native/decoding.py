@@ -19,10 +19,10 @@ from tfrecord_kit.format.example import BadRecordError
 from tfrecord_kit.format.packing import unpack
 from tfrecord_kit.images import RejectedImage, decode_as_stored, decode_as_viewed, probe
 from tfrecord_kit.images.appearance import appearance_of
-from tfrecord_kit.images.decoders.jpeg_markers import END_OF_IMAGE
-from tfrecord_kit.images.decoders.jpeg_scan import cut_jpeg
+from tfrecord_kit.images.geometry import JPEG_SCALES
 from tfrecord_kit.images.rejection import MAX_PIXELS
-from tfrecord_kit.reading.cropping import JPEG_SCALES, Cropping
+from tfrecord_kit.images.resampling import resample
+from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.faults import features_in, wrong_raw_length
 from tfrecord_kit.reading.native.kernels.parsing import (
     HEIGHT,
@@ -36,12 +36,11 @@ from tfrecord_kit.reading.native.kernels.parsing import (
     read_headers,
     rows_with_metadata,
 )
-from tfrecord_kit.reading.native.kernels.pixels import gather_rows, interpolate, shrink
+from tfrecord_kit.reading.native.kernels.pixels import gather_rows
 
 Fault = Callable[[Any, str], TfrecordKitError]
 """Makes the error for the nth image, given what is wrong with its record."""
 
-_START_OF_SCAN = b"\xff\xda"
 # For whole images on their way to a smaller size, shared by every reader in the process.
 _DECODING = ByteBudget(1_200_000_000)
 os.register_at_fork(after_in_child=_DECODING.reset)
@@ -105,9 +104,8 @@ class NativeDecoder:
         crops = self._cropping.crops(np, sizes.astype(np.int32), slots)
         is_jpeg = (kinds == JPEG) | (kinds == PROGRESSIVE_JPEG) | (kinds == SPECIAL_JPEG)
         ratios: Array = np.where(is_jpeg, np.take(JPEG_SCALES, crops.scales), 1)
-        boxes = np.asarray(np.where(is_jpeg[:, None], crops.scaled_boxes, crops.boxes)).tolist()
+        boxes = (crops.boxes / ratios[:, None]).tolist()
         whole = [0, 0, *self._cropping.size]
-        most_height, most_width = self._cropping.plain_up_to
         shrunk = np.where(kinds == JPEG, ratios * ratios, 1)
         peak = sizes[:, 0] * sizes[:, 1] * _PEAK_BYTES_PER_PIXEL[kinds] // shrunk
         with _DECODING.holding(int(peak.max())):
@@ -119,32 +117,10 @@ class NativeDecoder:
                 if boxes[n] == whole and header[HEIGHT:] == whole[2:]:
                     self._decode_one(data.data, header, 1, images[n], n, fault)
                     continue
-                pixels, box = self._decode_around(data, header, ratio, boxes[n])
-                if pixels is None:
-                    pixels = self._decode_one(data.data, header, ratio, None, n, fault)
+                pixels = self._decode_one(data.data, header, ratio, None, n, fault)
                 if resize:
-                    top, left, height, width = box
-                    is_plain = height <= most_height and width <= most_width
-                    resample = interpolate if is_plain else shrink
-                    resample(pixels, top, left, height, width, images[n])
+                    resample(pixels, boxes[n], images[n], self._cropping.interpolation)
                 del pixels  # The budget is for one at a time.
-
-    def _decode_around(
-        self, data: Array, header: list[int], ratio: int, box: list[int]
-    ) -> tuple[Array | None, list[int]]:
-        """Little more than the box, unless the whole image must be decoded, and the box in that."""
-        begin, end, padded_end, kind, _, _ = header
-        if kind != JPEG or padded_end == end:  # One with no end marker may have been cut off.
-            return None, box
-        top, left, height, width = box
-        # A pixel more on each side, since colours are smoothed between neighbours.
-        edges = top - 1, left - 1, top + height + 1, left + width + 1
-        jpeg, (above, before, *size) = cut_jpeg(data[begin:end], *[e * ratio for e in edges])
-        shape = -(-size[0] // ratio), -(-size[1] // ratio), self._channels
-        pixels = self._by_simplejpeg(jpeg, shape, ratio, None) if len(jpeg) else None
-        if pixels is None or pixels.shape != shape:
-            return None, box
-        return pixels, [top - above // ratio, left - before // ratio, height, width]
 
     def _opened(self, data: Array, spans: Array, fault: Fault) -> tuple[Array, Array]:
         """The bytes that hold the images, and their headers."""
@@ -207,7 +183,7 @@ class NativeDecoder:
         if kind == RAW:
             pixels = np.frombuffer(data[begin:end], np.uint8).reshape(shape)
         elif kind == PNG:
-            pixels = self._by_opencv(data[begin:end], upright=False)
+            pixels = self._by_opencv(data[begin:end])
         elif kind in (JPEG, PROGRESSIVE_JPEG):
             pixels = self._by_simplejpeg(data[begin:padded_end], shape, ratio, into)
             into = into if pixels is None else None
@@ -238,17 +214,11 @@ class NativeDecoder:
         try:
             return self._decode_any(image, self._channels, shrink=ratio)
         except RejectedImage as rejection:
-            # Like TensorFlow, libjpeg shows what it can of a damaged JPEG that has its end.
-            has_end = image.rfind(END_OF_IMAGE) > image.rfind(_START_OF_SCAN) > 0
-            if has_end and kind in (JPEG, PROGRESSIVE_JPEG, SPECIAL_JPEG):
-                pixels = self._by_opencv(image, upright=kind == SPECIAL_JPEG)
-                if pixels is not None:
-                    return pixels
             raise fault(n, _undecodable(rejection.detail.rstrip("."))) from None
 
-    def _by_opencv(self, image: bytes | memoryview, *, upright: bool) -> Array | None:
+    def _by_opencv(self, image: bytes | memoryview) -> Array | None:
         flags = cv2.IMREAD_COLOR_RGB if self._channels == 3 else cv2.IMREAD_GRAYSCALE
-        flags |= 0 if upright else cv2.IMREAD_IGNORE_ORIENTATION
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION
         with suppress(cv2.error):
             pixels = cv2.imdecode(np.frombuffer(image, np.uint8), flags)
             return None if pixels is None else np.atleast_3d(pixels)

@@ -17,7 +17,7 @@ from tfrecord_kit.errors import OptionError
 from tfrecord_kit.reading.fields import Field, as_batch
 from tfrecord_kit.reading.native.buffers import BufferPool
 from tfrecord_kit.reading.native.decoding import NativeDecoder
-from tfrecord_kit.reading.native.kernels.pixels import gather_rows, scale_to_one
+from tfrecord_kit.reading.native.kernels.pixels import convert, gather_rows
 from tfrecord_kit.reading.native.parser import RowParser
 from tfrecord_kit.reading.native.windows import DecodedCache, Picks
 from tfrecord_kit.reading.native.workload import workload_of
@@ -139,7 +139,9 @@ class BatchFiller:
                 labels = part.soft_labels
             self._augment(self._batch_steps, part.images, part.slots, labels)
         if part.delivered is not None:
-            scale_to_one(part.images[rows], part.delivered[rows])
+            convert(
+                part.images[rows], part.delivered[rows], getattr(self._plan, "normalization", None)
+            )
         return completes
 
     def _load(self, picks: Picks, images: Array) -> dict[str, Array]:
