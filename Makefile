@@ -60,7 +60,8 @@ $(TPU_STACK_VENV)/.installed: constraints/tpu.txt setup.py
 # No TensorFlow. docs/contributing.md says how pip comes by PyTorch's CPU build.
 $(JAX_STACK_VENV)/.installed: constraints/jax.txt setup.py
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --constraint $< --editable '.[jax,torch,dev]' grain torchdata
+	$(@D)/bin/pip install --quiet --constraint $< --editable '.[jax,torch,dev]' \
+		accelerate grain lightning torchdata
 	touch $@
 
 # With the TPU compiler, libtpu, which the tests' environments must not have.

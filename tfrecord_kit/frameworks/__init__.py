@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 
     from tfrecord_kit.frameworks.jax_batches import JaxBatches
     from tfrecord_kit.frameworks.torch_batches import TorchBatches
+    from tfrecord_kit.frameworks.torch_epochs import EpochLoader
     from tfrecord_kit.reading.native.arrays import BatchArrays
 
-__all__ = ["to_jax", "to_torch"]
+__all__ = ["to_jax", "to_torch", "torch_loader"]
 
 
 def to_jax(arrays: BatchArrays, sharding: jax.sharding.Sharding | None = None) -> JaxBatches:
@@ -40,6 +41,20 @@ def to_torch(arrays: BatchArrays) -> TorchBatches:
     from tfrecord_kit.frameworks.torch_batches import SizedTorchBatches, TorchBatches
 
     return (SizedTorchBatches if sized else TorchBatches)(arrays)
+
+
+def torch_loader(arrays: BatchArrays) -> EpochLoader:
+    """A `DataLoader` of this rank's batches, whose pass is one epoch. Tensors are `to_torch`'s.
+
+    Each training pass goes on from the last. Evaluation has neither padding nor weights.
+    """
+    require_torch("torch_loader")
+    is_evaluation = _has_length("torch_loader", arrays)
+    from tfrecord_kit.frameworks import torch_epochs
+
+    if is_evaluation:
+        return torch_epochs.EpochLoader(torch_epochs.EvalEpoch(arrays), batch_size=None)
+    return torch_epochs.TrainLoader(torch_epochs.TrainEpoch(arrays), batch_size=None)
 
 
 def _has_length(caller: str, arrays: object) -> bool:

@@ -9,7 +9,7 @@ import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from tfrecord_kit.augment.draws import Array
-from tfrecord_kit.common.threads import ordered_map, owns_threads
+from tfrecord_kit.common.threads import ThreadedIterator, ordered_map, owns_threads
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.reading.native.arrays import BatchArrays, EvalArrays
 from tfrecord_kit.reading.options import Host
@@ -43,10 +43,14 @@ class JaxBatches:
                 f"of {host}. Leave out host=."
             )
         self._arrays = arrays
+        self._has_replicas = arrays.plan.share.count < len(starts)
+
+    def __iter__(self) -> ThreadedIterator[tuple[Any, ...]]:
+        return self._arrays.iterator(self._steps, has_replicas=self._has_replicas)
 
     @owns_threads
-    def __iter__(self) -> Generator[tuple[Any, ...], None, None]:
-        with closing(iter(self._arrays)) as batches:
+    def _steps(self, first: int) -> Generator[tuple[Any, ...], None, None]:
+        with closing(self._arrays.steps(first)) as batches:
             yield from ordered_map(self._put, batches, threads=1, max_items=_BATCHES_AHEAD + 1)
 
     def _put(self, batch: tuple[Any, ...]) -> tuple[Any, ...]:

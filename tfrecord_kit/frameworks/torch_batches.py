@@ -1,51 +1,76 @@
 """What `to_torch` returns."""
 
+import inspect
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tfrecord_kit.augment.draws import Array
 from tfrecord_kit.errors import OptionError
+from tfrecord_kit.frameworks.torch_ranks import own_rank
+from tfrecord_kit.frameworks.torch_workers import WorkerSteps
 from tfrecord_kit.reading.faults import as_plain_errors
-from tfrecord_kit.reading.native.arrays import BatchArrays, EvalArrays
+from tfrecord_kit.reading.native.arrays import BatchArrays, Batches, EvalArrays, TrainArrays
 from tfrecord_kit.reading.options import Host
 from tfrecord_kit.reading.plans import ReadPlan, TrainPlan
 
 
-class TorchBatches(IterableDataset):
-    """Worker n of N gives batches n, n + N… and a DataLoader takes from each worker in turn."""
+class RankDataset(IterableDataset):
+    """A dataset that reads its rank's share, unless the arrays were given a host."""
 
     def __init__(self, arrays: BatchArrays) -> None:
         self._arrays = arrays
-        self._follows_rank = arrays.plan.options.host is None
-        self._threads_divided = False
-        self._follow_rank()
+        self._rank: Host | None = None
+        self.own_arrays()
 
     def __getstate__(self) -> dict[str, Any]:
-        self._follow_rank()  # A spawned worker belongs to no process group.
+        self.own_arrays()  # A spawned worker belongs to no process group.
         return self.__dict__
 
-    def __iter__(self) -> "WorkerBatches":
-        self._follow_rank()
-        worker = get_worker_info()
-        if worker is None:
-            return WorkerBatches(self._arrays, first=0, every=1)
-        if not self._threads_divided:  # A persistent worker comes here in every epoch.
-            threads = -(-self._arrays.plan.threads // worker.num_workers)
-            self._arrays = self._arrays.with_options(parallelism=threads)
-            self._threads_divided = True
-        return WorkerBatches(self._arrays, first=worker.id, every=worker.num_workers)
+    def own_arrays(self) -> BatchArrays:
+        """Asked at each use, since the process group may be made after the dataset."""
+        if self._rank is None and (rank := own_rank()):
+            if self._arrays.plan.options.host is None:
+                self._arrays = self._arrays.with_options(host=rank)
+            self._rank = rank
+        return self._arrays
 
-    def _follow_rank(self) -> None:
-        """Again at each use, since the process group may be made after the dataset."""
-        if self._follows_rank and distributed.is_available() and distributed.is_initialized():
-            host = Host(index=distributed.get_rank(), count=distributed.get_world_size())
-            if host != self._arrays.plan.options.host:
-                self._arrays = self._arrays.with_options(host=host)
+    @property
+    def has_replicas(self) -> bool:
+        """Whether other ranks read the same rows, as under tensor parallelism."""
+        shares = self.own_arrays().plan.share.count
+        return self._rank is not None and shares < self._rank.count
+
+    def set_epoch(self, epoch: int) -> None:
+        """Accelerate calls this before it divides the batches. They go on without it."""
+        caller = inspect.stack(0)[1].frame.f_globals["__name__"]
+        if caller.startswith("accelerate.") and self.own_arrays().plan.share.count > 1:
+            raise OptionError(
+                "These batches are one rank's share already, and Accelerate would divide them "
+                "again and skip the other ranks' examples. Give `prepare` a torch_loader(arrays) "
+                "in place of a DataLoader of your own."
+            )
+
+
+class TorchBatches(RankDataset):
+    """Worker n of N gives batches n, n + N… and a DataLoader takes from each worker in turn."""
+
+    def __init__(self, arrays: BatchArrays) -> None:
+        super().__init__(arrays)
+        self._threads_divided = False
+        if isinstance(arrays, TrainArrays) and arrays.position.workers is None:
+            arrays.position.workers = WorkerSteps()
+
+    def __iter__(self) -> "WorkerBatches":
+        arrays, worker = self.own_arrays(), get_worker_info()
+        if worker and not self._threads_divided:  # A persistent worker comes here in every epoch.
+            threads = -(-arrays.plan.threads // worker.num_workers)
+            self._arrays = arrays.with_options(parallelism=threads)
+            self._threads_divided = True
+        return WorkerBatches(self._arrays, worker, has_replicas=self.has_replicas)
 
 
 class SizedTorchBatches(TorchBatches):
@@ -56,36 +81,74 @@ class SizedTorchBatches(TorchBatches):
 
 
 class WorkerBatches:
-    """One pass. `StatefulDataLoader` saves and restores its state."""
+    """One pass, in a worker or with none. `StatefulDataLoader` saves and restores its state."""
 
-    def __init__(self, arrays: BatchArrays, *, first: int, every: int) -> None:
-        plan = arrays.plan
-        self._arrays, self._next, self._every = arrays, first, every
-        self._start_step = plan.options.start_step if isinstance(plan, TrainPlan) else 0
-        self._batches = arrays.steps(first, every)
+    def __init__(self, arrays: BatchArrays, worker: Any, *, has_replicas: bool) -> None:
+        self._arrays, self._worker, self._has_replicas = arrays, worker, has_replicas
+        self._every = worker.num_workers if worker else 1
+        self._position, self._start_step, self._step = None, 0, 0
+        if isinstance(arrays, TrainArrays):
+            self._position, self._start_step = arrays.position, arrays.plan.options.start_step
+            self._step = arrays.position.current()
+        self._may_differ = False  # From the replicas' step, by what each one's workers fetched.
+        if worker and self._position:
+            self._step = self._position.workers.join(worker, self._position.step)
+            self._may_differ = has_replicas and self._step > self._position.step
+        self._step += worker.id if worker else 0
+        self._batches = self._opened()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> tuple[Any, ...]:
+        if self._may_differ:
+            raise OptionError(
+                "Several ranks must read the same rows, but each one's workers dropped another "
+                "number of batches with the last iterator. Use torch_loader(arrays), or "
+                "num_workers=0."
+            )
         with as_plain_errors():
-            inputs, *others = next(self._batches)
-        self._next += self._every
-        return _inputs(inputs), *map(_tensor, others)
+            batch = next(self._batches)
+        if self._worker and self._position:
+            self._position.workers.note(self._worker, self._step + 1)
+        self._step += self._every
+        if self._position and not self._worker:
+            self._step = self._position.step  # A batch that was looked at may have come again.
+        return as_tensors(batch)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self._start_step + self._next, "order": _order_of(self._arrays.plan)}
+        return state_at(self._step, self._arrays.plan)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["order"] != (order := _order_of(self._arrays.plan)):
-            raise OptionError(
-                f"The loader's state was saved with {state['order']}, and these batches have "
-                f"{order}, so it would repeat some examples and miss others. Use the same "
-                "settings, or leave the state out."
-            )
+        self._step, self._may_differ = step_in(state, self._arrays.plan), False
         self._batches.close()
-        self._next = state["step"] - self._start_step
-        self._batches = self._arrays.steps(self._next, self._every)
+        if self._position and not self._worker:
+            self._position.go_to(self._step)
+        self._batches = self._opened()
+
+    def _opened(self) -> Batches:
+        if self._position and not self._worker:
+            return self._arrays.iterator(self._arrays.steps, has_replicas=self._has_replicas)
+        return self._arrays.steps(self._step - self._start_step, self._every)
+
+
+def as_tensors(batch: tuple[Any, ...]) -> tuple[Any, ...]:
+    inputs, *others = batch
+    return _inputs(inputs), *map(_tensor, others)
+
+
+def state_at(step: int, plan: ReadPlan) -> dict[str, Any]:
+    return {"step": step, "order": _order_of(plan)}
+
+
+def step_in(state: dict[str, Any], plan: ReadPlan) -> int:
+    if state["order"] != (order := _order_of(plan)):
+        raise OptionError(
+            f"The loader's state was saved with {state['order']}, and these batches have "
+            f"{order}, so it would repeat some examples and miss others. Use the same "
+            "settings, or leave the state out."
+        )
+    return int(state["step"])
 
 
 def _order_of(plan: ReadPlan) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tfrecord_kit.augment.plan import Augment
@@ -20,10 +21,13 @@ from tfrecord_kit.reading.options import (
     Engine,
     Host,
     ImageSize,
+    Interpolation,
+    Normalize,
     Shuffle,
     TrainBatchOptions,
 )
 from tfrecord_kit.reading.order.blocks import record_counts
+from tfrecord_kit.reading.unlabelled import check_evenly_labelled
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -42,14 +46,20 @@ def open_dataset(
     Paths are local or gs://. The keys are needed only where the usual ones don't apply.
     `label_key=""` reads no labels.
     """
+    if isinstance(path, Mapping):
+        raise OptionError(
+            "open_dataset takes no dict, and can't mix datasets by weight. Give a list of the "
+            "paths, which reads each example of each dataset once in an epoch."
+        )
     return ImageDataset(open_stored(path, image_key=image_key, label_key=label_key))
 
 
 class ImageDataset:
     """Comes from `open_dataset`. Wherever a split is taken, a list of splits reads as one."""
 
-    def __init__(self, stored: StoredDataset) -> None:
-        self._stored = stored
+    def __init__(self, stored: StoredDataset, *, own_loop: bool = False) -> None:
+        """`own_loop` is for the trainers, which count their steps and score only labelled rows."""
+        self._stored, self._own_loop = stored, own_loop
 
     def __repr__(self) -> str:
         return f"<ImageDataset {self._stored.root!r}, splits {self.splits}>"
@@ -116,7 +126,9 @@ class ImageDataset:
         augment: Augment | Sequence[Augment] | None = (),
         seed: int = 0,
         start_step: int = 0,
+        interpolation: Interpolation = "bilinear",
         dtype: Any = "uint8",
+        normalize: Normalize = None,
         cache: Cache | None = None,
         shuffle: Shuffle = _DEFAULT_SHUFFLE,
         input_context: tf.distribute.InputContext | None = None,
@@ -127,7 +139,10 @@ class ImageDataset:
         columns: Columns = None,
         balance: float | None = None,
     ) -> tf.data.Dataset:
-        """Endless, shuffled (images, labels). docs/reading.md explains each option."""
+        """Endless, shuffled (images, labels). docs/reading.md explains each option.
+
+        A new iterator goes on from the last batch handed out. To replay, call this again.
+        """
         options = TrainBatchOptions(
             split=split,
             batch_size=batch_size,
@@ -135,7 +150,9 @@ class ImageDataset:
             augment=augment,
             seed=seed,
             start_step=start_step,
+            interpolation=interpolation,
             dtype=dtype,
+            normalize=normalize,
             cache=cache,
             shuffle=shuffle,
             input_context=input_context,
@@ -145,6 +162,7 @@ class ImageDataset:
             parallelism=parallelism,
             service=service,
             engine=engine,
+            goes_on=not self._own_loop,
         )
         _check_trainable(self._stored, options)
         return engines.train_batches(self._stored, options)
@@ -158,7 +176,9 @@ class ImageDataset:
         augment: Augment | Sequence[Augment] | None = (),
         seed: int = 0,
         start_step: int = 0,
+        interpolation: Interpolation = "bilinear",
         dtype: Any = "uint8",
+        normalize: Normalize = None,
         cache: Cache | None = None,
         shuffle: Shuffle = _DEFAULT_SHUFFLE,
         host: Host | None = None,
@@ -175,7 +195,9 @@ class ImageDataset:
             augment=augment,
             seed=seed,
             start_step=start_step,
+            interpolation=interpolation,
             dtype=dtype,
+            normalize=normalize,
             cache=cache,
             shuffle=shuffle,
             host=host,
@@ -194,7 +216,9 @@ class ImageDataset:
         batch_size: int,
         image_size: ImageSize | None = None,
         crop_fraction: float = 1.0,
+        interpolation: Interpolation = "bilinear",
         dtype: Any = "uint8",
+        normalize: Normalize = None,
         cache: Cache | None = None,
         input_context: tf.distribute.InputContext | None = None,
         with_ids: bool = False,
@@ -202,8 +226,15 @@ class ImageDataset:
         service: None = None,
         engine: Engine | None = None,
         columns: Columns = None,
+        pad: bool | None = None,
     ) -> tf.data.Dataset:
-        """Each example once, as (images, labels, weights). Padding has weight 0."""
+        """Each example once, as (images, labels, weights).
+
+        The last batch is padded, with weight 0, if `pad` says so. By default that is only with
+        `input_context`, on a TPU or on several replicas, which need batches of one shape.
+        """
+        if not isinstance(pad, bool | None):
+            raise OptionError(f"pad must be True, False or None, not {pad!r}.")
         if service is not None:
             raise OptionError(
                 "Evaluation can't use service=: a worker that is lost takes its examples with it, "
@@ -214,7 +245,9 @@ class ImageDataset:
             batch_size=batch_size,
             image_size=image_size,
             crop_fraction=crop_fraction,
+            interpolation=interpolation,
             dtype=dtype,
+            normalize=normalize,
             cache=cache,
             input_context=input_context,
             with_ids=with_ids,
@@ -222,8 +255,11 @@ class ImageDataset:
             parallelism=parallelism,
             engine=engine,
         )
-        _check_evaluable(self._stored, options)
-        return engines.eval_batches(self._stored, options)
+        batches = engines.eval_batches(self._stored, self._evaluable(options))
+        from tfrecord_kit.reading.graph.evaluation import needs_padding, without_padding
+
+        is_padded = needs_padding(options) if pad is None else pad
+        return batches if is_padded else without_padding(batches, self._stored, options)
 
     def eval_arrays(
         self,
@@ -232,28 +268,31 @@ class ImageDataset:
         batch_size: int,
         image_size: ImageSize | None = None,
         crop_fraction: float = 1.0,
+        interpolation: Interpolation = "bilinear",
         dtype: Any = "uint8",
+        normalize: Normalize = None,
         cache: Cache | None = None,
         host: Host | None = None,
         with_ids: bool = False,
         parallelism: int | None = None,
         columns: Columns = None,
     ) -> EvalArrays:
-        """`eval_batches` as NumPy arrays, with no need of TensorFlow."""
+        """`eval_batches` as NumPy arrays, with no need of TensorFlow. They are always padded."""
         options = BatchOptions(
             split=split,
             batch_size=batch_size,
             image_size=image_size,
             crop_fraction=crop_fraction,
+            interpolation=interpolation,
             dtype=dtype,
+            normalize=normalize,
             cache=cache,
             host=host,
             with_ids=with_ids,
             columns=columns,
             parallelism=parallelism,
         )
-        _check_evaluable(self._stored, options)
-        return engines.eval_arrays(self._stored, options)
+        return engines.eval_arrays(self._stored, self._evaluable(options))
 
     def examples(self, split: Splits = "train") -> Examples:
         """Single examples by position or id. It is a Grain source, and a PyTorch dataset."""
@@ -266,6 +305,14 @@ class ImageDataset:
         from tfrecord_kit.reading.graph.explain import explain
 
         return explain(self._stored, error)
+
+    def _evaluable(self, options: BatchOptions) -> BatchOptions:
+        if options.with_ids:  # Predictions go by id, and need no labels.
+            return options
+        _check_labels_readable(self._stored, options.split)
+        if self._own_loop or check_evenly_labelled(self._stored, options.split):
+            return options
+        return replace(options, watches_labels=True)
 
 
 def check_labelled(stored: StoredDataset, split: Splits) -> None:
@@ -287,11 +334,6 @@ def _check_labels_readable(stored: StoredDataset, split: Splits) -> None:
     for name in stored.split_names(split):
         if fault := stored.schema.label_faults.get(name):
             raise DataError(f"{stored.root}: {fault}")
-
-
-def _check_evaluable(stored: StoredDataset, options: BatchOptions) -> None:
-    if not options.with_ids:  # Predictions go by id, and need no labels.
-        _check_labels_readable(stored, options.split)
 
 
 def _check_trainable(stored: StoredDataset, options: TrainBatchOptions) -> None:

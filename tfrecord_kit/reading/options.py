@@ -14,6 +14,8 @@ from tfrecord_kit.errors import OptionError
 ImageSize = int | str | tuple[int, int]
 Cache = Literal["encoded", "decoded"]
 Engine = Literal["graph", "native"]
+Interpolation = Literal["bilinear", "bicubic"]
+Normalize = Literal["imagenet"] | tuple[Any, Any] | None
 Columns = str | Iterable[str] | None
 
 
@@ -63,7 +65,9 @@ class BatchOptions:
     batch_size: int
     image_size: ImageSize | None = None
     crop_fraction: float = 1.0
+    interpolation: Interpolation = "bilinear"
     dtype: Any = "uint8"
+    normalize: Normalize = None
     cache: Cache | None = None
     input_context: Any = None
     host: Host | None = None
@@ -71,6 +75,7 @@ class BatchOptions:
     parallelism: int | None = None
     engine: Engine | None = None
     columns: Columns = ()
+    watches_labels: bool = False  # Evaluation stops if only some of the examples have labels.
 
     def __post_init__(self) -> None:
         names = [self.columns] if isinstance(self.columns, str) else self.columns
@@ -80,6 +85,10 @@ class BatchOptions:
         if not 0 < self.crop_fraction <= 1:
             raise OptionError(
                 f"crop_fraction must be over 0 and up to 1, not {self.crop_fraction}."
+            )
+        if self.interpolation not in ("bilinear", "bicubic"):
+            raise OptionError(
+                f'interpolation must be "bilinear" or "bicubic", not {self.interpolation!r}.'
             )
         if self.cache not in (None, "encoded", "decoded"):
             raise OptionError(f'cache must be "encoded", "decoded" or None, not {self.cache!r}.')
@@ -98,6 +107,7 @@ class TrainBatchOptions(BatchOptions):
     shuffle: Shuffle = Shuffle()
     service: str | None = None
     balance: float | None = None
+    goes_on: bool = False  # A new tf.data iterator goes on from the last, as one of arrays does.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -126,7 +126,7 @@ def test_keras_fits_and_evaluates_on_the_batches_as_they_are(tmp_path):
     ]
     model = keras.Sequential([keras.Input((16, 16, 3), dtype="uint8"), *layers])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(0.2), loss, weighted_metrics=["accuracy"])
+    model.compile(keras.optimizers.Adam(0.2), loss, metrics=["accuracy"])
 
     model.fit(data.train_batches(batch_size=8, engine="graph"), steps_per_epoch=40, verbose=0)
     scores = model.evaluate(

@@ -1,15 +1,20 @@
 """The evaluation pipeline: each example once, in stored order, in batches of one shape."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfrecord_kit.augment.graph.xla import on_a_host
+from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.reading.graph.chunks import ExampleSteps, regrouped, tuned, without_autograph
 from tfrecord_kit.reading.graph.hosts import drives_remote_workers
 from tfrecord_kit.reading.graph.pieces import PieceReader
 from tfrecord_kit.reading.graph.streaming import records_in_file_order
 from tfrecord_kit.reading.graph.windows import Examples
+from tfrecord_kit.reading.options import BatchOptions
 from tfrecord_kit.reading.order.blocks import BlockMap
 from tfrecord_kit.reading.plans import EvalPlan
+from tfrecord_kit.reading.unlabelled import has_label, partly_labelled
 
 
 @without_autograph
@@ -23,6 +28,7 @@ def eval_graph(plan: EvalPlan) -> tf.data.Dataset:
         chunks, lambda chunk: _padded(steps.decode(steps.parse(chunk)), chunk_size)
     )
     chunks = chunks.cache() if options.cache == "decoded" else chunks
+    chunks = _evenly_labelled(chunks, plan) if options.watches_labels else chunks
     # A TPU needs one static shape, and dropping the short batch would score only part of the split.
     if blocks:
         num_steps = -(-blocks.num_records // options.batch_size)
@@ -39,6 +45,42 @@ def eval_graph(plan: EvalPlan) -> tf.data.Dataset:
     with on_a_host(sent_away=drives_remote_workers()):
         batches = steps.deliver(batches)
     return tuned(batches.prefetch(2 * share.step_size // share.batch_size), options)
+
+
+def needs_padding(options: BatchOptions) -> bool:
+    return (
+        options.input_context is not None
+        or tf.distribute.get_strategy().num_replicas_in_sync > 1
+        or bool(tf.config.list_logical_devices("TPU"))
+    )
+
+
+@without_autograph
+def without_padding(
+    batches: tf.data.Dataset, stored: StoredDataset, options: BatchOptions
+) -> tf.data.Dataset:
+    """Either engine's batches. Keras would count the padding in `metrics` and in its loss."""
+    counts = [shard.num_records for shard in stored.shards_of(options.split)]
+    if None not in counts and sum(filter(None, counts)) % options.batch_size == 0:
+        return batches  # They have none, and keep their static shape.
+
+    def real_rows(*batch: Any) -> Any:
+        count = tf.math.count_nonzero(batch[2])
+        return tf.nest.map_structure(lambda rows: rows[:count], batch)
+
+    return batches.map(real_rows)
+
+
+def _evenly_labelled(chunks: tf.data.Dataset, plan: EvalPlan) -> tf.data.Dataset:
+    message = str(partly_labelled(plan.stored, plan.options.split))
+
+    def check(seen: tf.Tensor, chunk: Examples) -> tuple[tf.Tensor, Examples]:
+        given = has_label(chunk["label"], plan.stored.schema.task)
+        seen |= tf.reduce_any(tf.stack([given, ~given]) & (chunk["weight"] > 0), axis=1)
+        with tf.control_dependencies([tf.Assert(~tf.reduce_all(seen), [message])]):
+            return tf.identity(seen), chunk
+
+    return chunks.scan(tf.constant([False, False]), check)
 
 
 def _own_records(blocks: BlockMap, plan: EvalPlan) -> tf.data.Dataset:

@@ -18,6 +18,7 @@ from tfrecord_kit.errors import OptionError
 from tfrecord_kit.reading.graph.chunks import ExampleSteps, regrouped, tuned, without_autograph
 from tfrecord_kit.reading.graph.hosts import drives_remote_workers
 from tfrecord_kit.reading.graph.pieces import PieceReader
+from tfrecord_kit.reading.graph.position import GraphPosition
 from tfrecord_kit.reading.graph.streaming import streamed_windows
 from tfrecord_kit.reading.graph.windows import (
     ORDER_OPS,
@@ -48,6 +49,7 @@ class TrainGraph:
                 (_traced(step, shape) if is_bare_function(step) else step, key)
                 for step, key in plan.keyed_steps(on_batches=True)
             ]
+        self._position = GraphPosition(plan)
         self._windows, self._chunks = self._shuffled()
 
     @without_autograph
@@ -64,7 +66,8 @@ class TrainGraph:
                     service.ShardingPolicy.DYNAMIC, options.service, compression=None
                 )
             )
-        return tuned(batches.prefetch(2 * share.step_size // share.batch_size), options)
+        batches = batches.prefetch(2 * share.step_size // share.batch_size)
+        return tuned(self._position.counted(batches), options)
 
     @without_autograph
     def stages(self) -> dict[str, tf.data.Dataset]:
@@ -91,16 +94,21 @@ class TrainGraph:
         """A maker of the first stream's windows as read, and the chunks of this host's streams."""
         plan, options, streams = self._plan, self._plan.options, self._plan.own_streams
         start = options.start_step * plan.part_size
-        shuffle = partial(
-            shuffled_chunks,
-            seed=options.seed,
-            streams=plan.streams,
-            start=start,
-            chunk_size=self._chunk_size,
-        )
+
+        def shuffle(windows: tf.data.Dataset, stream: Integer, steps: Integer) -> tf.data.Dataset:
+            return shuffled_chunks(
+                windows,
+                seed=options.seed,
+                stream=stream,
+                streams=plan.streams,
+                start=start + steps * plan.part_size,
+                chunk_size=self._chunk_size,
+            )
+
         if plan.blocks is None:
             windows = streamed_windows(plan, start)
-            return lambda: windows, shuffle(windows, stream=plan.share.index)
+            chunks = self._position.resumed(lambda steps: shuffle(windows, plan.share.index, steps))
+            return lambda: windows, chunks
 
         order = plan.epoch_order(ORDER_OPS)
         load = (
@@ -110,18 +118,31 @@ class TrainGraph:
         )
         firsts = [order.window_at(stream, start) for stream in streams]
 
-        def chunks_of(stream: Integer, first: Integer) -> tf.data.Dataset:
-            return shuffle(load(planned_windows(order, stream, first)), stream=stream)
+        num_records = plan.blocks.num_records
 
-        if len(streams) == 1:
-            chunks = chunks_of(streams[0], firsts[0])
-        else:
+        def chunks_of(steps: Integer, stream: Integer, first: Integer) -> tf.data.Dataset:
+            if not tf.is_tensor(steps):
+                return shuffle(load(planned_windows(order, stream, first)), stream, steps)
+            # `window_at` needs Python. So go to the epoch, and pass over its earlier windows.
+            position = start + steps * plan.part_size
+            epoch = (position * plan.streams + stream) // num_records
+            first = tf.maximum(epoch * order.windows_per_epoch, first)
+            windows = planned_windows(order, stream, first).filter(
+                lambda window: window.position + tf.reduce_sum(window.counts) > position
+            )
+            return shuffle(load(windows), stream, steps)
+
+        def chunks_after(steps: Integer) -> tf.data.Dataset:
+            if len(streams) == 1:
+                return chunks_of(steps, streams[0], firsts[0])
             starts = tf.constant(list(streams), tf.int64), tf.constant(firsts, tf.int64)
-            chunks = tf.data.Dataset.from_tensor_slices(starts).interleave(
-                chunks_of,
+            return tf.data.Dataset.from_tensor_slices(starts).interleave(
+                lambda stream, first: chunks_of(steps, stream, first),
                 cycle_length=len(streams),
                 block_length=plan.part_size // self._chunk_size,
             )
+
+        chunks = self._position.resumed(chunks_after)
         if not options.cache:
             return lambda: load(planned_windows(order, streams[0], firsts[0])), chunks
         table = self._cached_table(plan.blocks)

@@ -1,12 +1,13 @@
 """What `train_arrays` and `eval_arrays` return."""
 
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,10 @@ from tfrecord_kit.reading.native.windows import (
 )
 from tfrecord_kit.reading.order.blocks import record_counts
 from tfrecord_kit.reading.plans import EvalPlan, ReadPlan, TrainPlan
+from tfrecord_kit.reading.position import Position
+from tfrecord_kit.reading.unlabelled import has_label, partly_labelled
 
+_T = TypeVar("_T")
 Batches = ThreadedIterator[tuple[Any, ...]]
 _Yields = Generator[tuple[Any, ...], None, None]
 
@@ -34,13 +38,22 @@ class BatchArrays(ABC):
     def __init__(self, plan: ReadPlan) -> None:
         self.plan = plan
         self._cache: Records | DecodedCache | None = None
-        self._cache_lock = threading.Lock()
+        self._cache_locks: dict[int, threading.Lock] = {}  # By process: a fork may copy it held.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.plan,)  # Without the cache.
 
     def __iter__(self) -> Batches:
-        return self.steps()
+        return self.iterator(self.steps)
+
+    def iterator(
+        self, steps: Callable[[int], ThreadedIterator[_T]], *, has_replicas: bool = False
+    ) -> ThreadedIterator[_T]:
+        """A new iterator, for a wrapper that has its own form of `steps`.
+
+        `has_replicas` says that other processes must get the same rows at the same step.
+        """
+        return steps(0)
 
     def with_options(self, **changes: Any) -> Self:
         """The same batches for another `host`, say, or with another `parallelism`."""
@@ -51,10 +64,14 @@ class BatchArrays(ABC):
 
     @abstractmethod
     def steps(self, first: int = 0, every: int = 1) -> Batches:
-        """What an iterator gives as its batches `first`, `first + every`… No other is decoded."""
+        """The first iterator's batches `first`, `first + every`… No other is decoded."""
+
+    def num_examples(self) -> int:
+        """Where no metadata has the count, the first call reads the split."""
+        return sum(record_counts(self.plan.stored, self.plan.options.split))
 
     def _cached(self, bounds: tuple[int, int]) -> Records | DecodedCache | None:
-        with self._cache_lock:
+        with self._cache_locks.setdefault(os.getpid(), threading.Lock()):
             if self._cache is None and self.plan.options.cache == "encoded":
                 self._cache = WindowReader(self.plan).whole(*bounds)
             elif self._cache is None and self.plan.options.cache == "decoded":
@@ -77,6 +94,28 @@ class TrainArrays(BatchArrays):
     def __init__(self, plan: TrainPlan) -> None:
         super().__init__(plan)
         plan.check_cache_fits(plan.blocks.num_records if plan.blocks else 0)
+        self.position = Position(plan.options.start_step)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), {"position": self.position}
+
+    def with_options(self, **changes: Any) -> Self:
+        changed = super().with_options(**changes)
+        changed.position = self.position
+        return changed
+
+    def iterator(
+        self, steps: Callable[[int], ThreadedIterator[_T]], *, has_replicas: bool = False
+    ) -> ThreadedIterator[_T]:
+        def period() -> int:
+            return 1 if has_replicas else max(self.steps_per_epoch(), 1)
+
+        start = self.plan.options.start_step
+        is_alone = self.plan.share.count == 1 and not has_replicas
+        return self.position.follow(lambda step: steps(step - start), None if is_alone else period)
+
+    def steps_per_epoch(self) -> int:
+        return self.num_examples() // self.plan.options.batch_size
 
     @owns_threads
     def steps(self, first: int = 0, every: int = 1, last_stage: str = "batch") -> _Yields:
@@ -130,12 +169,23 @@ class EvalArrays(BatchArrays):
     plan: EvalPlan
 
     def __len__(self) -> int:
-        """Where no metadata has the count, the first call reads the split."""
-        options = self.plan.options
-        return -(-sum(record_counts(self.plan.stored, options.split)) // options.batch_size)
+        return -(-self.num_examples() // self.plan.options.batch_size)
 
-    @owns_threads
-    def steps(self, first: int = 0, every: int = 1) -> _Yields:
+    def steps(self, first: int = 0, every: int = 1) -> Batches:
+        batches = self._steps(first, every)
+        is_watched = self.plan.options.watches_labels
+        return ThreadedIterator(self._evenly_labelled(batches) if is_watched else batches)
+
+    def _evenly_labelled(self, batches: _Yields) -> _Yields:
+        stored, seen = self.plan.stored, set()
+        with closing(batches):
+            for batch in batches:
+                seen.update(np.unique(has_label(batch[1], stored.schema.task)[batch[2] > 0]))
+                if len(seen) > 1:
+                    raise partly_labelled(stored, self.plan.options.split)
+                yield batch
+
+    def _steps(self, first: int, every: int) -> _Yields:
         plan = self.plan
         filler, step_size = BatchFiller(plan), plan.share.step_size
         bounds = plan.share.bounds(plan.blocks.num_records) if plan.blocks else None

@@ -1,0 +1,159 @@
+"""What `torch_loader` returns."""
+
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import islice, pairwise
+from operator import itemgetter
+from typing import Any, cast
+
+import numpy as np
+from torch.utils.data import DataLoader, get_worker_info
+
+from tfrecord_kit.common.text import plural
+from tfrecord_kit.common.threads import owns_threads
+from tfrecord_kit.errors import OptionError
+from tfrecord_kit.frameworks.torch_batches import RankDataset, as_tensors, state_at, step_in
+from tfrecord_kit.reading.native.arrays import EvalArrays, TrainArrays
+
+_Batch = tuple[Any, ...]
+_Yields = Generator[_Batch, None, None]
+
+
+class EpochLoader(DataLoader):
+    """It keeps DataLoader's arguments, since Lightning makes a copy from them to predict."""
+
+    # Accelerate's `prepare` then leaves it as it is, and doesn't divide a rank's share again.
+    _is_accelerate_prepared = True
+
+    def __iter__(self) -> Iterator[_Batch]:
+        return cast(Iterator[_Batch], self.dataset.one_pass())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Every evaluation pass is the same."""
+
+
+class TrainLoader(EpochLoader):
+    """Lightning's and Accelerate's checkpoints hold its state."""
+
+    use_stateful_dataloader = True  # For Accelerate's `save_state`.
+
+    def set_epoch(self, epoch: int) -> None:
+        """The next pass starts at step `epoch * len(self)`."""
+        if epoch < 0:
+            raise OptionError(f"epoch must be 0 or more, not {epoch}.")
+        self.dataset.go_to(int(epoch) * len(self))
+
+    def state_dict(self) -> dict[str, Any]:
+        return cast(dict[str, Any], self.dataset.state())
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.dataset.restore(state)
+
+
+class TrainEpoch(RankDataset):
+    def __init__(self, arrays: Any) -> None:
+        super().__init__(arrays)
+        self._given = 0  # Batches of a pass that is unfinished.
+        self._is_restored = False
+        if not len(self):
+            raise OptionError(
+                f"An epoch has no whole batch, since the split has only "
+                f"{plural(arrays.num_examples(), 'example')}. Lower batch_size."
+            )
+
+    def __len__(self) -> int:
+        return self._train_arrays().steps_per_epoch()
+
+    def __iter__(self) -> Iterator[_Batch]:
+        """For Accelerate's `skip_first_batches`, which counts from the start of the saved pass."""
+        _check_is_no_worker()
+        if self._is_restored:
+            self.go_to(self._train_arrays().position.current() - self._given)
+        return self.one_pass()
+
+    @owns_threads
+    def one_pass(self) -> _Yields:
+        arrays, self._given, self._is_restored = self._train_arrays(), 0, False
+        length = len(self)
+        with closing(arrays.iterator(arrays.steps, has_replicas=self.has_replicas)) as batches:
+            for batch in islice(batches, length):
+                self._given = (self._given + 1) % length
+                if not self._given:
+                    arrays.position.handed_out = 0  # A whole pass is no look, however short.
+                yield _delivered(batch)
+
+    def go_to(self, step: int) -> None:
+        self._train_arrays().position.go_to(step)
+        self._given, self._is_restored = 0, False
+
+    def state(self) -> dict[str, Any]:
+        arrays = self._train_arrays()
+        return state_at(arrays.position.current(), arrays.plan) | {"given": self._given}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.go_to(step_in(state, self._train_arrays().plan))
+        self._given, self._is_restored = state["given"], True
+
+    def _train_arrays(self) -> TrainArrays:
+        return cast(TrainArrays, self.own_arrays())
+
+
+class EvalEpoch(RankDataset):
+    """Every rank has as many batches and none is empty, since each may end in a collective."""
+
+    def __len__(self) -> int:
+        arrays = cast(EvalArrays, self.own_arrays())
+        examples, ranks = arrays.num_examples(), arrays.plan.share.count
+        if 0 < examples < ranks:
+            raise OptionError(
+                f"{ranks} ranks can't share {plural(examples, 'example')} without padding. "
+                "Use to_torch, which pads, or evaluate on fewer ranks."
+            )
+        return min(len(arrays), examples // ranks)
+
+    def __iter__(self) -> Iterator[_Batch]:
+        _check_is_no_worker()
+        return self.one_pass()
+
+    @owns_threads
+    def one_pass(self) -> _Yields:
+        arrays = cast(EvalArrays, self.own_arrays())
+        step_size, whole = arrays.plan.share.step_size, max(len(arrays) - 2, 0)
+        with closing(iter(arrays)) as batches:
+            for inputs, labels, _, *ids in islice(batches, whole):
+                yield _delivered((inputs, labels, *ids))
+            if not (rest := list(batches)):
+                return
+        # A rank's last batch may be all padding, so the last two are divided anew.
+        inputs, labels, weights, *ids = _map(lambda *parts: np.concatenate(parts), *rest)
+        rows = np.count_nonzero(weights)
+        cuts = [0, min(step_size, rows - 1), rows] if len(self) - whole == 2 else [0, rows]
+        for begin, end in pairwise(cuts):
+            yield _delivered(_map(itemgetter(slice(begin, end)), (inputs, labels, *ids)))
+
+
+def _map(function: Callable[..., Any], *nests: Any) -> Any:
+    """Applies it to the arrays of one or more batches."""
+    if isinstance(nests[0], dict):
+        return {name: _map(function, *(nest[name] for nest in nests)) for name in nests[0]}
+    if isinstance(nests[0], tuple):
+        return tuple(_map(function, *members) for members in zip(*nests, strict=True))
+    return function(*nests)
+
+
+def _delivered(batch: _Batch) -> _Batch:
+    """As tensors, and under Accelerate on its device, as a prepared loader's are."""
+    tensors, accelerate = as_tensors(batch), sys.modules.get("accelerate")
+    if accelerate and accelerate.state.is_initialized():
+        device = accelerate.PartialState().device
+        return cast(_Batch, accelerate.utils.send_to_device(tensors, device))
+    return tensors
+
+
+def _check_is_no_worker() -> None:
+    if get_worker_info():
+        raise OptionError(
+            "Each worker would give the whole epoch. Use torch_loader as it is, since its threads "
+            "use every core, or give your own DataLoader to_torch(arrays)."
+        )

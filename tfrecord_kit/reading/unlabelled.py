@@ -1,0 +1,59 @@
+"""Keeps a model from being scored on examples that have no label."""
+
+from collections.abc import Generator
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Any
+
+from tfrecord_kit.dataset.model import Splits, StoredDataset
+from tfrecord_kit.errors import DataError, TfrecordKitError
+from tfrecord_kit.format.compression import open_records
+from tfrecord_kit.format.example import BadRecordError
+from tfrecord_kit.format.labels import is_given
+from tfrecord_kit.format.records import read_records
+from tfrecord_kit.reading.faults import features_in
+
+_SAMPLED_RECORDS = 128
+
+
+def partly_labelled(stored: StoredDataset, split: Splits) -> DataError:
+    return DataError(
+        f"{stored.root}: only some examples of split {split!r} have a label, and a score would "
+        "count the others as wrong. Evaluate a split that is all labelled. To predict, or to "
+        "leave those rows out yourself, give with_ids=True. If the records have no ids, predict "
+        'with open_dataset(label_key="").'
+    )
+
+
+def check_evenly_labelled(stored: StoredDataset, split: Splits) -> bool:
+    """Refuses a partly labelled split. False where only reading all of it can rule that out."""
+    names = stored.split_names(split)
+    if stored.schema.keys.label is None:
+        return True
+    if is_counted := set(names) <= stored.split_counts.keys():
+        total = sum(stored.split_counts[name].num_examples for name in names)
+        is_mixed = 0 < sum(map(stored.unlabelled, names)) < total
+    else:
+        with closing(labels_given(stored, split)) as given:
+            is_mixed = len(set(islice(given, _SAMPLED_RECORDS))) > 1
+    if is_mixed:
+        raise partly_labelled(stored, split)
+    return is_counted
+
+
+def labels_given(stored: StoredDataset, split: Splits) -> Generator[bool, None, None]:
+    """Whether each record has a label. Damage is passed over, and left for the reader to name."""
+    for shard in stored.shards_of(split):
+        with (
+            suppress(TfrecordKitError, FileNotFoundError),
+            open_records(shard.path, shard.compression) as stream,
+        ):
+            for record in read_records(stream, shard.path):
+                with suppress(BadRecordError):
+                    yield is_given(stored.schema.label_in(features_in(record), optional=True))
+
+
+def has_label(labels: Any, task: str) -> Any:
+    """For each row of a batch's labels, in NumPy or TensorFlow."""
+    first = labels if task == "classification" else labels[:, 0]
+    return first == first if task == "regression" else first >= 0  # NaN differs from itself.
