@@ -32,13 +32,12 @@ def profile(
 
     For a generator, give the function that makes it, so that it can start again.
     `target_rate` is the images/s that training would take. `reader_options` are those of
-    `train_batches`, or on the native `engine` of `train_arrays`, with batches of 128 unless said.
+    `train_batches` or `train_arrays`, with batches of 128 unless said.
     Print the result, or call its `to_dict` or `to_html`.
     """
     from tfrecord_kit.profiling.entry import is_stored, profile_within
-    from tfrecord_kit.profiling.subjects.own_reader import uses_tensorflow
 
-    if is_stored(data) and uses_tensorflow(engine):
+    if is_stored(data) and engine == "graph":
         require_tensorflow("The graph engine")
         importlib.import_module("tensorflow")  # Before the clock starts.
     if engine is not None:

@@ -81,8 +81,8 @@ def _needing_native(options: BatchOptions) -> Iterator[str]:
         yield from map(title_of, filter(needs_native, plan_augmentation(options.augment).steps))
         if options.balance:
             yield "balance="
-    if getattr(options, "interpolation", None) == "bicubic":
-        yield "Bicubic interpolation"
+    if options.interpolation == "bicubic":
+        yield 'interpolation="bicubic"'
 
 
 def _check_graph_can_read(stored: StoredDataset, options: BatchOptions) -> None:

@@ -55,17 +55,14 @@ def first_shape(probe):
     return tuple(next(iter(probe.dataset))[0].shape)
 
 
-def test_slow_decoding_is_met_with_resized_shards_a_cache_and_raw_pixels(
-    tmp_path, reader_of, engine
-):
+def test_slow_decoding_is_met_with_resized_shards_a_cache_and_raw_pixels(tmp_path, reader_of):
     data = write_dataset(tmp_path / "data", size=(32, 32), channels=1, encoding="png")
 
     found = proposals(reader_of(data, image_size="8x12"), "decode")
 
-    call = {"graph": "train_batches", "native": "train_arrays"}[engine]
     assert {kind: candidate.how for kind, candidate in found.items()} == {
         "resize": "tfrk shard images SRC DEST --resize 8x12",
-        "cache_decoded": f'--cache decoded, or {call}(cache="decoded")',
+        "cache_decoded": '--cache decoded, or cache="decoded" in Python',
         "raw": "tfrk shard images SRC DEST --resize 8x12 --encoding raw",
     }
     assert "3.8 KB on disk" in found["raw"].cost  # 40 images of 8 × 12 bytes.

@@ -43,7 +43,6 @@ class ReaderFixes:
         self._is_on_sample = setup.source is not source
         self._diagnosis, self._read = evidence.diagnosis, evidence.passes.get("read")
         self._is_native = options.engine == "native"
-        self._call = "train_arrays" if self._is_native and not setup.as_tf_data else "train_batches"
         self._shards = source.shards_of(asked.split)
         self._batch_size = asked.batch_size
         self._stored_bytes = sum(shard.num_bytes for shard in self._shards)
@@ -114,7 +113,7 @@ class ReaderFixes:
             dataclasses.replace(setup, as_tf_data=True),
             kind="engine",
             change="Use the native engine",
-            how='Leave out --engine graph, or engine="graph" in train_batches',
+            how='Leave out --engine graph, or engine="graph" in Python',
             cost="it needs Python, so it can't run on a pod's remote workers or a tf.data service",
             control=self._unchanged_sample if on_sample else None,
             ceiling=self._ceiling() if on_sample else math.inf,
@@ -125,7 +124,7 @@ class ReaderFixes:
             self._setup.changed(parallelism=threads),
             kind="parallelism",
             change=f"Use {threads} threads",
-            how=f"--parallelism {threads}, or {self._call}(parallelism={threads})",
+            how=f"--parallelism {threads}, or parallelism={threads} in Python",
             cost="more of the cores",
         )
 
@@ -219,7 +218,7 @@ class ReaderFixes:
             setup.changed(cache=cache),
             kind=f"cache_{cache}",
             change=f"Keep the {cache} images in memory",
-            how=f'--cache {cache}, or {self._call}(cache="{cache}")',
+            how=f'--cache {cache}, or cache="{cache}" in Python',
             cost=f"about {format_bytes(self._count * image_bytes)} of memory, filled before the "
             "first batch",
             control=self._control,
