@@ -16,8 +16,12 @@ from tests.support.checking import (
 from tests.support.cli import run_json
 from tests.support.datasets import named
 from tfrecord_kit.dataset.opening import open_stored
+from tfrecord_kit.dataset.origins import image_hashes
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.index import SHARD
+from tfrecord_kit.format.manifest import find_manifest
+from tfrecord_kit.format.naming import origins_name
+from tfrecord_kit.format.origins import Origin, OriginsLine, encode_line
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -86,8 +90,8 @@ def test_a_list_of_one_and_the_same_dataset_twice_hold_each_shard_once(weeks):
         assert (data.classes, len(data.shards), data.joined) == (tuple("bd"), 3, True)
 
 
-def test_a_copy_of_a_dataset_is_not_read_twice_in_silence(weeks, tmp_path):
-    with pytest.warns(UserWarning, match="week1 has the same shard"):
+def test_a_copy_of_a_dataset_is_refused(weeks, tmp_path):
+    with pytest.raises(DataError, match="week1 has the same shard"):
         open_stored([weeks[0], shutil.copytree(weeks[0], tmp_path / "backup")])
 
 
@@ -179,17 +183,65 @@ def test_one_dataset_that_is_sorted_by_class_marks_the_list(tmp_path):
 
 
 @pytest.mark.parametrize("is_adopted", [False, True])
-def test_labels_with_no_names_pass_with_a_warning_unless_the_numbers_conflict(
-    weeks, tmp_path, is_adopted
-):
+def test_labels_with_no_names_are_not_joined_with_named_ones(weeks, tmp_path, is_adopted):
     numbers = write_records(tmp_path / "extra/train.tfrec", labelled(range(2))).parent
     if is_adopted:
         run_json("adopt", numbers)
 
-    with pytest.warns(UserWarning, match="no class names.*0 is 'b', 1 is 'd'"):
-        assert open_stored([weeks[0], numbers]).classes == ()
-    with pytest.raises(DataError, match=r"no class names.*week2.*--classes"):
-        open_stored([*weeks, numbers])
+    with pytest.raises(DataError, match=r"no class names.*0 is 'b', 1 is 'd'.*adopt --classes"):
+        open_stored([weeks[0], numbers])
+    (tmp_path / "names.txt").write_text("d\nb\n")
+    run_json("adopt", numbers, "--classes", tmp_path / "names.txt")
+    assert maps(open_stored([weeks[0], numbers]))["extra"] == (1, 0)
+
+
+def with_origins(folder, sources, size=16):
+    """A dataset whose train and validation splits come from these numbered sources."""
+    counts = {split: [len(numbers)] for split, numbers in sources.items()}
+    manifest = find_manifest(str(named(folder, "ab", counts, size=(size, size))))
+    with open(folder / origins_name(manifest.build), "wb") as stream:
+        for shard in manifest.shards:
+            examples = [
+                Origin(f"{n}.png", None, None, n, image_hash=n * 1000 + size, height=size)
+                for n in sources[shard.split]
+            ]
+            stream.write(encode_line(OriginsLine(shard.crc32c, None, examples, [], [])))
+    return folder
+
+
+def test_datasets_with_one_image_in_two_splits_are_refused_however_they_are_named(tmp_path):
+    first = with_origins(tmp_path / "in/a", {"train": [1, 2], "validation": [3]})
+    second = with_origins(tmp_path / "in/b", {"train": [4, 5, 6], "validation": [7, 2]})
+    cause = r"first one's split 'train' \(2.png\) and in the second one's 'validation'"
+
+    for where in ([first, second], tmp_path / "in", f"{tmp_path}/in/*/*.tfrecord*"):
+        with pytest.raises(DataError, match=cause):
+            open_stored(where)
+    assert "can't be joined" in refusal("adopt", tmp_path / "in")
+    assert "can't be joined" in refusal("repair", tmp_path / "in", tmp_path / "copy")
+    assert open_stored(f"{tmp_path}/in/*/*-train.*").splits == ("train",)
+
+
+def test_datasets_that_share_an_image_within_a_split_are_joined_only_at_one_size(tmp_path):
+    first = with_origins(tmp_path / "a", {"train": [1, 2], "validation": [3]})
+    sources = {"train": [2, 4, 5], "validation": [3, 6]}
+
+    joined = open_stored([first, with_origins(tmp_path / "b", sources)])
+
+    assert image_hashes(joined)["validation"][:, 0].tolist() == [3, 3, 6]
+    with pytest.raises(DataError, match="same images at different sizes"):
+        open_stored([first, with_origins(tmp_path / "c", sources, size=8)])
+
+
+def test_a_damaged_origins_file_stops_a_join_until_it_is_deleted(weeks, tmp_path):
+    third = with_origins(tmp_path / "a", {"train": [1, 2]})
+    path = next(third.glob("origins-*"))
+    path.write_bytes(path.read_bytes()[:-9])
+
+    with pytest.raises(DataError, match=r"origins-.*damaged.*delete it"):
+        open_stored([weeks[0], third])
+    path.unlink()
+    assert open_stored([weeks[0], third]).joined
 
 
 def test_a_parent_folder_a_glob_and_a_list_of_shards_match_classes_too(weeks, tmp_path):

@@ -13,16 +13,18 @@ from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.foreign.inference import image_keys_error, infer_schema
 from tfrecord_kit.dataset.foreign.labels import refusing_labels
 from tfrecord_kit.dataset.foreign.pixels import PixelHints
+from tfrecord_kit.dataset.foreign.sizes import check_one_size
 from tfrecord_kit.dataset.locating import locate_files, locate_listed
 from tfrecord_kit.dataset.members import ambiguities
 from tfrecord_kit.dataset.model import Inventory
 from tfrecord_kit.dataset.own_manifest import own_manifest
 from tfrecord_kit.dataset.publishing import new_manifest, publish
-from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.dataset.schema import WHOLE, RecordSchema
 from tfrecord_kit.errors import DataError, OptionError, StorageError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.class_list import read_class_list
 from tfrecord_kit.format.manifest import ADOPTED, Manifest, find_manifest
+from tfrecord_kit.images.scale import NoScaleError, ValueRange, find_range
 from tfrecord_kit.storage import absolute, base_name, is_gcs, join, parent, storage_for
 
 _USE_OUT = "Give --out DIR to keep the manifest and the index in another folder."
@@ -42,6 +44,7 @@ def adopt_records(
     label_key: str | None = None,
     are_tags: bool = False,
     classes_file: str | None = None,
+    first_label: int | None = None,
     text_encoding: str | None = None,
     hints: PixelHints = _NO_HINTS,
     folds: int | None = None,
@@ -58,7 +61,8 @@ def adopt_records(
         inventory = _dealt_into_folds(inventory, folds)
     names = tuple(read_class_list(absolute(classes_file), text_encoding)) if classes_file else None
     schema = _schema(inventory, image_key, label_key, hints, names, are_tags=are_tags)
-    depth = ScanDepth(headers=True, special_images=True)
+    check_one_size(inventory.present, schema)
+    depth = ScanDepth(headers=True, special_images=True, whole_jpegs=True)
     with scan_dataset(inventory, schema, depth, progress=progress) as scan:
         _check_is_sound(scan)
         entry = storage_for(path).stat(absolute(path))
@@ -66,14 +70,19 @@ def adopt_records(
         if names and schema.task == "multilabel" and schema.label_storage.startswith("one_hot"):
             classes = names
         elif classes_file and names and schema.label_storage != "text":
-            classes, doubts = match_class_list(names, absolute(classes_file), scan.total())
+            classes, doubts = match_class_list(
+                names, absolute(classes_file), scan.total(), first_label
+            )
             warnings += doubts
         schema = scanned_schema(scan, classes)
+        value_range = None if schema.is_raw else _value_range(scan, hints.value_range)
+        settings = filter(None, [schema.packing, folds, value_range])
         manifest = replace(
             new_manifest(schema, name=_name(inventory)),
-            build=build_id(scan, schema.keys, classes, *filter(None, [schema.packing, folds])),
+            build=build_id(scan, schema.keys, classes, *settings),
+            value_range=value_range,
             special_images=tuple(sorted(scan.special_images)),
-            options={ADOPTED: "folder" if entry and entry.is_dir else "files"},
+            options={ADOPTED: "folder" if entry and entry.is_dir else "files", WHOLE: True},
             shard_root=None if folder == inventory.root else inventory.root,
         )
         clean = [CleanShard(s, s.file.name, s.file.num_bytes, s.crc32c) for s in scan.shards]
@@ -86,6 +95,19 @@ def adopt_records(
     if earlier and earlier.index and earlier.index.name != (manifest.index and manifest.index.name):
         storage_for(folder).delete(join(folder, earlier.index.name))
     return Adoption(locate_listed(folder, manifest), warnings)
+
+
+def _value_range(scan: DatasetScan, given: ValueRange | None) -> ValueRange | None:
+    """Black and white for the image files of over 8 bits, if there are any."""
+    root, extents = scan.inventory.root, scan.total().extents
+    if given and not extents:
+        raise OptionError(f"{root}: no image has over 8 bits. Leave out --pixel-range.")
+    try:
+        return given or (find_range(extents) if extents else None)
+    except NoScaleError as error:
+        raise DataError(
+            f"{root}: {error}. Give the values of black and white with --pixel-range BLACK,WHITE."
+        ) from None
 
 
 def _dealt_into_folds(inventory: Inventory, folds: int) -> Inventory:
@@ -144,7 +166,12 @@ def _schema(
     are_tags: bool,
 ) -> RecordSchema:
     schema = infer_schema(
-        inventory, image_key=image_key, label_key=label_key, hints=hints, are_tags=are_tags
+        inventory,
+        image_key=image_key,
+        label_key=label_key,
+        hints=hints,
+        are_tags=are_tags,
+        scale_by_sample=False,
     )
     if not schema.has_image_key:
         raise image_keys_error(inventory)
@@ -153,10 +180,10 @@ def _schema(
         schema = refusing_labels(schema, cause, inventory.splits)
     if refusal := schema.refusal or next(iter(schema.label_faults.values()), None):
         raise DataError(f"{inventory.root}: {refusal}")
-    if hints != _NO_HINTS and not schema.is_raw:
+    if (hints.shape or hints.channels_first is not None) and not schema.is_raw:
         raise OptionError(
             f"{inventory.root}: feature {schema.keys.image!r} holds image files. Leave out "
-            "--shape, --channels-first and --pixel-range, which are for raw pixels."
+            "--shape, --channels-first and --channels-last, which are for raw pixels."
         )
     if classes and schema.keys.label is None:
         raise DataError(
@@ -197,8 +224,9 @@ def _check_is_sound(scan: DatasetScan) -> None:
                 [
                     f"{inventory.root}: nothing was written, because the records have {count}:",
                     *(f"{problem}." for problem in problems.listed[:_NAMED_PROBLEMS]),
-                    "Check the keys and the classes. If there is damage, `tfrk verify` lists it, "
-                    "and `tfrk repair` makes a copy without it.",
+                    "Check the keys and the classes. If there is damage, `tfrk verify --decode` "
+                    "lists it, and `tfrk repair --decode` makes a copy without it. Add "
+                    "--drop-misfits to leave out records that are only unlike the others.",
                 ]
             )
         )

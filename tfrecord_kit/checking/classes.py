@@ -1,5 +1,6 @@
 """Matches a list of class names with the labels that records have, which are never renumbered."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -9,12 +10,13 @@ from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.text_file import comparable_name
 
 _PLACEHOLDERS = ("0", "(unused)")
+_NAMES_NO_CLASS = re.compile(r"(?i)[\W_]*(0|unused|background|placeholder|dummy|none)?[\W_]*")
 
 
 def match_class_list(
-    listed: tuple[str, ...], path: str, stats: RecordStats
+    listed: tuple[str, ...], path: str, stats: RecordStats, first: int | None = None
 ) -> tuple[tuple[str, ...], list[str]]:
-    """The classes in label order, and warnings. The list may start at label 0 or at label 1."""
+    """The classes in label order, and warnings. `first` is the label of the list's first name."""
     labels = {*stats.labels} - {-1}
     names = _names_in_records(stats)
     positions = {comparable_name(name): number for number, name in enumerate(listed)}
@@ -24,8 +26,10 @@ def match_class_list(
         if comparable_name(name) in positions
     }
     highest = max(labels, default=-1)
-    is_shifted = all(place == label - 1 for label, place in places.items())
-    first = int(0 not in labels and is_shifted and (bool(places) or highest == len(listed)))
+    if first is None:
+        first = _first_label(listed, path, labels, places)
+    elif min(labels, default=first) < first:
+        raise DataError(f"{path}: a record has the label 0, so leave out --first-label 1.")
     for label, place in places.items():
         if place + first != label:
             raise DataError(
@@ -36,7 +40,8 @@ def match_class_list(
     if highest >= first + len(listed):
         raise DataError(
             f"{path}: a record has the label {highest}, but the list names only {len(listed):,} "
-            f"classes, for the labels 0 to {len(listed) - 1}. Add the names that are missing."
+            f"classes, for the labels {first} to {first + len(listed) - 1}. Add the names that "
+            "are missing."
         )
     placeholder = next((name for name in _PLACEHOLDERS if name not in listed), "(no class)")
     classes = (placeholder,) * first + listed
@@ -45,12 +50,27 @@ def match_class_list(
         f"Label {label} is {names[label]!r} in the records, and is now {classes[label]!r}."
         for label in sorted(names.keys() - places.keys())[:1]
     ]
-    if labels and not (first or places or 0 in labels):
-        warnings.append(
-            f"{path}: its first name, {listed[0]!r}, is taken as label 0, which no record has. If "
-            "the labels count from 1, put a placeholder on the first line."
-        )
     return classes, warnings
+
+
+def _first_label(
+    listed: tuple[str, ...], path: str, labels: set[int], places: dict[int, int]
+) -> int:
+    """`places` says where the list has the names that the records give their labels."""
+    if not labels or 0 in labels:
+        return 0
+    if places:
+        return int(all(place == label - 1 for label, place in places.items()))
+    if max(labels) >= len(listed):
+        return 1
+    if _NAMES_NO_CLASS.fullmatch(listed[0]):
+        return 0
+    least = min(labels)
+    raise DataError(
+        f"{path}: no record has the label 0, so label {least} could be {listed[least - 1]!r} or "
+        f"{listed[least]!r}. Give --first-label 1 if the list's first name is label 1, or "
+        "--first-label 0 if it is label 0."
+    )
 
 
 def placeholder_warnings(classes: Sequence[str], examples_of_class_0: int) -> Iterator[str]:

@@ -9,17 +9,19 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 
-from tfrecord_kit.dataset.members import ClassMatch, match_classes
+from tfrecord_kit.dataset.members import ClassMatch, match_classes, repeats
 from tfrecord_kit.dataset.model import Inventory, StoredDataset
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, DataWarning
 from tfrecord_kit.format.index import SHARD, Index, blocks_of, load_index
 from tfrecord_kit.format.manifest import Column, Manifest, Split
 from tfrecord_kit.format.tfds_folder import tfds_channels
+from tfrecord_kit.images.scale import ValueRange
 
 _T = TypeVar("_T")
 
@@ -53,6 +55,9 @@ def shared_schema(
     # Image files of any size or format go together. Raw pixels go only with their like.
     _agreed(members, "images are", _stored_as, "Shard them with the same --encoding and --resize.")
     _agreed(members, "labels are", lambda m: m.keys.label and m.label_storage, "Read them apart.")
+    scale = _agreed(
+        members, "deep images run over", _scale_of, "Adopt both with one --pixel-range."
+    )
     kind = _agreed(members, "labels are", _task_of, "Read them apart.")
     if loose and kind not in (None, "classes"):
         raise DataError(
@@ -80,6 +85,8 @@ def shared_schema(
         channels=channels,
         packing=fitting[0].packing,
         all_plain=all(schema.all_plain for schema in schemas.values()),
+        all_whole=all(schema.all_whole for schema in schemas.values()),
+        value_range=scale,
         label_storage=fitting[0].label_storage,
         task=fitting[0].task,
         targets=fitting[0].targets,
@@ -89,14 +96,17 @@ def shared_schema(
 def join_members(files: StoredDataset, members: Sequence[Inventory]) -> StoredDataset:
     match = match_classes(members, files.schema.keys.label)
     roots = {shard.path: member.root for member in members for shard in member.shards}
-    unnamed = [*match.unnamed, *(shard.path for shard in files.shards if shard.path not in roots)]
+    loose = [shard for shard in files.shards if shard.path not in roots]
+    unnamed = [*match.unnamed, *(shard.path for shard in loose)]
     label_maps = match.label_maps
     if files.schema.label_storage == "text":  # Each record names its class, so none is renumbered.
         classes = tuple(dict.fromkeys((*match.classes, *files.classes)))
         match, unnamed, label_maps = match._replace(classes=classes), [], {}
-    if unnamed and match.classes:
-        _check_numbers_agree(unnamed[0], match)
-    _warn_of_copies(members)
+    labelled = (shard.path for shard in loose if shard.split in files.schema.labelled_splits)
+    for place in chain(match.unnamed, labelled) if unnamed and match.classes else ():
+        _check_numbers_agree(place, match)
+    for cause in repeats(members):
+        raise DataError(cause)
     special = (kind for m in members if m.manifest for kind in m.manifest.special_images or ())
     kinds = tuple(sorted({*special, *files.schema.special_images}))
     schema = _with_shared_columns(replace(files.schema, special_images=kinds), members)
@@ -130,6 +140,10 @@ def _agreed(
             f"one's {what} {other}. {fix}"
         )
     return next(iter(roots), None)
+
+
+def _scale_of(manifest: Manifest) -> ValueRange | None:
+    return RecordSchema.stated_by(manifest).value_range
 
 
 def _task_of(manifest: Manifest) -> str | None:
@@ -174,35 +188,14 @@ def _stored_as(manifest: Manifest) -> str:
 
 
 def _check_numbers_agree(unnamed: str, match: ClassMatch) -> None:
-    cause = f"{unnamed}: its labels have no class names"
-    fix = "Give them names with `tfrk adopt --classes`, and list that dataset."
-    if match.label_maps:
+    """Numbers go with other datasets' only if those are named by their numbers too."""
+    if match.label_maps or match.classes != tuple(map(str, range(len(match.classes)))):
+        shown = ", ".join(f"{number} is {name!r}" for number, name in enumerate(match.classes[:3]))
         raise DataError(
-            f"{cause}, and the datasets beside it, such as {min(match.label_maps)}, number their "
-            f"classes differently, so they can't be matched. {fix}"
+            f"{unnamed}: its labels have no class names, so they can't be matched with those of "
+            f"the datasets beside it ({shown}). Give them names with `tfrk adopt --classes`, and "
+            "list that dataset."
         )
-    shown = ", ".join(f"{number} is {name!r}" for number, name in enumerate(match.classes[:3]))
-    warnings.warn(
-        f"{cause}, so they are taken to mean what the other datasets' do ({shown}). {fix}",
-        DataWarning,
-        stacklevel=2,
-    )
-
-
-def _warn_of_copies(members: Sequence[Inventory]) -> None:
-    holders: dict[tuple[int, int], str] = {}
-    for member in members:
-        for shard in member.shards:
-            if shard.listed and shard.num_records:
-                first = holders.setdefault((shard.num_bytes, shard.listed.crc32c), member.root)
-                if first != member.root:
-                    warnings.warn(
-                        f"{shard.path}: {first} has the same shard, so its examples are read "
-                        "twice. Leave out one of the two datasets.",
-                        DataWarning,
-                        stacklevel=2,
-                    )
-                    return
 
 
 def _index(files: Inventory, members: Sequence[Inventory]) -> Index | None:

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import chain, islice
 from typing import NamedTuple
 
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.locating import check_whole, locate_files, locate_listed
 from tfrecord_kit.dataset.model import Inventory, StoredShard
+from tfrecord_kit.dataset.origins import overlaps
 from tfrecord_kit.dataset.own_manifest import own_manifest
 from tfrecord_kit.dataset.record_files import second_copies
 from tfrecord_kit.errors import DataError, DataWarning
@@ -81,15 +83,39 @@ def match_classes(members: Sequence[Inventory], label_key: str | None) -> ClassM
 
 def ambiguities(files: Inventory, label_key: str | None = None) -> Iterator[str]:
     """Why these files, taken as they are, aren't one dataset."""
-    if files.manifest:
-        return
-    yield from second_copies(files)
-    members = members_of(files)
+    if not files.manifest:
+        yield from second_copies(files)
+        yield from member_conflicts(files, label_key)
+
+
+def member_conflicts(files: Inventory, label_key: str | None = None) -> Iterator[str]:
+    """The ambiguities that only the datasets' own manifests and origins show."""
+    members = [] if files.manifest else members_of(files)
     for root in match_classes(members, label_key).label_maps:
         yield (
             f"{root}: its classes have other numbers than in {members[0].root}, so a label means "
             "two things. Take each dataset alone; `open_dataset` joins a list of them by name."
         )
+    yield from repeats(members)
+
+
+def repeats(members: Sequence[Inventory]) -> Iterator[str]:
+    """Says so, once, if two datasets can't be joined because they hold the same images."""
+    if len(members) > 1:
+        yield from islice(chain(_same_shards(members), overlaps(members)), 1)
+
+
+def _same_shards(members: Sequence[Inventory]) -> Iterator[str]:
+    holders: dict[tuple[int, int], str] = {}
+    for member in members:
+        for shard in member.shards:
+            if shard.listed and shard.num_records:
+                first = holders.setdefault((shard.num_bytes, shard.listed.crc32c), member.root)
+                if first != member.root:
+                    yield (
+                        f"{shard.path}: {first} has the same shard, so its examples would be read "
+                        "twice. Leave out one of the two datasets."
+                    )
 
 
 def _named_dataset(path: str) -> Inventory | None:

@@ -19,6 +19,7 @@ from tfrecord_kit.dataset.foreign.inference import (
     sample_splits,
     with_special_images,
 )
+from tfrecord_kit.dataset.foreign.sizes import check_one_size
 from tfrecord_kit.dataset.locating import check_whole, locate
 from tfrecord_kit.dataset.members import locate_list, members_of
 from tfrecord_kit.dataset.model import Inventory, StoredDataset, StoredShard
@@ -34,6 +35,7 @@ from tfrecord_kit.format.compression import (
 from tfrecord_kit.format.example import Record, features_by_key
 from tfrecord_kit.format.index import load_index
 from tfrecord_kit.format.manifest import Manifest
+from tfrecord_kit.format.naming import build_of
 from tfrecord_kit.format.records import FRAMING_BYTES, read_records
 from tfrecord_kit.storage import base_name, map_requests, storage_for
 
@@ -62,12 +64,19 @@ def _open(where: PathOrPaths, image_key: str | None, label_key: str | None) -> S
         raise DataError(cause)
     members = members_of(files, named, paths)
     if not members:
-        return _from_files(files, image_key, label_key)
+        stored = _from_files(files, image_key, label_key)
+        check_one_size(stored.shards, stored.schema)
+        return stored
     files = joining.with_promises(files, members)
     check_whole(files.shards)
     keys = joining.shared_keys(members, image_key, label_key)
     stated = joining.shared_schema(files, members, *keys)
-    return joining.join_members(_from_files(files, *keys, stated), members)
+    stored = _from_files(files, *keys, stated)
+    # Our own datasets have origins to go by, and naming adopted ones says that they differ.
+    exempt = {shard.path for dataset in named for shard in dataset.shards}
+    theirs = [s for s in stored.shards if s.path not in exempt and not build_of(base_name(s.path))]
+    check_one_size(theirs, stored.schema)
+    return joining.join_members(stored, members)
 
 
 def _from_manifest(

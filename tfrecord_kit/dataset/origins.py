@@ -3,7 +3,7 @@
 import gzip
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -17,6 +17,8 @@ from tfrecord_kit.storage import join, storage_for
 
 IDENTITIES = ("source_hash", "image_hash")
 """Examples that share any of these values of their origins are one image."""
+_identities = attrgetter(*IDENTITIES)
+_NO_HASHES = np.zeros(0, np.uint64)
 
 
 def origin_lines(path: str) -> Iterator[bytes]:
@@ -51,8 +53,37 @@ def image_hashes(dataset: Inventory) -> dict[str, NDArray[np.uint64]]:
     """By split, a row of IDENTITIES for each example that has an origin, in stored order."""
     members = dataset.members if isinstance(dataset, StoredDataset) else ()
     rows: dict[str, list[tuple[int, ...]]] = defaultdict(list)
-    identities = attrgetter(*IDENTITIES)
     for member in sorted(members, key=lambda member: member.shards[0].path) or [dataset]:
         for origin in origins_in(member):
-            rows[origin.split].append(identities(origin))
+            rows[origin.split].append(_identities(origin))
     return {split: np.array(hashes, np.uint64) for split, hashes in rows.items()}
+
+
+def overlaps(members: Sequence[Inventory]) -> Iterator[str]:
+    """Where one image is in two of these datasets: in different splits, or at different sizes."""
+    hashes = [np.unique(rows) for member in members for rows in image_hashes(member).values()]
+    values, counts = np.unique(np.concatenate([_NO_HASHES, *hashes]), return_counts=True)
+    shared = set(values[counts > 1].tolist())
+    seen: dict[int, dict[tuple[str, str], Origin]] = defaultdict(dict)  # By root and split.
+    for member in members if shared else ():
+        for origin in origins_in(member):
+            for value in shared.intersection(_identities(origin)):
+                for (root, _), twin in seen[value].items():
+                    if root != member.root and (clash := _clash(twin, origin)):
+                        yield f"{root} and {member.root} can't be joined: {clash}"
+                seen[value].setdefault((member.root, origin.split), origin)
+
+
+def _clash(first: Origin, second: Origin) -> str | None:
+    if first.split != second.split:
+        return (
+            f"one image is in the first one's split {first.split!r} ({first.id}) and in the second "
+            f"one's {second.split!r} ({second.id}), so a model would be scored on what it has "
+            "seen. Shard all the images as one dataset, and add to it with `tfrk shard --update`."
+        )
+    if (first.height, first.width) != (second.height, second.width):
+        return (
+            f"they hold the same images at different sizes, such as {first.id}, so those would be "
+            "read twice. Name just one of them."
+        )
+    return None

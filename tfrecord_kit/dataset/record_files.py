@@ -6,14 +6,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import islice
 from typing import NamedTuple
 
+from tfrecord_kit.dataset.file_splits import splits_of
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.errors import DataError, NoRecordsError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.compression import SNIFF_BYTES, starts_with_record
-from tfrecord_kit.format.split_names import declared_split, joined_split, split_in, usual_split
 from tfrecord_kit.storage import Entry, absolute, base_name, parent, storage_for
 from tfrecord_kit.storage.listing import is_hidden, visible_files
 
@@ -25,7 +24,6 @@ _OTHER_NAME = re.compile(
     re.IGNORECASE,
 )
 _NUMBERED = re.compile(r"(.*-)(\d+)-of-(\d+)([^/]*)")
-_TFDS_SHARD = re.compile(r"\w+-([\w-]+)\.tfrecord-\d+-of-\d+(-[0-9a-f]{8})?")
 
 
 class Numbering(NamedTuple):
@@ -161,48 +159,6 @@ def numbering_gaps(paths: list[str]) -> Iterator[str]:
 
 def common_folder(paths: list[str]) -> str:
     return posixpath.commonprefix([parent(path) + "/" for path in paths]).rpartition("/")[0] or "/"
-
-
-def splits_of(
-    paths: list[str], root: str, *, by_tfds: bool
-) -> tuple[dict[str, str], tuple[str, ...]]:
-    """Each file's split, and a warning if a name hints at another."""
-    named = {path: _named_split(path, root, by_tfds=by_tfds) for path in paths}
-    hinted = {path: named[path] or joined_split(path[len(root) :]) for path in paths}
-    trusted = hinted if len({*hinted.values()} - {None}) > 1 else named
-    splits = {path: trusted[path] or _default_split(path, root) for path in paths}
-    doubts = (
-        f"{path}: its name hints at the split {hinted[path]!r}, but no other name gives a second "
-        f"split, so it was put in {splits[path]!r}. If that is wrong, move such files into a "
-        f"folder named {hinted[path]}."
-        for path in paths
-        if hinted[path] not in (None, splits[path])
-    )
-    return splits, tuple(islice(doubts, 1))
-
-
-def _named_split(path: str, root: str, *, by_tfds: bool) -> str | None:
-    """By a whole word in the file's name, or in its folders'."""
-    name, folders = base_name(path), parent(path)[len(root) :]
-    templated = _TFDS_SHARD.fullmatch(name)
-    if templated and (by_tfds or templated[2]):
-        return usual_split(templated[1]) or templated[1]
-    from_name = split_in(name)
-    from_folder = declared_split(base_name(folders))
-    if from_name and from_folder and from_name != from_folder:
-        return f"{from_folder}_{from_name}"  # Either guess could mix validation into training.
-    return from_name or split_in(folders)
-
-
-def _default_split(path: str, root: str) -> str:
-    folds = re.findall(r"fold\d+", path[len(root) :].lower())
-    templated = _TFDS_SHARD.fullmatch(base_name(path))
-    guesses = (
-        folds[-1] if folds else None,
-        declared_split(base_name(root)),
-        templated[1] if templated else None,
-    )
-    return next(filter(None, guesses), "train")
 
 
 def second_copies(files: Inventory) -> Iterator[str]:

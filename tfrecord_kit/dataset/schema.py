@@ -26,11 +26,16 @@ from tfrecord_kit.format.manifest import (
     Task,
 )
 from tfrecord_kit.format.packing import Values, unpack
+from tfrecord_kit.images import RejectedImage, decode_as_stored, decode_as_viewed, deep_extent
+from tfrecord_kit.images.image_file import Pixels
+from tfrecord_kit.images.scale import Extent, ValueRange
 
 NO_IMAGE_KEYS = FeatureKeys(image="", label=None, id=None)
 """The keys of records that hold no images, which only the checkers open."""
 
 STORED_FORMATS = ("jpeg", "png")
+WHOLE = "whole_jpegs"
+"""In an adopted manifest's options, if each JPEG was seen to hold its whole picture."""
 
 
 def encoding_of(formats: Collection[str]) -> Encoding:
@@ -49,7 +54,10 @@ class RecordSchema:
     size_keys: tuple[str, str] | None = None  # The features that hold the height and the width.
     packing: Packing | None = None  # None for a file's bytes, or raw pixels as we store them.
     all_plain: bool = True  # Every image file is known to look right as TensorFlow decodes it.
+    all_whole: bool = True  # No JPEG lacks part of its picture, which TensorFlow wouldn't tell.
     special_images: tuple[str, ...] = ()  # The kinds that were seen, and don't.
+    value_range: ValueRange | None = None  # Black and white, in image files of over 8 bits.
+    range_is_sampled: bool = field(default=False, compare=False)  # A later one may not fit it.
     task: Task = "classification"
     targets: tuple[str, ...] = ()  # The names of a regression's numbers.
     columns: dict[str, Column] = field(default_factory=dict, hash=False)
@@ -72,6 +80,7 @@ class RecordSchema:
         adopted = ADOPTED in manifest.options
         formats = STORED_FORMATS if manifest.encoding == "mixed" else (manifest.encoding,)
         is_checked = not adopted or manifest.encoding == "raw" or manifest.special_images == ()
+        has_jpegs = manifest.encoding in ("jpeg", "mixed")
         return cls(
             keys=manifest.keys,
             encoding=manifest.encoding,
@@ -81,7 +90,9 @@ class RecordSchema:
             size_keys=None if adopted else SIZE_KEYS,
             packing=manifest.packing,
             all_plain=is_checked,
+            all_whole=not (adopted and has_jpegs) or WHOLE in manifest.options,
             special_images=manifest.special_images or (),
+            value_range=cast(ValueRange, manifest.value_range or None) if adopted else None,
             task=manifest.task,
             targets=manifest.targets,
             columns=manifest.columns,
@@ -119,6 +130,24 @@ class RecordSchema:
         if self.packing:
             return unpack(features, self.keys.image, self.packing)
         return cast(bytes, one_value(features, self.keys.image, "bytes_list"))
+
+    def decode(self, image: bytes, *, shrink: int = 1) -> Pixels:
+        """Any image file as these records mean it, with no fast path. Raises RejectedImage."""
+        if self.all_plain:
+            return decode_as_stored(image, self.channels, shrink=shrink)
+        if self.range_is_sampled and (extent := deep_extent(image)) and not self._scales(extent):
+            raise RejectedImage(
+                "unsupported",
+                f"Its values run from {extent.least:g} to {extent.greatest:g}, unlike those of the "
+                "first records. `tfrk adopt` finds one scale for all",
+            )
+        return decode_as_viewed(image, self.channels, shrink=shrink, value_range=self.value_range)
+
+    def _scales(self, extent: Extent) -> bool:
+        if self.value_range:
+            return extent.lies_in(self.value_range)
+        by_type = 0.0, 1.0 if extent.is_float else 65535.0
+        return extent.lies_in(by_type) and extent.fills(by_type)
 
     def label_in(self, features: Features, *, optional: bool) -> StoredLabel:
         """Raises BadRecordError. Joined datasets may go on to renumber it."""

@@ -1,7 +1,9 @@
 """A record's label as its class's number, its tags or its targets, however it is stored."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.example import (
@@ -103,6 +105,13 @@ def stored_targets(
     if len(values) != count:
         raise BadRecordError(f"has {plural(len(values), 'value')} in {key!r}, not {count}")
     return tuple(values)
+
+
+def looks_sorted(labels: Counter[Any], changes: int) -> bool:
+    """Whether neighbours' labels differ less than half as often as they would after a shuffle."""
+    records = labels.total()
+    expected = records - sum(count * count for count in labels.values()) / max(1, records)
+    return expected >= 20 and changes < expected / 2
 
 
 def label_text(name: bytes) -> str:

@@ -78,3 +78,17 @@ def read_records(
             raise DamagedRecordError(path, record, offset, "fails its checksum")
         yield payload
         record, offset = record + 1, offset + length + FRAMING_BYTES
+
+
+def record_sizes(stream: BinaryIO, path: str, num_bytes: int) -> Iterator[int]:
+    """Each record's length with its framing. It reads only the headers of an uncompressed file."""
+    record = offset = 0
+    while offset < num_bytes:
+        stream.seek(offset)
+        length = payload_length(stream.read(HEADER.size))
+        if length is None or offset + length + FRAMING_BYTES > num_bytes:
+            is_cut = length is not None or offset + HEADER.size > num_bytes
+            reason = "is cut off" if is_cut else "has a damaged length"
+            raise DamagedRecordError(path, record, offset, reason)
+        yield length + FRAMING_BYTES
+        record, offset = record + 1, offset + length + FRAMING_BYTES

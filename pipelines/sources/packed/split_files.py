@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.dataset.file_splits import splits_of
 from tfrecord_kit.dataset.record_files import (
     common_folder,
     files_matching,
     numbering_gaps,
-    splits_of,
 )
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.naming import WORK_FOLDER

@@ -20,6 +20,7 @@ from tests.support.cli import run, run_json
 from tests.support.datasets import write_dataset
 from tfrecord_kit.checking.repair import destination, repairing
 from tfrecord_kit.checking.scan import scanning
+from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.format.manifest import find_manifest
@@ -214,4 +215,20 @@ def test_an_intact_foreign_record_is_kept_though_it_is_unlike_the_rest(tmp_path,
     assert (dest / path.name).read_bytes() == path.read_bytes()
     assert (outcome["kept"], outcome["lost"]) == (6, 0)
     assert "Kept 1 intact record with other features" in outcome["warnings"][0]
-    assert run_json("repair", path, tmp_path / "strict", "--decode")["kept"] == 5
+    kept = run_json("repair", path, tmp_path / "decoded", "--decode")["kept"]
+    assert kept == (5 if "image" in oddity else 6)
+    assert run_json("repair", path, tmp_path / "alike", "--drop-misfits")["kept"] == 5
+
+
+def test_a_jpeg_that_lacks_part_of_its_picture_is_damage_even_with_its_end_marker(tmp_path, dest):
+    whole = photo(9, size=(64, 64))
+    half = whole[:-200] + b"\xff\xd9"
+    cut = [{"image": half, "label": 0}, {"image": half, "label": [0, 1]}]
+    folder = write_records(tmp_path / "in/a.tfrec", [*labelled(range(40)), *cut]).parent
+
+    assert "record 40 at byte" in refusal("adopt", folder)
+    assert [p["record"] for p in verdict(folder, "--decode")["problems"]] == [40, 41]
+    assert not open_stored(folder).schema.all_whole
+    assert run_json("repair", folder, dest, "--decode")["kept"] == 40
+    run_json("adopt", dest)
+    assert open_stored(dest).schema.all_whole

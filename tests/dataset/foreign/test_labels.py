@@ -188,13 +188,18 @@ def test_labels_that_count_from_1_keep_their_numbers_behind_a_placeholder(tmp_pa
     assert [example["label"] for example in open_dataset(tmp_path).examples()] == [1, 2]
 
 
-def test_with_no_names_the_highest_label_shows_that_they_count_from_1_or_doubt_is_voiced(tmp_path):
+def test_with_no_names_the_highest_label_shows_that_they_count_from_1_or_a_flag_must(tmp_path):
     with_labels(tmp_path, [1, 2])
 
     assert run_json("adopt", tmp_path, *class_list(tmp_path, "ab"))["classes"] == ["0", "a", "b"]
-    summary = run_json("adopt", tmp_path, *class_list(tmp_path, "abc"))
-    assert summary["classes"] == ["a", "b", "c"]
-    assert "'a', is taken as label 0" in summary["warnings"][0]
+    command = "adopt", tmp_path, *class_list(tmp_path, "abc")
+    assert "label 1 could be 'a' or 'b'. Give --first-label" in refusal(*command)
+    assert run_json(*command, "--first-label", 0)["classes"] == ["a", "b", "c"]
+    assert run_json(*command, "--first-label", 1)["classes"] == ["0", "a", "b", "c"]
+    listed = ["__background__", "a", "b"]
+    assert run_json("adopt", tmp_path, *class_list(tmp_path, listed))["classes"] == listed
+    with_labels(tmp_path, [0, 1])
+    assert "has the label 0" in refusal(*command, "--first-label", 1)
 
 
 def test_a_class_list_is_checked_against_the_names_in_the_records(tmp_path):

@@ -26,6 +26,9 @@ def tensor(values):
 
 SAY_THEIR_SHAPE = {
     "raw": ({"image_raw": RAW, **SIZE, "depth": 3}, PIXELS),
+    "raw from PyTorch": ({"image": CHW.tobytes(), **SIZE}, PIXELS),
+    "grey as RGB": ({"image": GREY.repeat(3, 2).tobytes(), **SIZE}, GREY.repeat(3, 2)),
+    "12 bits": ({"image": np.rint(PIXELS * (4095 / 255)).astype("u2").tobytes(), **SIZE}, PIXELS),
     "raw grey": ({"image": GREY.tobytes(), "image/height": 24, "image/width": 32}, GREY),
     "raw of 8 bits": ({"image": RAW, **SIZE, "depth": 8}, PIXELS),
     "raw with alpha": ({"image": OPAQUE.tobytes(), **SIZE}, PIXELS),
@@ -65,7 +68,8 @@ def test_pixels_that_say_their_shape_read_exactly_before_and_after_adopting(tmp_
 
     assert_reads(tmp_path, expected)
     assert verdict(tmp_path, "--decode")["ok"]
-    assert format_of(tmp_path) == (1 if kind in ("raw", "raw grey", "raw of 8 bits") else 2)
+    is_like_ours = kind in ("raw", "raw grey", "grey as RGB", "raw of 8 bits")
+    assert format_of(tmp_path) == (1 if is_like_ours else 2)
 
 
 def test_each_record_has_its_own_size_even_where_the_lengths_agree(tmp_path):
@@ -93,18 +97,16 @@ def test_pixels_with_no_shape_are_sent_to_adopt_which_takes_one(tmp_path):
     assert_reads(tmp_path, PIXELS)
 
 
-def test_the_order_of_raw_pixels_is_assumed_aloud_and_can_be_given(tmp_path):
-    folder_of(tmp_path, [{"image": CHW.tobytes(), **SIZE}] * 2)
+def test_pixels_that_do_not_show_their_order_are_refused_until_it_is_given(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (24, 32, 3), "uint8")
+    folder_of(tmp_path, [{"image": noise.tobytes(), **SIZE}] * 2)
 
-    with pytest.warns(UserWarning, match="HWC.*--channels-first"):
+    with pytest.raises(TfrecordKitError, match=r"HWC or CHW.*--channels-last"):
         open_dataset(tmp_path)
-    for command in ("inspect", "verify", "adopt"):
-        assert any("HWC" in warning for warning in run_json(command, tmp_path)["warnings"])
-    assert run_json("adopt", tmp_path, "--channels-first")["warnings"] == []
-
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        assert_reads(tmp_path, PIXELS)
-    assert format_of(tmp_path) == 2
+    run_json("adopt", tmp_path, "--channels-last")
+    assert_reads(tmp_path, noise)
+    run_json("adopt", tmp_path, "--channels-first")
+    assert_reads(tmp_path, noise.reshape(3, 24, 32).transpose(1, 2, 0))
 
 
 def test_standardised_pixels_are_refused_until_their_range_is_given(tmp_path):
@@ -190,11 +192,11 @@ def test_only_datasets_that_are_packed_alike_are_joined(tmp_path):
 
 
 def test_packed_records_are_profiled_and_what_the_reader_assumed_is_in_the_json(tmp_path):
-    folder_of(tmp_path, [{"image": FLOATS.tobytes(), "label": b"cat", **SIZE}] * 8)
+    folder_of(tmp_path, [{"image": OPAQUE.tobytes(), "label": b"cat", **SIZE}] * 8)
 
     with warnings.catch_warnings(action="always", category=UserWarning):
         result = run("profile", tmp_path, "--engine", "native", "--seconds", 3, "--json")
 
-    order, scale = json.loads(result.stdout)["warnings"]
-    assert "HWC" in order
-    assert f"Warning: {scale}" in result.stderr
+    (channels,) = json.loads(result.stdout)["warnings"]
+    assert "4 channels" in channels
+    assert f"Warning: {channels}" in result.stderr

@@ -105,7 +105,7 @@ def _spread(files: list[StoredShard]) -> Iterator[ScannedRecord]:
 def _pixels(checked: CheckedRecord, schema: RecordSchema) -> Any:
     if schema.is_raw and checked.header:
         return np.frombuffer(checked.image, np.uint8).reshape(*checked.header[1:3], -1)
-    return decode_pixels(checked.image)
+    return decode_pixels(checked.image, value_range=schema.value_range)
 
 
 def _tile(pixels: Any, caption: str) -> Tile:

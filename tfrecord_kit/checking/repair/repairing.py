@@ -17,6 +17,7 @@ from tfrecord_kit.checking.scan.tasks import ScanDepth
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.foreign.inference import unreadable
 from tfrecord_kit.dataset.locating import UnusableManifestError, locate
+from tfrecord_kit.dataset.members import member_conflicts
 from tfrecord_kit.dataset.model import Inventory
 from tfrecord_kit.dataset.publishing import publish, write_side_files
 from tfrecord_kit.errors import DataError
@@ -45,15 +46,20 @@ class RepairReport:
 
 
 def repair_records(
-    path: str, dest: str, *, decode: bool = False, progress: bool = False
+    path: str,
+    dest: str,
+    *,
+    decode: bool = False,
+    drop_misfits: bool = False,
+    progress: bool = False,
 ) -> RepairReport:
     dest = absolute(dest)
     inventory, is_orphan, warnings = _source(path)
     destination.check_dest(dest, path, inventory)
     schema = recovery.orphan_schema(inventory) if is_orphan else expected_schema(inventory)
     # A schema that was guessed from a few records is no reason to drop an intact one.
-    is_guessed = inventory.manifest is None and not is_orphan
-    depth = ScanDepth(headers=is_orphan, decode=decode, keep_misfits=is_guessed and not decode)
+    keep_misfits = inventory.manifest is None and not (is_orphan or drop_misfits)
+    depth = ScanDepth(headers=is_orphan, decode=decode, keep_misfits=keep_misfits)
     with scan_dataset(inventory, schema, depth, progress=progress) as scan:
         report = _report(scan, warnings)
         build = build_id(scan, inventory.manifest and inventory.manifest.build)
@@ -78,6 +84,8 @@ def _source(path: str) -> tuple[Inventory, bool, list[str]]:
         inventory = recovery.locate_without_manifest(error)
         cause = audit.file_problem(error.folder, naming.MANIFEST, error)
         warnings.append(f"{str(cause).partition('. Restore')[0]}. The shards were read without it.")
+    for cause in member_conflicts(inventory):  # The copy would have no manifests to show them.
+        raise DataError(cause)
     orphans = None if inventory.manifest else recovery.one_build(inventory)
     left_out = audit.stray_shards(inventory)
     if orphans:
@@ -117,7 +125,7 @@ def _report(scan: DatasetScan, warnings: list[str]) -> RepairReport:
     if misfits := sum(shard.misfits for shard in scan.shards):
         warnings.append(
             f"Kept {plural(misfits, 'intact record')} with other features than most have. "
-            "`tfrk verify` lists such records, and `tfrk repair --decode` leaves them out."
+            "`tfrk verify` lists such records, and `tfrk repair --drop-misfits` leaves them out."
         )
     return RepairReport(
         kept=kept, lost=lost, lost_is_exact=is_exact, losses=losses, warnings=warnings

@@ -21,8 +21,16 @@ from tfrecord_kit.format.example import (
 from tfrecord_kit.format.labels import MAX_CLASSES, NO_LABEL, is_given
 from tfrecord_kit.format.manifest import Column, FeatureKeys
 from tfrecord_kit.format.records import crc32c
-from tfrecord_kit.images import RejectedImage, decode_pixels, probe, sniff_format
+from tfrecord_kit.images import (
+    RejectedImage,
+    decode_as_stored,
+    decode_pixels,
+    deep_extent,
+    probe,
+    sniff_format,
+)
 from tfrecord_kit.images.appearance import Appearance, appearance_of
+from tfrecord_kit.images.scale import Extent
 
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _MAX_ID_BYTES, _MAX_IDS = 4096, 1000
@@ -37,6 +45,7 @@ class CheckedRecord(NamedTuple):
     values: tuple[
         tuple[str, list[Any]], ...
     ] = ()  # By column. Those that are missing are left out.
+    extent: Extent | None = None  # Of an image file's values, if it has over 8 bits.
 
     @property
     def counted_labels(self) -> tuple[int, ...]:
@@ -73,6 +82,7 @@ def check_record(
     *,
     read_header: bool = False,
     find_special: bool = False,
+    check_jpeg: bool = False,
     decode: bool = False,
 ) -> CheckedRecord:
     features = features_by_key(record)
@@ -95,10 +105,28 @@ def check_record(
         _check_size(header, size, schema)
     if decode and header and not schema.is_raw:
         _decode(image)
+    elif check_jpeg and header and header.format == "jpeg":
+        _decode(image, only_to_check=True)
     columns = schema.columns.items() if schema.columns_are_promised or read_header else ()
     values = tuple((name, _known_values(features, column, schema)) for name, column in columns)
     name = _first_bytes(features, schema.name_key) if read_header else b""
-    return CheckedRecord(image, label, _first_bytes(features, keys.id), header, name, values)
+    extent = deep_extent(image) if find_special and header and header.special else None
+    id = _first_bytes(features, keys.id)
+    return CheckedRecord(image, label, id, header, name, values, extent)
+
+
+def decoding_fault(record: Any, schema: RecordSchema) -> str:
+    """Why the image file in a record that is unlike the others won't decode, if it has one."""
+    try:
+        image = schema.image_in(features_by_key(record)) if schema.formats else None
+    except BadRecordError:
+        return ""
+    try:
+        if isinstance(image, bytes) and not schema.is_raw:
+            _decode(image)
+    except BadRecordError as error:
+        return str(error)
+    return ""
 
 
 def id_text(id_bytes: bytes) -> str:
@@ -204,9 +232,12 @@ def _check_size(header: Appearance, size: tuple[int, int] | None, schema: Record
         raise BadRecordError(f"holds an image of {_sides(found)}, not {_sides(size)}")
 
 
-def _decode(image: bytes) -> None:
+def _decode(image: bytes, *, only_to_check: bool = False) -> None:
     try:
-        decode_pixels(image)
+        if only_to_check:  # The smallest size still reads every coded bit.
+            decode_as_stored(image, 3, shrink=8)
+        else:
+            decode_pixels(image)
     except RejectedImage as error:
         raise BadRecordError(f"holds an image that won't decode: {error}".rstrip(".")) from None
 

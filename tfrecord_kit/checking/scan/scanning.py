@@ -17,9 +17,11 @@ from tfrecord_kit.checking.scan.tasks import ScanDepth, ScanResult, ScanTask, ru
 from tfrecord_kit.common.progress import Progress
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.format.labels import looks_sorted
 from tfrecord_kit.format.manifest import Compression, Split
 from tfrecord_kit.format.records import HEADER, MAX_RECORD_BYTES, payload_length
 from tfrecord_kit.format.salvage.scanner import NO_END
+from tfrecord_kit.format.split_names import split_rank
 from tfrecord_kit.images.appearance import describe_special
 from tfrecord_kit.storage import storage_for
 
@@ -71,16 +73,19 @@ class DatasetScan:
 
     def sorted_splits(self) -> list[str]:
         """Those that are sorted by class, but for the ones whose order never matters."""
-        trained_on = (split for split in self.split_stats if split not in ("validation", "test"))
-        return [split for split in trained_on if self.split_stats[split].looks_sorted]
+        return [
+            split
+            for split, stats in self.split_stats.items()
+            if not split_rank(split) and looks_sorted(stats.labels, stats.label_changes)
+        ]
 
     def warnings(self) -> Iterator[str]:
-        """What was assumed of the records, and what only the native engine reads rightly."""
+        """What was assumed of the records, and what only the native engine reads."""
         yield from self.schema.assumptions
         for kind, count in self.special_images.most_common():
             yield (
                 f"The records hold {describe_special(kind)} ({count:,}), which the native engine "
-                "reads rightly and the graph engine may misread or fail on. The first is in "
+                "reads rightly and the graph engine refuses. The first is in "
                 f"{str(self.first_special[kind]).rstrip()}."
             )
 
@@ -114,7 +119,8 @@ def scan_dataset(
     total = sum(file.num_bytes for file in inventory.shards)
     with tempfile.TemporaryDirectory(prefix="tfrk-") as scratch:
         tasks = list(_plan(scan, depth, scratch, total))
-        slow = depth.decode or depth.features or any(f.name.endswith("z") for f in inventory.shards)
+        is_compressed = any(file.name.endswith("z") for file in inventory.shards)
+        slow = depth.decode or depth.whole_jpegs or depth.features or is_compressed
         heavy = total * (_DECODING_COST if slow else 1) > WORTH_PROCESSES_BYTES
         with (
             Progress("Reading", total=total, unit="bytes", enabled=progress) as bar,

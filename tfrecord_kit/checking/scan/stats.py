@@ -8,8 +8,10 @@ from typing import Any
 from tfrecord_kit.checking.scan.record_check import CheckedRecord
 from tfrecord_kit.checking.scan.value_stats import ValueStats
 from tfrecord_kit.format.example import KIND_NAMES
+from tfrecord_kit.images.scale import Extent, merged
 
 _MAX_FEATURES = 10_000  # Some people make up a key for each record.
+_MAX_EXTENTS = 10_000
 
 FeatureKey = tuple[str, bool, str]  # Its name, whether it is a sequence, and its type.
 
@@ -26,6 +28,7 @@ class RecordStats:
     ranges: dict[Hashable, list[int]] = field(default_factory=dict)
     columns: dict[str, ValueStats] = field(default_factory=lambda: defaultdict(ValueStats))
     targets: dict[int, ValueStats] = field(default_factory=lambda: defaultdict(ValueStats))
+    extents: list[Extent] = field(default_factory=list)  # Of the image files of over 8 bits.
     _last_label: int | None = None
 
     def count(self, checked: CheckedRecord) -> None:
@@ -47,6 +50,8 @@ class RecordStats:
             self.headers[image_format] += 1
             self._widen("height", height, height)
             self._widen("width", width, width)
+        if checked.extent:
+            self._add_extents([checked.extent])
         if checked.class_name:
             self._name_class(label, checked.class_name)
 
@@ -68,6 +73,7 @@ class RecordStats:
         self.labels.update(other.labels)
         self.label_changes += other.label_changes
         self.headers.update(other.headers)
+        self._add_extents(other.extents)
         for column, values in other.columns.items():
             self.columns[column].add(values)
         for position, values in other.targets.items():
@@ -86,12 +92,10 @@ class RecordStats:
         heights, widths = (set(self.ranges.get(side, ())) for side in ("height", "width"))
         return (heights.pop(), widths.pop()) if len(heights) == len(widths) == 1 else None
 
-    @property
-    def looks_sorted(self) -> bool:
-        """Whether neighbours differ in class less than half as often as after a shuffle."""
-        alike = sum(count * count for count in self.labels.values())
-        expected = self.records - alike / max(1, self.records)
-        return expected >= 20 and self.label_changes < expected / 2
+    def _add_extents(self, extents: list[Extent]) -> None:
+        self.extents += extents
+        if len(self.extents) > _MAX_EXTENTS:
+            self.extents = merged(self.extents)
 
     def _widen(self, what: Hashable, least: int, most: int) -> None:
         ends = self.ranges.setdefault(what, [least, most])

@@ -8,6 +8,7 @@ from tfrecord_kit.checking.scan.ledger import LedgerWriter
 from tfrecord_kit.checking.scan.record_check import (
     CheckedRecord,
     check_record,
+    decoding_fault,
     id_text,
     ids_in,
 )
@@ -27,6 +28,7 @@ class ScanDepth:
 
     headers: bool = False
     special_images: bool = False  # With the headers. Decoding finds them too.
+    whole_jpegs: bool = False  # With the headers. Decoding checks that too.
     features: bool = False
     decode: bool = False
     keep_misfits: bool = False  # Intact records that don't fit the schema count as good.
@@ -95,11 +97,15 @@ def _check(
             task.file.split,
             read_header=depth.headers,
             find_special=depth.special_images,
+            check_jpeg=depth.whole_jpegs,
             decode=depth.decode,
         )
     except BadRecordError as error:
-        if not depth.keep_misfits:
-            return _note(task, result, offset, Damage(str(error), payload))
+        fault = str(error)
+        if depth.keep_misfits:
+            fault = decoding_fault(record, task.schema) if depth.decode else ""
+        if fault:
+            return _note(task, result, offset, Damage(fault, payload))
         checked = CheckedRecord()
         result.misfits += 1
     result.stats.count(checked)

@@ -13,8 +13,8 @@ _TINY = ((4, 1_000_000), (100, 10_000_000))
 
 def sorted_warning(what: str) -> str:
     return (
-        f"{what} sorted by class, so a batch from a shuffle buffer holds few classes. Shard the "
-        "images again; on a local disk, the block shuffle of an adopted dataset makes up for most."
+        f"{what} sorted by class, so a batch from a shuffle buffer holds few classes. Our reader "
+        "mixes them if it can have an index; for other readers, shard the images again."
     )
 
 

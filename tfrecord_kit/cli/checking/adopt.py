@@ -35,8 +35,9 @@ def _pixel_range(
 @click.command(
     cls=SectionedCommand,
     sections={
-        "Images and labels": "--image-key --label-key --task --classes --text-encoding",
-        "Raw pixels": "--shape --channels-first --pixel-range",
+        "Images and labels": "--image-key --label-key --task --classes --first-label "
+        "--text-encoding",
+        "Pixels": "--shape --channels-first --pixel-range",
         "What is written": "--out --folds",
     },
     epilog=examples(
@@ -63,7 +64,13 @@ def _pixel_range(
 @click.option(
     "--classes",
     metavar="FILE",
-    help="A file with a class name on each line, starting with label 0.",
+    help="A file with a class name on each line, in the order of the labels.",
+)
+@click.option(
+    "--first-label",
+    metavar="0|1",
+    type=click.IntRange(0, 1),
+    help="The label of that file's first name.  [default: found from the labels]",
 )
 @click.option("--text-encoding", metavar="NAME", help="The encoding of that file, such as cp1251.")
 @click.option(
@@ -73,7 +80,9 @@ def _pixel_range(
     help="The images' shape, if the records don't give it.",
 )
 @click.option(
-    "--channels-first", is_flag=True, help="The pixels are stored as CHW, and not as HWC."
+    "--channels-first/--channels-last",
+    default=None,
+    help="The pixels are stored as CHW, or as HWC.  [default: found from the pixels]",
 )
 @click.option(
     "--pixel-range",
@@ -94,9 +103,10 @@ def adopt(
     label_key: str | None,
     task: str | None,
     classes: str | None,
+    first_label: int | None,
     text_encoding: str | None,
     shape: tuple[int, ...],
-    channels_first: bool,
+    channels_first: bool | None,
     pixel_range: tuple[float, float] | None,
     folds: int | None,
     out: str | None,
@@ -109,6 +119,8 @@ def adopt(
 
     PATH is a file, a folder or a quoted glob, local or on gs://.
     """
+    if first_label is not None and not classes:
+        raise click.UsageError("--first-label says where a class list starts. Give --classes too.")
     from tfrecord_kit.checking.adopt import adopt_records
     from tfrecord_kit.checking.inspect.summary import summarise
     from tfrecord_kit.dataset.foreign.pixels import PixelHints
@@ -121,6 +133,7 @@ def adopt(
         label_key=label_key,
         are_tags=task == "multilabel",
         classes_file=classes,
+        first_label=first_label,
         text_encoding=text_encoding,
         hints=PixelHints(shape=shape, channels_first=channels_first, value_range=pixel_range),
         folds=folds,

@@ -11,8 +11,13 @@ from tfrecord_kit.common.text import plural
 @click.argument("path")
 @click.argument("dest")
 @click.option("--decode", is_flag=True, help="Also leave out images that don't decode.")
+@click.option(
+    "--drop-misfits",
+    is_flag=True,
+    help="Also leave out intact records whose features are unlike most others'.",
+)
 @json_option
-def repair(path: str, dest: str, decode: bool, as_json: bool) -> None:
+def repair(path: str, dest: str, decode: bool, drop_misfits: bool, as_json: bool) -> None:
     """Copy the intact records to a new dataset.
 
     PATH is a dataset, a file, a folder or a quoted glob, and is never changed. DEST is a new or
@@ -20,7 +25,7 @@ def repair(path: str, dest: str, decode: bool, as_json: bool) -> None:
     """
     from tfrecord_kit.checking.repair.repairing import repair_records
 
-    report = repair_records(path, dest, decode=decode, progress=True)
+    report = repair_records(path, dest, decode=decode, drop_misfits=drop_misfits, progress=True)
     if as_json:
         show_json(report.as_json())
         return

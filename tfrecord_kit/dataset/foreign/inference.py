@@ -17,7 +17,7 @@ from tfrecord_kit.dataset.foreign.labels import (
     with_labels,
     with_tags,
 )
-from tfrecord_kit.dataset.foreign.pixels import PixelHints, with_images
+from tfrecord_kit.dataset.foreign.pixels import PixelHints, with_deep_files, with_images
 from tfrecord_kit.dataset.foreign.votes import commonest, most
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.schema import NO_IMAGE_KEYS, RecordSchema
@@ -51,6 +51,7 @@ def infer_schema(
     label_key: str | None = None,
     hints: PixelHints = _NO_HINTS,
     are_tags: bool = False,
+    scale_by_sample: bool = True,
 ) -> RecordSchema:
     """Damaged records are passed over, and the others needn't hold images."""
     samples = sample_splits(inventory)
@@ -67,6 +68,8 @@ def infer_schema(
         keys=keys,
         kinds=kinds,
         all_plain=False,
+        all_whole=False,
+        range_is_sampled=scale_by_sample,
         channels=tfds_channels(tfds, keys.image) if tfds else 3,
         classes=(tfds_classes(tfds, keys.label) or None) if tfds and keys.label else None,
         labelled_splits=frozenset(
@@ -79,6 +82,8 @@ def infer_schema(
     schema = _with_images(schema, examples, hints, tfds)
     if not schema.is_raw:
         schema = with_special_images(schema, appearances_in(records, schema))
+    if scale_by_sample and schema.special_images:  # A deep file is special.
+        schema = with_deep_files(schema, examples)
     if are_tags:
         schema = with_tags(schema, examples, inventory.root)
     else:
@@ -101,7 +106,9 @@ def sample_splits(inventory: Inventory) -> dict[str, list[Any]]:
     return dict(zip(splits, samples, strict=True))
 
 
-def appearances_in(records: Iterable[Any], schema: RecordSchema) -> list[Appearance]:
+def appearances_in(
+    records: Iterable[Any], schema: RecordSchema, *, decode: bool = True
+) -> list[Appearance]:
     """Of those that hold a sound image."""
     found = []
     for features in map(features_by_key, records):
@@ -109,7 +116,7 @@ def appearances_in(records: Iterable[Any], schema: RecordSchema) -> list[Appeara
             image = schema.image_in(features)
             if not isinstance(image, bytes):
                 found.append(Appearance("raw", *image.shape[:2]))
-            elif appearance := appearance_of(image):
+            elif appearance := appearance_of(image, decode=decode):
                 found.append(appearance)
     return found
 
@@ -197,6 +204,6 @@ def _with_images(
         hints = replace(
             hints,
             shape=(*shape[1:], shape[0]) if is_first else shape,
-            channels_first=hints.channels_first or is_first,
+            channels_first=is_first if hints.channels_first is None else hints.channels_first,
         )
     return with_images(schema, examples, hints)

@@ -1,6 +1,6 @@
 """Works out how other people's records store their images."""
 
-from collections.abc import Iterator
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, cast
@@ -19,7 +19,15 @@ from tfrecord_kit.format.packing import (
     sides_in,
     unwrap,
 )
-from tfrecord_kit.images import probe, sniff_format
+from tfrecord_kit.images import deep_extent, probe, sniff_format
+from tfrecord_kit.images.scale import (
+    Extent,
+    NoScaleError,
+    ValueRange,
+    extent_of,
+    find_range,
+    merged,
+)
 
 _PREFIXES = ("", "image/", "image_", "img_")
 _SIZE_KEYS = (
@@ -31,7 +39,7 @@ _DEPTH_KEYS = [p + word for p in _PREFIXES for word in ("depth", "channels", "nu
 _DEPTHS = (1, 3, 4)
 # The widest first, since any bytes pass for uint8.
 _TYPES_IN_BYTES: tuple[PixelType, ...] = ("float64", "int64", "float32", "int32", "uint16", "uint8")
-_LEAST_WHITE_OF_255 = 16  # Standardised values stay below it.
+_CLEARLY_ROUGHER, _NOISE_DEVIATIONS = 1.1, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +47,8 @@ class PixelHints:
     """What the user, or TFDS, says of raw pixels."""
 
     shape: tuple[int, ...] = ()  # Height, width and perhaps depth.
-    channels_first: bool = False
-    value_range: tuple[float, float] | None = None
+    channels_first: bool | None = None
+    value_range: ValueRange | None = None
 
 
 class _Held(NamedTuple):
@@ -111,7 +119,7 @@ def _with_pixels(
     packing = Packing(
         container=container,
         dtype="uint8",
-        channels_first=hints.channels_first or says_first,
+        channels_first=says_first if hints.channels_first is None else hints.channels_first,
         size=(hints.shape[0], hints.shape[1]) if hints.shape else None,
         size_keys=() if hints.shape else size_keys,
     )
@@ -130,16 +138,19 @@ def _with_pixels(
             f"no usual type of pixel makes that an image of {sides}. If those are pixels, give "
             "their shape with `tfrk adopt --shape HxWxC`"
         )
-    packing, values = typed
-    packing = replace(packing, value_range=hints.value_range or _value_range(values))
-    is_order_known = hints.channels_first or len(usual) > 2
+    packing, images = typed
+    packing = replace(packing, value_range=hints.value_range or _value_range(images))
+    if packing.depth > 1 and hints.channels_first is None and len(usual) < 3:
+        packing = replace(packing, channels_first=_is_channels_first(images))
+    note = f"The pixels in {schema.keys.image!r} have 4 channels. The first three are read, as RGB."
     return replace(
         schema,
         encoding="raw",
         formats=("raw",),
+        all_whole=True,
         channels=1 if packing.depth == 1 else 3,
         packing=packing,
-        assumptions=tuple(_assumptions(schema.keys.image, packing, hints, is_order_known)),
+        assumptions=(note,) if packing.depth == 4 else (),
     )
 
 
@@ -167,21 +178,20 @@ def _depth(held: _Held, shape: tuple[int, ...], packing: Packing) -> tuple[int, 
 def _typed(
     packing: Packing, held: list[_Held], shapes: list[list[int]], depths: tuple[int, ...]
 ) -> tuple[Packing, list[Values]] | None:
-    """The type and depth that fill the records' sizes with likely values, and those values."""
-    areas = []
+    """The type and depth that fill the records' sizes with likely values, and those as HWC."""
+    sized = []
     for (_, image), shape in zip(held, shapes, strict=True):
         with suppress(BadRecordError):
-            height, width = packing.size or sides_in(shape, packing)
-            areas.append((image, height * width))
+            sized.append((image, packing.size or sides_in(shape, packing)))
     first = held[0].image
     types = _TYPES_IN_BYTES if isinstance(first, bytes) else (cast(PixelType, first.dtype.name),)
     for dtype in types:
         for depth in depths:
             pixel_bytes = depth * np.dtype(dtype).itemsize
-            fitting = [i for i, area in areas if _num_bytes(i) == area * pixel_bytes]
+            fitting = [(i, s) for i, s in sized if _num_bytes(i) == s[0] * s[1] * pixel_bytes]
             if not depth or not fitting or 2 * len(fitting) < len(held):
                 continue
-            values = [np.frombuffer(image, dtype) for image in fitting]
+            values = [np.frombuffer(image, dtype).reshape(*size, depth) for image, size in fitting]
             if isinstance(first, bytes) and not most([*map(_are_likely, values)]):
                 continue
             if depth not in _DEPTHS:
@@ -203,37 +213,61 @@ def _are_likely(values: Values) -> bool:
     return largest == 0 or 1e-6 < largest < 2**16
 
 
-def _value_range(values: list[Values]) -> tuple[float, float]:
-    if values[0].dtype == np.uint8:
+def _value_range(images: list[Values]) -> ValueRange:
+    if images[0].dtype == np.uint8:
         return 0.0, 255.0
-    least = float(np.min([some.min() for some in values]))
-    greatest = float(np.max([some.max() for some in values]))
-    is_float = values[0].dtype.kind == "f"
-    ranges = [(0.0, 1.0), (-1.0, 1.0)] if is_float else []
-    if greatest >= _LEAST_WHITE_OF_255 or (least >= 0 and not is_float):
-        ranges += [(0.0, 255.0)] + [(0.0, 65535.0)] * (least >= 0 and not is_float)
-    for value_range in ranges:
-        if fits_range(least, greatest, value_range):
-            return value_range
-    raise _NoPixelsError(
-        f"its {values[0].dtype} pixels run from {least:g} to {greatest:g}, which is no usual "
-        "range. Give the values of black and white with `tfrk adopt --pixel-range BLACK,WHITE`"
+    extents = [*filter(None, map(extent_of, images))]
+    for extent in merged(extents):
+        usual = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)] if extent.is_float else [(0.0, 255.0)]
+        for value_range in usual:  # Resizing may have left values a little outside them.
+            if fits_range(extent.least, extent.greatest, value_range) and extent.fills(value_range):
+                return value_range
+    try:
+        return _range_in_sample(extents) or (0.0, 1.0)
+    except NoScaleError as error:
+        raise _NoPixelsError(
+            f"{error}. Give the values of black and white with `tfrk adopt --pixel-range "
+            "BLACK,WHITE`"
+        ) from None
+
+
+def with_deep_files(schema: RecordSchema, examples: list[Features]) -> RecordSchema:
+    """With the scale of the image files that have over 8 bits, if the sample shows one."""
+    container = schema.packing.container if schema.packing else "bytes"
+    files = (image for _, image in _unwrapped(examples, schema.keys.image, container))
+    extents = [e for file in files if isinstance(file, bytes) and (e := deep_extent(file))]
+    try:
+        return replace(schema, value_range=_range_in_sample(extents))
+    except NoScaleError as error:
+        return replace(schema, refusal=f"{error}. `tfrk adopt` reads them all to find their scale.")
+
+
+def _range_in_sample(extents: list[Extent]) -> ValueRange | None:
+    """Only a range of whole bits, or a usual one for floats, is likely to suit the other images."""
+    found = find_range(extents) if extents else None
+    if found is None or found == (-1, 1) or (found[0] == 0 and math.log2(found[1] + 1) % 1 == 0):
+        return found
+    least, greatest = min(e.least for e in extents), max(e.greatest for e in extents)
+    raise NoScaleError(
+        f"the first images' values run from {least:g} to {greatest:g}, in no usual range"
     )
 
 
-def _assumptions(
-    key: str, packing: Packing, hints: PixelHints, is_order_known: bool
-) -> Iterator[str]:
-    if packing.depth > 1 and not is_order_known:
-        yield (
-            f"The raw pixels in {key!r} are taken as HWC: height, width, then channels. If each "
-            "channel is stored whole, as PyTorch does (CHW), give `tfrk adopt --channels-first`."
+def _is_channels_first(images: list[Values]) -> bool:
+    """Whether these, taken as HWC, are really CHW. In the wrong order a picture is far rougher."""
+    others = [i.reshape(i.shape[2], *i.shape[:2]).transpose(1, 2, 0) for i in images]
+    if all(map(np.array_equal, images, others)):
+        return False  # They are blank.
+    last, first = sum(map(_roughness, images)), sum(map(_roughness, others))
+    chance = _NOISE_DEVIATIONS / math.sqrt(sum(image.size for image in images))
+    if max(last, first) <= (_CLEARLY_ROUGHER + chance) * min(last, first):
+        raise _NoPixelsError(
+            "its pixels don't show whether they are in the order HWC or CHW. Say which with "
+            "`tfrk adopt --channels-last` or `--channels-first`"
         )
-    if packing.dtype != "uint8" and not hints.value_range:
-        black, white = packing.value_range
-        yield (
-            f"The {packing.dtype} pixels in {key!r} are taken to run from {black:g} for black to "
-            f"{white:g} for white. If they don't, give `tfrk adopt --pixel-range BLACK,WHITE`."
-        )
-    if packing.depth == 4:
-        yield f"The pixels in {key!r} have 4 channels. The first three are read, as RGB."
+    return first < last
+
+
+def _roughness(image: Values) -> float:
+    values = np.nan_to_num(image.astype(np.float32))
+    return sum(float(np.abs(np.diff(values, axis=axis)).sum()) for axis in (0, 1))

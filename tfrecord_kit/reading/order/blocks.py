@@ -19,6 +19,7 @@ Numbers = NDArray[np.int64]
 
 # Just under the 64 MiB that TensorFlow fetches whenever it opens a file on GCS.
 GCS_BLOCK_BYTES = 64_000_000
+_BLOCKS_PER_WINDOW, _SORTED_BLOCKS_PER_WINDOW = 4, 256
 
 _counted: WeakKeyDictionary[StoredDataset, dict[str, int]] = WeakKeyDictionary()
 
@@ -43,6 +44,7 @@ class BlockMap:
     offsets: Numbers
     indexed: bool
     on_gcs: bool
+    sorted_by_class: bool = False
 
     @property
     def num_records(self) -> int:
@@ -55,8 +57,12 @@ class BlockMap:
     def resolve(self, shuffle: Shuffle, pipelines: int) -> Shuffle:
         """The settings with their defaults filled in, which give the same order anywhere."""
         default = GCS_BLOCK_BYTES if self.on_gcs else int(self.blocks.sizes.max(initial=1))
+        if self.sorted_by_class:  # Each block then has one class, so a window needs many.
+            small = max(shuffle.window_bytes // _SORTED_BLOCKS_PER_WINDOW, 1)
+            default = min(int(self.blocks.sizes.max(initial=1)), small)
         # Several blocks must fit in a window, or it would hardly mix them.
-        block_bytes = min(shuffle.block_bytes or default, max(shuffle.window_bytes // 4, 1))
+        most = max(shuffle.window_bytes // _BLOCKS_PER_WINDOW, 1)
+        block_bytes = min(shuffle.block_bytes or default, most)
         return replace(shuffle, block_bytes=block_bytes, streams=shuffle.streams or pipelines)
 
     def stretch(self, begin: int, end: int) -> tuple[Numbers, Numbers]:
@@ -101,6 +107,7 @@ def map_blocks(stored: StoredDataset, split: Splits, *, whole_files: bool = Fals
         offsets=rows[:, OFFSET],
         indexed=index is not None,
         on_gcs=stored.on_gcs,
+        sorted_by_class=stored.sorted_by_class,
     )
 
 
@@ -110,7 +117,7 @@ def record_counts(stored: StoredDataset, split: Splits) -> list[int]:
     unknown = [s for s in shards if s.num_records is None and s.path not in counted]
     if unknown:
         threads = min(storage_for(unknown[0].path).parallel_requests, 8)
-        counts = ordered_map(_count, unknown, threads=threads)
+        counts = ordered_map(_count, unknown, threads=threads, may_stall=True)
         counted.update(zip([shard.path for shard in unknown], counts, strict=True))
     return [counted[s.path] if s.num_records is None else s.num_records for s in shards]
 

@@ -17,6 +17,7 @@ from tfrecord_kit.errors import OptionError
 from tfrecord_kit.format.index import OFFSET, RECORDS, SHARD
 from tfrecord_kit.reading.hosts import HostShare
 from tfrecord_kit.reading.options import TrainBatchOptions
+from tfrecord_kit.reading.order.blocks import record_counts
 from tfrecord_kit.reading.order.epochs import OrderOps
 
 _T = TypeVar("_T")
@@ -52,7 +53,8 @@ def needs_index(stored: StoredDataset, wish: str) -> OptionError:
 
 def streams_files(stored: StoredDataset, options: TrainBatchOptions, share: HostShare) -> bool:
     """Whether training has this order. Raises where it must, and the options need the other."""
-    if options.cache or (stored.index is not None and not stored.joined):
+    prefers_blocks = stored.sorted_by_class or not stored.joined
+    if options.cache or (stored.index is not None and prefers_blocks):
         return False
     files = len(stored.shards_of(options.split))
     wishes = {
@@ -74,7 +76,7 @@ class FileOrder:
     ) -> None:
         self._stored, self._share, self._ops = stored, share, ops
         self._key = key_for(options.seed, "files")
-        self._shards = stored.shard_numbers(options.split)
+        self._split, self._shards = options.split, stored.shard_numbers(options.split)
         self.open_files = _OPEN_FILES_ON_GCS if stored.on_gcs else _OPEN_FILES_ON_DISK
         self.window_size = max(1, int(options.shuffle.window_bytes / stored.sampled_record_bytes))
 
@@ -88,11 +90,15 @@ class FileOrder:
         return [FileStart(shard) for shard in np.asarray(self.shards_in(epoch)).tolist()]
 
     def start_at(self, position: int) -> PassStart:
-        """For the window that holds this host's example at `position`. Past 0, by the index."""
-        if not position:
+        """For the window with this host's example at `position`, or with no index its pass."""
+        is_indexed = self._stored.index is not None
+        if position < (1 if is_indexed else self.window_size):  # Not worth counting the records.
             return PassStart(0, 0, self.whole_pass(0), 0)
-        lengths = np.array([shard.num_records for shard in self._stored.shards])
+        lengths = np.zeros(len(self._stored.shards), np.int64)
+        lengths[self._shards] = record_counts(self._stored, self._split)
         epoch, within = self._pass_at(position, lengths)
+        if not is_indexed:
+            return PassStart(epoch, position - within, self.whole_pass(epoch), 0)
         window_start = within // self.window_size * self.window_size
         # Plays the turns before that window with the files' lengths, as `in_turns` would.
         waiting = iter(np.asarray(self.shards_in(epoch)).tolist())
