@@ -51,6 +51,7 @@ def shard_images(
     if src == dest:
         raise OptionError(f"{dest}: this is the source too. Choose a new folder for the dataset.")
     settings = _settings(dest, options)
+    Destination(dest).look()  # Refuses a wrong folder before any table is read.
     scratch = Scratch(dest, settings)
     archive = find_archive(src, scratch, text_encoding)
     tables = [

@@ -55,6 +55,7 @@ class LabelColumns:
     has_pictures: bool  # Further images or masks, which are left out.
     splits: SplitColumns
     split_numbers: dict[str, int]  # Of those columns, by heading.
+    settles_splits: bool  # It has such columns, or the user has said that it has none.
     group: int | None
     stored: dict[str, int]
     header: TableRow | None
@@ -129,6 +130,7 @@ def find_columns(
         has_pictures=bool(finder.pictures([n for n in range(finder.width) if n != path])),
         splits=splits,
         split_numbers=split_numbers,
+        settles_splits=bool(split_numbers) or choices.split == "",
         group=group,
         stored=stored,
         header=header,

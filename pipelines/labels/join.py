@@ -114,9 +114,28 @@ class Join:
                 raise two_labels_error(self._places[earlier.table].path, earlier, place.path, row)
         warnings = tuple(t for item in items if isinstance(item, TableWarnings) for t in item.texts)
         for id, row in labelled.items():
-            yield _labelled(files.by_id.get(id) or self._missing(id, row), row, warnings)
+            yield self._labelled(files.by_id.get(id) or self._missing(id, row), row, warnings)
         yield from (
             self._unlisted(image) for id, image in files.by_id.items() if id not in labelled
+        )
+
+    def _labelled(
+        self, image: SourceImage, row: LabelRow, warnings: tuple[str, ...]
+    ) -> SourceImage:
+        name = row.label if isinstance(row.label, str) else ""
+        if (image.split or image.warnings) and _lies_in_class_like_a_split(image, name):
+            image = replace(image, split=None, warnings=())
+        split = row.split or _split_folder(image, name)
+        if not (split or self._tables[row.table].contents.columns.settles_splits):
+            warnings += image.warnings  # The listing's doubts about a split.
+        return replace(
+            image,
+            label=row.label,
+            columns=row.columns,
+            split=split,
+            group=row.group,
+            ignored=None,
+            warnings=warnings,
         )
 
     def _with_split(self, row: LabelRow, image: SourceImage | None) -> LabelRow:
@@ -143,8 +162,8 @@ class Join:
         image, split = replace(image, warnings=()), _split_folder(image)
         if image.ignored:
             return image
-        if split == "test":
-            return replace(image, split="test")
+        if _is_test(split):
+            return replace(image, split=split)
         if self._lists_all:
             detail = f"no row of {base_name(self._places[0].path)} lists it. {BY_FOLDERS}"
             return replace(image, split=split, rejected=(_UNLISTED, detail))
@@ -255,24 +274,6 @@ def _in_likeliest_split(
         return [image for image in images if _split_folder(image) in (None, place.split)]
     outside_test = [image for image in images if not _is_test(_split_folder(image))]
     return outside_test or ([] if is_number else images)
-
-
-def _labelled(image: SourceImage, row: LabelRow, warnings: tuple[str, ...]) -> SourceImage:
-    name = row.label if isinstance(row.label, str) else ""
-    if (image.split or image.warnings) and _lies_in_class_like_a_split(image, name):
-        image = replace(image, split=None, warnings=())
-    split = row.split or _split_folder(image, name)
-    if not split:  # The listing's doubts are about a split that nothing else gives.
-        warnings += image.warnings
-    return replace(
-        image,
-        label=row.label,
-        columns=row.columns,
-        split=split,
-        group=row.group,
-        ignored=None,
-        warnings=warnings,
-    )
 
 
 def _lies_in_class_like_a_split(image: SourceImage, label: str) -> bool:

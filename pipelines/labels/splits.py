@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipelines.labels.cells import flag_in, heading_key, is_gap, number_in
-from tfrecord_kit.format.split_names import declared_split, split_rank, usual_split
+from tfrecord_kit.format.split_names import declared_split, split_in, split_rank, usual_split
 
 _Kind = Literal["names", "folds", "partition", "flag"]
 
@@ -165,7 +165,7 @@ def split_in_cell(cell: str, *, fold_numbers: bool) -> str | None:
         return f"fold{int(fold[1])}"
     if flag_in(name) is not None and not fold:
         raise ValueError("That doesn't say which split: write train, validation or test instead")
-    name = re.sub("[ -]", "_", name)
+    name = re.sub("[ -]", "_", name) if split_in(name) else name
     if name != "all" and re.fullmatch(r"[a-z][a-z0-9_]*", name):
         return name
     if fold_numbers:

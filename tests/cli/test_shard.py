@@ -88,14 +88,14 @@ def test_a_failure_is_a_few_plain_lines(src, tmp_path, flags, status, message):
     assert "while running" not in result.stderr
 
 
-def test_a_guessed_encoding_gets_a_warning_until_it_is_named(src, tmp_path):
+def test_a_cyrillic_table_is_refused_until_its_encoding_is_named(src, tmp_path):
     texts = {"l.csv": "cats/0.jpg,cat\ndogs/0.jpg,пёс\n", "classes.txt": "пёс\ncat\n"}
     make_files(tmp_path, {name: text.encode("cp1251") for name, text in texts.items()})
     command = ("shard", "images", src, tmp_path / "out", "--dry-run")
     command += ("--labels", tmp_path / "l.csv", "--classes", tmp_path / "classes.txt")
 
-    guessed, named = run_json(*command), run_json(*command, "--text-encoding", "cp1251")
+    guessed, named = run(*command), run_json(*command, "--text-encoding", "cp1251")
 
-    for name, warning in zip(("classes.txt", "l.csv"), guessed["warnings"], strict=True):
-        assert all(part in warning for part in (name, "'ï\xb8ñ'", "--text-encoding"))
+    assert guessed.exit_code == 1
+    assert all(part in guessed.stderr for part in ("'ï\xb8ñ'", "--text-encoding"))
     assert (named["classes"], named["warnings"]) == (["пёс", "cat"], [])

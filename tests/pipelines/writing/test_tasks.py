@@ -101,13 +101,12 @@ def test_a_changed_cell_makes_another_job_and_naming_the_default_task_does_not(t
     assert build(TABLE) != first.build
 
 
-def test_cells_become_classes_only_with_a_warning_or_when_asked(tmp_path):
-    def warnings(**options):
-        labels = {"label_column": "x"}
-        return shard_table(tmp_path, TABLE, labels=labels, dry_run=True, **options).warnings
+def test_scores_become_classes_only_when_asked(tmp_path):
+    options = {"labels": {"label_column": "x"}, "dry_run": True}
 
-    assert "--task regression" in warnings()[0]
-    assert warnings(task="classification") == warnings()[1:]
+    with pytest.raises(DataError, match="--task regression"):
+        shard_table(tmp_path, TABLE, **options)
+    assert len(shard_table(tmp_path, TABLE, task="classification", **options).classes) == 3
 
 
 def test_folders_may_name_numbers_and_are_not_doubted_as_classes(tmp_path):

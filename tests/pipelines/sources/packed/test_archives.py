@@ -7,7 +7,8 @@ import pytest
 
 from pipelines import ShardOptions, shard_images
 from pipelines.job.monitor import JobMonitor
-from pipelines.sources.packed.archives import find_archive, list_archive
+from pipelines.sources.layout import divide
+from pipelines.sources.packed.archives import find_archive, list_archive, open_archive
 from pipelines.sources.packed.scratch import Scratch
 from tests.support.archives import Link, make_archive, photos_named, tar_bytes, zip_bytes
 from tests.support.cli import run_json
@@ -31,12 +32,17 @@ def below(top, files):
     return {f"{top}/{name}": data for name, data in files.items()}
 
 
+def images_in(archive):
+    folder, warnings = open_archive(archive, JobMonitor())
+    tasks = divide(folder, has_label_file=False, classes=None)
+    return list_archive(archive, folder, tasks, warnings)
+
+
 def listed(src, text_encoding=None):
     """Each image by its id, without running a job."""
     scratch = Scratch(str(src.parent / "unused"), ShardOptions(dry_run=True))
     archive = find_archive(str(src), scratch, text_encoding)
-    images = list_archive(archive, has_label_file=False, classes=None, monitor=JobMonitor())
-    return {image.id: image for image in images}
+    return {image.id: image for image in images_in(archive)}
 
 
 @pytest.fixture(scope="module")
@@ -295,7 +301,7 @@ def test_a_member_in_a_bucket_takes_one_request_and_survives_a_fault(tmp_path, g
     data = photo(0, size=(200, 200))
     path = gcs.put(name, make_archive(tmp_path / name, {"1.jpg": data}).read_bytes())
     archive = find_archive(path, Scratch(str(tmp_path / "out"), ShardOptions()), None)
-    (image,) = list_archive(archive, has_label_file=False, classes=None, monitor=JobMonitor())
+    (image,) = images_in(archive)
     before = len(gcs.server.requests)
     assert (archive.loader().load(image), len(gcs.server.requests)) == (data, before + 1)
     faults = [fault]
