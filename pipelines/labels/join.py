@@ -19,6 +19,7 @@ from pipelines.labels.gaps import with_gaps_unlabelled
 from pipelines.labels.label_file import LabelRow, read_label_rows, two_labels_error
 from pipelines.labels.tables import BY_FOLDERS, SourceTable
 from pipelines.source_image import MISSING, SourceImage
+from pipelines.sources.folders import SplitDoubt
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Task
@@ -123,11 +124,12 @@ class Join:
         self, image: SourceImage, row: LabelRow, warnings: tuple[str, ...]
     ) -> SourceImage:
         name = row.label if isinstance(row.label, str) else ""
-        if (image.split or image.warnings) and _lies_in_class_like_a_split(image, name):
-            image = replace(image, split=None, warnings=())
+        doubts = [text for text in image.warnings if isinstance(text, SplitDoubt)]
+        if (image.split or doubts) and _lies_in_class_like_a_split(image, name):
+            image, doubts = replace(image, split=None), []
         split = row.split or _split_folder(image, name)
-        if not (split or self._tables[row.table].contents.columns.settles_splits):
-            warnings += image.warnings  # The listing's doubts about a split.
+        if doubts and not (split or self._tables[row.table].contents.columns.settles_splits):
+            raise DataError(str(doubts[0]))
         return replace(
             image,
             label=row.label,
@@ -135,7 +137,7 @@ class Join:
             split=split,
             group=row.group,
             ignored=None,
-            warnings=warnings,
+            warnings=warnings + _without_doubts(image.warnings),
         )
 
     def _with_split(self, row: LabelRow, image: SourceImage | None) -> LabelRow:
@@ -159,7 +161,10 @@ class Join:
         return SourceImage(id=id, path=join(self._src, id), rejected=(MISSING[0], detail))
 
     def _unlisted(self, image: SourceImage) -> SourceImage:
-        image, split = replace(image, warnings=()), _split_folder(image)
+        image, split = (
+            replace(image, warnings=_without_doubts(image.warnings)),
+            _split_folder(image),
+        )
         if image.ignored:
             return image
         if _is_test(split):
@@ -274,6 +279,10 @@ def _in_likeliest_split(
         return [image for image in images if _split_folder(image) in (None, place.split)]
     outside_test = [image for image in images if not _is_test(_split_folder(image))]
     return outside_test or ([] if is_number else images)
+
+
+def _without_doubts(warnings: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(text for text in warnings if not isinstance(text, SplitDoubt))
 
 
 def _lies_in_class_like_a_split(image: SourceImage, label: str) -> bool:

@@ -16,6 +16,10 @@ from tfrecord_kit.storage.listing import is_hidden
 _PAGE = 1000
 
 
+class SplitDoubt(str):
+    """Among an image's warnings: the error to raise, unless a table gives the image its split."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ListingTask:
     """A share of the listing, which any worker can do, and what its images are."""
