@@ -45,6 +45,7 @@ setup(
         "protobuf>=5.29",
         "psutil>=5.9",
         "pyarrow>=17",
+        "pyyaml>=6",
         "requests>=2.33",  # Earlier ones warn that our chardet is too new.
         "simplejpeg>=1.8",
         "tensorflow-datasets>=4.9.10",

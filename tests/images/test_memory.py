@@ -41,7 +41,7 @@ def test_checking_a_png_asks_for_its_pixels():
     assert asked >= 3 * PIXELS
 
 
-@pytest.mark.parametrize("options", [{}, {"resize": (32, 32)}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"resize": (16, 16)}], ids=str)
 def test_a_jpeg_that_is_copied_or_shrunk_asks_for_little_unless_it_is_progressive(options):
     ((plain, _),) = asked_and_used(saved(picture(400, 600), "jpeg"), **options)
     ((scans, _),) = asked_and_used(saved(picture(400, 600), "jpeg", progressive=True), **options)

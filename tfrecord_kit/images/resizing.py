@@ -24,10 +24,6 @@ def stored_crop(size: Size, options: ImageOptions) -> Crop:
     return whole(size, stored_size(size, options))
 
 
-def fill(pixels: Pixels, size: Size) -> Pixels:
-    return cropped(pixels, centre_crop(pixels.shape[:2], size))
-
-
 def render(source: ImageFile, crop: Crop | None = None) -> Pixels:
     """Upright sRGB pixels. Resizing comes first, so that the other steps have few to work on."""
     stored, orientation = (source.height, source.width), source.orientation

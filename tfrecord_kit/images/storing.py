@@ -13,9 +13,10 @@ from tfrecord_kit.images.decoders.jpeg import JpegFile
 from tfrecord_kit.images.decoders.jpeg_markers import read_layout
 from tfrecord_kit.images.decoders.png import PngFile, png_size
 from tfrecord_kit.images.formats import explain_other_file, sniff_format
+from tfrecord_kit.images.geometry import Crop
 from tfrecord_kit.images.image_file import ImageFile, JpegSettings, Pixels
 from tfrecord_kit.images.options import ImageEncoding, ImageOptions
-from tfrecord_kit.images.orientation import turn_upright, turned_size
+from tfrecord_kit.images.orientation import turned_size
 from tfrecord_kit.images.rejection import (
     RejectedImage,
     check_file_size,
@@ -66,10 +67,14 @@ def normalise(
                 keep = options.keep_metadata or (options.like_first_release and encoding == "jpeg")
                 copy = source.copy(keep_metadata=keep)
                 return StoredImage(copy, encoding, *size, _distinct(source.conversions), not keep)
-    with admit(max(source.memory_to_decode(_shrink(source, size)), _memory_to_encode(size))):
-        pixels = _render(source, size, as_rgb=encoding == "raw")
+    crop = resizing.stored_crop(upright, options)
+    with admit(max(source.memory_to_decode(crop.jpeg_scale), _memory_to_encode(size))):
+        pixels = resizing.render(source, crop)
+        pixels = _with_channels(pixels, 3) if encoding == "raw" else pixels
         stored = _encode(pixels, encoding, _jpeg_settings(options, None if resized else source))
         del pixels  # Within the memory that was admitted.
+    if source.orientation != 1:
+        source.conversions.append("orientation")
     if size != upright:
         source.conversions.append("resized")
     if encoding != source.format:
@@ -94,7 +99,10 @@ def normalise_pixels(
     resized = bool(options.resize) or size != original
     encoding = _choose_encoding(size, options, lossless=not resized)
     with admit(_memory_to_encode(size)):
-        data = _encode(resizing.fill(pixels, size), encoding, _jpeg_settings(options))
+        pixels = (
+            resizing.cropped(pixels, resizing.stored_crop(original, options)) if resized else pixels
+        )
+        data = _encode(pixels, encoding, _jpeg_settings(options))
     return StoredImage(data, encoding, *size, ("resized",) if size != original else ())
 
 
@@ -133,25 +141,31 @@ def decode_pixels(data: bytes, *, value_range: ValueRange | None = None) -> Pixe
     source = open_image(data)
     source.value_range = value_range
     check_pixel_count(source.height, source.width)
-    upright = turned_size((source.height, source.width), source.orientation)
-    return _render(source, upright, as_rgb=True)
+    return _with_channels(resizing.render(source), 3)
 
 
-def decode_as_stored(data: bytes, channels: int, *, shrink: int = 1) -> Pixels:
+def decode_as_stored(
+    data: bytes, channels: int, *, shrink: int = 1, crop: Crop | None = None
+) -> Pixels:
     """As our own records are read: with no regard to its orientation or its colour profile."""
     source = open_image(data)
     source.profile, source.primaries = None, 0
-    return _with_channels(colour.to_srgb(source.decode(shrink), source), channels)
+    source.exif_orientation = source.text_orientation = None
+    return _with_channels(resizing.render(source, crop), channels)
 
 
 def decode_as_viewed(
-    data: bytes, channels: int, *, shrink: int = 1, value_range: ValueRange | None = None
+    data: bytes,
+    channels: int,
+    *,
+    shrink: int = 1,
+    crop: Crop | None = None,
+    value_range: ValueRange | None = None,
 ) -> Pixels:
     """The same for other people's records: upright and in sRGB, as `normalise` would store it."""
     source = open_image(data)
     source.value_range = value_range
-    pixels = turn_upright(source.decode(shrink), source.orientation)
-    return _with_channels(colour.to_srgb(pixels, source), channels)
+    return _with_channels(resizing.render(source, crop), channels)
 
 
 def _with_channels(pixels: Pixels, channels: int) -> Pixels:
@@ -216,24 +230,8 @@ def _may_copy(source: ImageFile, encoding: ImageEncoding, options: ImageOptions)
     )
 
 
-def _shrink(source: ImageFile, size: tuple[int, int]) -> float:
-    height, width = turned_size(size, source.orientation)
-    return min(source.height / height, source.width / width)
-
-
 def _memory_to_encode(size: tuple[int, int]) -> int:
     return size[0] * size[1] * _BYTES_PER_PIXEL_TO_ENCODE
-
-
-def _render(source: ImageFile, size: tuple[int, int], *, as_rgb: bool) -> Pixels:
-    # Resizing comes first, so that the other steps have few pixels to work on.
-    pixels = source.decode(_shrink(source, size))
-    pixels = resizing.fill(pixels, turned_size(size, source.orientation))
-    if source.orientation != 1:
-        source.conversions.append("orientation")
-    pixels = turn_upright(pixels, source.orientation)
-    pixels = colour.to_srgb(pixels, source)
-    return pixels.repeat(3, axis=2) if as_rgb and pixels.shape[2] == 1 else pixels
 
 
 def _jpeg_settings(options: ImageOptions, full_size: ImageFile | None = None) -> JpegSettings:
