@@ -51,6 +51,23 @@ def test_any_number_of_workers_gives_the_same_batches(data, workers):
     assert len(loader(validation, workers)) == 2
 
 
+@pytest.mark.parametrize("options", [{}, {"persistent_workers": True}])
+def test_each_pass_of_workers_goes_on_in_order(data, options):
+    def ids_of(batches, count):
+        return [tuple(batch[-1]) for batch in islice(batches, count)]
+
+    arrays, again = (data.train_arrays(batch_size=6, with_ids=True) for _ in range(2))
+    unbroken, batches, reached = ids_of(again, 80), loader(arrays, 2, **options), 0
+
+    for source in (batches, batches, arrays, batches, loader(arrays, 3), loader(arrays, 0)):
+        torch.manual_seed(0)  # So that the workers' seeds don't tell the passes apart.
+        ids = ids_of(source, 5)
+        start = unbroken.index(ids[0])
+        assert reached <= start <= reached + 6  # Each worker fetches two batches ahead.
+        assert ids == unbroken[start : start + 5]
+        reached = start + 5
+
+
 def test_persistent_workers_give_every_epoch_whole(data):
     arrays = data.eval_arrays(batch_size=4, cache="decoded")
     batches = loader(arrays, 2, persistent_workers=True)
@@ -131,15 +148,15 @@ def test_mixed_labels_stay_floats_and_training_has_no_length(data):
 
 @pytest.mark.parametrize(("workers", "taken"), [(0, 3), (2, 1), (3, 4)])
 def test_a_stateful_loader_resumes_where_it_stopped(data, workers, taken):
-    arrays = data.train_arrays(batch_size=4, augment="flip", start_step=5)
-    first = stateful(arrays, workers)
+    first = stateful(data.train_arrays(batch_size=4, augment="flip", start_step=5), workers)
     list(islice(first, taken))
     # The state holds the step, so the start_step of the second run doesn't count.
     second = stateful(data.train_arrays(batch_size=4, augment="flip", start_step=20), workers)
 
     second.load_state_dict(first.state_dict())
 
-    assert_same(islice(second, 7), islice(arrays, taken, taken + 7))
+    unbroken = data.train_arrays(batch_size=4, augment="flip", start_step=5)
+    assert_same(islice(second, 7), islice(unbroken, taken, taken + 7))
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -200,6 +217,16 @@ def test_two_ranks_score_each_validation_example_once(reports):
 
 def test_two_ranks_resume_in_the_middle_of_an_epoch(reports):
     assert [report["resumed"] for report in reports] == [report["fork"] for report in reports]
+
+
+def test_spawned_workers_go_on(reports):
+    for report in reports:
+        assert not any(ids in report["spawn"] for ids in report["spawned again"])
+
+
+def test_ranks_that_read_the_same_rows_stay_level_or_stop(reports):
+    assert reports[0]["replica"] == reports[1]["replica"]
+    assert all("must read the same rows" in report["replica's workers"] for report in reports)
 
 
 def test_a_host_that_was_given_counts_over_the_rank(reports):

@@ -9,7 +9,7 @@ import torch
 from torch import distributed
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tfrecord_kit import Host, open_dataset
+from tfrecord_kit import Host, TfrecordKitError, open_dataset
 from tfrecord_kit.frameworks import to_torch
 
 
@@ -37,15 +37,25 @@ def main(number, report, folder, meeting_file):
         distributed.all_reduce(in_batch := weights.sum())  # Uneven ranks would stall here.
         scored += in_batch
     whole = to_torch(data.eval_arrays(host=Host(index=0, count=1), **options))
+    replica = to_torch(data.train_arrays(host=Host(index=0, count=1), **options))
+    if number == "0":
+        next(iter(replica))
     results = {
         "fork": ids_in(islice(loader(made_early[0]), 6)),
         "spawn": ids_in(islice(loader(made_early[1], "spawn"), 6)),
+        "spawned again": ids_in(islice(loader(made_early[1]), 2)),
+        "replica": ids_in(islice(replica, 3)),
         "resumed": begun + ids_in(islice(resumed, 3)),
         "validation": ids_in(validation),
         "length": len(validation),
         "scored": scored.item(),
         "host given": ids_in(loader(whole)),
     }
+    try:
+        for _ in range(2):
+            next(iter(loader(replica)))
+    except TfrecordKitError as error:
+        results["replica's workers"] = str(error)
     Path(report).write_text(json.dumps(results))
     distributed.destroy_process_group()
 

@@ -62,7 +62,7 @@ class TorchBatches(RankDataset):
         super().__init__(arrays)
         self._threads_divided = False
         if isinstance(arrays, TrainArrays) and arrays.position.workers is None:
-            arrays.position.workers = WorkerSteps()
+            arrays.position.workers = WorkerSteps(arrays.position.step)
 
     def __iter__(self) -> "WorkerBatches":
         arrays, worker = self.own_arrays(), get_worker_info()
@@ -92,7 +92,7 @@ class WorkerBatches:
             self._step = arrays.position.current()
         self._may_differ = False  # From the replicas' step, by what each one's workers fetched.
         if worker and self._position:
-            self._step = self._position.workers.join(worker, self._position.step)
+            self._step = self._position.workers.join(worker)
             self._may_differ = has_replicas and self._step > self._position.step
         self._step += worker.id if worker else 0
         self._batches = self._opened()

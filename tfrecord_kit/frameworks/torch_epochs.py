@@ -38,6 +38,10 @@ class TrainLoader(EpochLoader):
 
     use_stateful_dataloader = True  # For Accelerate's `save_state`.
 
+    def __init__(self, dataset: "TrainEpoch", **options: Any) -> None:
+        super().__init__(dataset, **options)
+        self.sampler.set_epoch = dataset.catch_up  # Lightning tells its epoch only to the sampler.
+
     def set_epoch(self, epoch: int) -> None:
         """The next pass starts at step `epoch * len(self)`."""
         if epoch < 0:
@@ -55,7 +59,7 @@ class TrainEpoch(RankDataset):
     def __init__(self, arrays: Any) -> None:
         super().__init__(arrays)
         self._given = 0  # Batches of a pass that is unfinished.
-        self._is_restored = False
+        self._is_restored = self._has_caught_up = False
         if not len(self):
             raise OptionError(
                 f"An epoch has no whole batch, since the split has only "
@@ -86,6 +90,18 @@ class TrainEpoch(RankDataset):
     def go_to(self, step: int) -> None:
         self._train_arrays().position.go_to(step)
         self._given, self._is_restored = 0, False
+
+    def catch_up(self, epoch: int) -> None:
+        """Goes to the epoch that a run begins with, unless the batches are past its start.
+
+        Lightning restores no state from the end of an epoch. Later calls are ignored, since
+        Fabric counts a look as an epoch.
+        """
+        position, start = self._train_arrays().position, epoch * len(self)
+        looked_at = position.handed_out == 1
+        if not self._has_caught_up and position.current() - looked_at <= start:
+            self.go_to(start)
+        self._has_caught_up = True
 
     def state(self) -> dict[str, Any]:
         arrays = self._train_arrays()

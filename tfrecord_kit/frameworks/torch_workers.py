@@ -11,9 +11,10 @@ _PASS, _SEED, _WORKERS, _START, _NEXT = range(5)
 class WorkerSteps:
     """A row for each worker, which only it writes. A lock couldn't be pickled with the dataset."""
 
-    def __init__(self) -> None:
+    def __init__(self, step: int) -> None:
         self._table = torch.zeros((_MOST_WORKERS, 5), dtype=torch.int64, device="cpu")
         self._table.share_memory_()
+        self.reset(step)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._table = state["_table"].share_memory_()  # A plain copy's isn't shared yet.
@@ -22,14 +23,15 @@ class WorkerSteps:
         """The step after the last one that any worker has fetched."""
         return int(self._table.numpy()[:, _NEXT].max())
 
-    def forget(self) -> None:
-        self._table.numpy()[:, _NEXT] = 0
+    def reset(self, step: int) -> None:
+        """For the loader's own process, whose place persistent workers couldn't see otherwise."""
+        self._table.numpy()[:, _NEXT] = step
 
-    def join(self, worker: Any, least: int) -> int:
+    def join(self, worker: Any) -> int:
         """The step at which this pass starts. Its first worker decides, and the others follow."""
         table = self._table.numpy()
         # Read before the starts are, since a worker posts its start before it moves on.
-        start = max(self.furthest(), least)
+        start = self.furthest()
         rows, loader = table.copy(), (worker.seed - worker.id, worker.num_workers)
         latest = rows[rows[:, _PASS].argmax()]
         is_mine = latest[_PASS] > rows[worker.id, _PASS] and (*latest[_SEED:_START],) == loader

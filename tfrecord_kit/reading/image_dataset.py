@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from tfrecord_kit.augment.plan import Augment
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
-from tfrecord_kit.errors import DataError, DataWarning, OptionError, TfrecordKitError
+from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
 from tfrecord_kit.format.manifest import Column, Task
 from tfrecord_kit.reading import engines
 from tfrecord_kit.reading.options import (
@@ -339,14 +338,6 @@ def _check_labels_readable(stored: StoredDataset, split: Splits) -> None:
 def _check_trainable(stored: StoredDataset, options: TrainBatchOptions) -> None:
     if stored.schema.keys.label or not options.columns or options.balance:
         check_labelled(stored, options.split)  # Or else the columns stand in for labels.
-    if stored.on_gcs and stored.sorted_by_class:
-        warnings.warn(
-            f"{stored.root}: the shards are sorted by class, and on GCS they are read in long "
-            "runs, so each batch will hold few classes. Shard the images again with `tfrk shard`, "
-            "or copy the dataset to a disk.",
-            DataWarning,
-            stacklevel=3,
-        )
 
 
 def stored_of(data: ImageDataset) -> StoredDataset:

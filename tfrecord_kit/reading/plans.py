@@ -15,10 +15,12 @@ from tfrecord_kit.errors import DataError, DataWarning, OptionError
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.fields import Field, chosen_columns, stored_fields
 from tfrecord_kit.reading.hosts import HostShare
+from tfrecord_kit.reading.normalization import normalization_of
 from tfrecord_kit.reading.options import BatchOptions, Cache, TrainBatchOptions, pixel_dtype
 from tfrecord_kit.reading.order.blocks import BlockMap, map_blocks
 from tfrecord_kit.reading.order.epochs import EpochOrder, OrderOps
 from tfrecord_kit.reading.order.files import needs_index, streams_files
+from tfrecord_kit.reading.order.sorted_records import fit_to_shuffle
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _OVERHEAD_PER_RECORD = 100
@@ -36,6 +38,7 @@ class ReadPlan:
             raise OptionError(f"{stored.root}: the records have no ids. Leave out with_ids.")
         self.stored, self.options, self.share, self.cropping = stored, options, share, cropping
         self.dtype = pixel_dtype(options.dtype)
+        self.normalization = normalization_of(options.normalize, self.dtype, stored.schema.channels)
         self.threads = options.parallelism or usable_cores()
         self.image_shape = (*cropping.size, stored.schema.channels)
         self.image_bytes = math.prod(self.image_shape)
@@ -62,6 +65,7 @@ class EvalPlan(ReadPlan):
         cropping = Cropping(
             stored_size=stored.schema.image_size,
             size=_image_size(stored, options),
+            interpolation=options.interpolation,
             crop_fraction=options.crop_fraction,
         )
         super().__init__(stored, options, share, cropping)
@@ -78,6 +82,7 @@ class TrainPlan(ReadPlan):
     options: TrainBatchOptions
 
     def __init__(self, stored: StoredDataset, options: TrainBatchOptions, share: HostShare) -> None:
+        stored = fit_to_shuffle(stored, options, share)
         self.augment = plan_augmentation(options.augment)
         self.streams = _streams(options, share)
         # A stream's part of a batch is the unit of augmentation, whichever host it is on.
@@ -88,6 +93,7 @@ class TrainPlan(ReadPlan):
         cropping = Cropping(
             stored_size=stored.schema.image_size,
             size=_image_size(stored, options),
+            interpolation=options.interpolation,
             random_crop=self.augment.crop,
             seed=options.seed,
         )

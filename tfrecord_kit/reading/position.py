@@ -27,12 +27,12 @@ class Position:
 
     def go_to(self, step: int) -> None:
         if self.workers is not None:
-            self.workers.forget()
+            self.workers.reset(step)
         self.step, self.handed_out, self._looks = step, 0, []
 
     def current(self) -> int:
         """`step`, or the one after any that workers have fetched."""
-        return self.step if self.workers is None else max(self.step, self.workers.furthest())
+        return self.step if self.workers is None else int(self.workers.furthest())
 
     def follow(
         self, read: Callable[[int], ThreadedIterator[_T]], period: Callable[[], int] | None
@@ -57,6 +57,8 @@ class Position:
                 batch = [next(batches)]
                 self.step = step = step + 1
                 self.handed_out += 1
+                if self.workers is not None:
+                    self.workers.reset(step)
                 yield batch.pop()  # A name for it would keep its memory from being used again.
 
     def _looked_at(self, read: Callable[[int], ThreadedIterator[_T]]) -> Generator[_T, None, None]:

@@ -1,6 +1,5 @@
 """Reading from GCS, and through tf.data service."""
 
-import dataclasses
 import subprocess
 import sys
 from collections import Counter
@@ -12,7 +11,6 @@ from tests.support.datasets import write_dataset
 from tests.support.reading import all_ids, assert_same_batches, context, ids_in, take
 from tfrecord_kit import Shuffle, TfrecordKitError, augment, open_dataset
 from tfrecord_kit.augment.graph.xla import host_has_xla
-from tfrecord_kit.format.manifest import encode_manifest, find_manifest
 
 
 def shards_read(gcs):
@@ -50,18 +48,6 @@ def test_a_host_reads_only_its_own_share(tmp_path, gcs):
     take(data.eval_batches(batch_size=8, input_context=context(1, 4), engine="graph"))
 
     assert len(shards_read(gcs)) == 2
-
-
-def test_sorted_shards_on_gcs_get_a_warning(tmp_path, gcs):
-    manifest = dataclasses.replace(
-        find_manifest(str(write_dataset(tmp_path))), sorted_by_class=True
-    )
-    (tmp_path / "manifest.json").write_bytes(encode_manifest(manifest))
-
-    with pytest.warns(UserWarning, match="sorted by class") as caught:
-        open_dataset(gcs.upload(tmp_path, "data")).train_batches(batch_size=4, engine="graph")
-
-    assert __file__ in [warning.filename for warning in caught]
 
 
 @pytest.fixture
