@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from pipelines.options import ShardOptions, drawn_splits
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.manifest import Changes, Column, Task
-from tfrecord_kit.format.split_names import joined_split
 
 _NAMES_SHOWN = 5
-_MAX_SPLIT_FOLDERS = 4
 _UNEVEN = 0.25  # A class is this far from its share of a split, and two images at least.
 # Images that were left out, which the user may not expect.
 _SURPRISES = {
@@ -106,11 +104,5 @@ def _layout_warnings(classes: Sequence[str], ignored: Mapping[str, int]) -> Iter
             yield f"Ignored {plural(ignored[reason], 'image')} {place}."
     if links := ignored.get("broken_link"):
         yield f"Ignored {plural(links, 'broken link')}. Is a disk with more images unmounted?"
-    like_splits = [name for name in classes if joined_split(name)]
-    if len(like_splits) > 1 and len(classes) <= _MAX_SPLIT_FOLDERS:
-        yield (
-            f"{' and '.join(like_splits)} became classes. If they are splits, name their folders "
-            "train, validation or test."
-        )
     if len(classes) == 1:
         yield f"There is only one class, {classes[0]}. Is the source one folder too high?"

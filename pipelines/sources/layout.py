@@ -1,17 +1,23 @@
-"""Tells which folders of a source are splits, which are classes, and which only wrap others."""
+"""Divides a source's listing by its split folders and class folders, and skips mere wrappers."""
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, islice
-from typing import NamedTuple
 
-from pipelines.sources.folders import ImageFolder, ListingTask
-from pipelines.sources.nested_copies import find_copies
+from pipelines.sources.backups import check_no_backup
+from pipelines.sources.folder_tree import FolderTree, Level, name_of
+from pipelines.sources.folders import ImageFolder, ListingTask, SplitDoubt
+from pipelines.sources.other_commands import check_holds_image_files, check_is_no_webdataset
+from pipelines.sources.split_folders import (
+    are_named_alike,
+    find_split_folders,
+    is_plain_split,
+    named_like_splits,
+    share_a_class,
+)
 from tfrecord_kit.common.threads import batched
-from tfrecord_kit.format.split_names import joined_split, usual_split
-from tfrecord_kit.format.text_file import class_name
-from tfrecord_kit.storage import base_name, parent
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.split_names import declared_split, split_in, usual_split
+from tfrecord_kit.storage import base_name, map_requests
 from tfrecord_kit.storage.listing import is_hidden
 
 _FILES_PER_TASK = 1000
@@ -23,212 +29,162 @@ def divide(
     source: ImageFolder, *, has_label_file: bool, classes: Sequence[str] | None
 ) -> Iterator[ListingTask]:
     """A folder that is named in `classes` stays a class, whatever it looks like."""
-    layout = _FolderLayout(source, classes)
-    return layout.plain_tasks() if has_label_file else layout.class_tasks()
+    check_holds_image_files(source)
+    tree = FolderTree(source, classes)
+    if has_label_file:
+        return _plain_tasks(tree, ListingTask(path=source.root), depth=1)
+    tasks = list(_labelled_tasks(tree))
+    if not classes:
+        check_is_no_webdataset(source, has_classes=len({task.label for task in tasks} - {None}) > 1)
+    return iter(tasks)
 
 
-class _Level(NamedTuple):
-    """An opened folder."""
-
-    folders: list[str]
-    loose: list[ListingTask]  # Its own files, and whatever lay beside the wrappers above it.
-
-
-class _FolderLayout:
-    def __init__(self, source: ImageFolder, classes: Sequence[str] | None) -> None:
-        self._source, self._classes = source, set(classes or ())
-        self._open = functools.cache(functools.partial(_open, source))
-        self._holds_images = functools.cache(source.holds_images)
-
-    def class_tasks(self) -> Iterator[ListingTask]:
-        """Divides the tree by its split folders and class folders."""
-        top = self._top()
-        splits = self._split_folders(top.folders)
-        if not splits:
-            yield from self._class_tasks(top, split=None)
-            return
-        levels = {path: self._unwrapped(path) for path in splits}
-        train = [levels[path] for path, split in splits.items() if split == "train"]
-        train_classes = {_name(folder) for level in train for folder in level.folders}
-        for path, split in splits.items():
-            if train and split != "train":
-                tasks = self._held_out_tasks(levels[path], split, train_classes)
-            else:
-                tasks = self._class_tasks(levels[path], split)
-            merged = self._merge_warnings(splits, split)
-            yield from (replace(task, warnings=task.warnings + merged) for task in tasks)
-        others = [path for path in top.folders if path not in splits]
-        copies = find_copies(self._source, top.folders) if others else {}
-        for path in others:
-            warnings = (f"{copies[path]} It is ignored.",) if path in copies else ()
-            yield ListingTask(path=path, ignored="outside_split_folders", warnings=warnings)
-        yield from (replace(task, ignored="outside_split_folders") for task in top.loose)
-
-    def plain_tasks(self) -> Iterator[ListingTask]:
-        """Divides a tree whose labels come from elsewhere."""
-        return self._plain_tasks(ListingTask(path=self._source.root), depth=1)
-
-    def _plain_tasks(self, task: ListingTask, depth: int) -> Iterator[ListingTask]:
-        folders = []
-        for entries in batched(self._source.children(task.path), _FILES_PER_TASK):
-            folders += [entry.path for entry in entries if entry.is_dir]
-            yield replace(task, files=tuple(entry for entry in entries if not entry.is_dir))
-        below = [replace(task, path=path) for path in sorted(folders)]
-        if depth == 1 or _is_named_like_parent(task.path):
-            below = self._with_joined_splits(below)
-        opens_more = len(folders) < _ENOUGH_FOLDERS_TO_SHARE and depth < _MAX_LEVELS_TO_OPEN
-        for each in below:
-            if opens_more and not is_hidden(base_name(each.path)):
-                yield from self._plain_tasks(each, depth + 1)
-            else:
-                yield each
-
-    def _with_joined_splits(self, tasks: list[ListingTask]) -> list[ListingTask]:
-        """A label file's rows know the usual split folders by themselves, but not these."""
-        folders = [task.path for task in tasks]
-        named = self._named_like_splits(folders)
-        if self._are_splits(named, folders):
-            return [replace(task, split=named.get(task.path, task.split)) for task in tasks]
-        for position, task in enumerate(tasks):
-            if (split := named.get(task.path, "train")) != "train":
-                warning = (
-                    f"{self._source.id_of(task.path)} is named like a split, but its images went "
-                    f"to train. If it is one, name it {split}, or add a split column."
-                )
-                tasks[position] = replace(task, warnings=(warning,))
-        return tasks
-
-    def _top(self) -> _Level:
-        """Unlike a split's, the source's name may be that of its one split or its one class."""
-        level = self._open(self._source.root)
-        if usual_split(_name(self._source.root)):
-            return level
-        inner = self._unwrapped(self._source.root)
-        return inner if self._with_images(inner.folders, limit=1) else level
-
-    def _split_folders(self, folders: list[str]) -> dict[str, str]:
-        named = self._named_like_splits(folders)
-        if self._are_splits(named, folders):
-            return named
-        splits = _usual_splits(folders)
-        others = (path for path in folders if path not in splits)
-        if len(splits) == 1 and self._with_images(others, limit=1):
-            return {}  # Beside bus/ and car/, train/ is a class.
-        return splits
-
-    def _named_like_splits(self, folders: list[str]) -> dict[str, str]:
-        """Empty unless joined words help to name two splits, and half of the folders or more."""
-        usual = _usual_splits(folders)
-        joined = {
-            path: split
-            for path in folders
-            if (split := joined_split(_name(path)))
-            and split not in usual.values()  # Beside train/, train_masks/ is something else.
-            and _name(path) not in self._classes
-        }
-        if len({*usual.values(), *joined.values()}) < 2:
-            return {}
-        joined = {path: joined[path] for path in self._with_images(joined)}
-        named = usual | joined
-        others = self._with_images((p for p in folders if p not in named), limit=len(named) + 1)
-        is_enough = joined and len(set(named.values())) > 1 and len(others) <= len(named)
-        return named if is_enough else {}
-
-    def _are_splits(self, named: dict[str, str], folders: list[str]) -> bool:
-        """Whether they share a class. A sub-folder that other folders have too is mere nesting."""
-        if not named:
-            return False
-        inside = {path: self._folders_in(path) for path in self._with_images(folders)}
-        nesting = {name for path in inside if path not in named for name in inside[path]}
-        return any(
-            self._holds_images(inside[one][name]) and self._holds_images(inside[other][name])
-            for one, other in combinations(inside.keys() & named, 2)
-            if named[one] != named[other] and len(_usual_splits([one, other])) < 2
-            for name in (inside[one].keys() & inside[other]) - nesting
-        )
-
-    def _merge_warnings(self, splits: dict[str, str], split: str) -> tuple[str, ...]:
-        folders = [path for path in splits if splits[path] == split]
-        if len(folders) == 1 or _usual_splits(folders):
-            return ()
-        names = " and ".join(map(self._source.id_of, folders))
-        return (f"{names} together became the split {split}. Move away any that is no part of it.",)
-
-    def _folders_in(self, path: str) -> dict[str, str]:
-        """Their paths by their names."""
-        return {_name(folder): folder for folder in self._unwrapped(path).folders}
-
-    def _held_out_tasks(
-        self, level: _Level, split: str, train_classes: set[str]
-    ) -> Iterable[ListingTask]:
-        """A lone folder that train lacks, such as val/images, is no class."""
-        known = train_classes | self._classes
-        if known.issuperset(map(_name, level.folders)):
-            return self._class_tasks(level, split)
-        lone = self._lone_folder(level)
-        if lone is None or _name(lone) in known:
-            return self._class_tasks(level, split)
-        if any(
-            self._holds_images(p) for name, p in self._folders_in(lone).items() if name in known
-        ):
-            return self._class_tasks(self._step_into(lone, level), split)
-        warning = (
-            f"{self._source.id_of(lone)} is the only folder of its split, and train has no such "
-            "class, so its images get no label. If it is a class, list it in --classes."
-        )
-        tasks = [*(ListingTask(path=path) for path in level.folders), *level.loose]
-        return [replace(task, split=split, warnings=(warning,)) for task in tasks]
-
-    def _class_tasks(self, level: _Level, split: str | None) -> Iterator[ListingTask]:
-        copies = find_copies(self._source, level.folders)
-        for path in level.folders:
-            kept = "It is kept as a class, which moving it out of the source would avoid."
-            warnings = (f"{copies[path]} {kept}",) if path in copies else ()
-            yield ListingTask(path=path, split=split, label=base_name(path), warnings=warnings)
-        beside_classes = level.loose and self._with_images(level.folders, limit=1)
-        ignored = "outside_class_folders" if beside_classes else None
-        yield from (replace(task, split=split, ignored=ignored) for task in level.loose)
-
-    def _unwrapped(self, path: str) -> _Level:
-        """Unpacking an archive often gives seg_train/seg_train/."""
-        level = self._open(path)
-        if not any(map(_is_named_like_parent, level.folders)):
-            return level
-        lone = self._lone_folder(level)
-        if lone and _is_named_like_parent(lone) and _name(lone) not in self._classes:
-            return self._step_into(lone, level)
-        return level
-
-    def _step_into(self, folder: str, outer: _Level) -> _Level:
-        inner = self._unwrapped(folder)
-        beside = [ListingTask(path=path) for path in outer.folders if path != folder]
-        return inner._replace(loose=[*inner.loose, *outer.loose, *beside])
-
-    def _lone_folder(self, level: _Level) -> str | None:
-        found = self._with_images(level.folders, limit=2)
-        return found[0] if len(found) == 1 else None
-
-    def _with_images(self, folders: Iterable[str], limit: int | None = None) -> list[str]:
-        return list(islice(filter(self._holds_images, folders), limit))
-
-
-def _open(source: ImageFolder, path: str) -> _Level:
-    folders, has_files = [], False
-    for entry in source.children(path):
-        if entry.is_dir:
-            folders.append(entry.path)
+def _labelled_tasks(tree: FolderTree) -> Iterator[ListingTask]:
+    """Divides a tree whose folders give the labels."""
+    top, splits = _top(tree)
+    if not splits:
+        yield from _class_tasks(tree, top, split=None)
+        return
+    levels = {path: tree.unwrapped(path) for path in splits}
+    rest = top._replace(folders=[path for path in top.folders if path not in splits])
+    train = [levels[path] for path, split in splits.items() if split == "train"]
+    if not train and tree.with_images(rest.folders, limit=1):
+        train = [rest]
+        yield from _class_tasks(tree, rest, split=None)
+    else:
+        outside = [*(ListingTask(path=path) for path in rest.folders), *rest.loose]
+        yield from (replace(task, ignored="outside_split_folders") for task in outside)
+    train_classes = {name_of(folder) for level in train for folder in level.folders}
+    for path, split in splits.items():
+        if train and split != "train":
+            tasks = _held_out_tasks(tree, levels[path], split, train_classes)
         else:
-            has_files = True
-    return _Level(sorted(folders), [ListingTask(path=path, recursive=False)] if has_files else [])
+            tasks = _class_tasks(tree, levels[path], split)
+        merged = _merge_warnings(tree, splits, split)
+        yield from (replace(task, warnings=task.warnings + merged) for task in tasks)
 
 
-def _usual_splits(folders: list[str]) -> dict[str, str]:
-    return {path: split for path in folders if (split := usual_split(base_name(path)))}
+def _top(tree: FolderTree) -> tuple[Level, dict[str, str]]:
+    """The level of the split folders, below any that only wrap them, or else of the classes."""
+    top = tree.open(tree.source.root)
+    # Unlike a split's, the source's name may be that of its one split or its one class.
+    if not usual_split(name_of(tree.source.root)):
+        inner = tree.unwrapped(tree.source.root)
+        top = inner if tree.with_images(inner.folders, limit=1) else top
+    level = top
+    while not (splits := find_split_folders(tree, level.folders)):
+        lone = tree.lone_folder(level)
+        if lone is None or name_of(lone) in tree.classes or not tree.peek(lone):
+            return top, {}
+        level = tree.step_into(lone, level)
+    return level, splits
 
 
-def _name(folder: str) -> str:
-    return class_name(base_name(folder))
+def _merge_warnings(tree: FolderTree, splits: dict[str, str], split: str) -> tuple[str, ...]:
+    folders = [path for path in splits if splits[path] == split]
+    if len(folders) == 1 or usual_split(name_of(folders[0])):
+        return ()
+    names = " and ".join(map(tree.source.id_of, folders))
+    return (f"{names} together became the split {split}.",)
 
 
-def _is_named_like_parent(folder: str) -> bool:
-    return _name(folder).casefold() == _name(parent(folder)).casefold()
+def _held_out_tasks(
+    tree: FolderTree, level: Level, split: str, train_classes: set[str]
+) -> Iterable[ListingTask]:
+    """A lone folder that train lacks, such as val/images, is no class."""
+    known = train_classes | tree.classes
+    if known.issuperset(map(name_of, level.folders)):
+        return _class_tasks(tree, level, split)
+    lone = tree.lone_folder(level)
+    if lone is None or name_of(lone) in known:
+        return _class_tasks(tree, level, split)
+    if any(tree.holds_images(p) for name, p in tree.folders_in(lone).items() if name in known):
+        return _class_tasks(tree, tree.step_into(lone, level), split)
+    warning = (
+        f"{tree.source.id_of(lone)} is the only folder of its split, and train has no such "
+        "class, so its images get no label. If it is a class, list it in --classes."
+    )
+    tasks = [*(ListingTask(path=path) for path in level.folders), *level.loose]
+    return [replace(task, split=split, warnings=(warning,)) for task in tasks]
+
+
+def _class_tasks(tree: FolderTree, level: Level, split: str | None) -> Iterator[ListingTask]:
+    list(map_requests(tree.peek, level.folders, near=tree.source.root))  # In a bucket, at once.
+    check_no_backup(tree, level.folders)
+    for path in level.folders:
+        task = ListingTask(path=path, split=split, label=base_name(path))
+        yield from [task] if split else _split_within_class(tree, task)
+    beside_classes = level.loose and tree.with_images(level.folders, limit=1)
+    ignored = "outside_class_folders" if beside_classes else None
+    yield from (replace(task, split=split, ignored=ignored) for task in level.loose)
+
+
+def _split_within_class(tree: FolderTree, task: ListingTask) -> list[ListingTask]:
+    """Some sources have cats/train/ and cats/test/."""
+    folder = task.path
+    while not _has_held_out_folder(tree, folder):
+        if len(tree.peek(folder)) != 1:
+            return [task]
+        (folder,) = tree.peek(folder)
+    level = tree.open(task.path)
+    while (lone := tree.lone_folder(level)) and f"{folder}/".startswith(f"{lone}/"):
+        level = tree.step_into(lone, level)
+    splits = named_like_splits(tree, level.folders)
+    has_classes = any(tree.holds_classes(path) for path in splits if splits[path] == "train")
+    if has_classes and name_of(task.path) not in tree.classes:
+        raise DataError(
+            f"{tree.source.id_of(task.path)} would become a class, but {tree.source.id_of(folder)} "
+            "holds a dataset with its own splits. Give that folder as the source. If it is a "
+            "class, list all classes in --classes."
+        )
+    inner = [replace(task, path=path, split=splits.get(path)) for path in level.folders]
+    return [*inner, *(replace(loose, label=task.label) for loose in level.loose)]
+
+
+def _has_held_out_folder(tree: FolderTree, folder: str) -> bool:
+    named = named_like_splits(tree, tree.peek(folder))
+    held_out = (path for path in named if declared_split(name_of(path)) not in (None, "train"))
+    return are_named_alike(named) or bool(tree.with_images(held_out, limit=1))
+
+
+def _plain_tasks(tree: FolderTree, task: ListingTask, depth: int) -> Iterator[ListingTask]:
+    """Divides a tree whose labels come from elsewhere."""
+    folders = []
+    for entries in batched(tree.source.children(task.path), _FILES_PER_TASK):
+        folders += [entry.path for entry in entries if entry.is_dir]
+        yield replace(task, files=tuple(entry for entry in entries if not entry.is_dir))
+    below = [replace(task, path=path) for path in sorted(folders)]
+    above = tree.source.id_of(task.path).split("/") if depth > 1 else []
+    if not (task.split or any(map(declared_split, above))):
+        below = _with_joined_splits(tree, below)
+    opens_more = len(folders) < _ENOUGH_FOLDERS_TO_SHARE and depth < _MAX_LEVELS_TO_OPEN
+    for each in below:
+        if opens_more and not is_hidden(base_name(each.path)):
+            yield from _plain_tasks(tree, each, depth + 1)
+        else:
+            yield each
+
+
+def _with_joined_splits(tree: FolderTree, tasks: list[ListingTask]) -> list[ListingTask]:
+    """A label file's rows know folders such as val/ by themselves, but not seg_test/."""
+    folders = [task.path for task in tasks]
+    named = named_like_splits(tree, folders)
+    is_few = len(folders) < _ENOUGH_FOLDERS_TO_SHARE
+    others = [path for path in folders if path not in named]
+    are_splits = are_named_alike(named) or (is_few and share_a_class(tree, named, others))
+
+    def placed(task: ListingTask) -> ListingTask:
+        split, name = named.get(task.path), name_of(task.path)
+        if split is None or declared_split(name):
+            return task
+        if are_splits or is_plain_split(task.path):
+            return replace(task, split=split, warnings=())
+        if split == "train" or not (is_few and split_in(name)):
+            return task
+        doubt = SplitDoubt(
+            f"{tree.source.id_of(task.path)} is named like a split. If it is one, name it {split}. "
+            "Otherwise give the label file a split column, or rename the folder."
+        )
+        return replace(task, warnings=(doubt,))
+
+    return list(map(placed, tasks))

@@ -15,6 +15,7 @@ from pipelines.source_image import Loader, SourceImage
 from pipelines.sources.download import download, is_url
 from pipelines.sources.idx import MAX_IDX_BYTES, parse_idx
 from pipelines.sources.opened import OpenedSource
+from pipelines.sources.other_commands import advice_for
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.storage import absolute, base_name, join, storage_for
 
@@ -134,9 +135,10 @@ def _find(folder: str, stem: str, *, dimensions: int, verify: bool) -> _IdxFile:
                 "fetch the files another way and give their folder as --source."
             )
         return file
+    advice = "" if is_url(folder) else advice_for(folder, otherwise="", tried="mnist")
     raise DataError(
-        f"{folder}: there is no {names[2]} or {names[3]}, gzipped or not. Give as --source the "
-        "folder that holds the four IDX files."
+        f"{folder}: there is no {names[2]} or {names[3]}, gzipped or not. "
+        + (advice or "Give as --source the folder that holds the four IDX files.")
     )
 
 

@@ -14,10 +14,13 @@ from tensorflow_datasets.core.utils import gcs_utils
 from pipelines.options import ShardOptions
 from pipelines.source_image import Loader
 from pipelines.sources.opened import OpenedSource
+from pipelines.sources.other_commands import advice_for
 from pipelines.sources.tfds_records import TfdsColumn, TfdsRecords, TfdsShard
 from tfrecord_kit.errors import DataError, InstallError, OptionError
 from tfrecord_kit.format import naming
 from tfrecord_kit.storage import absolute, base_name, is_gcs, join, storage_for
+
+_NAME_OR_FOLDER = "Give a dataset's name, or the folder of a prepared version."
 
 
 def open_tfds(
@@ -83,14 +86,15 @@ def _find_builder(dataset: str, data_dir: str | None) -> Any:
     except tfds.core.DatasetNotFoundError:
         raise DataError(
             f"{dataset}: TFDS knows no such dataset, and none is prepared in "
-            f"{data_dir or tfds.core.constants.DATA_DIR}. Check the name and --data-dir."
+            f"{data_dir or tfds.core.constants.DATA_DIR}. "
+            + advice_for(folder, "Check the name and --data-dir.", tried="tfds")
         ) from None
     except ImportError as error:
         raise _missing_package(dataset, error) from error
     except Exception as error:  # A builder is anybody's code, and may raise anything.
         raise DataError(
-            f"{dataset}: TFDS can't open it: {_first_lines(error)}\nGive a dataset's name, or the "
-            "folder of a prepared version."
+            f"{dataset}: TFDS can't open it: {_first_lines(error)}\n"
+            + advice_for(folder, _NAME_OR_FOLDER, tried="tfds")
         ) from error
 
 

@@ -148,3 +148,16 @@ def test_a_zip_over_4_gib_whose_offsets_wrap_around_is_read(tmp_path, monkeypatc
     members = list_zip(str(path))[0][::2]
 
     assert [read_zip_member(str(path), m) for m in members] == [b"first", b"second", b"third"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TAR + b"a signature",
+        gzip.compress(TAR + b"a signature"),
+        gzip.compress(TAR) + b"a signature",
+    ],
+    ids=["plain", "within gzip", "after gzip"],
+)
+def test_bytes_may_follow_a_tars_end(tmp_path, data):
+    assert contents(tmp_path / "a", data) == contents(tmp_path / "b", TAR)

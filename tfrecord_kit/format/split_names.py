@@ -13,6 +13,8 @@ _DECLARED = _USUAL | {
     **dict.fromkeys(("holdout", "heldout"), "holdout"),
     "evaluation": "test",
 }
+_FILLER = re.compile("(data)?(sets?)?|images?|imgs?|files|split")
+_LONGEST_WORD = re.compile(f"^({'|'.join(sorted(_DECLARED, reverse=True))})")
 _RANKS = {"validation": 1, "test": 2, "holdout": 2}
 _TWO_WORDS = re.compile(r"(?i)(h[oe]ld)[ _-](out)")
 _CAMEL_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -47,9 +49,21 @@ def joined_split(name: str) -> str | None:
     return next(map(declared_split, starts), None)
 
 
+def other_words(name: str) -> list[str]:
+    """What a name says besides its split: `seg` for seg_test, nothing for testSet or val2017."""
+    words = (word.lower() for word in _CAMEL_WORD.findall(_closed_up(name)))
+    rests = (_LONGEST_WORD.sub("", word) if _SPLIT_START.match(word) else word for word in words)
+    return [rest for rest in rests if not _FILLER.fullmatch(rest)]
+
+
 def split_rank(split: str) -> int:
     """2 for a split that tests, 1 for one that validates, and 0 for train, folds and the rest."""
     return _RANKS.get(split_in(split) or "", 0)
+
+
+def storable_split(name: str) -> str:
+    """A source's own name for a split, in the characters that TFDS allows: test.a gives test_a."""
+    return usual_split(name) or re.sub(r"[^\w-]+", "_", name, flags=re.ASCII)
 
 
 def _closed_up(text: str) -> str:

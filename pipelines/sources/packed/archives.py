@@ -2,12 +2,14 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from pipelines.job.monitor import JobMonitor
 from pipelines.source_image import Loader, SourceImage
 from pipelines.sources.folders import ListingTask
+from pipelines.sources.other_commands import advice_for
 from pipelines.sources.packed.archive_tree import ArchiveFolder, ArchiveTree
 from pipelines.sources.packed.scratch import READ_ATTEMPTS, Scratch, changed_error
 from pipelines.sources.packed.tar_listing import PlacedMember, TarSource, is_inner_tar, tar_source
@@ -25,6 +27,10 @@ from tfrecord_kit.storage.archives.kinds import archive_kind, archive_stem, encl
 from tfrecord_kit.storage.archives.members import Member, member_name
 from tfrecord_kit.storage.archives.zips import DamagedMemberError, list_zip, read_zip_member
 from tfrecord_kit.storage.listing import is_hidden
+
+_ARCHIVE_OVERHEAD = 100_000  # Even a tar of tiny files has tens of kB.
+# In cp437, other alphabets come out as lines, Greek and symbols, or as nothing but accents.
+_GARBLED = re.compile(r"[\u0390-\u25ff]|[^\0-\x7f]{3}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +62,11 @@ class ImageArchive:
 def find_archive(src: str, scratch: Scratch, name_encoding: str | None) -> ImageArchive | None:
     """`src` may be an archive, or a folder in one, as `data.zip/train` is."""
     file = enclosing_file(src)
-    if file is None or not (kind := archive_kind(file.path)):
+    if file is None:
+        return None
+    if not (kind := archive_kind(file.path)):
+        if advice := advice_for(src, otherwise="", tried="images"):
+            raise DataError(f"{src}: this is no folder or archive of images. {advice}")
         return None
     return ImageArchive(
         file=file,
@@ -82,7 +92,7 @@ def open_archive(
         sniff=functools.partial(_is_image, archive=path),
         archive=path,
     )
-    return folder, warnings + _unopened_warnings(tree, path) + _lost_image_warnings(tree, path)
+    return folder, warnings + _unopened_warnings(tree, top, path) + _lost_image_warnings(tree, path)
 
 
 def list_archive(
@@ -113,11 +123,15 @@ def list_archive(
 
 def _list_zip(archive: ImageArchive) -> tuple[list[PlacedMember], tuple[str, ...]]:
     members, guessed = list_zip(archive.file.path, archive.name_encoding)
-    warning = (
-        f"{archive.file.path} has names that aren't UTF-8. They were read as cp437, which gives "
-        f"{guessed!r}. If that is wrong, give --text-encoding, such as cp866 or shift_jis."
-    )
-    return list(map(PlacedMember, members)), (warning,) if guessed else ()
+    garbled = next((name for name in guessed if _GARBLED.search(name.rpartition("/")[0])), None)
+    texts = [
+        f"{archive.file.path} has names that aren't UTF-8. Read as cp437, they give {name!r}. If "
+        "that is wrong, give --text-encoding, such as cp866 or shift_jis."
+        for name in ([garbled] if garbled else guessed[:1])
+    ]
+    if garbled:  # A folder names a class, and a file only an id.
+        raise DataError(f"{texts[0]} If it is right, give --text-encoding cp437.")
+    return list(map(PlacedMember, members)), tuple(texts)
 
 
 def _list_tar(source: TarSource, monitor: JobMonitor) -> tuple[list[PlacedMember], tuple[str, ...]]:
@@ -175,15 +189,19 @@ def _top_folder(tree: ArchiveTree, archive: ImageArchive) -> str:
     )
 
 
-def _unopened_warnings(tree: ArchiveTree, path: str) -> tuple[str, ...]:
-    names = [name for name in tree.files if archive_stem(name) and not is_hidden(name)]
+def _unopened_warnings(tree: ArchiveTree, top: str, path: str) -> tuple[str, ...]:
+    """Stops if the inner archives must hold most of the images."""
+    inside = f"{top}/".lstrip("/")
+    names = [n for n in tree.files if archive_stem(n) and n.startswith(inside) and not is_hidden(n)]
     if not names:
         return ()
     text = (
         f"{path}: it holds {plural(len(names), 'more archive')}, such as {min(names)}, which "
         "can't be opened there. For the images in those, unpack this one first."
     )
-    if not any(has_image_extension(name) and not is_hidden(name) for name in tree.files):
+    images = (name for name in tree.files if has_image_extension(name) and not is_hidden(name))
+    loose, packed = (sum(tree.files[n].member.size for n in each) for each in (images, names))
+    if not loose or packed > 2 * loose + _ARCHIVE_OVERHEAD:
         raise DataError(text)
     return (text,)
 

@@ -3,22 +3,31 @@
 import datetime
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pipelines.labels.class_names import clean_class_name
-from pipelines.labels.splits import split_in_cell
+from pipelines.labels.splits import (
+    SplitColumns,
+    find_split_columns,
+    is_fold_heading,
+    may_declare_split,
+)
+from pipelines.labels.tags import is_multi_hot
 from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from pipelines.sources.packed.split_files import SplitFiles
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.split_names import declared_split, split_rank
 
 _LABEL_KEYS = ("cls", "label", "labels", "class", "category", "target")
-_SPLIT_KEYS = ("split", "fold", "kfold")
 _KEYS_SHOWN = 30
+_SETTLE = "To split by it, give --split-column {}. To leave it unused, give --split-column ''"
 
 
 class FieldChoices(NamedTuple):
@@ -36,26 +45,27 @@ class FieldReader:
     labels: tuple[str, ...]
     columns: tuple[str, ...]
     group: str | None
-    split: str | None
-    fold_numbers: bool  # Only the user can say that numbers are folds.
+    splits: SplitColumns
+    watched: tuple[str, ...]  # Named like split fields, though the values seen so far name none.
+    file_splits: frozenset[str]
     names: Mapping[str, Sequence[str]]  # Of the numbers, for each field that has them.
+    typed: bool  # Whether the source declares that the label's values are classes' numbers.
     task: Task | None
     classes: tuple[str, ...] | None
     warnings: tuple[str, ...]
 
     @property
     def keys(self) -> set[str]:
-        return set(filter(None, (*self.labels, *self.columns, self.group, self.split)))
+        return set(filter(None, (*self.labels, *self.columns, self.group, *self.splits.kinds)))
 
     def described(self, image: SourceImage, fields: Mapping[str, Any], file: str) -> SourceImage:
         try:
-            group = self._value(fields, self.group)
             return replace(
                 image,
                 label=self._label(fields),
                 columns={key: self._value(fields, key) for key in self.columns},
-                group=None if group is None else str(group),
-                split=self._split(fields) or image.split,
+                group=self._value(fields, self.group),
+                split=self._split(fields, image.split),
                 warnings=self.warnings,
             )
         except ValueError as error:
@@ -68,13 +78,25 @@ class FieldReader:
             return lists[0] if lists and len(targets) == 1 else targets or None
         if len(self.labels) > 1:
             return self._flagged({key: _plain(fields.get(key)) for key in self.labels})
+        if self.task == "multilabel" and self.labels and (hot := self._multi_hot(fields)):
+            return hot
         value = self._value(fields, self.labels[0]) if self.labels else None
+        if isinstance(value, list) and isinstance(fields[self.labels[0]], np.ndarray):
+            value = value[0] if len(value) == 1 and self.task != "multilabel" else value
         if not isinstance(value, list | dict):
             return self._class(value)
         if self.task != "multilabel" or isinstance(value, dict):
             fix = "Give --task multilabel or --task regression, or another --label-key"
             raise ValueError(f"{self.labels[0]!r} is {value!r:.60}, and no one class. {fix}")
         return [tag for tag in map(self._class, value) if tag is not None]
+
+    def _multi_hot(self, fields: Mapping[str, Any]) -> list[Any] | None:
+        """The label, if it has a place for each tag, as against a list of tags' numbers."""
+        value, names = _plain(fields.get(self.labels[0])), self.names.get(self.labels[0])
+        if not (isinstance(value, list) and is_multi_hot(value)):
+            return None
+        lists_both = self.typed and value in ([0, 1], [1, 0])
+        return None if names and (len(value) != len(names) or lists_both) else value
 
     def _class(self, value: Any) -> str | None:
         if value in (None, "") or (value == -1 and "-1" not in (self.classes or ())):
@@ -84,22 +106,39 @@ class FieldReader:
     def _flagged(self, flags: dict[str, Any]) -> Any:
         if all(flag is None for flag in flags.values()):
             return None
+        allowed = (0, 1, -1, None) if self.task == "multilabel" else (0, 1)
         for key, flag in flags.items():
-            if flag not in (0, 1):
+            if flag not in allowed:
                 raise ValueError(f"{key!r} is {flag!r:.60}, not 0 or 1. Give --task regression")
+        if self.task == "multilabel":
+            return {key: int(flag or 0) for key, flag in flags.items()}
         ones = [key for key, flag in flags.items() if flag]
-        if self.task != "multilabel" and len(ones) != 1:
+        if len(ones) != 1:
             raise ValueError(f"{len(ones)} of the labels are 1. Give --task multilabel")
-        return ones if self.task == "multilabel" else ones[0]
+        return ones[0]
 
-    def _split(self, fields: Mapping[str, Any]) -> str | None:
-        value = self._value(fields, self.split)
-        cell = "" if value is None else str(value).strip()
+    def _split(self, fields: Mapping[str, Any], of_file: str | None) -> str | None:
+        for key in self.watched:
+            if split_rank(declared_split(cell := self.cell(fields, key)) or ""):
+                raise ValueError(f"{key!r} is {cell!r}. {_SETTLE.format(key)}")
         try:
-            return split_in_cell(cell, fold_numbers=self.fold_numbers)
-        except ValueError as fix:
-            instead = "" if self.fold_numbers else ". To leave it unused, give --split-column ''"
-            raise ValueError(f"{self.split!r} is {value!r:.60}. {fix}{instead}") from None
+            split = self.splits.split_of(lambda key: self.cell(fields, key))
+        except ValueError as error:
+            raise ValueError(f"the sample {error}") from None
+        if not split or self.splits.chosen or len(self.file_splits) == 1:
+            return split or of_file
+        # The files give splits too. A field may only hold out more of train.
+        if of_file != "train" or not split_rank(split):
+            return of_file
+        if split in self.file_splits:
+            key = next(iter(self.splits.kinds))
+            raise ValueError(f"{key!r} says {split}, and the file train. {_SETTLE.format(key)}")
+        return split
+
+    def cell(self, fields: Mapping[str, Any], key: str) -> str:
+        """A field's value as a table would have it."""
+        value = self._value(fields, key)
+        return "" if value is None else str(value).strip()
 
     def _value(self, fields: Mapping[str, Any], key: str | None) -> Any:
         value = _plain(fields.get(key)) if key else None
@@ -130,6 +169,10 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list):
+        return list(map(_plain, value))
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, float | Decimal):  # Scripts write 3 as 3.0 in a column with gaps.
@@ -146,11 +189,15 @@ def choose_fields(
     src: str,
     keys: Collection[str],
     names: Mapping[str, Sequence[str]],
+    values_of: Callable[[str], Iterable[Any]],
     choices: FieldChoices,
     options: ShardOptions,
     files: SplitFiles,
 ) -> FieldReader:
-    """`keys` are the fields that the source has, and `names` what it calls their numbers."""
+    """`keys` are the fields that the source has, and `names` what it calls their numbers.
+
+    `values_of` gives the values that a field takes, as far as they can be had cheaply.
+    """
     if isinstance(choices.columns, str):
         raise OptionError("`columns` must be a list of names.")
     labels = label_keys(src, keys, names, choices)
@@ -164,6 +211,7 @@ def choose_fields(
         for key in wanted:
             if key is not None and key not in keys:
                 raise OptionError(f"{src}: there is no field {key!r}. {_offer(flag, keys)}.")
+    typed = bool(labels) and labels[0] in names
     names, classes, warnings = dict(names), options.classes, list(files.warnings)
     if len(labels) > 1 and options.task != "regression":
         classes = classes or labels
@@ -172,31 +220,58 @@ def choose_fields(
         if numbered := _names_of_numbers(own, classes):
             names[labels[0]] = _distinct(numbered, warnings)
             classes = classes or names[labels[0]]
-    split = choices.split_column
-    if split is None and "split" in keys and len(set(files.splits.values())) == 1:
-        split = "split"
-    if split != "":
-        warnings += _unused_splits(src, keys, split, files)
-    return FieldReader(
+    reader = FieldReader(
         labels=labels,
         columns=tuple(choices.columns),
         group=choices.group_column,
-        split=split,
-        fold_numbers=choices.split_column is not None,
+        splits=SplitColumns({}),
+        watched=(),
+        file_splits=frozenset(files.splits.values()),
         names=names,
+        typed=typed,
         task=options.task,
         classes=None if classes is None else tuple(classes),
         warnings=tuple(warnings),
+    )
+    if choices.split_column == "":
+        return reader
+    return _with_splits(reader, src, keys, values_of, choices.split_column)
+
+
+def _with_splits(
+    reader: FieldReader,
+    src: str,
+    keys: Collection[str],
+    values_of: Callable[[str], Iterable[Any]],
+    chosen: str | None,
+) -> FieldReader:
+    likely = [k for k in keys if k == chosen or (may_declare_split(k) and k not in reader.labels)]
+    try:
+        cells = {key: {reader.cell({key: v}, key) for v in values_of(key)} for key in likely}
+        splits = find_split_columns(cells, chosen)
+    except ValueError as error:
+        raise DataError(f"{src}: {error}.") from None
+    unused = () if chosen else tuple(key for key in likely if key not in splits.kinds)
+    warnings = [
+        f"{src}: the field {key!r} wasn't used. To split by it, give --split-column."
+        for key in filter(is_fold_heading, unused)
+    ]
+    watched = () if splits.kinds else unused
+    return replace(reader, splits=splits, watched=watched, warnings=(*reader.warnings, *warnings))
+
+
+def label_keys_given(choices: FieldChoices) -> list[str]:
+    return (
+        [choices.label_key] if isinstance(choices.label_key, str) else list(choices.label_key or ())
     )
 
 
 def label_keys(
     src: str, keys: Collection[str], named: Collection[str], choices: FieldChoices
 ) -> tuple[str, ...]:
-    given = [choices.label_key] if isinstance(choices.label_key, str) else choices.label_key
-    if given:
+    if given := label_keys_given(choices):
         return tuple(filter(None, given))
-    usual = [key for word in _LABEL_KEYS for key in keys if key.lower() == word]
+    usual = [key for word in _LABEL_KEYS for key in keys if key.lower() in (word, f"{word}.npy")]
     if usual or len(named) == 1 or all(key.endswith("/path") for key in keys):
         return tuple(usual[:1] or named)
     raise OptionError(
@@ -232,12 +307,3 @@ def _distinct(names: Sequence[str], warnings: list[str]) -> list[str]:
             f"Classes that share a name got their numbers added, as in {' and '.join(renamed[:2])}."
         )
     return distinct
-
-
-def _unused_splits(
-    src: str, keys: Collection[str], used: str | None, files: SplitFiles
-) -> Iterator[str]:
-    for key in keys:
-        is_told_by_files = key == "split" and len(set(files.splits.values())) > 1
-        if key.lower() in _SPLIT_KEYS and key != used and not is_told_by_files:
-            yield f"{src}: the field {key!r} wasn't used. To split by it, give --split-column."

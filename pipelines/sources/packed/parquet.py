@@ -10,12 +10,15 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow
+import pyarrow.compute
 import pyarrow.parquet
 
 from pipelines.options import ShardOptions
 from pipelines.source_image import MISSING, Loader, SourceImage
 from pipelines.sources.opened import OpenedSource
+from pipelines.sources.other_commands import advice_for
 from pipelines.sources.packed.fields import FieldChoices, FieldReader, choose_fields, flattened
+from pipelines.sources.packed.parquet_pages import has_oversized_cell
 from pipelines.sources.packed.scratch import (
     STAND_INS,
     Checksum,
@@ -27,7 +30,6 @@ from pipelines.sources.packed.scratch import (
 )
 from pipelines.sources.packed.split_files import find_split_files
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.images import MAX_FILE_BYTES
 from tfrecord_kit.storage import Entry, is_gcs, join, map_requests, storage_for
 from tfrecord_kit.storage.archives.kinds import failed_download
 
@@ -35,6 +37,7 @@ _ENDINGS = (".parquet", ".parq", ".pq")
 _PART_BYTES = 256_000_000
 _BATCH_BYTES = 16_000_000
 _MAX_BATCH_ROWS = 1000
+_MAX_DISTINCT = 1000
 _READ_BYTES = 8 << 20
 
 
@@ -71,7 +74,9 @@ def open_parquet(
         for key, kind in footer.types.items()
         if key != image_key and not (pyarrow.types.is_struct(kind) or _is_binary(kind))
     }
-    reader = choose_fields(src, keys, _class_names(footers), choices, options, files)
+    files = files._replace(warnings=(*files.warnings, *_left_out_warnings(src, footers, image_key)))
+    values_of = functools.partial(_distinct_values, footers=footers)
+    reader = choose_fields(src, keys, _class_names(footers), values_of, choices, options, files)
     parts, positions = [], Counter[str]()
     for file, split in files.splits.items():
         for groups, num_rows, num_bytes in _runs(footers[file], image_key):
@@ -113,7 +118,7 @@ def _fault(path: str, error: Exception) -> str:
     if b"PARE" in (start[:4], end) or "ncrypt" in str(error):
         return "encrypted. Save it again without encryption"
     if not start.startswith(b"PAR1"):
-        return failed_download(start) or "not Parquet. Check the path"
+        return failed_download(start) or f"not Parquet. {advice_for(path, tried='parquet')[:-1]}"
     cause = f"damaged ({str(error).strip():.200})" if end == b"PAR1" else "cut off"
     return f"{cause}. Download or copy it again"
 
@@ -197,6 +202,38 @@ def _image_key(file: Entry, footer: _Footer, given: str | None) -> str:
     raise OptionError(f"{file.path}: {cause}. Give --image-key: {' or '.join(fitting or paths)}.")
 
 
+def _left_out_warnings(src: str, footers: dict[Entry, _Footer], image_key: str) -> Iterator[str]:
+    columns = {
+        key.removesuffix("/bytes"): None
+        for footer in footers.values()
+        for key, kind in footer.types.items()
+        if "binary" in str(kind) and not pyarrow.types.is_struct(kind)
+    }
+    if others := [key for key in columns if key != image_key]:
+        yield (
+            f"{src}: only the images of {image_key!r} are stored. The images, masks or other bytes "
+            f"of {', '.join(map(repr, others))} are left out."
+        )
+
+
+def _distinct_values(key: str, *, footers: dict[Entry, _Footer]) -> set[Any]:
+    """Those of a whole column, up to a number that no column of splits has."""
+
+    def values_in(file: Entry) -> set[Any]:
+        values: set[Any] = set()
+        top, *inner = key.split("/")
+        for batch in _batches(file.path, {key}, _MAX_BATCH_ROWS):
+            is_top = key in batch.schema.names
+            column = batch[key] if is_top else pyarrow.compute.struct_field(batch[top], inner)
+            if column.type.num_fields or len(values) > _MAX_DISTINCT:
+                break
+            values.update(column.unique().to_pylist())
+        return values
+
+    files = [file for file, footer in footers.items() if key in footer.types]
+    return set().union(*map_requests(values_in, files, near=files[0].path))
+
+
 def _runs(footer: _Footer, image_key: str) -> Iterator[tuple[list[int], int, int]]:
     """Row groups, with their rows and their bytes of images."""
     groups, num_rows, num_bytes = [], 0, 0
@@ -211,11 +248,29 @@ def _runs(footer: _Footer, image_key: str) -> Iterator[tuple[list[int], int, int
 def _rows(
     path: str, keys: set[str], batch_size: int, row_groups: list[int] | None = None
 ) -> Generator[dict[str, Any], None, None]:
+    for batch in _batches(path, keys, batch_size, row_groups):
+        yield from map(flattened, batch.to_pylist())
+
+
+def _batches(
+    path: str, keys: set[str], batch_size: int, row_groups: list[int] | None = None
+) -> Iterator[Any]:
     with _opened(path) as parquet:
         tops = keys | {key.partition("/")[0] for key in keys}
         columns = [name for name in parquet.schema_arrow.names if name in tops]
-        for batch in parquet.iter_batches(batch_size, row_groups, columns, use_threads=False):
-            yield from map(flattened, batch.to_pylist())
+        for number in range(parquet.num_row_groups) if row_groups is None else row_groups:
+            _check_cell_sizes(path, parquet.metadata.row_group(number), columns)
+            yield from parquet.iter_batches(batch_size, [number], columns, use_threads=False)
+
+
+def _check_cell_sizes(path: str, group: Any, columns: list[str]) -> None:
+    for chunk in map(group.column, range(group.num_columns)):
+        name = next((c for c in columns if f"{chunk.path_in_schema}.".startswith(f"{c}.")), None)
+        if name and has_oversized_cell(path, chunk):
+            raise DataError(
+                f"{path}: a cell of the column {name!r} is over the limit of 512 MB. Save the "
+                "file again without that row."
+            )
 
 
 def _list_part(
@@ -243,8 +298,6 @@ def _placed(
     image: SourceImage, value: Any, scratch: ScratchWriter, scratch_path: str, root: str
 ) -> SourceImage:
     if isinstance(value, bytes):
-        if len(value) > MAX_FILE_BYTES:
-            return replace(image, size=len(value))
         offset, version = scratch.position, str(Checksum(value))
         scratch.add(value)
         return replace(image, path=scratch_path, size=len(value), version=version, offset=offset)

@@ -1,22 +1,29 @@
 """WebDataset's shards: tars in which the files of a sample follow each other, and share a name."""
 
 import functools
+import io
 import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby, islice
+from itertools import groupby, islice, starmap
+from tokenize import TokenError
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pipelines.options import ShardOptions
 from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
 from pipelines.sources.opened import OpenedSource
+from pipelines.sources.other_commands import advice_for
 from pipelines.sources.packed.fields import (
     FieldChoices,
     FieldReader,
     choose_fields,
     flattened,
     label_keys,
+    label_keys_given,
 )
 from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.split_files import find_split_files
@@ -31,15 +38,20 @@ from tfrecord_kit.storage.archives.tars import TarStream, open_tar
 from tfrecord_kit.storage.listing import is_hidden
 
 _CLASS_NAMES = "classnames.txt"
-_NUMBER_ENDINGS = ("cls", "cls2", "class", "count", "index", "inx", "id")
+_NUMBER_ENDINGS = ("cls", "cls2", "class", "count", "index", "inx", "id", "label", "labels")
 _TEXT_ENDINGS = (*_NUMBER_ENDINGS, "txt", "text", "transcript", "json", "jsn")
 _MAX_TEXT_BYTES = 16_000_000
 _MAX_LINKED_TEXT_BYTES = 256
+_MAX_ARRAY_BYTES = 1_000_000  # A larger one is no label.
 _SAMPLES_LOOKED_AT = 200
 _NO_IMAGE = (
     MISSING[0],
     "The sample has no image. Its files must follow each other, as `tar --sort=name` puts them.",
 )
+_VIEW = re.compile(r"\.[a-z_]+\d?")  # As in 0042.left.jpg, or 0042.cam1.jpg.
+
+_Contents = PlacedMember | bytes | None  # Of an image, a file of fields, or one that can't be read.
+_Files = list[tuple[str, _Contents]]
 
 
 class WebDatasetShard(NamedTuple):
@@ -55,6 +67,7 @@ class _Sample:
     fields: dict[str, Any] = field(default_factory=dict)
     fault: tuple[str, str] | None = None  # Of a file that would have given fields.
     ignored: list[tuple[str, str]] = field(default_factory=list)  # Names and reasons.
+    arrays: list[tuple[str, str]] = field(default_factory=list)  # The keys and names of .npy files.
 
 
 def open_webdataset(
@@ -69,20 +82,32 @@ def open_webdataset(
         for (file, split), kind in zip(files.splits.items(), kinds, strict=True)
     ]
     firsts = {shard.split: shard.tar for shard in reversed(shards)}
-    samples = [sample for tar in firsts.values() for sample in _first_samples(tar)]
+    # An ending with a dot in it, such as left.jpg, says that the first dot ends a sample's name.
+    given = [choices.image_key, *label_keys_given(choices), *choices.columns]
+    first_dot = any("." in key.strip(".").removesuffix(".npy") for key in filter(None, given))
+    samples = [sample for tar in firsts.values() for sample in _first_samples(tar, first_dot)]
     _check_image_key(src, samples, choices.image_key)
     keys = list({key: None for sample in samples for key in sample.fields})
+    if not keys and label_keys_given(choices) != [""]:
+        _check_has_no_labels(shards[0].tar, samples)
     labels = label_keys(src, keys, (), choices)
     names = _class_names(files.root, encoding) if len(labels) == 1 else []
     # The list names the usual label, and perhaps no other field.
-    is_named = names and labels[0].lower() in ("cls", "label", "labels")
-    reader = choose_fields(
-        src, keys, {labels[0]: names} if is_named else {}, choices, options, files
-    )
+    is_named = names and labels[0].lower().removesuffix(".npy") in ("cls", "label", "labels")
+    files = files._replace(warnings=(*files.warnings, *_left_out_warnings(src, samples, choices)))
+
+    def values_of(key: str) -> list[Any]:
+        return [sample.fields.get(key) for sample in samples]
+
+    named = {labels[0]: names} if is_named else {}
+    reader = choose_fields(src, keys, named, values_of, choices, options, files)
+    reader = replace(reader, typed=False)  # A list of names doesn't say what a field holds.
     lead = next((shard for shard in shards if shard.tar.scratch), shards[0])
     return OpenedSource(
         parts=shards,
-        list_part=functools.partial(_list_shard, reader=reader, image_key=choices.image_key),
+        list_part=functools.partial(
+            _list_shard, reader=reader, image_key=choices.image_key, first_dot=first_dot
+        ),
         loader=lead.tar.loader(),
         options=replace(options, name=options.name or files.name, classes=reader.classes),
         reads=[src],
@@ -96,10 +121,8 @@ def _is_named_like_a_shard(name: str) -> bool:
 def _tar_kind(file: Entry) -> ArchiveKind:
     kind = archive_kind(file.path)
     if kind is None or kind == "zip":
-        raise DataError(
-            f"{file.path}: this is no tar, as a WebDataset's shard is. For a zip or a folder of "
-            "images, use `tfrk shard images`."
-        )
+        advice = advice_for(file.path, tried="webdataset")
+        raise DataError(f"{file.path}: this is no tar, as a WebDataset's shard is. {advice}")
     return kind
 
 
@@ -116,10 +139,46 @@ def _class_names(root: str, encoding: str | None) -> list[str]:
     return list(filter(None, map(trimmed, lines)))
 
 
-def _first_samples(source: TarSource) -> list[_Sample]:
+def _first_samples(source: TarSource, first_dot: bool) -> list[_Sample]:
     with open_tar(source.path, source.kind) as tar:
-        samples = _samples(tar, lambda member, _: PlacedMember(member))
+        samples = _samples(tar, lambda member, _: PlacedMember(member), first_dot)
         return list(islice(samples, _SAMPLES_LOOKED_AT))
+
+
+def _check_has_no_labels(source: TarSource, samples: list[_Sample]) -> None:
+    """The first samples have no field that can be read. Are the labels somewhere else?"""
+    names = [placed.member.name for sample in samples for placed in sample.images.values()]
+    unread = Counter(name.rpartition(".")[2] for name in names if not has_image_extension(name))
+    fix = "To store the images with no labels, give --label-key ''."
+    if unread.keys() & {"tar", "csv"} or _has_class_folders(source, names):
+        raise OptionError(
+            f"{source.path}: this is no WebDataset, since its images have no files beside them "
+            f"with their labels. For class folders or a label file, use `tfrk shard images`. {fix}"
+        )
+    for ending, count in unread.most_common(1):
+        if count > 1 and count * 2 >= len(names) - count > 0:
+            raise OptionError(
+                f"{source.path}: its .{ending} files can't be read here. Save the labels as .cls, "
+                f".label, .txt, .json, or .npy of up to 1 MB. {fix}"
+            )
+
+
+def _has_class_folders(source: TarSource, first_names: list[str]) -> bool:
+    if not any("/" in name for name in first_names):
+        return False
+    with open_tar(source.path, source.kind) as tar:  # The first class may be long.
+        names = (member.name for member in tar.members() if not is_hidden(member.name))
+        folders = groupby(name.rpartition("/")[0] for name in names if has_image_extension(name))
+        return len(list(islice(folders, 2))) > 1
+
+
+def _left_out_warnings(src: str, samples: list[_Sample], choices: FieldChoices) -> Iterator[str]:
+    endings = {ending for sample in samples for ending in sample.images}
+    others = [
+        e for e in endings if has_image_extension(f"a.{e}") and not _is_chosen(e, choices.image_key)
+    ]
+    if shown := ", ".join(sorted(others)[:10]):
+        yield f"{src}: the images or masks that end in {shown} are left out."
 
 
 def _check_image_key(src: str, samples: list[_Sample], image_key: str | None) -> None:
@@ -136,14 +195,19 @@ def _is_chosen(ending: str, image_key: str | None) -> bool:
 
 
 def _list_shard(
-    shard: WebDatasetShard, *, reader: FieldReader, image_key: str | None
+    shard: WebDatasetShard, *, reader: FieldReader, image_key: str | None, first_dot: bool
 ) -> Iterator[SourceImage]:
     with shard.tar.opened() as (tar, place):
 
         def place_chosen(member: Member, ending: str) -> PlacedMember:
-            return place(tar, member) if _is_chosen(ending, image_key) else PlacedMember(member)
+            endings = (ending, ending.rpartition(".")[2])  # Its sample will tell which it is.
+            is_chosen = any(_is_chosen(each, image_key) for each in endings)
+            return place(tar, member) if is_chosen else PlacedMember(member)
 
-        for sample in _samples(tar, place_chosen):
+        for sample in _samples(tar, place_chosen, first_dot):
+            sample.ignored += [
+                (n, "not_an_image") for k, n in sample.arrays if k not in reader.keys
+            ]
             if sample.key:
                 yield _image_of(sample, shard, reader, image_key)
             for name, reason in sample.ignored:
@@ -163,7 +227,8 @@ def _image_of(
     if len(chosen) > 1:
         raise OptionError(
             f"{shard.tar.path}: the sample {sample.key} has several images. Give --image-key: "
-            f"{' or '.join(chosen)}."
+            f"{' or '.join(chosen[:10])}. If they are samples of their own, their names have a dot "
+            "too many: rename them, or use `tfrk shard images`."
         )
     placed = sample.images[chosen[0]] if chosen else PlacedMember(Member(sample.key))
     member, fault = placed.member, sample.fault if reader.keys - sample.fields.keys() else None
@@ -180,9 +245,11 @@ def _image_of(
     return reader.described(image, sample.fields, shard.tar.path)
 
 
-def _samples(tar: TarStream, place: Callable[[Member, str], PlacedMember]) -> Iterator[_Sample]:
+def _samples(
+    tar: TarStream, place: Callable[[Member, str], PlacedMember], first_dot: bool
+) -> Iterator[_Sample]:
     """Files that belong to no sample come in one with no key."""
-    earlier: dict[str, PlacedMember | bytes] = {}  # What a hard link may lead to.
+    earlier: dict[str, _Contents] = {}  # What a hard link may lead to.
     strays = _Sample("")
 
     def members() -> Iterator[Member]:
@@ -193,25 +260,55 @@ def _samples(tar: TarStream, place: Callable[[Member, str], PlacedMember]) -> It
             else:
                 yield member
 
+    def read(member: Member) -> tuple[str, _Contents]:
+        ending, linked = _key_and_ending(member.name)[1], earlier.get(member.hard_link or "")
+        if _holds_fields(member):
+            data = linked if isinstance(linked, bytes) else _text_bytes(tar, member)
+            if data is not None and len(data) <= _MAX_LINKED_TEXT_BYTES:
+                earlier[member.name] = data
+            return member.name, data
+        if isinstance(linked, PlacedMember):
+            return member.name, linked._replace(member=linked.member._replace(name=member.name))
+        earlier[member.name] = place(member, ending)
+        return member.name, earlier[member.name]
+
     for key, group in groupby(members(), lambda member: _key_and_ending(member.name)[0]):
-        sample = _Sample(key)
-        for member in group:
-            ending, linked = _key_and_ending(member.name)[1], earlier.get(member.hard_link or "")
-            if ending.rpartition(".")[2] in _TEXT_ENDINGS:
-                data = linked if isinstance(linked, bytes) else _text_bytes(tar, member)
-                _add_fields(sample, ending, data)
-                if data is not None and len(data) <= _MAX_LINKED_TEXT_BYTES:
-                    earlier[member.name] = data
-                continue
-            if isinstance(linked, PlacedMember):
-                placed = linked._replace(member=linked.member._replace(name=member.name))
-            else:
-                placed = earlier[member.name] = place(member, ending)
-            if ending in sample.images:
-                sample.ignored.append((member.name, "replaced"))
-            sample.images[ending] = placed
-        yield sample
+        files = list(map(read, group))
+        parts = {key: files} if first_dot else _by_dotted_names(key, files)
+        yield from starmap(_sample_of, parts.items())
     yield strays
+
+
+def _holds_fields(member: Member) -> bool:
+    kind = member.name.rpartition(".")[2].lower()
+    return kind in _TEXT_ENDINGS or (kind == "npy" and member.size <= _MAX_ARRAY_BYTES)
+
+
+def _by_dotted_names(key: str, files: _Files) -> dict[str, _Files]:
+    """cat.3.png and cat.3.cls are a sample named cat.3, but 3.mask.png belongs with 3.cls."""
+    stems: dict[str, _Files] = defaultdict(list)
+    for file in files:
+        stems[file[0].rpartition(".")[0]].append(file)
+    are_views = len(stems) > 1 and any(_VIEW.fullmatch(stem[len(key) :]) for stem in stems)
+    has_own_label = any(
+        stem != key and len({isinstance(contents, PlacedMember) for _, contents in own}) > 1
+        for stem, own in stems.items()
+    )
+    return stems if has_own_label and not are_views else {key: files}
+
+
+def _sample_of(key: str, files: _Files) -> _Sample:
+    sample = _Sample(key)
+    for name, contents in files:
+        ending = name[len(key) + 1 :].lower()
+        if isinstance(contents, PlacedMember):
+            if ending in sample.images:
+                sample.ignored.append((name, "replaced"))
+            sample.images[ending] = contents
+        else:
+            _add_fields(sample, ending, contents)
+            sample.arrays += [(ending, name)] if ending.endswith("npy") else []
+    return sample
 
 
 def _key_and_ending(name: str) -> tuple[str, str]:
@@ -233,14 +330,22 @@ def _add_fields(sample: _Sample, ending: str, data: bytes | None) -> None:
         return
     kind = ending.rpartition(".")[2]
     try:
-        value = json.loads(data) if kind in ("json", "jsn") else data.decode("utf-8-sig").strip()
+        value = _decoded(kind, data)
         inner = flattened(value) if isinstance(value, dict) else None
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, MemoryError, SyntaxError, TokenError) as error:
         sample.fault = "corrupt", f"Its .{ending} file can't be read: {error}."
         return
     if inner is not None:
         sample.fields = inner | sample.fields
         return
-    if kind in _NUMBER_ENDINGS and (whole := re.fullmatch(r"(-?[0-9]{1,18})(\.0+)?", value)):
+    if kind in _NUMBER_ENDINGS and (whole := re.fullmatch(r"(-?[0-9]{1,18})(\.0+)?", str(value))):
         value = int(whole[1])
     sample.fields[ending] = value
+
+
+def _decoded(kind: str, data: bytes) -> Any:
+    if kind == "npy":
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    if kind in ("json", "jsn") or (kind in ("label", "labels") and data.startswith(b"[")):
+        return json.loads(data)
+    return data.decode("utf-8-sig").strip()

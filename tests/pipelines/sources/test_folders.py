@@ -224,18 +224,6 @@ def test_training_and_testing_are_split_folders(src, out):
     assert set(stored(out).values()) == {("train", "cats"), ("test", "cats")}
 
 
-@pytest.mark.parametrize(
-    ("folders", "warned"),
-    [(["test1", "train"], True), (["testSet", "trainSet"], True), (["bus", "train"], False)],
-)
-def test_classes_that_look_like_splits_get_a_warning(src, out, folders, warned):
-    make_files(src, [f"{folder}/a.jpg" for folder in folders])
-
-    warnings = shard_images(src, out, dry_run=True).warnings
-
-    assert any("If they are splits" in warning for warning in warnings) == warned
-
-
 def test_a_class_folder_that_is_a_broken_link_gets_a_warning(src, out, tmp_path):
     make_classes(src, cats=1, dogs=1)
     (src / "birds").symlink_to(tmp_path / "unmounted")

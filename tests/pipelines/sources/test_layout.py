@@ -5,6 +5,7 @@ from pipelines.sources.folders import ImageFolder
 from pipelines.sources.layout import divide
 from tests.support.cli import run_json
 from tests.support.sharding import make_files, photo, stored
+from tfrecord_kit.errors import DataError
 
 
 @pytest.fixture
@@ -87,6 +88,48 @@ PLAIN_LAYOUTS = {
         "test/elm": "test elm",
         "test/yew": "test yew",
     },
+    "a holdout": {"train/oak": "train oak", "Hold-out/oak": "holdout oak"},
+    "Food-11": {
+        "training/egg": "train egg",
+        "validation/egg": "validation egg",
+        "evaluation/egg": "test egg",
+    },
+    "a looser word beside the usual one": {"val/oak": "validation oak", "dev/oak": "dev oak"},
+    "a second test": {
+        "train/oak": "train oak",
+        "test/oak": "test oak",
+        "test_hard/oak": "test_hard oak",
+        "test - Copy/oak": "outside_split_folders",
+    },
+    "names that differ only in the split": {"cars_train": "train -", "cars_test": "test -"},
+    "Dogs vs. Cats": {"train": "train -", "test1": "test -"},
+    "face masks": {"train_mask/on": "train on", "test_mask/on": "test on"},
+    "the folder above Imagenette": {
+        "imagenette2/train/n01": "train n01",
+        "imagenette2/val/n01": "validation n01",
+    },
+    "Kaggle's ImageNet": {
+        "ILSVRC/Data/CLS-LOC/train/n01": "train n01",
+        "ILSVRC/Data/CLS-LOC/val": "validation -",
+        "ILSVRC/Data/CLS-LOC/test": "test -",
+    },
+    "a copy of the splits beside them": {
+        "train/oak": "train oak",
+        "test/oak": "test oak",
+        "trees/train/oak": "outside_split_folders",
+    },
+    "a test beside the classes": {"oak": "- oak", "yew": "- yew", "seg_test/oak": "test oak"},
+    "splits within the classes": {
+        "oak/train": "train oak",
+        "oak/test/cracked": "test oak",
+        "yew": "- yew",
+        "yew/val": "validation yew",
+    },
+    "vehicles": {name: f"- {name}" for name in ("train", "bus", "car")},
+    "train as a class within the splits": {"train/train": "train train", "train/bus": "train bus"},
+    "numbered classes called test": {"test1": "- test1", "test2": "- test2"},
+    "one class with parts": {"oak/2019": "- oak", "oak/2020": "- oak"},
+    "a copy as a class": {"copy": "- copy", "original": "- original"},
     "classes with numbered parts": {f"{a}/{b}": f"- {a}" for a in "01" for b in "01"},
 }
 
@@ -135,57 +178,75 @@ def test_joined_names_that_make_one_split_get_a_warning(src):
 
 
 @pytest.mark.parametrize(
-    ("above", "copy", "folders", "fate"),
+    ("folders", "message"),
     [
-        ("", "trees", ["elm", "oak"], "kept"),
-        ("", "backup", ["elm", "oak"], "kept"),
-        ("train/", "train", ["elm", "oak"], "kept"),
-        ("", "trees", ["test/oak", "train/oak"], "ignored"),
+        ("train/oak train/yew unseen/oak unseen/yew", "^train beside unseen could be a split"),
+        ("seg_train/oak seg_train/yew seg_pred", "^seg_train beside seg_pred could be"),
+        ("data/oak data/yew test/oak test/yew", "^test beside data could be"),
+        ("oak yew holdout", "^holdout beside oak could be"),
+        ("my_train final_test", "^final_test beside my_train could be"),
+        ("a b c d e f g h i test train", "^test beside a could be"),
+        (
+            "big/x/train/oak big/x/train/yew big/x/test/oak small",
+            "big/x holds a dataset with its own splits",
+        ),
+        ("oak yew Backup", "^Backup would become a class, but it is named like a backup"),
+        ("oak yew yew_(copy)", "named like a backup of yew"),
+        ("oak yew yew_old", "repeats the names and sizes of the images in yew"),
+        ("oak yew trees/oak trees/yew", "^trees would .* holds the class oak again"),
+        ("train/0 train/1 train/old/1 val/0", "^train/old would .* holds the class 1 again"),
     ],
 )
-def test_a_copy_of_the_tree_inside_itself_gets_a_warning(src, above, copy, folders, fate):
-    files = {f"{folder}/{n}.jpg": photo(n) for folder in folders for n in range(2)}
-    make_files(src / above, files)
-    make_files(src / above / copy, files | {f"{folders[0]}/new.jpg": None})
+def test_a_folder_that_may_be_no_class_stops_the_job_until_it_is_listed(src, folders, message):
+    make_files(src, {f"{folder}/1.jpg": photo(0) for folder in folders.split()})
+    depth = 1 if "val/" in folders else 0
+    classes = {folder.split("/")[depth] for folder in folders.split()}
 
-    images = listed(src)
+    with pytest.raises(DataError, match=message):
+        listed(src)
+    assert {image.label for image in listed(src, classes)} == classes
 
-    (warning,) = warnings_of(images)
-    example = f"{above}{copy}/{folders[0]}/0.jpg and {above}{folders[0]}/0.jpg"
-    assert f"4 images by name and size, such as {example}. It is {fate}" in warning
-    assert sum(not image.ignored for image in images) == (9 if fate == "kept" else 4)
+
+def test_an_old_thing_with_images_of_its_own_is_a_class(src):
+    make_files(src, ["car/1.jpg", "car_old/2.jpg"])
+
+    assert {image.label for image in listed(src)} == {"car", "car_old"}
 
 
 def test_a_bucket_is_read_as_a_disk_is_and_its_warnings_reach_the_json(gcs, tmp_path):
     folders = ["my_train/my_train/oak", "my_train/my_train/yew", "my_val/oak", "my_test/images"]
-    for folder in [*folders, "my_val/yew", "my_val/old/oak"]:
+    for folder in [*folders, "my_val/yew"]:
         gcs.put(f"trees/{folder}/1.jpg", photo(0))
 
     summary = run_json("shard", "images", gcs.path("trees"), tmp_path / "out", "--dry-run")
 
-    assert summary["classes"] == ["oak", "old", "yew"]
+    assert summary["classes"] == ["oak", "yew"]
     counts = {name: split["class_counts"] for name, split in summary["splits"].items()}
-    assert counts == {"train": [1, 0, 1], "validation": [1, 1, 1], "test": [0, 0, 0]}
-    assert [text.split()[0] for text in summary["warnings"][:2]] == ["my_test/images", "my_val/old"]
+    assert counts == {"train": [1, 1], "validation": [1, 1], "test": [0, 0]}
+    assert summary["warnings"][0].startswith("my_test/images is the only folder")
 
 
 @pytest.mark.parametrize(
-    ("rows", "splits", "warned"),
+    ("rows", "splits"),
     [
-        (["seg_train/oak/1.jpg,oak", "seg_test/oak/2.jpg,oak"], ["train", "test"], False),
-        (["seg_train/1.jpg,oak", "seg_test/2.jpg,oak"], ["train", "train"], True),
-        (["train_images/1.jpg,oak", "test_images/2.jpg,oak"], ["train", "test"], False),
-        (["train_set/a/1.jpg,train_set", "test_tube/a/2.jpg,test_tube"], ["train", "train"], False),
+        (["data/seg_train/1.jpg,oak", "data/seg_test/2.jpg,oak"], ["train", "test"]),
+        (["images/1.jpg,oak", "val2017/2.jpg,oak"], ["train", "validation"]),
+        (["train_set/a/1.jpg,train_set", "test_tube/a/2.jpg,test_tube"], ["train", "train"]),
     ],
 )
-def test_with_a_label_file_joined_names_are_splits_or_get_a_warning(
-    src, tmp_path, rows, splits, warned
-):
+def test_with_a_label_file_joined_names_are_splits_too(src, tmp_path, rows, splits):
     ids = [row.partition(",")[0] for row in rows]
     make_files(src, ids)
     (tmp_path / "labels.csv").write_text("\n".join(rows))
 
-    summary = shard_images(src, tmp_path / "out", labels=tmp_path / "labels.csv")
+    shard_images(src, tmp_path / "out", labels=tmp_path / "labels.csv")
 
     assert [stored(tmp_path / "out")[id][0] for id in ids] == splits
-    assert any("seg_test is named like a split" in text for text in summary.warnings) == warned
+
+
+def test_with_a_label_file_a_lone_name_like_a_split_stops_the_job(src, tmp_path):
+    make_files(src, ["images/1.jpg", "seg_test/2.jpg"])
+    (tmp_path / "labels.csv").write_text("images/1.jpg,oak\nseg_test/2.jpg,oak")
+
+    with pytest.raises(DataError, match="seg_test is named like a split"):
+        shard_images(src, tmp_path / "out", labels=tmp_path / "labels.csv")

@@ -16,7 +16,8 @@ from tfrecord_kit.storage.archives.members import Member, cut_off, damaged, memb
 
 _CHUNK_BYTES = 4 << 20
 _MAX_PADDING = 4 << 20  # Any more zeros are room that a download never filled.
-_END_BLOCK = bytes(tarfile.BLOCKSIZE)
+_END_BLOCK = bytes(tarfile.BLOCKSIZE)  # A tar ends with two.
+_MAGIC = slice(257, 262)  # In a header.
 
 
 class TarStream:
@@ -62,6 +63,8 @@ class TarStream:
         except EOFError:
             raise cut_off(self._path) from None
         except (OSError, zlib.error, lzma.LZMAError) as error:
+            if "Not a gzipped file" in str(error):  # Bytes after the stream, whose checksum held.
+                return b""
             if "Truncated" in str(error):  # pyarrow's word.
                 raise cut_off(self._path) from None
             raise damaged(self._path, error) from None
@@ -86,16 +89,21 @@ class TarStream:
         return damaged(self._path, f"{cause} before byte {self._position:,}")
 
     def _check_rest(self) -> None:
-        """Reading to the end also makes a decompressor compare its checksum."""
-        end = self._position
-        while rest := self.read(_CHUNK_BYTES):
-            if rest.count(0) < len(rest):
+        """Other bytes may follow the end, such as a signature, but no more files.
+
+        Reading to the end also makes a decompressor compare its checksum.
+        """
+        end, is_blank = self._position, True
+        while block := self.read(tarfile.BLOCKSIZE):
+            is_blank = is_blank and not any(block)
+            is_lone_end = not is_blank and self._position <= end + tarfile.BLOCKSIZE
+            if is_lone_end or block[_MAGIC] == b"ustar":
                 raise DataError(
                     f"{self._path}: data follows the archive's end at byte {end:,}, so it is "
                     "damaged, or is several tars in a row. Download it again, or unpack it with "
                     "`tar --ignore-zeros`."
                 )
-            if self._position - end > _MAX_PADDING:
+            if is_blank and self._position - end > _MAX_PADDING:
                 raise cut_off(self._path)
 
 

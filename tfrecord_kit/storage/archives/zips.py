@@ -31,9 +31,9 @@ class DamagedMemberError(DataError):
     """One member can't be unpacked. The others may be whole."""
 
 
-def list_zip(path: str, encoding: str | None = None) -> tuple[list[Member], str | None]:
-    """The members, and a name that had to be guessed. `encoding` is for those that aren't UTF-8."""
-    infos, members, guessed = _directory(path), [], None
+def list_zip(path: str, encoding: str | None = None) -> tuple[list[Member], list[str]]:
+    """The members, and the names that were guessed. `encoding` is for those that aren't UTF-8."""
+    infos, members, guessed = _directory(path), [], []
     names = list(map(_name_of, infos))
     # macOS and Linux write UTF-8 without saying so. But so does GBK by chance, as in 猫.
     legacy = {name for name in names if isinstance(name, bytes) and not _is_utf8(name)}
@@ -43,7 +43,7 @@ def list_zip(path: str, encoding: str | None = None) -> tuple[list[Member], str 
                 name = name.decode(encoding, "surrogateescape")
             elif name in legacy:
                 name = name.decode("cp437")
-                guessed = guessed or name
+                guessed.append(name)
             else:
                 name = name.decode()
         if not name.endswith(("/", "\\")):

@@ -144,6 +144,7 @@ def test_an_archive_beside_images_is_left_shut_with_a_warning(tmp_path):
     ("name", "files", "message"),
     [
         ("a.zip", {"train.zip": zip_bytes(PETS)}, "1 more archive, such as train.zip.*unpack this"),
+        ("a.zip", {"train.zip": bytes(200_000), "logo.jpg": photo(0)}, "unpack this"),
         ("a.tar", {"n01.tar": tar_bytes(PETS)[:2000]}, "a.tar/n01.tar: the archive is cut off"),
     ],
 )
@@ -336,3 +337,12 @@ def test_a_label_file_with_a_legacy_name_is_found_in_a_zip(tmp_path, out):
     shard_images(tmp_path / "a.zip", out, labels="标签.csv", text_encoding="gbk")
 
     assert stored(out) == {"1.jpg": ("train", "cat")}
+
+
+def test_a_zip_whose_class_names_would_be_garbled_is_refused(tmp_path):
+    data = zip_bytes(PETS | photos_named("QQQ/1.jpg")).replace(b"QQQ/", "кот/".encode("cp866"))
+    (tmp_path / "a.zip").write_bytes(data)
+
+    with pytest.raises(DataError, match="give --text-encoding"):
+        listed(tmp_path / "a.zip")
+    assert "кот/1.jpg" in listed(tmp_path / "a.zip", "cp866")

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from pipelines import shard_parquet
-from pipelines.sources.packed import parquet
+from pipelines.sources.packed import parquet, parquet_pages
 from tests.support.buckets import objects_in
 from tests.support.cli import run_json
 from tests.support.sharding import (
@@ -42,7 +42,7 @@ def test_splits_and_classes_come_from_the_source_in_its_order(tmp_path, out, mon
     table(data / "train-00000-of-00002-0123456789abcdef.parquet", features, label=[1, 0, 1])
     table(data / "train-00001-of-00002-fedcba9876543210.parquet", features, label=[0])
     table(data / "test-00000-of-00001.parquet", features, label=[-1, None])
-    table(data / "extra-00000-of-00002.parquet", features, label=[1])
+    table(data / "extra-00000-of-00001.parquet", features, label=[1])
 
     summary = run_json("shard", "parquet", data.parent, out)
 
@@ -53,8 +53,6 @@ def test_splits_and_classes_come_from_the_source_in_its_order(tmp_path, out, mon
         "extra/0": (photo(0), 1),
     }
     assert {split for split, _ in stored(out).values()} == {"train", "test", "extra"}
-    (gap,) = (text for text in summary["warnings"] if "By their numbers" in text)
-    assert re.search("lacks 1 file, such as .*extra-00001-of-00002", gap)
     assert not (out / "_work").exists()
 
 
@@ -133,12 +131,9 @@ def test_a_bucket_gives_the_same_records_and_a_dry_run_writes_nothing(tmp_path, 
     assert not gcs.names("set/_work")
 
 
-def test_files_of_two_datasets_are_refused_or_pointed_out(tmp_path, out):
-    table(tmp_path / "a/small/train.parquet", {"label": NAMES}, label=[0])
-    table(tmp_path / "a/large/train.parquet", {"label": NAMES}, label=[0])
-    assert "together became" in shard_parquet(tmp_path / "a", out, dry_run=True).warnings[0]
-
-    table(tmp_path / "a/large/train.parquet", {"label": NAMES | {"names": ["x"]}}, label=[0])
+def test_files_with_different_classes_are_refused(tmp_path, out):
+    table(tmp_path / "a/train.parquet", {"label": NAMES}, label=[0])
+    table(tmp_path / "a/test.parquet", {"label": NAMES | {"names": ["x"]}}, label=[0])
 
     with pytest.raises(DataError, match="differ in the classes of 'label'"):
         shard_parquet(tmp_path / "a", out)
@@ -189,3 +184,57 @@ def test_a_field_called_split_that_means_something_else_can_be_left_unused(tmp_p
 
     assert stored(out) == {"train/0": ("train", "a"), "train/1": ("train", "b")}
     assert not summary["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "splits"),
+    [
+        ({"is_valid": [False, False, True]}, ["train", "train", "validation"]),
+        ({"partition": [0, 1, 2]}, ["train", "validation", "test"]),
+    ],
+)
+def test_a_field_that_declares_the_split_is_kept(tmp_path, out, columns, splits):
+    shard_parquet(table(tmp_path / "a.parquet", label=[0, 1, 0], **columns), out)
+
+    assert [stored(out)[f"train/{n}"][0] for n in range(3)] == splits
+
+
+def test_a_field_may_hold_out_more_of_train_but_not_contradict_the_files(tmp_path, out):
+    src = tmp_path / "a"
+    table(src / "train.parquet", label=[0, 1], split=["train", "val"])
+    table(src / "test.parquet", image=[{"bytes": photo(9), "path": ""}], label=[0], split=["train"])
+    assert [*shard_parquet(src, out, dry_run=True).splits] == ["train", "validation", "test"]
+
+    table(src / "train.parquet", label=[0, 1], split=["train", "test"])
+
+    with pytest.raises(DataError, match="'split' says test, and the file train"):
+        shard_parquet(src, out)
+
+
+def test_a_list_of_0_and_1_has_a_place_for_each_tag_and_masks_are_named(tmp_path, out):
+    masks = [{"bytes": photo(n), "path": None} for n in range(2)]
+    src = table(tmp_path / "a.parquet", labels=[[1, 0, 1], [0, 1, 0]], mask=masks)
+
+    summary = shard_parquet(src, out, task="multilabel", classes=["a", "b", "c"])
+
+    assert [stored_lists(out)[f"train/{n}"]["label"] for n in range(2)] == [[0, 2], [1]]
+    assert "of 'mask' are left out" in "".join(summary.warnings)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("dictionary", [False, True])
+@pytest.mark.parametrize("codec", ["none", "snappy", "gzip", "zstd", "lz4", "brotli"])
+def test_an_oversized_cell_is_told_from_a_full_page(
+    tmp_path, monkeypatch, codec, dictionary, version
+):
+    monkeypatch.setattr(parquet_pages, "MAX_FILE_BYTES", 1000)
+    options = {"compression": codec, "use_dictionary": dictionary, "data_page_version": version}
+
+    def read(last):
+        cells = [{"bytes": bytes([n]) * 300} for n in range(5)] + [None, {"bytes": bytes(last)}]
+        pyarrow.parquet.write_table(pyarrow.table({"image": cells}), tmp_path / "a", **options)
+        return list(parquet._rows(str(tmp_path / "a"), {"image"}, 10))
+
+    assert len(read(1000)) == 7
+    with pytest.raises(DataError, match="a cell of the column 'image' is over the limit"):
+        read(1001)

@@ -1,6 +1,8 @@
+import io
 import json
 import re
 
+import numpy as np
 import pytest
 
 from pipelines import shard_webdataset
@@ -108,6 +110,7 @@ def test_one_of_several_images_must_be_chosen(tmp_path, out):
     summary = shard_webdataset(src, out, image_key="mask.png")
 
     assert (list(stored(out)), summary.ignored_by_reason) == (["a/0.mask.png"], {"not_chosen": 1})
+    assert "that end in jpg are left out" in "".join(summary.warnings)
 
 
 @pytest.mark.parametrize("pattern", ["a-{08..09}.tar", "a-0[89].tar"])
@@ -148,3 +151,59 @@ def test_a_class_number_that_was_written_as_a_float_is_that_number(tmp_path, out
     shard_webdataset(src, out)
 
     assert [label for _, (_, label) in sorted(stored(out).items())] == ["1", "1", None]
+
+
+def npy(value):
+    saved = io.BytesIO()
+    np.save(saved, value)
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("ending", "files", "key"),
+    [
+        ("label", [b"7", b"2\n"], None),
+        ("npy", [npy(7), npy([2.0])], "npy"),
+        ("label.npy", [npy("7"), npy(np.uint8(2))], None),
+    ],
+)
+def test_labels_in_other_files(tmp_path, out, ending, files, key):
+    samples = [sample(str(n)) | {f"{n}.{ending}": data} for n, data in enumerate(files)]
+
+    summary = shard_webdataset(shard(tmp_path / "a.tar", *samples), out, label_key=key)
+
+    assert stored(out) == {"a/0.jpg": ("train", "7"), "a/1.jpg": ("train", "2")}
+    assert not summary.ignored_by_reason
+
+
+def test_labels_that_cannot_be_read_are_not_passed_over(tmp_path, out):
+    src = shard(tmp_path / "a.tar", sample("0", pth=0), sample("1", pth=1))
+
+    with pytest.raises(OptionError, match=r"its \.pth files can't be read"):
+        shard_webdataset(src, out)
+
+
+def test_a_name_may_have_dots_if_its_label_has_them_too(tmp_path, out):
+    names = ["cat", "cat.1", "cat.2", "dog_jpg.rf.0a1b", "j.smith"]
+    src = shard(tmp_path / "a.tar.gz", *(sample(name, cls=name[0]) for name in names))
+
+    shard_webdataset(src, out, image_key="jpg")
+
+    assert stored(out) == {f"a/{name}.jpg": ("train", name[0]) for name in names}
+
+
+def test_views_with_labels_of_their_own_stay_one_sample(tmp_path, out):
+    src = shard(tmp_path / "a.tar", sample("0.left", cls=0), sample("0.right", cls=1))
+
+    shard_webdataset(src, out, image_key="right.jpg", label_key="right.cls")
+
+    assert stored(out) == {"a/0.right.jpg": ("train", "1")}
+
+
+def test_a_split_that_the_first_samples_do_not_show_stops_the_job(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("pipelines.sources.packed.webdataset._SAMPLES_LOOKED_AT", 1)
+    rows = [{"label": 0, "fold": 0}, {"label": 1, "fold": "test"}]
+    src = shard(tmp_path / "a.tar", *(sample(str(n), json=row) for n, row in enumerate(rows)))
+
+    with pytest.raises(DataError, match=r"'fold' is 'test'\. To split by it, give --split-column"):
+        shard_webdataset(src, out)

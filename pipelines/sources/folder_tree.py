@@ -1,0 +1,85 @@
+"""Looks into the top folders of a source, and remembers what it saw."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from pipelines.sources.folders import ImageFolder, ListingTask
+from tfrecord_kit.format.text_file import class_name
+from tfrecord_kit.storage import base_name, parent
+from tfrecord_kit.storage.listing import is_hidden
+
+_ENTRIES_PER_PEEK = 32
+
+
+class Level(NamedTuple):
+    """An opened folder."""
+
+    folders: list[str]
+    loose: list[ListingTask]  # Its own files, and whatever lay beside the wrappers above it.
+
+
+class FolderTree:
+    """A folder that is named in `classes` stays a class, whatever it looks like."""
+
+    def __init__(self, source: ImageFolder, classes: Sequence[str] | None) -> None:
+        self.source, self.classes = source, set(classes or ())
+        self.open = functools.cache(self._open)
+        self.peek = functools.cache(self._peek)
+        self.holds_images = functools.cache(source.holds_images)
+
+    def with_images(self, folders: Iterable[str], limit: int | None = None) -> list[str]:
+        return list(islice(filter(self.holds_images, folders), limit))
+
+    def lone_folder(self, level: Level) -> str | None:
+        found = self.with_images(level.folders, limit=2)
+        return found[0] if len(found) == 1 else None
+
+    def folders_in(self, path: str) -> dict[str, str]:
+        """The paths of a folder's sub-folders, by their names."""
+        return {name_of(folder): folder for folder in self.unwrapped(path).folders}
+
+    def holds_classes(self, path: str) -> bool:
+        """Whether several of a folder's sub-folders have images."""
+        return len(self.with_images(self.unwrapped(path).folders, limit=2)) > 1
+
+    def unwrapped(self, path: str) -> Level:
+        """Opens a folder, or the one in it that repeats its name, as in seg_train/seg_train/."""
+        level = self.open(path)
+        if not any(map(_is_named_like_parent, level.folders)):
+            return level
+        lone = self.lone_folder(level)
+        if lone and _is_named_like_parent(lone) and name_of(lone) not in self.classes:
+            return self.step_into(lone, level)
+        return level
+
+    def step_into(self, folder: str, outer: Level) -> Level:
+        inner = self.unwrapped(folder)
+        beside = [ListingTask(path=path) for path in outer.folders if path != folder]
+        return inner._replace(loose=[*inner.loose, *outer.loose, *beside])
+
+    def _open(self, path: str) -> Level:
+        folders, has_files = [], False
+        for entry in self.source.children(path):
+            if entry.is_dir:
+                folders.append(entry.path)
+            else:
+                has_files = True
+        loose = [ListingTask(path=path, recursive=False)] if has_files else []
+        return Level(sorted(folders), loose)
+
+    def _peek(self, path: str) -> list[str]:
+        """The visible sub-folders among the first entries. A class is too long to list twice."""
+        if is_hidden(base_name(path)):
+            return []
+        entries = islice(self.source.children(path), _ENTRIES_PER_PEEK)
+        return sorted(e.path for e in entries if e.is_dir and not is_hidden(base_name(e.path)))
+
+
+def name_of(folder: str) -> str:
+    return class_name(base_name(folder))
+
+
+def _is_named_like_parent(folder: str) -> bool:
+    return name_of(folder).casefold() == name_of(parent(folder)).casefold()
