@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from tfrecord_kit.checking.describing import scanned_schema
 from tfrecord_kit.checking.scan.record_check import expected_schema
 from tfrecord_kit.checking.scan.scanning import DatasetScan
 from tfrecord_kit.dataset.foreign.inference import image_keys_error
+from tfrecord_kit.dataset.foreign.labels import numbered_classes, target_names
 from tfrecord_kit.dataset.locating import UnusableManifestError, locate_files
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.publishing import new_manifest
@@ -51,18 +53,27 @@ def one_build(inventory: Inventory) -> Inventory | None:
     return inventory.with_shards(by_build[max(by_build, key=merit)])
 
 
-def orphan_schema(inventory: Inventory) -> RecordSchema:
-    # No class list: the label file may be damaged too, and that shouldn't cost records.
+def orphan_schemas(inventory: Inventory) -> Iterator[RecordSchema]:
+    """What our shards may hold, the likeliest first: a sample can make tags look like classes."""
     found = expected_schema(inventory)
     schema = replace(
         found,
-        classes=None if found.task == "classification" else found.classes,
+        formats=found.formats if found.is_raw else STORED_FORMATS,
+        label_storage="int64",
         columns={key: c for key, c in found.columns.items() if key not in (*SIZE_KEYS, "id")},
         size_keys=SIZE_KEYS,
         all_plain=True,
         assumptions=(),
     )
-    return schema if schema.is_raw else replace(schema, formats=STORED_FORMATS)
+    key = schema.keys.label or "label"
+    if found.targets or "float" in found.label_storage:  # We store only targets as floats.
+        width = 1 if found.label_storage == "float" else found.width
+        yield replace(schema, task="regression", targets=target_names(key, width), classes=())
+        return
+    if found.task == "classification":
+        # No class list: the label file may be damaged too, and that shouldn't cost records.
+        yield replace(schema, classes=None)
+    yield replace(schema, task="multilabel", classes=numbered_classes(inventory, key))
 
 
 def recovered_manifest(scan: DatasetScan) -> Manifest:

@@ -232,3 +232,22 @@ def test_a_jpeg_that_lacks_part_of_its_picture_is_damage_even_with_its_end_marke
     assert run_json("repair", folder, dest, "--decode")["kept"] == 40
     run_json("adopt", dest)
     assert open_stored(dest).schema.all_whole
+
+
+@pytest.mark.parametrize(
+    ("task", "usual", "rare"), [("multilabel", (1,), (0, 2)), ("regression", (1.0,), (0.5,))]
+)
+def test_shards_that_lost_their_manifest_keep_labels_that_only_looked_like_classes(
+    tmp_path, dest, task, usual, rare
+):
+    stated = {"task": task} | ({"targets": ("x",), "classes": ()} if task == "regression" else {})
+    folder = write_dataset(
+        tmp_path / "in",
+        {"train": [40]},
+        label_of=lambda n: usual if n < 39 else rare,
+        stated=stated,
+    )
+    (folder / "manifest.json").unlink()
+
+    assert run_json("repair", folder, dest)["kept"] == 40
+    assert (verdict(dest)["ok"], open_stored(dest).schema.task) == (True, task)

@@ -56,23 +56,35 @@ def repair_records(
     dest = absolute(dest)
     inventory, is_orphan, warnings = _source(path)
     destination.check_dest(dest, path, inventory)
-    schema = recovery.orphan_schema(inventory) if is_orphan else expected_schema(inventory)
     # A schema that was guessed from a few records is no reason to drop an intact one.
-    keep_misfits = inventory.manifest is None and not (is_orphan or drop_misfits)
+    keep_misfits = inventory.manifest is None and not drop_misfits
     depth = ScanDepth(headers=is_orphan, decode=decode, keep_misfits=keep_misfits)
-    with scan_dataset(inventory, schema, depth, progress=progress) as scan:
-        report = _report(scan, warnings)
-        build = build_id(scan, inventory.manifest and inventory.manifest.build)
-        manifest = recovery.recovered_manifest(scan) if is_orphan else inventory.manifest
-        destination.claim(dest, build)
-        if manifest is None:
-            _copy_as_it_was(scan, None, dest, progress)
-        elif ADOPTED in manifest.options:
-            _copy_as_it_was(scan, replace(manifest, build=build), dest, progress)
-        else:
-            _copy_as_ours(scan, replace(manifest, build=build), report, dest, progress)
+    for schema in recovery.orphan_schemas(inventory) if is_orphan else [expected_schema(inventory)]:
+        with scan_dataset(inventory, schema, depth, progress=progress) as scan:
+            if is_orphan and scan.misfits:  # The new manifest must describe every record.
+                continue
+            report = _report(scan, warnings)
+            manifest = recovery.recovered_manifest(scan) if is_orphan else inventory.manifest
+            _copy(scan, manifest, report, dest, progress)
+        return report
+    raise DataError(
+        f"{inventory.root}: some intact records are unlike the others, so no manifest can describe "
+        "them all. `tfrk verify` lists them; give --drop-misfits to leave them out."
+    )
+
+
+def _copy(
+    scan: DatasetScan, manifest: Manifest | None, report: RepairReport, dest: str, progress: bool
+) -> None:
+    build = build_id(scan, scan.inventory.manifest and scan.inventory.manifest.build)
+    destination.claim(dest, build)
+    if manifest is None:
+        _copy_as_it_was(scan, None, dest, progress)
+    elif ADOPTED in manifest.options:
+        _copy_as_it_was(scan, replace(manifest, build=build), dest, progress)
+    else:
+        _copy_as_ours(scan, replace(manifest, build=build), report, dest, progress)
     destination.release(dest)
-    return report
 
 
 def _source(path: str) -> tuple[Inventory, bool, list[str]]:
@@ -122,9 +134,9 @@ def _report(scan: DatasetScan, warnings: list[str]) -> RepairReport:
         f"{problem.shard} was damaged or missing; the copy has a new index."
         for problem in index_problems
     ]
-    if misfits := sum(shard.misfits for shard in scan.shards):
+    if scan.misfits:
         warnings.append(
-            f"Kept {plural(misfits, 'intact record')} with other features than most have. "
+            f"Kept {plural(scan.misfits, 'intact record')} with other features than most have. "
             "`tfrk verify` lists such records, and `tfrk repair --drop-misfits` leaves them out."
         )
     return RepairReport(

@@ -40,7 +40,6 @@ class ShardScan:
     records: int = 0  # Good and bad.
     good: int = 0
     lost: int = 0
-    misfits: int = 0
     is_torn: bool = False
     ledgers: list[Ledger] = field(default_factory=list)
 
@@ -55,6 +54,7 @@ class DatasetScan:
     schema: RecordSchema
     split_stats: dict[str, RecordStats]
     shards: list[ShardScan] = field(default_factory=list)  # Those that are there.
+    misfits: int = 0  # Intact records that don't fit the schema, and were kept.
     problems: Problems = field(default_factory=Problems)
     special_images: Counter[str] = field(default_factory=Counter)
     first_special: dict[str, Problem] = field(default_factory=dict)
@@ -182,5 +182,5 @@ def _join(scan: DatasetScan, task: ScanTask, result: ScanResult) -> None:
     shard.records += result.records
     shard.good += result.stats.records
     shard.lost += result.lost
-    shard.misfits += result.misfits
+    scan.misfits += result.misfits
     shard.is_torn |= result.is_torn

@@ -85,8 +85,7 @@ def _as_other_task(
         classes = classes or tuple(map(str, range(width)))
         found = replace(schema, task="multilabel", label_storage=storage, classes=classes)
     elif kinds == {float} and len(lengths) == 1:
-        targets = (key,) if width == 1 else tuple(f"{key}[{n}]" for n in range(width))
-        found = replace(schema, task="regression", targets=targets, classes=())
+        found = replace(schema, task="regression", targets=target_names(key, width), classes=())
     elif (are_tags or (len(lengths) > 1 and are_sets)) and all(map(_is_class_number, values)):
         found = replace(schema, task="multilabel")
     elif kinds == {bytes} and (are_tags or width > 1) and all(map(_is_name, values)):
@@ -99,6 +98,10 @@ def _as_other_task(
         "is wrong, name another with label_key= (--label-key for `tfrk adopt`)."
     )
     return replace(found, assumptions=(*schema.assumptions, assumption), name_key=None)
+
+
+def target_names(key: str, width: int) -> tuple[str, ...]:
+    return (key,) if width == 1 else tuple(f"{key}[{n}]" for n in range(width))
 
 
 def refusing_labels(schema: RecordSchema, cause: str, splits: Iterable[str]) -> RecordSchema:

@@ -256,8 +256,8 @@ def _range_in_sample(extents: list[Extent]) -> ValueRange | None:
 def _is_channels_first(images: list[Values]) -> bool:
     """Whether these, taken as HWC, are really CHW. In the wrong order a picture is far rougher."""
     others = [i.reshape(i.shape[2], *i.shape[:2]).transpose(1, 2, 0) for i in images]
-    if all(map(np.array_equal, images, others)):
-        return False  # They are blank.
+    if all((image == image[..., :1]).all() for image in images):
+        return False  # Grey, or blank: each value comes once for every channel.
     last, first = sum(map(_roughness, images)), sum(map(_roughness, others))
     chance = _NOISE_DEVIATIONS / math.sqrt(sum(image.size for image in images))
     if max(last, first) <= (_CLEARLY_ROUGHER + chance) * min(last, first):
