@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -81,6 +82,7 @@ def _files() -> Iterator[bytes]:
         ("RGB", "webp", {"xmp": _XMP}),
         ("L", "tiff", {}),
         ("I;16", "tiff", {}),
+        ("F", "tiff", {}),
         ("L", "jpeg2000", {}),
         ("RGB", "avif", {}),
     ):
@@ -88,6 +90,7 @@ def _files() -> Iterator[bytes]:
         _PICTURE.convert(mode).save(stream, image_format, **options)
         yield stream.getvalue()
     yield b"P6 # deep\n1 2 4095\n" + bytes(range(12))
+    yield cv2.imencode(".tiff", np.eye(3))[1].tobytes()
 
 
 def _png_recipes() -> Iterator[bytes]:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.support.images import picture, saved
-from tfrecord_kit.images import ImageOptions, decode_pixels, deep_extent, normalise
+from tfrecord_kit.images import ImageOptions, RejectedImage, decode_pixels, deep_extent, normalise
 from tfrecord_kit.images.scale import NoScaleError, extent_of, find_range
 
 LEVELS = picture().copy()
@@ -45,6 +45,27 @@ def test_values_are_the_files_own_where_its_header_states_a_depth(kind, channels
 
     assert deep_extent(data)[:2] == (0, 4095)
     assert np.array_equal(decode_pixels(data)[..., :channels], LEVELS[..., :channels])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "int16", "int32"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_a_tiff_of_any_usual_type_of_number_is_read(dtype, channels):
+    levels = LEVELS[..., :channels]
+    data = cv2.imencode(".tiff", (levels[..., ::-1] - 128.0).astype(dtype))[1].tobytes()
+
+    assert deep_extent(data)[:2] == (-128, 127)
+    assert np.array_equal(stored_pixels(data, value_range=(-128, 127))[1][..., :channels], levels)
+    with pytest.raises(RejectedImage):
+        stored_pixels(data[: len(data) // 2])
+
+
+def test_a_picture_in_bits_that_no_decoder_gives_is_rejected(monkeypatch):
+    monkeypatch.setattr(cv2, "imdecode", lambda *_: None)
+
+    assert stored_pixels(deep_file(LEVELS * 257.0, ".tiff"), value_range=(0, 65535))[1].max() == 255
+    with pytest.raises(RejectedImage, match="the low bits"):
+        stored_pixels(deep_file(LEVELS * 16.0, ".tiff"), value_range=(0, 4095))
 
 
 def test_a_float_that_stands_for_no_data_is_black_and_sets_no_scale():

@@ -14,7 +14,7 @@ ValueRange = tuple[float, float]
 DEEP_CONVERSIONS = ("16_bit", "stretched")
 
 _LEAST_FILL = 1 / 4  # Of a usual range. Values that fill less get a range of their own.
-_LEAST_LEVELS = 17  # For a typical image. 12 bits on a scale of 16 have one fewer.
+LEAST_LEVELS = 17  # For a typical image. 12 bits on a scale of 16 have one fewer.
 _SPREAD_SAMPLE = 100_000
 _FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0))
 
@@ -74,7 +74,7 @@ def find_range(extents: Iterable[Extent]) -> ValueRange | None:
     whole = _union(kinds)
     black, white = _range_of(whole)
     for kind in kinds:
-        if 0 < (levels := 255 * kind.spread / (white - black)) < _LEAST_LEVELS:
+        if 0 < (levels := 255 * kind.spread / (white - black)) < LEAST_LEVELS:
             raise NoScaleError(
                 f"the images of over 8 bits hold values from {whole.least:g} to "
                 f"{whole.greatest:g}, but a typical one spans only {kind.spread:g}. On one scale "

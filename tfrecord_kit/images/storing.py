@@ -202,8 +202,11 @@ def open_image(data: bytes) -> ImageFile:
         return JpegFile(data)
     if format_name == "png":
         return PngFile(data)
+    from tfrecord_kit.images.decoders.number_tiff import NumberTiff, is_number_tiff, tiff_tags
     from tfrecord_kit.images.decoders.pillow import PillowFile
 
+    if format_name == "tiff" and is_number_tiff(tags := tiff_tags(data)):
+        return NumberTiff(data, tags)
     return PillowFile(data, format_name)
 
 

@@ -1,10 +1,10 @@
 """Tells a file that failed for want of a codec from one that is damaged."""
 
-import io
 import re
-import struct
 
 from PIL import TiffImagePlugin
+
+from tfrecord_kit.images.decoders.number_tiff import tiff_tags
 
 # The words of Pillow, libheif and libavif. Built without WebP, Pillow fails on a missing name.
 _COMPLAINTS = re.compile(
@@ -32,14 +32,7 @@ def missing_codec(data: bytes, format_name: str, complaint: str) -> str | None:
 
 
 def _missing_tiff_compression(data: bytes) -> str | None:
-    try:
-        tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if b"+" in data[:4] else 8])
-        stream = io.BytesIO(data)
-        stream.seek(tags.next)
-        tags.load(stream)
-        number = int(tags.get(TiffImagePlugin.COMPRESSION, 1))
-    except (SyntaxError, ValueError, TypeError, OverflowError, struct.error):
-        return None
+    number = tiff_tags(data).get(TiffImagePlugin.COMPRESSION, 1)
     name = TiffImagePlugin.COMPRESSION_INFO.get(number)
     if name is None:
         return str(number)

@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from tfrecord_kit.images.rejection import (
     damaged,
     unsupported,
 )
-from tfrecord_kit.images.scale import extent_of
+from tfrecord_kit.images.scale import LEAST_LEVELS
 from tfrecord_kit.images.transparency import flattened
 
 # Pillow has only process-wide settings for these. Its own limit would refuse images within ours,
@@ -32,8 +32,7 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", module=r"PIL\.(TiffImagePlugin|JpegImagePlugin)")
 
-_BITS_PER_SAMPLE, _PHOTOMETRIC, _GDAL_NO_DATA = 258, 262, 42113
-_LEAST_NO_DATA = 1e30  # Maps mark their gaps with a float's greatest or least value.
+_BITS_PER_SAMPLE, _PHOTOMETRIC = 258, 262
 _RLE4 = 2
 _OPAQUE_MODES = {"1": "L", "L": "L", "LA": "L", "La": "L", "CMYK": "CMYK"}
 _PLUGINS = {
@@ -95,7 +94,7 @@ class PillowFile(ImageFile):
 
     def _opaque_8_bit(self, image: Image.Image) -> Pixels:
         if image.mode.startswith(("I", "F")):
-            pixels = self._scaled(self._deep_grey(image))
+            pixels = depth.to_8_bit(self._deep_grey(image), self, self._white)
             return ~pixels if self._tags.get(_PHOTOMETRIC) == 0 else pixels  # White is zero.
         mode = _OPAQUE_MODES.get(image.mode, "RGB")
         alpha = None
@@ -104,37 +103,25 @@ class PillowFile(ImageFile):
             alpha = image.getchannel("A")
         image = image if image.mode == mode else image.convert(mode)
         if self.is_deep:
-            pixels = self._scaled(self._deep_colours(np.asarray(image)))
+            pixels = depth.to_8_bit(self._deep_colours(np.asarray(image)), self, self._white)
             image = Image.frombytes(mode, image.size, pixels.tobytes())
         return flattened(image, alpha, self.conversions) if alpha else np.asarray(image)
 
     def _deep_grey(self, image: Image.Image) -> NDArray[Any]:
-        """The values as the file has them, with NaN where a float stands for no data."""
+        """The values as the file has them."""
         values = np.asarray(image)
-        if values.dtype.kind == "f":
-            is_data = np.abs(values) < _LEAST_NO_DATA
-            with suppress(KeyError, ValueError):
-                is_data &= values != np.float32(self._tags[_GDAL_NO_DATA])
-            return np.where(is_data, values, np.float32("nan"))
         if self.format in ("pnm", "jpeg2000") and self._white < 65535:  # Pillow widens these.
             return np.rint(values * np.float32(self._white / 65535)).astype(np.uint16)
-        return values.astype(np.uint16) if self.format == "pnm" else values
+        if self.format == "pnm":
+            return values.astype(np.uint16)
+        return depth.without_gaps(values, self._tags)
 
     def _deep_colours(self, top_bits: Pixels) -> NDArray[Any]:
-        exact = depth.exact_colours(self._data, top_bits, self._white)
-        return top_bits * np.uint16(min(self._white, 65535) // 255) if exact is None else exact
-
-    def _scaled(self, values: NDArray[Any]) -> Pixels:
-        self.extent = extent = extent_of(values)
-        own = (extent.least, extent.greatest) if extent else (0.0, 0.0)
-        # Other floats, and signed or 32-bit integers, have no agreed white.
-        if values.dtype.kind == "u":
-            self.type_range = 0, self._white
-        elif values.dtype.kind == "f" and own[0] >= 0 and own[1] <= 1:
-            self.type_range = 0, 1
-        shared = None if self.stretch and own[0] < own[1] else self.value_range or self.type_range
-        self.conversions.append("16_bit" if shared else "stretched")
-        return depth.scaled(values, shared or (own[0], own[1] + (own[0] == own[1])))
+        if (exact := depth.exact_colours(self._data, top_bits, self._white)) is not None:
+            return exact
+        if self.value_range and 0 < np.ptp(top_bits) < LEAST_LEVELS:
+            raise unsupported(f"the low bits of this {self.format.upper()}, which hold its picture")
+        return top_bits * np.uint16(min(self._white, 65535) // 255)
 
     def _is_lossless(self) -> bool:
         if self.format == "webp":

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tfrecord_kit.images.decoders.depth import exact_values
 from tfrecord_kit.images.decoders.png_text import TEXT_CHUNKS, text_orientation
 from tfrecord_kit.images.image_file import ImageFile, Pixels
 from tfrecord_kit.images.orientation import exif_orientation
@@ -118,13 +119,9 @@ class PngFile(ImageFile):
         if self._depth < 8:
             key *= 255 // (2**self._depth - 1)
         elif self._depth == 16:
-            import cv2
-
-            data = np.frombuffer(self._with_only(b"IHDR"), np.uint8)
-            exact = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)
-            if exact is None:
+            if (exact := exact_values(self._with_only(b"IHDR"))) is None:
                 raise damaged("png", "libpng can't decode it")
-            samples = np.atleast_3d(exact)[..., ::-1]
+            samples = exact
         alpha = Image.fromarray((samples != key).any(axis=2) * np.uint8(255))
         colours = Image.fromarray(pixels[..., 0] if self._colour_type == _GREY else pixels)
         return np.atleast_3d(flattened(colours, alpha, self.conversions))
