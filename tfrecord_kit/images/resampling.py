@@ -4,7 +4,7 @@ Four rows of the output are made together. Each is first summed down the source'
 sums are interleaved, so that summing across then has a vector's worth to do for each pixel.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import int32, uint8, uint16
@@ -34,6 +34,15 @@ _grey_rows = simd.shuffler(4 * (n // 16) + n % 16 for n in range(64))
 _row_0, _row_1, _row_2, _row_3 = (simd.shuffler(range(n, n + 16)) for n in range(0, 64, 16))
 
 
+class Ring(NamedTuple):
+    """The source's latest rows. Row y starts at `y % rows * stride`, and from the column `left`."""
+
+    pixels: Pixels  # Flat, with 32 bytes to spare after the last row.
+    stride: int
+    rows: int
+    left: int
+
+
 def resample(
     pixels: Pixels, box: Box, image: Pixels, interpolation: Interpolation = "bilinear"
 ) -> None:
@@ -61,11 +70,11 @@ def _resample(states: Any, pixels: Pixels, box: Box, image: Pixels, bicubic: boo
     sums, rows = np.empty(sums_length, uint16), np.empty(rows_length, uint8)
     # A copy of the part that is needed, since a vector would read past the end of `pixels`.
     stride, first = (state.columns.end - state.columns.first) * channels, state.columns.first
-    capacity, flat = rows_needed(state), pixels.reshape(-1)
-    ring = np.empty(capacity * stride + _DOWN, uint8)
+    flat, target = pixels.reshape(-1), image.reshape(-1)
+    ring = Ring(np.empty(rows_needed(state) * stride + _DOWN, uint8), stride, rows_needed(state), first)
     for y in range(state.rows.first, state.rows.end):
-        simd.copy(ring, y % capacity * stride, flat, (y * width + first) * channels, stride)
-        advance(state, tables, ring, stride, capacity, first, y + 1, sums, rows, image.reshape(-1))
+        simd.copy(ring.pixels, y % ring.rows * stride, flat, (y * width + first) * channels, stride)
+        advance(state, tables, ring, y + 1, sums, rows, target)
 
 
 @inlined
@@ -147,26 +156,19 @@ def rows_needed(state: Any) -> int:
 def advance(
     state: Any,
     tables: NDArray[int32],
-    ring: Pixels,
-    stride: int,
-    capacity: int,
-    left: int,
+    ring: Ring,
     rows_ready: int,
     sums: NDArray[uint16],
     rows: Pixels,
     image: Pixels,
 ) -> None:
-    """Writes the rows of the flat `image` that need only the source's first `rows_ready` rows.
-
-    Source row y starts, from its column `left`, at `ring[y % capacity * stride]`. The ring has 32
-    bytes to spare after the last.
-    """
+    """Writes the rows of the flat `image` that need only the source's first `rows_ready` rows."""
     down, length = state.rows, state.columns.outputs * state.channels
     while state.rows_done < down.outputs:
         at = state.rows_done * (down.taps + 1)
         if read(tables, at + 3 * (down.taps + 1)) + down.taps > rows_ready:
             return
-        _sum_down(state, tables, at, ring, stride, capacity, left, sums)
+        _sum_down(state, tables, at, ring, sums)
         _sum_across(state, tables, sums, rows)
         for row in range(min(4, down.outputs - state.rows_done)):
             to = (state.rows_done + row) * length
@@ -184,41 +186,29 @@ def _sum_down(
     state: Any,
     tables: NDArray[int32],
     at: int,
-    ring: Pixels,
-    stride: int,
-    capacity: int,
-    left: int,
+    ring: Ring,
     sums: NDArray[uint16],
 ) -> None:
     """Sets `sums[4 * x + row]` for each byte x of four rows, whose table starts `at`."""
-    taps, end = state.rows.taps, capacity * stride
+    taps, stride, capacity = state.rows.taps, ring.stride, ring.rows
     at_a, at_b, at_c, at_d = at, at + taps + 1, at + 2 * (taps + 1), at + 3 * (taps + 1)
     top_a, top_b = read(tables, at_a) % capacity * stride, read(tables, at_b) % capacity * stride
     top_c, top_d = read(tables, at_c) % capacity * stride, read(tables, at_d) % capacity * stride
-    skipped = (state.columns.first - left) * state.channels
+    skipped = (state.columns.first - ring.left) * state.channels
     for x in range(0, (state.columns.end - state.columns.first) * state.channels, _DOWN):
-        a = _column(tables, at_a, taps, ring, top_a, stride, end, skipped + x)
-        b = _column(tables, at_b, taps, ring, top_b, stride, end, skipped + x)
-        c = _column(tables, at_c, taps, ring, top_c, stride, end, skipped + x)
-        d = _column(tables, at_d, taps, ring, top_d, stride, end, skipped + x)
+        a = _column(tables, at_a, taps, ring, top_a, skipped + x)
+        b = _column(tables, at_b, taps, ring, top_b, skipped + x)
+        c = _column(tables, at_c, taps, ring, top_c, skipped + x)
+        d = _column(tables, at_d, taps, ring, top_d, skipped + x)
         store(sums, 4 * x, simd.bitcast(_interleave(a | b << 16, c | d << 16), uint16))
 
 
 @inlined
-def _column(
-    tables: NDArray[int32],
-    at: int,
-    taps: int,
-    ring: Pixels,
-    row: int,
-    stride: int,
-    end: int,
-    x: int,
-) -> Vector:
+def _column(tables: NDArray[int32], at: int, taps: int, ring: Ring, row: int, x: int) -> Vector:
     total = simd.full(_DOWN, 0, int32)
     for tap in range(taps):
-        total = total + astype(load(ring, row + x, _DOWN), int32) * read(tables, at + 1 + tap)
-        row = row + stride if row + stride < end else 0
+        total = total + astype(load(ring.pixels, row + x, _DOWN), int32) * read(tables, at + 1 + tap)
+        row = row + ring.stride if row + ring.stride < ring.rows * ring.stride else 0
     return _rounded(total, _WEIGHT_BITS - _KEPT_BITS, 255 << _KEPT_BITS)
 
 

@@ -1,0 +1,220 @@
+"""Takes a batch of JPEGs through the lanes, a run of MCUs at a time.
+
+A run lies wholly inside the part of the image that is wanted, or wholly outside it, where only its
+codes are followed. When a row of MCUs is complete, its pixels go to the output or the resampler,
+so no image is ever held whole at its stored size.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import int64, uint8
+from numpy.typing import NDArray
+
+from tfrecord_kit.common import simd
+from tfrecord_kit.common.kernels import kernel
+from tfrecord_kit.common.simd import inlined, read, store, subroutine
+from tfrecord_kit.images import resampling
+from tfrecord_kit.images.image_file import Pixels
+from tfrecord_kit.images.jpeg import colour, huffman, idct, markers
+from tfrecord_kit.images.jpeg.headers import HEADER, Bytes
+from tfrecord_kit.images.jpeg.workspace import LANES, MARGIN, MAX_COLUMNS, RUN, workspace
+from tfrecord_kit.images.programs import Program, run_one
+
+JOB = np.dtype(
+    [
+        ("header", HEADER),
+        ("scale", int64),  # The image is decoded 1, 2, 4 or 8 times smaller.
+        ("box", np.float64, 4),  # Top, left, height and width, in those smaller pixels.
+        ("bicubic", int64),
+        ("checks_all", int64),  # Follow the codes to the file's end, also below the box.
+        ("scan_end", int64),  # Set once the job is done: to where EOI is, if it checked all, or -1.
+    ]
+)
+
+
+def jobs_for(headers: NDArray[Any]) -> NDArray[Any]:
+    """For whole images, unless the caller then changes them."""
+    jobs = np.zeros(len(headers), JOB)
+    jobs["header"], jobs["scale"], jobs["checks_all"] = headers, 1, True
+    jobs["box"][:, 2], jobs["box"][:, 3] = headers["height"], headers["width"]
+    return jobs
+
+
+def decode(
+    data: Bytes, jobs: NDArray[Any], images: Pixels, program: Program, outputs: NDArray[uint8]
+) -> int:
+    """Fills `images[n]` from job n and runs its program, while the pixels are in the CPU's cache.
+
+    Gives the number of jobs that were declined, whose `scan_end` is 0. Images with no rows ask only
+    for the check.
+    """
+    return _decode(workspace(), data, jobs, images, program, outputs)
+
+
+@kernel(_nrt=False, fastmath=False)
+def _decode(
+    workspaces: NDArray[Any],
+    data: Bytes,
+    jobs: NDArray[Any],
+    images: Pixels,
+    program: Program,
+    outputs: NDArray[uint8],
+) -> int:
+    work, shape = workspaces[0], (images.shape[1], images.shape[2], images.shape[3])
+    for n in range(LANES):
+        huffman.make_idle(work, work.lanes[n])
+    started = busy = done = free = 0
+    while True:
+        while busy < LANES and started < len(jobs):
+            while work.lanes[free].job >= 0:
+                free = (free + 1) % LANES
+            lane, jobs[started].scan_end = work.lanes[free], 0
+            if _begin_image(work, lane, data, jobs[started], shape):
+                lane.job, busy = started, busy + 1
+            else:
+                huffman.make_idle(work, lane)
+            started += 1
+        if not busy:
+            return len(jobs) - done
+        lane = work.lanes[huffman.decode_until_one_stops(work)]
+        n = lane.job
+        if not _next_run(work, lane, data, jobs[n], images[n]):
+            huffman.make_idle(work, lane)
+            busy -= 1
+            if jobs[n].scan_end:
+                run_one(program, n, images[n], outputs[n])
+                done += 1
+
+
+@subroutine
+def _begin_image(work: Any, lane: Any, data: Bytes, job: Any, shape: tuple[int, int, int]) -> bool:
+    header = job.header
+    if not header.is_taken:
+        return False
+    _describe_components(lane, data, job)
+    lane.top_mcu = lane.bottom_mcu = 0
+    if shape[0] and not _choose_part(work, lane, job, shape):
+        return False
+    if not huffman.begin_scan(work, lane, data, header):
+        return False
+    lane.row = lane.column = 0
+    if job.checks_all:
+        lane.mcus_left = lane.mcus_across * _divide_up(header.height, 8 * header.v)
+    else:
+        lane.mcus_left = lane.mcus_across * (lane.bottom_mcu - 1) + lane.right_mcu
+    _begin_run(lane, data, header)
+    return True
+
+
+@inlined
+def _divide_up(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+@inlined
+def _describe_components(lane: Any, data: Bytes, job: Any) -> None:
+    """A.1.1, with libjpeg's scaling."""
+    header, size = job.header, 8 // job.scale
+    lane.mcus_across = _divide_up(header.width, 8 * header.h)
+    lane.mcu_width, lane.mcu_height = header.h * size, header.v * size
+    for n in range(header.components):
+        component = lane.components[n]
+        component.h, component.v = (1, 1) if n else (header.h, header.v)
+        # In a scaled 4:2:0 image, a larger transform takes the place of upsampling.
+        component.size = min(size * header.v, 8) if n else size
+        component.rows = _divide_up(header.height * component.v * component.size, 8 * header.v)
+        component.columns = _divide_up(header.width * component.h * component.size, 8 * header.h)
+        for k in range(64):
+            value = read(data, header.quantization_tables[n] + k)
+            store(component.quantization, read(huffman.ZIGZAG, k), value)
+            store(component.quantization, read(huffman.ZIGZAG, k) + 8, value)
+
+
+@inlined
+def _choose_part(work: Any, lane: Any, job: Any, shape: tuple[int, int, int]) -> bool:
+    """Finds the pixels and the MCUs that the box needs. False if they don't fit the workspace."""
+    height, width, channels = lane.components[0].rows, lane.components[0].columns, shape[2]
+    box, resampler = (job.box[0], job.box[1], job.box[2], job.box[3]), lane.resampler
+    is_whole = not (box[0] or box[1]) and box[2] == height == shape[0] and box[3] == width == shape[1]
+    lane.top, lane.bottom, lane.left, lane.right, lane.pixel_rows = 0, height, 0, width, 0
+    if not is_whole:
+        tables, bicubic = lane.resampling_tables, bool(job.bicubic)
+        if resampling.begin(resampler, box, height, width, shape, bicubic) > len(tables):
+            return False
+        resampling.fill_tables(resampler, box, height, width, bicubic, tables)
+        lane.top, lane.bottom = resampler.rows.first, resampler.rows.end
+        lane.left, lane.right = resampler.columns.first, resampler.columns.end
+        lane.pixel_rows = resampling.rows_needed(resampler) + lane.mcu_height + 1
+    # Upsampling needs a sample more on each side, and starts at an even column.
+    lane.components_wanted = job.header.components if channels == 3 else 1
+    wide = int(lane.components_wanted == 3 and lane.mcu_width > lane.components[1].size)
+    tall = int(lane.components_wanted == 3 and lane.mcu_height > lane.components[1].size)
+    lane.top_mcu = max(lane.top - tall, 0) // lane.mcu_height
+    lane.bottom_mcu = _divide_up(min(lane.bottom + tall, height), lane.mcu_height)
+    lane.left_mcu = max(lane.left - wide, 0) // lane.mcu_width
+    lane.right_mcu = _divide_up(min(lane.right + wide, width), lane.mcu_width)
+    lane.left, lane.is_wide, lane.is_tall = lane.left & ~wide, wide, tall
+    columns = (lane.right_mcu - lane.left_mcu) * lane.mcu_width
+    lane.sample_stride = columns + 2 * MARGIN
+    lane.pixel_stride = (lane.right - lane.left) * channels + MARGIN
+    fits_ring = lane.pixel_rows * lane.pixel_stride <= len(lane.pixels)
+    return bool(fits_ring and max(columns, shape[1]) <= MAX_COLUMNS)
+
+
+@inlined
+def _begin_run(lane: Any, data: Bytes, header: Any) -> None:
+    in_rows = lane.top_mcu <= lane.row < lane.bottom_mcu
+    lane.is_wanted = in_rows and lane.left_mcu <= lane.column < lane.right_mcu
+    end = lane.mcus_across
+    if in_rows and lane.column < lane.right_mcu:
+        end = lane.right_mcu if lane.is_wanted else lane.left_mcu
+    lane.run = min(RUN, end - lane.column, lane.to_restart)
+    huffman.begin_run(lane, data, header)
+
+
+@inlined
+def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> bool:
+    """Works on the run that has ended, and begins the next. False if the job is done or declined."""
+    header = job.header
+    if not huffman.end_run(lane, header):
+        return False
+    if lane.is_wanted and not idct.transform_run(work, lane):
+        return False
+    lane.column += lane.run
+    lane.mcus_left -= lane.run
+    if lane.is_wanted and lane.column == lane.right_mcu:
+        _deliver_rows(work, lane, image)
+    if lane.column == lane.mcus_across:
+        lane.row, lane.column = lane.row + 1, 0
+    if not lane.mcus_left:
+        if not job.checks_all:
+            job.scan_end = -1
+        elif huffman.is_at(lane, data, header, int64(markers.EOI)):
+            job.scan_end = lane.source
+        return False
+    if not lane.to_restart and not huffman.restart(lane, data, header):
+        return False
+    _begin_run(lane, data, header)
+    return True
+
+
+@subroutine
+def _deliver_rows(work: Any, lane: Any, image: Pixels) -> None:
+    """Those that this row of MCUs completes. Upsampling its last one needs the next."""
+    flat, channels = image.reshape(-1), image.shape[2]
+    end = (lane.row + 1) * lane.mcu_height - (lane.is_tall and lane.row + 1 < lane.bottom_mcu)
+    if lane.is_wide:
+        colour.extend_edges(lane)
+    while lane.top < min(end, lane.bottom):
+        at = lane.top % lane.pixel_rows * lane.pixel_stride if lane.pixel_rows else 0
+        colour.convert_row(lane, lane.top, channels, lane.pixels, at)
+        if not lane.pixel_rows:
+            length = lane.right * channels
+            simd.copy(flat, lane.top * length, lane.pixels, 0, length)
+        lane.top += 1
+    if lane.pixel_rows:
+        ring = resampling.Ring(lane.pixels[:], lane.pixel_stride, lane.pixel_rows, lane.left)
+        resampling.advance(
+            lane.resampler, lane.resampling_tables[:], ring, lane.top, work.sums[:], work.rows[:], flat
+        )
