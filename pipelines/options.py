@@ -134,6 +134,7 @@ def shaping_options(options: ShardOptions) -> dict[str, Any]:
         **({"stretch": True} if images.stretch else {}),
         **({"value_range": list(images.value_range)} if images.value_range else {}),
         **({"keep_metadata": True} if images.keep_metadata else {}),
+        **({"keep_duplicates": True} if options.keep_duplicates else {}),
         **({"stratify": True} if options.stratify else {}),
         **({"task": options.task} if options.task not in (None, "classification") else {}),
     }

@@ -94,7 +94,7 @@ def shard_mnist(
     settings = _settings(dest, options)
     Destination(absolute(dest)).look()  # Refuses a wrong folder before any download.
     with open_mnist(source, settings) as digits:
-        return _shard_opened(digits, dest, beam_args, progress)
+        return _shard_opened(digits, dest, beam_args, progress, is_benchmark=True)
 
 
 def shard_tfds(
@@ -126,7 +126,7 @@ def shard_tfds(
         label_key=label_key,
         columns=columns,
     )
-    return _shard_opened(source, dest, beam_args, progress)
+    return _shard_opened(source, dest, beam_args, progress, is_benchmark=True)
 
 
 def shard_webdataset(
@@ -194,13 +194,19 @@ def _settings(dest: str | os.PathLike[str], options: dict[str, Any]) -> ShardOpt
 
 
 def _shard_opened(
-    source: OpenedSource, dest: str | os.PathLike[str], beam_args: Sequence[str], progress: bool
+    source: OpenedSource,
+    dest: str | os.PathLike[str],
+    beam_args: Sequence[str],
+    progress: bool,
+    *,
+    is_benchmark: bool = False,
 ) -> ShardSummary | None:
     return run_sharding(
         ListParts(source),
         dest,
         source.options,
         loader=source.loader,
+        is_benchmark=is_benchmark,
         reads=source.reads,
         beam_args=beam_args,
         progress=progress,
@@ -213,6 +219,7 @@ def run_sharding(
     options: ShardOptions,
     *,
     loader: Loader | None = None,
+    is_benchmark: bool = False,
     reads: Sequence[str] = (),
     beam_args: Sequence[str] = (),
     progress: bool = False,
@@ -233,7 +240,8 @@ def run_sharding(
         stack.callback(shutil.rmtree, pipeline.local_tempdir, ignore_errors=True)
         monitor = monitor_of(pipeline, show_progress=progress)
         stack.callback(monitor.stop)
-        summaries = pipeline | source | WriteImageShards(dest, options, loader=loader)
+        write = WriteImageShards(dest, options, loader=loader, is_benchmark=is_benchmark)
+        summaries = pipeline | source | write
         if progress and not runs_in_this_process(pipeline):
             stack.enter_context(watching_receipts(Destination(dest)))
         return run_and_fetch(summaries)

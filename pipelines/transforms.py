@@ -26,15 +26,16 @@ from pipelines.runners.results import hide_expected_tracebacks
 from pipelines.runners.steps import Spread, apply, apply_to_batches, monitor_of, start
 from pipelines.source_image import Loader, read_file
 from pipelines.updating import matching
-from pipelines.updating.base import find_base, list_base
+from pipelines.updating.base import KnownHashes, find_base, hashes_known, list_base
 from pipelines.updating.hashing import hash_arrivals
 from pipelines.updating.mail import run_round, sort_out
 from pipelines.updating.schema import list_labels, send_schemas
 from pipelines.updating.update_plan import plan_update, update_stats
 from pipelines.writing.commit import commit, send_plan
+from pipelines.writing.revising import find_duplicates, revise_shards
 from pipelines.writing.write import write_shards
 from tfrecord_kit.format.manifest import Manifest
-from tfrecord_kit.format.naming import dataset_name, origins_name
+from tfrecord_kit.format.naming import dataset_name
 from tfrecord_kit.storage import absolute, base_name
 
 _FILES_PER_BATCH = 50_000
@@ -45,6 +46,7 @@ class WriteImageShards(beam.PTransform):
     """Writes `SourceImage` elements as a dataset in `dest`, and gives one `ShardSummary`.
 
     Only references to images are shuffled. A bad image is skipped and listed in rejects.jsonl.
+    So is a copy of an image that another split holds, unless the source `is_benchmark`.
     """
 
     def __init__(
@@ -53,11 +55,13 @@ class WriteImageShards(beam.PTransform):
         options: ShardOptions | None = None,
         *,
         loader: Loader | None = None,
+        is_benchmark: bool = False,
     ) -> None:
         super().__init__()
         self._destination = Destination(absolute(dest))
         self._options = options or ShardOptions()
         self._loader = loader or Loader()
+        self._is_benchmark = is_benchmark
 
     def expand(self, images: beam.PCollection) -> beam.PCollection:
         check_same_task(images, self._options)
@@ -76,9 +80,7 @@ class WriteImageShards(beam.PTransform):
             monitor=job.monitor,
         )
         if base:
-            listed = _matched(
-                listed, job, base, has_origins=origins_name(base.build) in contents.files
-            )
+            listed = _matched(listed, job, hashes_known(job, base, contents))
         if job.options.stratify:
             listed = _stratified(listed, job.options)
         # An empty pack, so that the planner runs even if the source has nothing.
@@ -93,14 +95,29 @@ class WriteImageShards(beam.PTransform):
         )
         # A runner with many workers deals the shards out. Alone, one step shares out the cores.
         shards_at_once = sys.maxsize if job.owns_machine else 1
-        receipts = (
+        slices = (
             (rows, plan | "SendPartitionPlans" >> apply(send_partition_plans))
             | "RowsAndPlans" >> beam.Flatten()
             | "GroupForCut" >> beam.GroupByKey()
             | "Cut" >> apply(cut_partition, job=job)
+        )
+        receipts = (
+            slices
             | "GroupByShard" >> beam.GroupByKey()
             | "Write" >> apply_to_batches(write_shards, batch_size=shards_at_once, job=job)
         )
+        if not job.keeps_duplicates:
+            found = (
+                receipts
+                | "GatherMarks" >> beam.GroupByKey()
+                | "FindDuplicates" >> apply(find_duplicates, job=job)
+            )
+            receipts = (
+                (slices, found)
+                | "SlicesAndDuplicates" >> beam.Flatten()
+                | "GroupForRevision" >> beam.GroupByKey()
+                | "Revise" >> apply_to_batches(revise_shards, batch_size=shards_at_once, job=job)
+            )
         return (
             (receipts, plan | "SendPlan" >> apply(send_plan))
             | "ReceiptsAndPlan" >> beam.Flatten()
@@ -123,13 +140,12 @@ class WriteImageShards(beam.PTransform):
             encoder=ImageEncoder(self._loader, images, admission, value_range=value_range),
             monitor=monitor,
             owns_machine=owns_machine,
+            keeps_duplicates=self._options.keep_duplicates or self._is_benchmark,
             base=base.build if base else None,
         )
 
 
-def _matched(
-    rows: beam.PCollection, job: Job, base: Manifest, *, has_origins: bool
-) -> beam.PCollection:
+def _matched(rows: beam.PCollection, job: Job, known: KnownHashes) -> beam.PCollection:
     """Gives each row its `Match`, and any split that it has been drawn into before."""
     at_once = sys.maxsize if job.owns_machine else 1
 
@@ -160,13 +176,8 @@ def _matched(
         by_id
         | "Parcels" >> apply(sort_out, parcels=True)
         | "HashArrivals"
-        >> apply_to_batches(
-            hash_arrivals,
-            batch_size=at_once,
-            job=job,
-            by_stored_bytes=not has_origins,
-            is_first_release=base.writer is None,
-        )
+        >> apply_to_batches(hash_arrivals, batch_size=at_once, job=job, known=known)
+        | "MatchFiles" >> in_round(matching.match_files)
         | "MatchContents" >> in_round(matching.match_contents)
         | "MatchGroups" >> in_round(matching.match_groups)
         | "Settle" >> in_round(matching.settle)

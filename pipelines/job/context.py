@@ -21,6 +21,7 @@ class Job:
     encoder: ImageEncoder
     monitor: JobMonitor
     owns_machine: bool  # Otherwise the runner keeps the cores busy, with a shard for each.
+    keeps_duplicates: bool
     base: str | None = None  # The build that --update starts from, if DEST holds one.
 
     def claim(self, build: str, num_shards: int) -> Claim:

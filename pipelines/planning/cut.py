@@ -15,7 +15,7 @@ from tfrecord_kit.format import naming
 from tfrecord_kit.format.columns import ColumnEncoder
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.manifest import Shard
-from tfrecord_kit.format.origins import Origin
+from tfrecord_kit.format.origins import KnownReject, Origin
 
 
 class ShardSpec(NamedTuple):
@@ -47,11 +47,29 @@ class ShardSlice(NamedTuple):
     former: list[Origin]
 
 
+class Revision(NamedTuple):
+    """What a written shard holds, less the duplicates that it must give up. All are by id."""
+
+    origins: dict[str, Origin]
+    rejects: dict[str, KnownReject]
+    conversions: dict[str, int]
+
+    def applied_to(self, assigned: AssignedRow) -> AssignedRow:
+        row, match = assigned.row, assigned.row.match or Match()
+        if reject := self.rejects.get(row.id):
+            match = match._replace(origin=None, copy_of=reject.copy_of)
+            row = row._replace(rejected=(reject.reason, reject.detail))
+        else:
+            match = match._replace(origin=self.origins[row.id])
+        return assigned._replace(row=row._replace(match=match))
+
+
 class ShardTask(NamedTuple):
     shard: ShardSpec
     slices: list[ShardSlice]
     kept: Shard | None  # In an update, the shard that holds these very records.
     former: list[Origin]
+    revision: Revision | None = None
 
     @property
     def num_rows(self) -> int:
@@ -68,7 +86,8 @@ class ShardTask(NamedTuple):
         return next((row.path for row, *_ in self._listed() if not row.rejected), "")
 
     def rows(self) -> Iterator[AssignedRow]:
-        return _interleaved(self._listed()) if self.shard.has_base else self._listed()
+        rows = _interleaved(self._listed()) if self.shard.has_base else self._listed()
+        return map(self.revision.applied_to, rows) if self.revision else rows
 
     def _listed(self) -> Iterator[AssignedRow]:
         for part in self.slices:

@@ -40,6 +40,7 @@ class Match(NamedTuple):
     drawn: str | None = None  # The split that it, or its group, was drawn into before.
     earlier_split: str | None = None
     stratum: int = 0
+    copy_of: int = 0  # As in `KnownReject`.
     origin: Origin | None = None  # A record from which its image can be copied.
 
     @property

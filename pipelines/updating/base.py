@@ -1,27 +1,32 @@
 """The base, which is the dataset that an update starts from: its settings and its examples."""
 
-import gzip
 import pickle
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
 from pipelines.job.context import Job
 from pipelines.job.destination import Destination, DestinationContents, replaced_error
 from pipelines.options import ShardOptions, drawn_splits, shaping_options
+from pipelines.planning.copies import content_hash
+from tfrecord_kit.dataset.origins import origin_lines
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.columns import FEATURE_KINDS
 from tfrecord_kit.format.example import feature_entry, parse_features
 from tfrecord_kit.format.manifest import Column, Manifest, Shard
 from tfrecord_kit.format.origins import Origin, OriginsLine, decode_line, labels_hash, placed_in
-from tfrecord_kit.format.records import FRAMING_BYTES, read_records
+from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import SNIFF_BYTES, sniff_format
 
 START_AFRESH = "write it afresh, with --overwrite in place of --update"
 UNKNOWN_VERSION = "?"
+
+KnownHashes = Literal["stored", "source", "content"]
+"""The most that a base knows of its images. Each kind of hash comes with those before it."""
 
 
 class BaseShard(NamedTuple):
@@ -52,6 +57,8 @@ def find_base(
     before["value_range"] = manifest.value_range and list(manifest.value_range)
     if "value_range" not in now or manifest.value_range == ():
         now["value_range"] = before["value_range"]
+    if options.keep_duplicates:  # It takes nothing away, so any update may start to give it.
+        before["keep_duplicates"] = True
     if differing := [key for key in before | now if before.get(key) != now.get(key)]:
         was, given = (", ".join(_flag(key, o.get(key)) for key in differing) for o in (before, now))
         raise OptionError(
@@ -75,6 +82,14 @@ def _flag(key: str, value: Any) -> str:
     if key == "value_range":
         return f"{flag} {value[0]:.15g},{value[1]:.15g}"
     return f"{flag} {'x'.join(map(str, value)) if isinstance(value, list) else value}"
+
+
+def hashes_known(job: Job, base: Manifest, contents: DestinationContents) -> KnownHashes:
+    name = naming.origins_name(base.build)
+    if name not in contents.files:
+        return "stored"
+    first = next(_lines(job.destination.file(name), job), b"")
+    return "content" if _decoded(first, base.shards[0], job).knows_contents else "source"
 
 
 def look_at_base(job: Job) -> tuple[Manifest, DestinationContents]:
@@ -116,9 +131,15 @@ def list_base(_: None, *, job: Job) -> Iterator[bytes]:
 
 def _lines(path: str, job: Job) -> Iterator[bytes]:
     try:
-        with job.destination.storage.open(path) as stream, gzip.open(stream) as lines:
-            yield from lines
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        yield from origin_lines(path)
+    except ValueError as error:
+        raise _damaged(job, error) from None
+
+
+def _decoded(text: bytes, shard: Shard, job: Job) -> OriginsLine:
+    try:
+        return decode_line(text, shard)
+    except ValueError as error:
         raise _damaged(job, error) from None
 
 
@@ -135,19 +156,27 @@ def origins_of(part: BaseShard, job: Job) -> OriginsLine:
         return OriginsLine(
             part.shard.crc32c, None, placed_in(part.shard, _scanned(part, job)), [], []
         )
-    try:
-        line = decode_line(zlib.decompress(part.line), part.shard)
-    except ValueError as error:
-        raise _damaged(job, error) from None
+    line = _decoded(zlib.decompress(part.line), part.shard, job)
     if part.is_lost:
         line = line._replace(examples=[origin._replace(shard="") for origin in line.examples])
-    if line.loader != job.encoder.loader_version:
+    elif not line.knows_contents:
+        line = line._replace(examples=_with_stored_contents(line.examples, part, job))
+    if line.loader != job.encoder.loader_version or not line.knows_contents:
         line = line._replace(
             examples=[origin._replace(version=UNKNOWN_VERSION) for origin in line.examples]
         )
     if line.loader != job.encoder.loader_version or not part.is_same_writer:
         line = line._replace(rejects=[reject._replace(size=-1) for reject in line.rejects])
     return line
+
+
+def _with_stored_contents(origins: list[Origin], part: BaseShard, job: Job) -> list[Origin]:
+    """The image as stored stands in for the contents of its source, as far as the shard reads."""
+    stored = {}
+    with suppress(DamagedRecordError):
+        for origin in _scanned(part, job):
+            stored[origin.id] = origin.content_hash
+    return [o._replace(content_hash=stored.get(o.id, o.content_hash)) for o in origins]
 
 
 def _scanned(part: BaseShard, job: Job) -> Iterator[Origin]:
@@ -170,6 +199,7 @@ def _scanned(part: BaseShard, job: Job) -> Iterator[Origin]:
                 drawn=drawn,
                 group=None,
                 source_hash=image_hash,
+                content_hash=content_hash(image),
                 version=UNKNOWN_VERSION,
                 image_hash=image_hash,
                 labels_hash=labels_hash(tuple(features["label"]), columns),

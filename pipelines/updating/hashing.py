@@ -3,15 +3,13 @@
 import functools
 import pickle
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from xxhash import xxh3_64_intdigest
-
 from pipelines.job.context import Job
-from pipelines.job.encoder import ImageEncoder
+from pipelines.planning.copies import content_hash
 from pipelines.planning.rows import partition_of
 from pipelines.sources.packed.scratch import checksum_in
+from pipelines.updating.base import KnownHashes
 from pipelines.updating.mail import Outbox, Parcel
 from pipelines.updating.matching import ARRIVALS, UNREAD, Arrival, as_rejected
 from tfrecord_kit.common.threads import ordered_map
@@ -22,9 +20,8 @@ from tfrecord_kit.storage import storage_for
 
 
 def hash_arrivals(
-    elements: list[tuple[int, Any]], *, job: Job, by_stored_bytes: bool, is_first_release: bool
+    elements: list[tuple[int, Any]], *, job: Job, known: KnownHashes
 ) -> Iterator[tuple[int, Any]]:
-    """`by_stored_bytes` is for a base with no side file, which knows nothing of its sources."""
     packs = []
     for partition, value in elements:
         if isinstance(value, Parcel) and value.kind == UNREAD:
@@ -33,15 +30,11 @@ def hash_arrivals(
             yield partition, value
     if not packs:
         return
-    storer = None
-    if by_stored_bytes:
-        options = replace(job.encoder.options, like_first_release=is_first_release)
-        storer = replace(job.encoder, options=options)
     requests = storage_for(pickle.loads(packs[0])[0].row.path).parallel_requests
     job.monitor.begin("Comparing", unit="files")
     outbox = Outbox()
     for arrival in ordered_map(
-        functools.partial(_hashed, job=job, storer=storer),
+        functools.partial(_hashed, job=job, known=known),
         (arrival for pack in packs for arrival in pickle.loads(pack)),
         threads=job.threads() + requests - 1,
         max_bytes=job.encoder.admission.read_ahead_bytes,
@@ -56,28 +49,27 @@ def hash_arrivals(
     yield from outbox.deliver()
 
 
-def _hashed(arrival: Arrival, *, job: Job, storer: ImageEncoder | None) -> Arrival:
+def _hashed(arrival: Arrival, *, job: Job, known: KnownHashes) -> Arrival:
     row, namesake = arrival.row, arrival.namesake
     try:
         loaded = job.encoder.load(row.image())
         key = digest = source_hash(loaded)
+        content_key = content = content_hash(loaded)
         if (checksum := checksum_in(row.version)) is not None and checksum != digest:
             # A dry run unpacks nothing, and has got a stand-in.
-            key = digest = namesake.source_hash if storer and namesake else checksum
+            digest = namesake.source_hash if known == "stored" and namesake else checksum
+            key = content_key = content = digest
         elif namesake is None or namesake.source_hash != digest:
-            if storer:
-                key = _stored_hash(loaded, storer, job.encoder)
-            elif arrival.old_reject:
+            if known != "content":  # The base knows only what this file would be stored as.
+                stored = job.encoder.normalise(loaded).data
+                key = source_hash(stored) if known == "stored" else digest
+                content_key = content_hash(stored)
+            elif arrival.old_reject and not arrival.copy_of:
                 job.encoder.normalise(loaded)  # If it is still bad, no shard is written for it.
             elif isinstance(loaded, bytes):
                 open_image(loaded)  # Most bad files show it in their header.
     except RejectedImage as error:
         return arrival._replace(row=row._replace(rejected=(error.reason, error.detail)))
-    return arrival._replace(source_hash=digest, key=key)
-
-
-def _stored_hash(loaded: Any, storer: ImageEncoder, encoder: ImageEncoder) -> int:
-    try:
-        return xxh3_64_intdigest(storer.normalise(loaded).data)
-    except RejectedImage:  # This release may take what the base's refused.
-        return xxh3_64_intdigest(encoder.normalise(loaded).data)
+    return arrival._replace(
+        source_hash=digest, content_hash=content, key=key, content_key=content_key
+    )

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pipelines.job.context import NO_SOURCE_NAME, Job
 from pipelines.job.destination import DestinationContents, replaced_error
 from pipelines.options import allowed_rejects, shaping_options
+from pipelines.planning.copies import DUPLICATE
 from pipelines.planning.plan import ShardingPlan
 from pipelines.summary import ShardSummary
 from pipelines.writing.duplicates import DuplicateSearch
-from pipelines.writing.receipt import Receipt, ReceiptTotals, stored_receipt
+from pipelines.writing.receipt import Receipt, ReceiptTotals, lost_shard_error, stored_receipt
 from pipelines.writing.report import summarise, summarise_dry_run
 from tfrecord_kit.dataset.publishing import Publication, new_manifest, with_shards
 from tfrecord_kit.dataset.schema import RecordSchema, encoding_of
@@ -110,7 +111,7 @@ def _write_origins(receipts: list[Receipt], build: str, job: Job) -> None:
     def line_of(receipt: Receipt) -> bytes:
         stored = stored_receipt(destination, build, receipt.shard.name)
         if stored is None or stored.shard != receipt.shard:
-            raise _lost_shard_error(destination.file(receipt.shard.name))
+            raise lost_shard_error(destination.file(receipt.shard.name))
         return base64.b64decode(stored.origins)
 
     with destination.storage.writer(destination.file(naming.origins_name(build))) as stream:
@@ -126,21 +127,15 @@ def _check_shards(
     planned = plan.layout.num_rows
     lacking = contents.lacking(shards)
     if lacking or (len(shards), accounted_for) != (plan.layout.num_shards, planned):
-        raise _lost_shard_error(job.destination.file(lacking[0] if lacking else ""))
-
-
-def _lost_shard_error(path: str) -> DataError:
-    return DataError(
-        f"{path}: a shard went missing or changed before the dataset was published. Run the same "
-        "command again."
-    )
+        raise lost_shard_error(job.destination.file(lacking[0] if lacking else ""))
 
 
 def _check_rejects(
     plan: ShardingPlan, totals: ReceiptTotals, contents: DestinationContents, job: Job
 ) -> None:
-    num_images = plan.layout.num_rows
-    rejected, allowed = totals.rejects.total(), allowed_rejects(job.options, num_images)
+    bad = totals.rejects.copy()
+    num_images = plan.layout.num_rows - bad.pop(DUPLICATE, 0)
+    rejected, allowed = bad.total(), allowed_rejects(job.options, num_images)
     if rejected <= allowed and rejected < num_images:
         return
     destination = job.destination
@@ -150,7 +145,7 @@ def _check_rejects(
     destination.storage.write(path, totals.reject_lines())
     # The job is over, so a run on the mended files needs no --overwrite. The receipts stay.
     destination.release_claim()
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in totals.rejects.most_common())
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in bad.most_common())
     if rejected == num_images:
         raise DataError(f"{path}: every image was rejected ({reasons}). That file says why.")
     raise DataError(

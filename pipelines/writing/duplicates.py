@@ -1,7 +1,7 @@
 """Finds identical images in two splits or under two labels, from the marks in the receipts.
 
-A mark is a digest of an image as stored, and its label. The marks of a large job wait in
-temporary files, by ranges of the digest, and one range at a time is searched.
+A mark has an image's two hashes, its label and its precedence. The marks of a large job wait in
+temporary files, by ranges of one hash, and one range at a time is searched.
 """
 
 import base64
@@ -9,7 +9,7 @@ import struct
 import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,37 +17,56 @@ from xxhash import xxh3_64_intdigest
 
 from pipelines.job.destination import Destination
 from pipelines.planning.labelling import classes_in
+from pipelines.planning.rows import ImageRow
 from pipelines.writing.receipt import Receipt
 from tfrecord_kit.common.duplicates import CLASH_KINDS, find_clashes
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.example import StoredLabel, parse_features
 from tfrecord_kit.format.labels import NO_LABEL
+from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.records import read_records
 
-_PACKED_MARK = struct.Struct("<Qi")
-_MARK = np.dtype([("digest", "<u8"), ("label", "<i4")])
-_PLACED_MARK = np.dtype([*_MARK.descr, ("shard", "<u4"), ("record", "<u4")])
-_RANGES = 64  # At 100 million images, each has 31 MB.
+_PACKED_MARK = struct.Struct("<QQiI")
+_DETAILS = [("label", "<i4"), ("precedence", "<u4")]
+_MARK = np.dtype([("image_hash", "<u8"), ("content_hash", "<u8"), *_DETAILS])
+_PLACED_MARK = np.dtype([("digest", "<u8"), *_DETAILS, ("shard", "<u4"), ("record", "<u4")])
+_RANGES = 64  # At 100 million images, each has 38 MB.
 _BYTES_IN_MEMORY = 500_000  # Of each range.
 _EXAMPLES = 3
 _ADVICE = {
     "label": "Remove the copies that have the wrong label, or any copy of the folder inside itself",
-    "split": "That inflates the scores: remove the copies from all splits but one",
+    "split": "That inflates the scores, as it does for all who use these splits",
 }
 
+HashName = Literal["image_hash", "content_hash"]
+"""The fields of `Origin` by which two images are identical, if either agrees."""
 
-def mark_of(image_hash: int, label: StoredLabel) -> bytes:
+
+class Crossing(NamedTuple):
+    """An image that one shard must give up, since a shard of another split keeps it."""
+
+    hash_name: HashName
+    digest: int
+    loser: str
+    keeper: str
+
+
+def mark_of(image_hash: int, content_hash: int, label: StoredLabel, row: ImageRow) -> bytes:
     if isinstance(label, tuple):  # Tags and numbers are only compared, so a digest will do.
         is_missing = classes_in(label) == (NO_LABEL,)
         label = NO_LABEL if is_missing else xxh3_64_intdigest(repr(label).encode()) >> 33
-    return _PACKED_MARK.pack(image_hash, label)
+    # Between splits of one rank the least precedence wins: an old copy, one with a label, chance.
+    is_new = row.match is not None and row.match.change == "added"
+    precedence = is_new << 31 | (label == NO_LABEL) << 30 | row.order >> 34
+    return _PACKED_MARK.pack(image_hash, content_hash, label, precedence)
 
 
 class DuplicateSearch:
     """Takes the receipts in any order. Close it to delete its files."""
 
-    def __init__(self) -> None:
+    def __init__(self, hash_name: HashName = "image_hash") -> None:
+        self._hash_name = hash_name
         self._ranges = [tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) for _ in range(_RANGES)]  # noqa: SIM115
         self._shard_names: list[str] = []
 
@@ -58,12 +77,25 @@ class DuplicateSearch:
     def add(self, receipt: Receipt) -> None:
         marks = np.frombuffer(base64.b64decode(receipt.marks), _MARK)
         placed = np.empty(len(marks), _PLACED_MARK)
-        placed[["digest", "label"]] = marks
+        placed[["digest", "label", "precedence"]] = marks[[self._hash_name, "label", "precedence"]]
         placed["shard"], placed["record"] = len(self._shard_names), np.arange(len(marks))
         self._shard_names.append(receipt.shard.name)
-        ranges = marks["digest"] % _RANGES
+        ranges = placed["digest"] % _RANGES
         for number in np.unique(ranges):
             self._ranges[number].write(placed[ranges == number].tobytes())
+
+    def crossings(self, shards: Sequence[Shard], ranks: Sequence[int]) -> Iterator[Crossing]:
+        """`shards` are those that were added, and `ranks` has the rank of each one's split."""
+        splits = np.unique([shard.split for shard in shards], return_inverse=True)[1]
+        rank_of = np.array(ranks)
+        for twins in self._sorted_ranges(shards):
+            marks = twins[
+                np.lexsort((twins["precedence"], -rank_of[twins["shard"]], twins["digest"]))
+            ]
+            keepers = marks["shard"][np.searchsorted(marks["digest"], marks["digest"])]
+            found = np.stack([marks["digest"], marks["shard"], keepers], axis=1)
+            for digest, loser, keeper in found[splits[marks["shard"]] != splits[keepers]].tolist():
+                yield Crossing(self._hash_name, digest, shards[loser].name, shards[keeper].name)
 
     def warnings(
         self, receipts: Sequence[Receipt], schema: RecordSchema, destination: Destination
@@ -79,7 +111,7 @@ class DuplicateSearch:
         splits = np.unique([receipt.shard.split for receipt in receipts], return_inverse=True)[1]
         counts = dict.fromkeys(CLASH_KINDS, 0)
         examples: dict[str, list[str]] = {kind: [] for kind in CLASH_KINDS}
-        for marks in self._sorted_ranges(receipts):
+        for marks in self._sorted_ranges([receipt.shard for receipt in receipts]):
             clashes = find_clashes(marks["digest"], marks["label"], splits[marks["shard"]])
             for kind, firsts in clashes.items():
                 counts[kind] += len(firsts)
@@ -95,9 +127,9 @@ class DuplicateSearch:
                     f"{'; '.join(examples[kind])}{more}. {_ADVICE[kind]}."
                 )
 
-    def _sorted_ranges(self, receipts: Sequence[Receipt]) -> Iterator[NDArray[Any]]:
-        """Only the marks that have a twin, with each shard numbered by its place in `receipts`."""
-        places = {receipt.shard.name: place for place, receipt in enumerate(receipts)}
+    def _sorted_ranges(self, shards: Sequence[Shard]) -> Iterator[NDArray[Any]]:
+        """Only the marks that have a twin, with each shard numbered by its place in `shards`."""
+        places = {shard.name: place for place, shard in enumerate(shards)}
         place_of = np.array([places[name] for name in self._shard_names])
         for file in self._ranges:
             file.seek(0)

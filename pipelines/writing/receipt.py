@@ -1,12 +1,17 @@
 """What a finished shard leaves under `_work/`: all that the commit or a rerun needs of it."""
 
+import base64
+import gzip
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
 from pipelines.job.destination import Destination
+from pipelines.planning.cut import ShardTask
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Shard
+from tfrecord_kit.format.origins import OriginsLine, decode_line
 from tfrecord_kit.format.typed_json import from_json
 
 
@@ -25,6 +30,9 @@ class Receipt:
     marks: str  # In base64, each record's `mark_of`.
     origins: str  # In base64, its line of the side file. Only the stored receipt has it.
     reused: bool = False
+
+    def origins_line(self) -> OriginsLine:
+        return decode_line(gzip.decompress(base64.b64decode(self.origins)), self.shard)
 
 
 class ReceiptTotals:
@@ -63,3 +71,19 @@ def stored_receipt(destination: Destination, build: str, shard_name: str) -> Rec
         return from_json(Receipt, json.loads(data))
     except (FileNotFoundError, ValueError):
         return None
+
+
+def finished_receipt(destination: Destination, task: ShardTask) -> Receipt | None:
+    """The receipt of a shard that is written already, and still whole."""
+    receipt = stored_receipt(destination, task.shard.build, task.shard.name)
+    stored = destination.storage.stat(destination.file(task.shard.name)) if receipt else None
+    if receipt and stored and (receipt.cut, receipt.shard.num_bytes) == (task.cut, stored.size):
+        return replace(receipt, origins="", reused=True)
+    return None
+
+
+def lost_shard_error(path: str) -> DataError:
+    return DataError(
+        f"{path}: a shard went missing or changed before the dataset was published. Run the same "
+        "command again."
+    )

@@ -2,14 +2,16 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from pipelines.job.context import Job
+from pipelines.planning.copies import DUPLICATE
 from pipelines.planning.plan import ShardingPlan
 from pipelines.summary import ShardSummary, SplitSummary, find_warnings
 from pipelines.writing.receipt import ReceiptTotals
+from tfrecord_kit.common.text import plural
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.manifest import Changes, Manifest
 
@@ -27,6 +29,15 @@ def summarise(
     if job.base not in (None, manifest.build):
         summary = replace(summary, changes=manifest.updates[-1].changes)
     return replace(summary, warnings=(*summary.warnings, *manifest.warnings))
+
+
+def _duplicate_warnings(rejects: Mapping[str, int]) -> Iterator[str]:
+    if count := rejects.get(DUPLICATE):
+        yield (
+            f"Left out {plural(count, 'copy', 'copies')} of images that another split holds, which "
+            f"would inflate the scores. {naming.REJECTS} lists them. To keep a benchmark's counts, "
+            "add --keep-duplicates."
+        )
 
 
 def _listed_rejects(job: Job) -> Counter[str]:
@@ -98,7 +109,11 @@ def _summary(
         rejected_by_reason=dict(sorted(rejects.items())),
         ignored_by_reason=dict(sorted(plan.ignored.items())),
         conversions=dict(sorted(totals.conversions.items())),
-        warnings=(*plan.warnings, *find_warnings(plan.classes, splits, plan.ignored, job.options)),
+        warnings=(
+            *plan.warnings,
+            *find_warnings(plan.classes, splits, plan.ignored, job.options),
+            *_duplicate_warnings(rejects),
+        ),
         dry_run=dry_run,
         unchanged=not (plan.has_work or dry_run),
         task=job.options.task or "classification",

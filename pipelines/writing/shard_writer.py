@@ -12,11 +12,12 @@ from xxhash import xxh3_64_intdigest
 
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
+from pipelines.planning.copies import content_hash
 from pipelines.planning.cut import AssignedRow, ShardTask
 from pipelines.planning.rows import ImageRow
 from pipelines.writing.old_records import old_images
-from pipelines.writing.receipt import Receipt, encode_receipt
-from pipelines.writing.tally import RecordTally
+from pipelines.writing.receipt import Receipt, encode_receipt, finished_receipt
+from pipelines.writing.tally import Hashes, RecordTally
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.format.example import example_parts
@@ -34,8 +35,11 @@ _BASE_BYTES_AHEAD = 32_000_000
 _BYTES_AHEAD_PER_THREAD = 16_000_000
 
 
-class _AlreadyPublishedError(Exception):
-    """Another run of the same build has committed."""
+class _OvertakenError(Exception):
+    """Another run of the same build has finished this shard, or with no receipt the dataset."""
+
+    def __init__(self, receipt: Receipt | None) -> None:
+        self.receipt = receipt
 
 
 class _EncodedChunk(NamedTuple):
@@ -69,12 +73,12 @@ class ShardWriter:
         """Returns None if the dataset has been published meanwhile, and needs no more shards."""
         destination, shard = self._destination, task.shard
         try:
-            self._check_claim(shard.build)
+            self._check_claim(task)
             receipt = (task.kept and self._keep(task, task.kept)) or self._write_anew(task)
             path = destination.receipt_file(shard.build, shard.name)
             destination.storage.write(path, encode_receipt(receipt))
-        except _AlreadyPublishedError:
-            return None
+        except _OvertakenError as overtaken:
+            return overtaken.receipt
         except (StorageError, FileNotFoundError):
             # Another job may have swept our temporary file away.
             if destination.is_claimed_by(shard.build):
@@ -82,9 +86,15 @@ class ShardWriter:
             return None
         return replace(receipt, origins="")
 
-    def _check_claim(self, build: str) -> None:
-        if not self._destination.is_claimed_by(build):
-            raise _AlreadyPublishedError
+    def _check_claim(self, task: ShardTask) -> None:
+        if not self._destination.is_claimed_by(task.shard.build):
+            raise _OvertakenError(None)
+
+    def _check_still_due(self, task: ShardTask) -> None:
+        """Another run may have revised the shard, and this one would put the duplicates back."""
+        if not task.revision and (receipt := finished_receipt(self._destination, task)):
+            raise _OvertakenError(receipt)
+        self._check_claim(task)
 
     def _keep(self, task: ShardTask, kept: Shard) -> Receipt | None:
         """Gives the old shard its new name, having checked that it holds just these records."""
@@ -97,11 +107,7 @@ class ShardWriter:
             if origin is None or (origin.shard, origin.offset) != (kept.name, offset):
                 return None
             tally.note_record(
-                assigned,
-                origin,
-                source_hash=origin.source_hash,
-                image_hash=origin.image_hash,
-                record_bytes=origin.record_bytes,
+                assigned, origin, hashes=Hashes.of(origin), record_bytes=origin.record_bytes
             )
             if tally.origins[-1].labels_hash != origin.labels_hash or row.id != origin.id:
                 return None
@@ -109,6 +115,7 @@ class ShardWriter:
         if offset != kept.num_bytes:
             return None
         file = self._destination.file
+        self._check_still_due(task)
         try:
             self._destination.storage.copy(file(kept.name), file(task.shard.name))
         except FileNotFoundError:
@@ -128,7 +135,7 @@ class ShardWriter:
                     del records  # Or it would stay while the next chunk waits for memory.
                     tally.add(part)
                     self._advance(len(part.origins) + len(part.rejects))
-            self._check_claim(task.shard.build)
+            self._check_still_due(task)
         return tally.receipt(task, checksum, self._encoder.loader_version)
 
     def _encoded_chunks(self, task: ShardTask) -> Generator[_EncodedChunk, None, None]:
@@ -169,7 +176,7 @@ class ShardWriter:
         for assigned in chunk:
             row, label, columns, _ = assigned
             if (origin := _origin_of(assigned)) and origin in stored:
-                image, hashes = stored[origin], (origin.source_hash, origin.image_hash)
+                image, hashes = stored[origin], Hashes.of(origin)
             else:
                 try:
                     image, hashes = self._make_image(row, core)
@@ -186,23 +193,21 @@ class ShardWriter:
             )
             parts += (record := frame_parts(*example))
             size = sum(map(len, record))
-            tally.note_record(
-                assigned, image, source_hash=hashes[0], image_hash=hashes[1], record_bytes=size
-            )
+            tally.note_record(assigned, image, hashes=hashes, record_bytes=size)
             for conversion in image.conversions:
                 tally.conversions[conversion] += 1
         return _EncodedChunk(b"".join(parts), tally)
 
     def _make_image(
         self, row: ImageRow, core: threading.Semaphore | None
-    ) -> tuple[StoredImage, tuple[int, int]]:
-        """Also the hashes of its source and of what is stored."""
+    ) -> tuple[StoredImage, Hashes]:
         loaded = self._encoder.load(row.image())
         with core or nullcontext():
             image = self._encoder.normalise(loaded)
         self._encoder.check_scale(image, row.id)
-        image_hash = xxh3_64_intdigest(image.data)
-        return image, (image_hash if image.data is loaded else source_hash(loaded), image_hash)
+        stored = xxh3_64_intdigest(image.data)
+        source = stored if image.data is loaded else source_hash(loaded)
+        return image, Hashes(source, stored if image.is_bare_copy else content_hash(loaded), stored)
 
 
 def _origin_of(assigned: AssignedRow) -> Origin | None:

@@ -4,6 +4,7 @@ import base64
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pipelines.planning.cut import AssignedRow, ShardTask
 from pipelines.planning.labelling import classes_in
@@ -14,6 +15,18 @@ from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.origins import KnownReject, Origin, OriginsLine, encode_line, labels_hash
 from tfrecord_kit.images import StoredImage
+
+
+class Hashes(NamedTuple):
+    """Those of an `Origin`."""
+
+    source: int
+    content: int
+    image: int
+
+    @classmethod
+    def of(cls, origin: Origin) -> "Hashes":
+        return cls(origin.source_hash, origin.content_hash, origin.image_hash)
 
 
 @dataclass
@@ -30,8 +43,7 @@ class RecordTally:
         assigned: AssignedRow,
         image: StoredImage | Origin,
         *,
-        source_hash: int,
-        image_hash: int,
+        hashes: Hashes,
         record_bytes: int,
     ) -> None:
         row, label, columns, _ = assigned
@@ -41,10 +53,11 @@ class RecordTally:
                 row.id,
                 earlier_draw if row.draw is None else row.split,
                 row.group,
-                source_hash,
+                hashes.source,
+                hashes.content,
                 row.size,
                 row.version,
-                image_hash,
+                hashes.image,
                 labels_hash(label, columns),
                 record_bytes,
                 image.encoding,
@@ -54,12 +67,13 @@ class RecordTally:
         )
         for number in classes_in(label):
             self.labels[number] += 1
-        self.marks += mark_of(image_hash, label)
+        self.marks += mark_of(hashes.image, hashes.content, label, row)
         if row.match and row.match.change:
             self.changes[row.match.change] += 1
 
     def note_reject(self, row: ImageRow, reason: str, detail: str) -> None:
-        self.rejects.append(KnownReject(row.id, row.size, row.version, reason, detail))
+        copy_of = row.match.copy_of if row.match else 0
+        self.rejects.append(KnownReject(row.id, row.size, row.version, reason, detail, copy_of))
 
     def add(self, other: "RecordTally") -> None:
         self.origins += other.origins
@@ -92,7 +106,7 @@ class RecordTally:
             label_counts=tuple(self.labels.items()),
             encodings=tuple(sorted({origin.encoding for origin in origins})),
             image_sizes=tuple(sorted({(origin.height, origin.width) for origin in origins})[:2]),
-            conversions=dict(self.conversions),
+            conversions=task.revision.conversions if task.revision else dict(self.conversions),
             changes=dict(self.changes),
             rejects=dict(Counter(reject.reason for reject in self.rejects)),
             reject_lines="".join(json.dumps(reject) + "\n" for reject in rejects),

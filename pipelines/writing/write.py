@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 from pipelines.job.context import Job
 from pipelines.job.encoder import ImageEncoder
 from pipelines.job.monitor import StoppedError
 from pipelines.planning.cut import ShardSlice, ShardTask, gather_slices
-from pipelines.writing.receipt import Receipt, stored_receipt
+from pipelines.writing.receipt import Receipt, finished_receipt
 from pipelines.writing.shard_writer import ShardWriter, write_one_shard
 from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.processes import Worker, WorkerLostError
@@ -35,7 +36,9 @@ def write_shards(
     """Every receipt gets the key 0, which gathers them for the commit."""
     tasks = list(map(gather_slices, groups))
     job.monitor.begin("Writing", unit="images", total=sum(task.num_rows for task in tasks))
-    found = map_requests(lambda task: _old_receipt(task, job), tasks, near=job.destination.path)
+    found = map_requests(
+        partial(finished_receipt, job.destination), tasks, near=job.destination.path
+    )
     unwritten = []
     for task, receipt in zip(tasks, found, strict=True):
         if receipt is None:
@@ -44,17 +47,8 @@ def write_shards(
             job.monitor.advance(task.num_rows)
             yield 0, receipt
     if unwritten:
-        receipts = _WriterPool(job, unwritten).write_all()
+        receipts = WriterPool(job, unwritten).write_all()
         yield from ((0, receipt) for receipt in receipts)
-
-
-def _old_receipt(task: ShardTask, job: Job) -> Receipt | None:
-    destination, shard = job.destination, task.shard
-    receipt = stored_receipt(destination, shard.build, shard.name)
-    stored = destination.storage.stat(destination.file(shard.name)) if receipt else None
-    if receipt and stored and (receipt.cut, receipt.shard.num_bytes) == (task.cut, stored.size):
-        return replace(receipt, origins="", reused=True)
-    return None
 
 
 def threads_for_shard(position: int, *, shards: int, processes: int, cores: int) -> int:
@@ -74,7 +68,7 @@ def _processes_worth_starting(tasks: list[ShardTask], cores: int) -> int:
     return min(most, num_bytes // _BYTES_WORTH_A_PROCESS)
 
 
-class _WriterPool:
+class WriterPool:
     """Lanes that each write one shard after another, here or in a process of their own."""
 
     def __init__(self, job: Job, tasks: list[ShardTask]) -> None:

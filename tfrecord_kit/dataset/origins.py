@@ -15,7 +15,7 @@ from tfrecord_kit.format import naming
 from tfrecord_kit.format.origins import Origin, decode_line
 from tfrecord_kit.storage import join, storage_for
 
-IDENTITIES = ("source_hash", "image_hash")
+IDENTITIES = ("source_hash", "content_hash", "image_hash")
 """Examples that share any of these values of their origins are one image."""
 _identities = attrgetter(*IDENTITIES)
 _NO_HASHES = np.zeros(0, np.uint64)

@@ -11,16 +11,18 @@ from xxhash import xxh3_64_intdigest
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.manifest import Shard
 
-_FORMER_FIELDS, _EXAMPLE_FIELDS = 4, 13
+_VERSION = 2  # The lines of version 1 don't say so, and lack `content_hash`.
+_FORMER_FIELDS, _EXAMPLE_FIELDS = 5, 14
 
 
 class Origin(NamedTuple):
-    """An example, or with only the first four fields one that the dataset no longer holds."""
+    """An example, or with only the first five fields one that the dataset no longer holds."""
 
     id: str
     drawn: str | None  # The split that it was drawn into, if it ever was.
     group: str | None
     source_hash: int
+    content_hash: int  # Of the source without its metadata.
     size: int = 0
     version: str = ""
     image_hash: int = 0
@@ -42,6 +44,7 @@ class KnownReject(NamedTuple):
     version: str
     reason: str
     detail: str
+    copy_of: int = 0  # For a duplicate, the `content_hash` of the image that was kept.
 
 
 class OriginsLine(NamedTuple):
@@ -50,6 +53,12 @@ class OriginsLine(NamedTuple):
     examples: list[Origin]
     rejects: list[KnownReject]
     former: list[Origin]
+    version: int = _VERSION
+
+    @property
+    def knows_contents(self) -> bool:
+        """If not, each `source_hash` stands in for the `content_hash`."""
+        return self.version > 1
 
 
 def source_hash(loaded: Any) -> int:
@@ -76,14 +85,18 @@ def decode_line(text: bytes, shard: Shard) -> OriginsLine:
     """Raises ValueError if it isn't that shard's."""
     try:
         keys = json.loads(text)
+        if "version" not in keys:
+            for values in (*keys["examples"], *keys["former"]):
+                values.insert(4, values[3])
         line = OriginsLine(
             crc32c=keys["crc32c"],
             loader=keys["loader"],
             examples=placed_in(shard, keys["examples"]),
             rejects=[KnownReject(*values) for values in keys["rejects"]],
             former=[Origin(*values) for values in keys["former"]],
+            version=keys.get("version", 1),
         )
-    except (KeyError, TypeError, IndexError, RecursionError) as error:
+    except (AttributeError, KeyError, TypeError, IndexError, RecursionError) as error:
         raise ValueError(f"the line for {shard.name} lacks a value") from error
     if (line.crc32c, len(line.examples)) != (shard.crc32c, shard.num_records):
         raise ValueError(f"it doesn't describe {shard.name}")

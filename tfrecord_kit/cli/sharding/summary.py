@@ -68,6 +68,8 @@ def _show_text(summary: ShardSummary) -> None:
     _show_counts(
         "Rejected", summary.rejected_by_reason, "" if summary.dry_run else " (see rejects.jsonl)"
     )
+    if "duplicate" in summary.rejected_by_reason:
+        show("A duplicate is an image that another split holds. --keep-duplicates keeps it.")
     _show_counts("Ignored", summary.ignored_by_reason)
     _show_counts("Converted", summary.conversions)
 

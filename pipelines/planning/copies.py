@@ -1,0 +1,28 @@
+"""What makes two images copies of each other, and which split keeps such an image."""
+
+from typing import Any
+
+from pipelines.options import ShardOptions, drawn_splits
+from tfrecord_kit.format.origins import source_hash
+from tfrecord_kit.format.split_names import split_rank
+from tfrecord_kit.images import without_metadata
+
+DUPLICATE = "duplicate"
+"""The reason for leaving out a copy of an image that another split holds."""
+
+
+def content_hash(loaded: Any) -> int:
+    """The hash of a file without its metadata, or of pixels."""
+    return source_hash(without_metadata(loaded) if isinstance(loaded, bytes) else loaded)
+
+
+def rank_of(split: str, options: ShardOptions) -> int:
+    """The highest split keeps an image.
+
+    Drawn splits are equals, or validation would take every image that has many copies.
+    """
+    return 0 if split in drawn_splits(options) else split_rank(split)
+
+
+def as_duplicate(kept_id: str, kept_split: str) -> tuple[str, str]:
+    return DUPLICATE, f"It is the same image as {kept_id}, which is in {kept_split}."
