@@ -64,7 +64,7 @@ class Loader:
 
     `load` returns encoded bytes or uint8 HWC pixels, or raises `RejectedImage`. It is pickled,
     and called from many threads. Change `version` whenever it would give other images for the
-    same `SourceImage`s. Without one, a job tells loaders apart by their first few images.
+    same `SourceImage`s. Without it and theirs, a dataset never counts as up to date.
     """
 
     load: Callable[[SourceImage], Any] = read_file

@@ -9,6 +9,7 @@ from pipelines.options import ShardOptions
 from tfrecord_kit.common.machine import usable_cores
 
 NO_SOURCE_NAME = "The source"  # A launcher that knows its path puts that in the message.
+START_AFRESH = "write it afresh, with --overwrite in place of --update"
 _THREADS_ON_A_CLUSTER = 2
 
 

@@ -53,6 +53,12 @@ class DestinationContents:
         return None
 
     @property
+    def is_being_finished(self) -> bool:
+        """Whether the job that published the dataset has yet to clear up."""
+        build = self.manifest and self.manifest.build
+        return self.claimed_by == build if self.claimed_by else build in self.work
+
+    @property
     def lost_tfds_files(self) -> list[str]:
         names = tfds_side_files(self.manifest) if self.manifest else ()
         return [name for name in names if name not in self.files]

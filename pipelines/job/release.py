@@ -23,6 +23,15 @@ def writer_fingerprint() -> str:
     return digest.hexdigest()
 
 
+def rewriting(fingerprint: str, build: str) -> str:
+    """The `writer` of a job that replaces its own `build`, and so needs another name for it."""
+    return f"{fingerprint}+{build}"
+
+
+def fingerprint_in(writer: str | None) -> str | None:
+    return writer and writer.partition("+")[0]
+
+
 def installed_version(distribution: str) -> str | None:
     try:
         return metadata.version(distribution)

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
-from pipelines.job.context import NO_SOURCE_NAME, Job
+from pipelines.job.context import NO_SOURCE_NAME, START_AFRESH, Job
 from pipelines.labels.doubts import score_warnings
-from pipelines.options import ShardOptions, shard_bytes
+from pipelines.options import ShardOptions, drawn_splits, shard_bytes
 from pipelines.planning.column_types import find_column_types
-from pipelines.planning.identity import choose_build, identify
+from pipelines.planning.identity import choose_writer, identify
 from pipelines.planning.labelling import LabelKey, Labelling, check_classes, find_labelling
 from pipelines.planning.scale import Survey, with_scale
 from pipelines.planning.sizes import SizeModel, fit, measure
@@ -86,6 +86,7 @@ class PartitionPlan(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class ShardingPlan:
     layout: ShardLayout
+    writer: str  # As in the manifest.
     classes: tuple[str, ...]
     targets: tuple[str, ...]
     forecast: dict[str, Split]  # If no image fails its check.
@@ -118,7 +119,9 @@ def make_plan(
     values = list(group[1])
     partitions = (value for value in values if isinstance(value, PartitionStats))
     census = take_census(sorted(partitions, key=lambda stats: stats.partition), job)
-    build, overwrite = choose_build(identify(census.partitions, census.labelling.classes, job), job)
+    identity = identify(census.partitions, census.labelling.classes, job)
+    writer, overwrite = choose_writer(identity, job)
+    build, job = identity.build(writer), replace(job, writer=writer)
 
     has_work = not options.dry_run and job.destination.lacks(build, overwrite=overwrite)
     job = with_scale(job, values) if has_work else job
@@ -149,6 +152,7 @@ def take_census(
             f"{NO_SOURCE_NAME}: there are no images{found}. Check the path: it should hold a "
             "folder of images for each class."
         )
+    _check_groups(partitions, job)
     label_counts = {name: _total(part.labels for part in parts) for name, parts in splits.items()}
     labelling = find_labelling(_total(label_counts.values()), job.options, earlier_classes)
     has_table = any(stats.has_table for stats in partitions)
@@ -189,6 +193,7 @@ def sharding_plan(
     source_warnings = sorted(text for stats in partitions for text in stats.warnings)
     return ShardingPlan(
         layout=layout,
+        writer=job.writer,
         classes=labelling.classes,
         targets=labelling.targets,
         forecast={name: labelling.split(counts) for name, counts in census.label_counts.items()},
@@ -198,7 +203,6 @@ def sharding_plan(
             *source_warnings,
             *_label_warnings(partitions, labelling, job.options),
             *census.column_warnings,
-            *_leak_warnings(partitions),
         ),
         has_work=has_work,
         partition_plans=list(_partition_plans(census, layout, shares)) if has_work else [],
@@ -212,14 +216,18 @@ def _total(counts: Iterable[Mapping[K, int]]) -> Counter[K]:
     return total
 
 
-def _leak_warnings(partitions: list[PartitionStats]) -> Iterator[str]:
-    if count := sum(stats.leaks for stats in partitions):
-        group, *splits = min(stats.first_leak for stats in partitions if stats.leaks)
-        yield (
-            f"The source puts {plural(count, 'group')} in more than one split, such as {group!r} "
-            f"in {' and '.join(splits)}, which inflates the scores. Move each group's images to "
-            "one split."
-        )
+def _check_groups(partitions: list[PartitionStats], job: Job) -> None:
+    if not (count := sum(stats.leaks for stats in partitions)):
+        return
+    places = min(stats.first_leak for stats in partitions if stats.leaks)
+    fix = "Move each group's images to one split, or leave out --group-column"
+    if {split for split, _ in places} <= set(drawn_splits(job.options)) and job.base:
+        fix = f"An update moves no image that was drawn, so {START_AFRESH}"
+    images = " and ".join(f"{id} ({split})" for split, id in places[:2])
+    raise DataError(
+        f"{NO_SOURCE_NAME}: {plural(count, 'group')} would lie in more than one split, which "
+        f"inflates the scores. For example, {images} are of one group. {fix}."
+    )
 
 
 def _stats_by_split(partitions: list[PartitionStats]) -> dict[str, list[SplitStats]]:

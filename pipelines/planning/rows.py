@@ -16,6 +16,7 @@ from pipelines.job.monitor import JobMonitor
 from pipelines.labels.class_names import escape_stray_bytes
 from pipelines.options import ShardOptions
 from pipelines.planning.column_types import ColumnValues, values_of
+from pipelines.planning.groups import GroupSplits, group_key
 from pipelines.planning.labelling import LabelKey, label_of
 from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
 from tfrecord_kit.errors import DataError, OptionError
@@ -37,6 +38,7 @@ class Match(NamedTuple):
 
     change: Literal["added", "changed"] | None = None
     is_recorded: bool = False  # The side file needs no change for it either.
+    is_known: bool = False  # The dataset holds this image, under whatever id.
     drawn: str | None = None  # The split that it, or its group, was drawn into before.
     earlier_split: str | None = None
     stratum: int = 0
@@ -97,12 +99,6 @@ class ImageRow(NamedTuple):
         )
 
 
-class GroupSplits(NamedTuple):
-    """Each (group, split) goes to the partition of its group, which so sees all its splits."""
-
-    pairs: set[tuple[str, str]]
-
-
 class SourceWarnings(NamedTuple):
     texts: set[str]
 
@@ -117,26 +113,23 @@ def partition_rows(
     images: list[SourceImage], *, options: ShardOptions, whole_files: bool, monitor: JobMonitor
 ) -> Iterator[tuple[int, bytes | GroupSplits | SourceWarnings]]:
     """Yields (partition, pickled rows), where the groups went, and what the source warns of."""
-    partitions, groups = defaultdict(list), set()
+    partitions, groups = defaultdict(list), defaultdict(dict)
     for image in _with_sizes(images, whole_files):
         id = escape_stray_bytes(image.id)
         order = _hash("order", options.seed, id)
         label, targets = label_of(image, options.task)
-        split, draw = ("", None) if image.ignored else _split_of(image, id, options)
+        group = None if image.group is None else group_key(image.group)
+        split, draw = ("", None) if image.ignored else _split_of(image, group or id, options)
         place = (image.size or 0, image.version, image.offset)
         # As `ImageRow.plain` would give it.
         row = (order, id, split, label, *place, image.rejected, image.ignored, image.path)
-        group = str(image.group) if image.group else None
         partitions[partition_of(order)].append((*row, targets, values_of(image), draw, group, None))
         if group and not (image.ignored or image.rejected):
-            groups.add((group, split))
+            groups[partition_of_group(group)][group, split] = id
     monitor.count_listed(len(images))
     for partition, rows in partitions.items():
         yield partition, pickle.dumps(rows)
-    pairs = defaultdict(set)
-    for group, split in groups:
-        pairs[partition_of_group(group)].add((group, split))
-    yield from ((partition, GroupSplits(members)) for partition, members in pairs.items())
+    yield from ((partition, GroupSplits(members)) for partition, members in groups.items())
     warnings = {text for image in images for text in image.warnings}
     own_splits = {image.split or "" for image in images}
     if (options.folds or options.val_fraction) and any(map(_FOLD.fullmatch, own_splits)):
@@ -183,8 +176,8 @@ def _hash(purpose: str, seed: int, text: str) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=_HASH_BITS // 8).digest())
 
 
-def _split_of(image: SourceImage, id: str, options: ShardOptions) -> tuple[str, int | None]:
-    """Also the hash by which it is drawn. With --stratify, a later step does that."""
+def _split_of(image: SourceImage, key: str, options: ShardOptions) -> tuple[str, int | None]:
+    """The split, and the hash of `key` that draws it. With --stratify, a later step draws."""
     split = (usual_split(image.split) or image.split) if image.split else "train"
     if not (options.folds or options.val_fraction) or split not in ("train", "validation"):
         return split, None
@@ -193,7 +186,7 @@ def _split_of(image: SourceImage, id: str, options: ShardOptions) -> tuple[str, 
             f"{image.path}: the source has a validation split already. Leave out --val-fraction, "
             "or use --folds to divide train and validation anew."
         )
-    draw = _hash("split", options.seed, image.group or id)
+    draw = _hash("split", options.seed, key)
     if options.stratify:
         return "train", draw
     if options.folds:

@@ -9,8 +9,9 @@ from typing import Any
 from pipelines.job.context import Job
 from pipelines.labels.class_names import escape_stray_bytes
 from pipelines.planning.column_types import ColumnStats, add_values
+from pipelines.planning.groups import GroupSplits, divided_groups
 from pipelines.planning.labelling import LabelKey
-from pipelines.planning.rows import GroupSplits, ImageRow, SourceWarnings, unpack_rows
+from pipelines.planning.rows import ImageRow, SourceWarnings, unpack_rows
 from pipelines.planning.scale import Survey, plan_survey
 from pipelines.planning.sizes import SizeModel, is_copying, known_bytes_and_bin
 
@@ -41,7 +42,8 @@ class PartitionStats:
     ignored: dict[str, int]  # By reason, as `known_rejects` is.
     known_rejects: dict[str, int]
     leaks: int  # Groups that lie in several splits.
-    first_leak: tuple[str, ...]  # One of them, then its splits.
+    first_leak: list[tuple[str, str]]  # As `divided_groups` gives it.
+    lacks_versions: bool
     warnings: set[str]
     columns: dict[str, ColumnStats]
     has_table: bool  # Some label is not a folder's name.
@@ -86,7 +88,7 @@ def sum_up(partition: int, rows: list[ImageRow], values: list[Any], job: Job) ->
             split.size_bins[size_bin] = split.size_bins.get(size_bin, 0) + 1
             if len(sample) < _SAMPLES_PER_PARTITION:
                 sample.append(row)
-    leaks = _leaks(value for value in values if isinstance(value, GroupSplits))
+    leaks = divided_groups(value for value in values if isinstance(value, GroupSplits))
     to_load = [row for row in rows if not (row.ignored or row.rejected)]
     return PartitionStats(
         partition=partition,
@@ -98,7 +100,8 @@ def sum_up(partition: int, rows: list[ImageRow], values: list[Any], job: Job) ->
         ignored=dict(ignored),
         known_rejects=dict(known_rejects),
         leaks=len(leaks),
-        first_leak=min(leaks, default=()),
+        first_leak=min(leaks, default=[]),
+        lacks_versions=not all(row.version for row in to_load),
         warnings={text for v in values if isinstance(v, SourceWarnings) for text in v.texts},
         columns=columns,
         has_table=any(isinstance(r.label, str) and f"{r.label}/" not in r.id for r in rows),
@@ -109,11 +112,3 @@ def _paths_digest(rows: list[ImageRow]) -> bytes:
     """A path that ends with its id is left out, so that a folder may move and stay the same."""
     paths = [row.path for row in rows if not escape_stray_bytes(row.path).endswith(row.id)]
     return hashlib.blake2b(ascii(paths).encode(), digest_size=16).digest() if paths else b""
-
-
-def _leaks(parts: Iterable[GroupSplits]) -> list[tuple[str, ...]]:
-    splits_of = defaultdict(set)
-    for part in parts:
-        for group, split in part.pairs:
-            splits_of[group].add(split)
-    return [(group, *sorted(splits)) for group, splits in splits_of.items() if len(splits) > 1]

@@ -8,10 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from pipelines.job.context import Job
+from pipelines.job.context import START_AFRESH, Job
 from pipelines.job.destination import Destination, DestinationContents, replaced_error
+from pipelines.job.release import fingerprint_in
 from pipelines.options import ShardOptions, drawn_splits, shaping_options
 from pipelines.planning.copies import content_hash
+from pipelines.planning.groups import group_key
 from tfrecord_kit.dataset.origins import origin_lines
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format import naming
@@ -22,7 +24,6 @@ from tfrecord_kit.format.origins import Origin, OriginsLine, decode_line, labels
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import SNIFF_BYTES, sniff_format
 
-START_AFRESH = "write it afresh, with --overwrite in place of --update"
 UNKNOWN_VERSION = "?"
 
 KnownHashes = Literal["stored", "source", "content"]
@@ -123,7 +124,7 @@ def list_base(_: None, *, job: Job) -> Iterator[bytes]:
                 line=zlib.compress(next(lines, b""), 1) if lines else None,
                 columns=manifest.columns,
                 is_raw=manifest.encoding == "raw",
-                is_same_writer=manifest.writer == job.writer,
+                is_same_writer=fingerprint_in(manifest.writer) == job.writer,
             )
         )
     list(lines or ())  # The last line's checksum follows it.
@@ -157,6 +158,8 @@ def origins_of(part: BaseShard, job: Job) -> OriginsLine:
             part.shard.crc32c, None, placed_in(part.shard, _scanned(part, job)), [], []
         )
     line = _decoded(zlib.decompress(part.line), part.shard, job)
+    if not line.knows_contents:  # Such a line also spells each group as its source did.
+        line = line._replace(examples=_regrouped(line.examples), former=_regrouped(line.former))
     if part.is_lost:
         line = line._replace(examples=[origin._replace(shard="") for origin in line.examples])
     elif not line.knows_contents:
@@ -168,6 +171,10 @@ def origins_of(part: BaseShard, job: Job) -> OriginsLine:
     if line.loader != job.encoder.loader_version or not part.is_same_writer:
         line = line._replace(rejects=[reject._replace(size=-1) for reject in line.rejects])
     return line
+
+
+def _regrouped(origins: list[Origin]) -> list[Origin]:
+    return [origin._replace(group=group_key(origin.group)) for origin in origins]
 
 
 def _with_stored_contents(origins: list[Origin], part: BaseShard, job: Job) -> list[Origin]:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 from pipelines.job.context import Job
 from pipelines.planning.column_types import flat_values
 from pipelines.planning.copies import DUPLICATE, as_duplicate, rank_of
+from pipelines.planning.groups import GroupSplits
 from pipelines.planning.rows import (
     FormerExamples,
-    GroupSplits,
     ImageRow,
     Match,
     partition_of,
@@ -24,6 +24,7 @@ from pipelines.planning.rows import (
     unpack_rows,
 )
 from pipelines.updating.base import origins_of
+from pipelines.updating.losses import Removed
 from pipelines.updating.mail import Inbox, Outbox
 from pipelines.updating.mixing import stratum_of
 from pipelines.updating.schema import PartitionSchema
@@ -181,12 +182,12 @@ def _place(arrival: Arrival, original: str | None, outbox: Outbox) -> None:
 
 
 def match_groups(inbox: Inbox, outbox: Outbox, job: Job) -> None:
-    places = set(inbox.take(_PLACES))
+    places = dict(inbox.take(_PLACES))
     votes = sorted(Counter(inbox.take(_VOTES)).items(), key=lambda v: (v[0][0], -v[1], v[0][2]))
     splits = {group: split for (_, group, split), _ in reversed(votes)}
     for arrival in inbox.take(_GROUPED):
         row = arrival.row
-        places.add((row.group, splits.get(row.group, row.split)))
+        places[row.group, splits.get(row.group, row.split)] = row.id
         outbox.send(_MATCHED, row.partition, arrival._replace(drawn=splits.get(row.group)))
     if places:
         inbox.left.append(GroupSplits(places))
@@ -199,10 +200,12 @@ def settle(inbox: Inbox, outbox: Outbox, job: Job) -> None:
         origin = arrival.origin if arrival.origin and arrival.origin.split else None
         if origin:
             origin = origin._replace(content_hash=arrival.content_hash)
-        before = origin or removed.get(arrival.row.id)
+        before = origin or removed.pop(arrival.row.id, None)
         is_same_file = origin and origin.source_hash in (arrival.key, arrival.source_hash)
         origin = origin and origin._replace(source_hash=arrival.source_hash)
         outbox.send_row(_matched(arrival, origin if is_same_file else None, arrival.drawn, before))
+    if removed:
+        inbox.left.append(Removed(set(removed)))
     if remembered := [origin for origin in former if origin.drawn]:
         inbox.left.append(FormerExamples(remembered))
 
@@ -268,7 +271,8 @@ def _vote(voter: int, group: str | None, split: str | None, outbox: Outbox) -> N
 
 def _send_place(row: ImageRow, drawn: str | None, outbox: Outbox) -> None:
     if row.group:
-        outbox.send(_PLACES, partition_of_group(row.group), (row.group, _split_of(row, drawn)))
+        place = row.group, _split_of(row, drawn)
+        outbox.send(_PLACES, partition_of_group(row.group), (place, row.id))
         _vote(_MEMBER, row.group, drawn, outbox)
 
 
@@ -286,6 +290,7 @@ def _matched(
     match = Match(
         change=None if is_same else "changed" if before else "added",
         is_recorded=is_same and recorded == (row.size, row.version, row.group, drawn),
+        is_known=bool(origin or (arrival.origin and arrival.origin.split)),
         drawn=drawn,
         earlier_split=before.split if before else None,
         stratum=arrival.stratum,

@@ -8,7 +8,6 @@ from typing import Any
 
 from pipelines.job.context import Job
 from pipelines.planning.identity import identify, may_take_over
-from pipelines.planning.labelling import classes_in
 from pipelines.planning.plan import (
     BaseShare,
     Census,
@@ -24,12 +23,18 @@ from pipelines.planning.rows import ImageRow, unpack_rows
 from pipelines.planning.scale import Survey, plan_survey, with_scale
 from pipelines.planning.sizes import SizeModel
 from pipelines.planning.stats import PartitionStats, sum_up
-from pipelines.updating.base import START_AFRESH, look_at_base
+from pipelines.updating.base import look_at_base
+from pipelines.updating.losses import (
+    BrokenLinks,
+    check_removals,
+    label_loss_warnings,
+    removal_error,
+)
 from pipelines.updating.mixing import Mix, choose_shards
 from pipelines.updating.schema import grown_columns
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Changes, Manifest, Shard
+from tfrecord_kit.format.naming import origins_name
 
 _ROWS_TO_MIX = 8  # For each shard. Cutting fewer apart from the new ones would make shards uneven.
 
@@ -38,6 +43,7 @@ _ROWS_TO_MIX = 8  # For each shard. Cutting fewer apart from the new ones would 
 class MatchStats:
     """What matching found in one partition."""
 
+    links: BrokenLinks
     digest: bytes = b""
     counts: Counter[str] = field(default_factory=Counter)
     # By split, then by the shard that holds their records as they should be, or "" for none.
@@ -51,12 +57,12 @@ def update_stats(
     """The key is always 0, which gathers all partitions' stats for the planner."""
     values = list(group[1])
     rows = unpack_rows(value for value in values if isinstance(value, bytes))
-    yield 0, (sum_up(group[0], rows, values, job), _match_stats(rows))
+    yield 0, (sum_up(group[0], rows, values, job), _match_stats(rows, values))
     yield from plan_survey(rows, job)
 
 
-def _match_stats(rows: list[ImageRow]) -> MatchStats:
-    stats = MatchStats()
+def _match_stats(rows: list[ImageRow], values: list[Any]) -> MatchStats:
+    stats = MatchStats(BrokenLinks.among(rows, values))
     counts, digest = stats.counts, hashlib.blake2b(digest_size=16)
     for row in rows:
         if (match := row.match) is None:
@@ -66,7 +72,7 @@ def _match_stats(rows: list[ImageRow]) -> MatchStats:
             continue
         digest.update(ascii((row.group, match.change, match.drawn)).encode())
         counts[match.change or "same"] += 1
-        counts["known"] += bool(match.origin or not match.change)
+        counts["known"] += match.is_known
         counts["grouped"] += bool(row.group)
         counts["had_group"] += bool(match.origin and match.origin.group)
         if match.earlier_split not in (None, row.split):
@@ -95,9 +101,15 @@ def plan_update(
         changed=counts["changed"],
         new_classes=census.labelling.classes[len(base.classes) :],
     )
+    check_removals(census, base, changes.removed, [match.links for match in matches], job)
+    # Ids that are positions, as Parquet's are, match those of any other source. Without its
+    # origins, a base can't tell that from another way of storing the same images.
+    has_origins = origins_name(base.build) in contents.files
+    if has_origins and not (counts["known"] or options.allow_removals):
+        raise removal_error("every image, and put others under the same ids", job)
     warnings = (
-        *_loss_warnings(census, base, counts, job),
-        *_change_warnings(census, base, matches, changes, job),
+        *label_loss_warnings(census, base, counts, job),
+        *_change_warnings(census, base, matches, job),
     )
 
     mixes: dict[tuple[str, str], Mix] = defaultdict(Mix)
@@ -202,58 +214,14 @@ def _build(
     return replace(identity, listing=identity.listing + history).build(job.writer)
 
 
-def _loss_warnings(census: Census, base: Manifest, counts: Counter[str], job: Job) -> list[str]:
-    """Refuses what a wrong path or a forgotten flag would cost, unless --overwrite allows it."""
-    losses, labelling = [], census.labelling
-    if not counts["same"] + counts["changed"]:
-        losses.append(("every image, since the source has none of them", "Check SRC"))
-    had_labels = any(split.unlabelled < split.num_examples for split in base.splits.values())
-    if had_labels and all(key is None for keys in census.label_counts.values() for key in keys):
-        losses.append(("every label", "Give --labels as before"))
-    elif base.classes and _uses_only_new_classes(census, base):
-        losses.append(("every image's class to a new one", "Give --classes and --labels as before"))
-    if dropped := [name for name in base.targets if name not in labelling.targets]:
-        losses.append((f"the targets {', '.join(dropped)}", "Name the labels' columns as before"))
-    if dropped := [name for name in base.columns if name not in census.columns]:
-        losses.append((f"the columns {', '.join(dropped)}", "Give --columns as before"))
-    if counts["had_group"] and not counts["grouped"]:
-        losses.append(("its groups", "Give --group-column as before"))
-    if losses and not job.options.overwrite:
-        loss, fix = losses[0]
-        raise DataError(
-            f"{job.destination.path}: the dataset would lose {loss}. {fix}, or add --overwrite to "
-            "update it all the same."
-        )
-    if labelling.targets[: len(base.targets)] != base.targets and not losses:
-        raise DataError(
-            f"{job.destination.path}: its targets are {', '.join(base.targets)}. Give those first "
-            f"and in that order, or {START_AFRESH}."
-        )
-    return [f"The dataset loses {loss}." for loss, _ in losses]
-
-
-def _uses_only_new_classes(census: Census, base: Manifest) -> bool:
-    """No later update could take them out again, so a slip would stay for good."""
-    keys = {key for counts in census.label_counts.values() for key in counts if key is not None}
-    used = {number for key in keys for number in classes_in(census.labelling.stored[key])}
-    return min(used, default=-1) >= len(base.classes)
-
-
 def _change_warnings(
-    census: Census, base: Manifest, matches: list[MatchStats], changes: Changes, job: Job
+    census: Census, base: Manifest, matches: list[MatchStats], job: Job
 ) -> Iterator[str]:
     if count := sum(match.counts["moved"] for match in matches):
         id, before, after = min(match.first_move for match in matches if match.first_move)
         yield (
             f"The source moved {plural(count, 'image')} to another split, such as {id} from "
             f"{before} to {after}. A model that trained on them before will score too well on them."
-        )
-    if base.counts.written / 2 < changes.removed < base.counts.written:
-        yield f"The source lacks most of the dataset's images: {changes.removed:,} are removed."
-    if changes.changed and not any(match.counts["known"] for match in matches):
-        yield (  # Ids that are positions, as Parquet's are, match those of any other source.
-            "The source has none of the dataset's images, only others under the same ids. If it "
-            "is the wrong source, update again from the right one, which restores their splits."
         )
     classes, listed = census.labelling.classes, job.options.classes
     if listed and any(ours != theirs for ours, theirs in zip(classes, listed, strict=False)):

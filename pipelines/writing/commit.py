@@ -188,7 +188,7 @@ def _publication(
             manifest,
             options=shaping_options(job.options),
             seed=job.options.seed,
-            writer=job.writer,
+            writer=plan.writer,
             warnings=warnings,
             updates=updates,
             value_range=_value_range(plan, totals, job),
