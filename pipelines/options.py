@@ -24,7 +24,7 @@ class ShardOptions:
     folds: int | None = None
     stratify: bool = False
     keep_duplicates: bool = False
-    task: Task | None = None  # None is classification, with a warning if the labels seem unfit.
+    task: Task | None = None  # None is classification, unless the labels can't be classes.
     uncertain: Literal["absent", "present"] | None = None  # What a tag of -1 beside 0 means.
     resize: int | str | tuple[int, int] | None = None
     short_side: int | None = None
@@ -135,6 +135,7 @@ def shaping_options(options: ShardOptions) -> dict[str, Any]:
         **({"value_range": list(images.value_range)} if images.value_range else {}),
         **({"keep_metadata": True} if images.keep_metadata else {}),
         **({"keep_duplicates": True} if options.keep_duplicates else {}),
+        **({"uncertain": options.uncertain} if options.uncertain else {}),
         **({"stratify": True} if options.stratify else {}),
         **({"task": options.task} if options.task not in (None, "classification") else {}),
     }

@@ -60,6 +60,7 @@ def find_base(
         now["value_range"] = before["value_range"]
     if options.keep_duplicates:  # It takes nothing away, so any update may start to give it.
         before["keep_duplicates"] = True
+    before["uncertain"] = options.uncertain  # It only relabels.
     if differing := [key for key in before | now if before.get(key) != now.get(key)]:
         was, given = (", ".join(_flag(key, o.get(key)) for key in differing) for o in (before, now))
         raise OptionError(

@@ -22,6 +22,10 @@ def photo(seed, size=(24, 24), kind="jpeg"):
     return stream.getvalue()
 
 
+def with_comment(jpeg, text):
+    return jpeg[:2] + b"\xff\xfe" + (len(text) + 2).to_bytes(2) + text + jpeg[2:]
+
+
 def make_files(root, files):
     """`files` lists paths, which each get a photo of their own, or maps paths to contents."""
     for name in files:
@@ -71,7 +75,7 @@ def reject_reasons(dest, name="rejects.jsonl"):
 
 
 def pretend_release(monkeypatch, writer):
-    """Jobs then name their builds as another release would. The first one's `writer` is None."""
+    """Jobs then name their builds as another release would."""
     monkeypatch.setattr("pipelines.transforms.writer_fingerprint", lambda: writer)
 
 

@@ -30,8 +30,6 @@ class ImageOptions:
     """The values that are black and white, in every image of over 8 bits."""
     keep_metadata: bool = False
     """Leave a copied file its EXIF, XMP and comments, and a JPEG whatever follows its picture."""
-    like_first_release: bool = False
-    """To recognise its datasets: it turned images only by EXIF, and kept no JPEG's quality."""
 
     def __post_init__(self) -> None:
         if self.encoding not in (None, *get_args(ImageEncoding)):

@@ -55,8 +55,6 @@ def normalise(
     check_pixel_count(source.height, source.width)
     source.stretch, source.value_range = options.stretch, options.value_range
     source.in_bulk = in_bulk
-    if options.like_first_release:
-        source.text_orientation = None
     upright = turned_size((source.height, source.width), source.orientation)
     size = resizing.stored_size(upright, options)
     resized = bool(options.resize) or size != upright
@@ -64,7 +62,7 @@ def normalise(
     if not resized and _may_copy(source, encoding, options):
         with admit(source.memory_to_check()):
             if source.is_sound():
-                keep = options.keep_metadata or (options.like_first_release and encoding == "jpeg")
+                keep = options.keep_metadata
                 copy = source.copy(keep_metadata=keep)
                 return StoredImage(copy, encoding, *size, _distinct(source.conversions), not keep)
     crop = resizing.stored_crop(upright, options)
@@ -240,7 +238,7 @@ def _memory_to_encode(size: tuple[int, int]) -> int:
 def _jpeg_settings(options: ImageOptions, full_size: ImageFile | None = None) -> JpegSettings:
     if options.quality:
         return _DEFAULT_JPEG._replace(quality=options.quality)
-    if full_size is None or options.like_first_release:
+    if full_size is None:
         return _DEFAULT_JPEG
     return full_size.jpeg_settings() or _DEFAULT_JPEG
 

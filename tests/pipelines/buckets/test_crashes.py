@@ -56,7 +56,8 @@ def test_wherever_a_job_ends_the_dataset_is_whole_or_absent_and_a_rerun_finishes
         if state and not whole_build(state):
             with pytest.raises(DataError, match="unfinished; run the same command again"):
                 own_manifest(gcs.path(dest))
-        summary = shard_images(source, gcs.path(dest), min_shards=2, overwrite=overwrite)
+        replaces = overwrite and whole_build(state) == old
+        summary = shard_images(source, gcs.path(dest), min_shards=2, overwrite=replaces)
         assert objects_in(gcs, dest) == unbroken, sorted(state)
         assert summary.shards_reused >= sum(".tfrecord-" in n and "/" in n for n in state)
 

@@ -4,13 +4,16 @@ from dataclasses import replace
 import pytest
 
 from pipelines import shard_images
+from pipelines.job.destination import Destination
 from tests.support.sharding import (
     contents_of,
     make_classes,
     make_files,
     manifest_of,
+    photo,
     reject_reasons,
     stored,
+    stored_records,
 )
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.manifest import encode_manifest
@@ -31,10 +34,37 @@ def test_a_rerun_over_a_finished_dataset_touches_nothing(src, out):
     first = shard_images(src, out, min_shards=3)
     times = {path: path.stat().st_mtime_ns for path in (out, *out.iterdir())}
 
-    again = shard_images(src, out, min_shards=3, workers=1, overwrite=True)
+    again = shard_images(src, out, min_shards=3, workers=1)
 
     assert again == replace(first, shards_reused=3, unchanged=True)
     assert {path: path.stat().st_mtime_ns for path in (out, *out.iterdir())} == times
+
+
+def test_overwrite_stores_what_no_size_or_time_shows_and_resumes_itself(tmp_path, out, monkeypatch):
+    def put(seed):
+        src = make_files(tmp_path / "scans", {"a/0.bmp": photo(seed, kind="bmp")})
+        os.utime(src / "a/0.bmp", (10**9, 10**9))
+        return src
+
+    def fail(*_):
+        raise OSError("The disk is full.")
+
+    first, before = shard_images(put(0), out), stored_records(out)
+    src = put(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Destination, "publish", fail)
+        with pytest.raises(OSError, match="disk is full"):
+            shard_images(src, out, overwrite=True)
+    assert stored_records(out) == before
+
+    second = shard_images(src, out, overwrite=True)
+
+    assert (second.shards_reused, second.unchanged) == (1, False)
+    assert stored_records(out) != before
+    assert shard_images(src, out).unchanged
+    third = shard_images(put(0), out, overwrite=True)
+    assert stored_records(out) == before
+    assert len({first.build, second.build, third.build}) == 3
 
 
 def edit_keeping_the_size(src):
@@ -116,7 +146,8 @@ def test_shards_copied_beside_a_finished_dataset_go_only_with_overwrite(src, out
     assert contents_of(out) == both
 
     shard_images(src, out, overwrite=True)
-    assert contents_of(out) == own
+    assert len(contents_of(out)) == len(own)
+    assert not list(out.glob("other-*"))
 
 
 def test_a_users_work_folder_that_is_named_like_a_build_is_left_alone(src, out):

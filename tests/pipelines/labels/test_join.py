@@ -92,22 +92,19 @@ def test_a_group_stays_within_one_split(shard, tmp_path, options):
 
 
 def test_a_group_that_the_file_itself_puts_in_two_splits_is_refused(shard):
-    rows = ["path,label,split,patient", "1.jpg,a,train,p1", "2.jpg,a,test,p1"]
+    rows = ["path,label,split,patient", "1.jpg,a,train,p1", "2.jpg,a,test,P01"]
 
-    with pytest.raises(DataError, match="rows 2 and 3 put the group 'p1' in both train and test"):
+    with pytest.raises(DataError, match=r"2.jpg \(test\) and 1.jpg \(train\) are of one group"):
         shard(["1.jpg", "2.jpg"], rows, group_column="patient")
 
 
-def test_a_group_that_the_folders_put_in_two_splits_gets_a_warning(shard):
+def test_a_group_that_the_folders_put_in_two_splits_is_refused(shard):
     patients = {"train/1.jpg": "p1", "test/2.jpg": "p1", "train/3.jpg": "p2", "train/4.jpg": "p2"}
     patients |= {"train/5.jpg": "p3", "val/6.jpg": "p3"}
-    rows = [f"{path},a,{patient}" for path, patient in patients.items()]
+    rows = ["path,label,patient", *(f"{path},a,{patient}" for path, patient in patients.items())]
 
-    summary = shard(
-        list(patients), ["path,label,patient", *rows, "test/gone.jpg,a,p2"], group_column="patient"
-    )
-
-    assert "2 groups in more than one split, such as 'p1' in test and train" in summary.warnings[0]
+    with pytest.raises(DataError, match="2 groups would lie in more than one split"):
+        shard(list(patients), [*rows, "test/gone.jpg,a,p2"], group_column="patient")
 
 
 def test_a_gap_in_the_labels_is_no_class_unless_the_classes_list_it(shard, tmp_path):

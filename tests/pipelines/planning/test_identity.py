@@ -3,16 +3,13 @@ import os
 import apache_beam as beam
 import numpy as np
 import pytest
-import simplejpeg
 
 from pipelines import LabelFile, Loader, ShardOptions, SourceImage, shard_images
 from pipelines.job import release
 from pipelines.job.destination import Destination
 from pipelines.shard import run_sharding
-from tests.support.images import exif_with, saved, xmp_with
-from tests.support.sharding import contents_of, make_files, photo, pretend_release
+from tests.support.sharding import contents_of, make_files, manifest_of, photo, pretend_release
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.images import decode_pixels
 
 ANOTHER_JOB = "other inputs or options"
 
@@ -35,40 +32,37 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-def shard_flat_images(out, level, *, version=None):
-    images = [SourceImage(id=str(n), path="none", size=4, offset=n) for n in range(12)]
+def shard_flat_images(out, level, *, version=None, image_version="1"):
+    images = [
+        SourceImage(id=str(n), path="none", size=4, offset=n, version=image_version)
+        for n in range(12)
+    ]
     loader = Loader(
         load=lambda image: np.full((2, 2, 3), level + image.offset, np.uint8), version=version
     )
     return run_sharding(beam.Create(images), out, ShardOptions(), loader=loader)
 
 
-# Never change these builds: datasets that users hold were named in this way.
-@pytest.mark.parametrize(("writer", "build"), [(None, "e6bd11db"), ("earlier", "345404e5")])
-def test_what_another_release_finished_stays_up_to_date(src, out, monkeypatch, writer, build):
+def test_what_another_release_finished_stays_up_to_date(src, out, monkeypatch):
+    build = "345404e5"  # Never change it: datasets that users hold were named in this way.
     with monkeypatch.context() as patch:
-        pretend_release(patch, writer)
+        pretend_release(patch, "earlier")
         assert shard_images(src, out, resize=8, val_fraction=0.3).build == build
     before = contents_of(out)
 
-    for overwrite in (False, True):
-        summary = shard_images(src, out, resize=8, val_fraction=0.3, overwrite=overwrite)
-        assert (summary.unchanged, summary.build) == (True, build)
+    summary = shard_images(src, out, resize=8, val_fraction=0.3)
     with pytest.raises(DataError, match=ANOTHER_JOB):
         shard_images(src, out, resize=9, val_fraction=0.3)
 
-    assert contents_of(out) == before
+    assert (summary.unchanged, summary.build, contents_of(out)) == (True, build, before)
 
 
-@pytest.mark.parametrize("writer", [None, "earlier"])
-def test_what_another_release_left_unfinished_is_written_anew(
-    src, out, tmp_path, monkeypatch, writer
-):
+def test_what_another_release_left_unfinished_is_written_anew(src, out, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        pretend_release(patch, writer)
+        pretend_release(patch, "earlier")
         patch.setattr(Destination, "publish", fail)
         with pytest.raises(OSError, match="disk is full"):
             shard_images(src, out, min_shards=2)
@@ -86,7 +80,7 @@ def test_another_releases_dataset_that_lost_a_shard_comes_back_under_new_names(
     src, out, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        pretend_release(patch, None)
+        pretend_release(patch, "earlier")
         old = shard_images(src, out, min_shards=2).build
     next(out.glob("*.tfrecord-00001-*")).unlink()
 
@@ -108,46 +102,19 @@ def test_a_change_to_the_code_or_to_a_codec_makes_another_release(tmp_path, monk
     assert len({first, edited, fingerprint()}) == 3
 
 
-@pytest.mark.parametrize("writer", [None, "earlier"])
-def test_a_loader_that_gives_other_images_is_another_job(out, monkeypatch, writer):
-    with monkeypatch.context() as patch:
-        pretend_release(patch, writer)
-        shard_flat_images(out, 0)
+def test_a_loader_that_gives_other_images_is_another_job(out):
+    shard_flat_images(out, 0)
 
-    assert shard_flat_images(out, 0).unchanged
     with pytest.raises(DataError, match=ANOTHER_JOB):
         shard_flat_images(out, 100)
 
 
-def test_the_first_releases_images_may_differ_as_two_codecs_do(out, monkeypatch):
-    with monkeypatch.context() as patch:
-        pretend_release(patch, None)
-        shard_flat_images(out, 0)
+@pytest.mark.parametrize("versions", [{}, {"version": "1", "image_version": ""}], ids=str)
+def test_a_job_with_no_versions_to_compare_is_written_again(out, versions):
+    first, second = (shard_flat_images(out, 0, **versions) for _ in range(2))
 
-    assert shard_flat_images(out, 1).unchanged
-
-
-@pytest.mark.parametrize("turned_by", ["exif", "xmp"])
-def test_the_first_releases_way_with_turned_photos_is_recognised(out, monkeypatch, turned_by):
-    def shard(files):
-        images = [SourceImage(id=str(n), path="none", size=4, offset=n) for n in range(8)]
-        loader = Loader(load=lambda image: files[image.offset])
-        return run_sharding(beam.Create(images), out, ShardOptions(), loader=loader)
-
-    noise = [decode_pixels(photo(n, kind="png")) for n in range(8)]
-    if turned_by == "exif":  # It saved them anew with halved chroma.
-        photos = [saved(p, "jpeg", subsampling="4:4:4", exif=exif_with(3)) for p in noise]
-        as_it_stored = [simplejpeg.encode_jpeg(decode_pixels(p), 90, "RGB", "420") for p in photos]
-    else:  # It left them unturned.
-        photos = [saved(p, "webp", lossless=True, xmp=xmp_with(6)) for p in noise]
-        as_it_stored = [saved(p, "png") for p in noise]
-    with monkeypatch.context() as patch:
-        pretend_release(patch, None)
-        shard(as_it_stored)
-
-    assert shard(photos).unchanged
-    with pytest.raises(DataError, match=ANOTHER_JOB):
-        shard(photos[::-1])
+    assert (second.unchanged, second.shards_reused) == (False, 0)
+    assert first.build != second.build == manifest_of(out).build
 
 
 def test_a_loaders_version_stands_for_its_images(out):

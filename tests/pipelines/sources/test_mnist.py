@@ -200,13 +200,13 @@ def test_the_real_mnist_passes_the_checksums_and_comes_back_pixel_for_pixel(
 
 
 @pytest.mark.parametrize(
-    ("writer", "change"),
-    [(None, np.invert), ("earlier", lambda images: images.reshape(-1, 5, 6))],
+    "change",
+    [np.invert, lambda images: images.reshape(-1, 5, 6)],
     ids=["pixels", "shape"],
 )
-def test_other_images_are_another_job(tmp_path, mirror, monkeypatch, writer, change):
+def test_other_images_are_another_job(tmp_path, mirror, monkeypatch, change):
     with monkeypatch.context() as patch:
-        pretend_release(patch, writer)
+        pretend_release(patch, "earlier")
         shard_mnist(tmp_path / "out", source=mirror.folder)
     assert shard_mnist(tmp_path / "out", source=mirror.folder).unchanged
 

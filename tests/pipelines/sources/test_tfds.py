@@ -199,13 +199,12 @@ def test_a_damaged_shard_of_the_source_fails_the_job(tmp_path, prepared, length,
         shard_tfds(copy, tmp_path / "out")
 
 
-@pytest.mark.parametrize("writer", ["earlier", None], ids=["a_later_release", "the_first_release"])
-def test_another_image_key_is_another_job(prepared, tmp_path, monkeypatch, writer):
+def test_another_image_key_is_another_job(prepared, tmp_path, monkeypatch):
     def shard(image_key, **options):
         return shard_tfds(prepared.data_dir, tmp_path, image_key=image_key, **options)
 
     with monkeypatch.context() as patch:
-        pretend_release(patch, writer)
+        pretend_release(patch, "earlier")
         shard("photo")
 
     assert shard("photo").unchanged

@@ -137,7 +137,7 @@ def examples_in(dest):
 
 def check_random_edits(tmp_path, monkeypatch, kind, options, seed, rounds):
     source, dest = Source(tmp_path, kind, seed), tmp_path / "out"
-    options = options | {"shard_size": 6000, "update": True}
+    options = options | {"shard_size": 6000, "update": True, "allow_removals": True}
     splits, classes, published = defaultdict(set), (), {}
 
     def wanted():
@@ -155,7 +155,7 @@ def check_random_edits(tmp_path, monkeypatch, kind, options, seed, rounds):
         assert manifest_of(dest).classes[: len(classes)] == classes
         classes = manifest_of(dest).classes
 
-    source.shard(dest, **options | {"update": False})
+    source.shard(dest, **options | {"update": False, "allow_removals": False})
     note_dataset()
     for _ in range(rounds):
         before = examples_in(dest)

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import shutil
@@ -22,12 +23,12 @@ from tests.support.sharding import (
     make_files,
     manifest_of,
     photo,
-    pretend_release,
     reject_reasons,
     shard_table,
     stored,
     stored_lists,
     stored_records,
+    with_comment,
 )
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.manifest import Changes
@@ -216,11 +217,9 @@ def test_numbers_and_columns_follow_the_table_and_categories_keep_their_numbers(
 
 @pytest.mark.parametrize("resize", [None, 16])
 def test_the_first_update_of_an_older_dataset_matches_by_id_then_by_stored_bytes(
-    src, out, resize, monkeypatch, decoded
+    src, out, resize, decoded
 ):
-    with monkeypatch.context() as patch:
-        pretend_release(patch, None)
-        update(src, out, resize=resize)
+    update(src, out, resize=resize)
     next(out.glob("origins-*")).unlink()
     before = stored(out)
     (src / "cats").rename(src / "lions")
@@ -276,13 +275,12 @@ def test_other_options_and_a_damaged_manifest_are_refused_even_with_overwrite(sr
         update(src, out, resize=16, overwrite=True)
 
 
-def test_a_wrong_source_or_a_forgotten_flag_costs_nothing(tmp_path, src, out):
+def test_a_forgotten_flag_costs_nothing(tmp_path):
     table, flat = "path,label,age,patient\n0.jpg,a,1,x\n1.jpg,b,2,y\n", tmp_path / "flat"
     shard_table(flat, table, columns=["age"], labels={"group_column": "patient"})
     before = contents_of(flat / "out")
 
     for loss, job in {
-        "every image": lambda: shard_images(src, flat / "out", update=True),
         "every label": lambda: shard_images(flat / "photos", flat / "out", update=True),
         "every image's class": lambda: shard_table(
             flat, table.replace(",a,", ",0,").replace(",b,", ",1,"), update=True
@@ -297,15 +295,70 @@ def test_a_wrong_source_or_a_forgotten_flag_costs_nothing(tmp_path, src, out):
     assert not shard_table(flat, table, update=True, overwrite=True).columns
 
 
-def test_other_images_under_the_same_ids_get_a_warning_whose_fix_works(tmp_path, src, out):
+def test_other_images_under_the_same_ids_are_refused_and_can_be_undone(tmp_path, src, out):
     update(src, out)
     before = stored(out)
     other = make_files(tmp_path / "other", {id: photo(n) for n, id in enumerate(before)})
 
-    assert any("none of the dataset's images" in text for text in update(other, out).warnings)
-    update(src, out)
+    with pytest.raises(DataError, match="remove every image, and put others under the same ids"):
+        update(other, out)
+    update(other, out, allow_removals=True)
+    update(src, out, allow_removals=True)
 
     assert stored(out) == before
+
+
+@pytest.mark.parametrize(
+    ("gone", "loss"),
+    [
+        ("test/*/*", "the whole split test"),
+        ("train/emus/*", "every image of the class emus"),
+        ("train/cats/1?.jpg", "10 of the dataset's 44 images"),
+        ("../disk/more", "what lay behind train/cats/more, which is now a broken link"),
+        ("../disk/one.jpg", "what lay behind train/cats/one.jpg, which"),
+    ],
+)
+def test_a_large_or_telling_removal_needs_a_flag(tmp_path, out, gone, loss):
+    src = make_classes(tmp_path / "photos/train", cats=20, dogs=20, emus=1).parent
+    make_classes(src / "test", cats=1)
+    disk = make_files(tmp_path / "disk", ["more/0.jpg", "one.jpg"])
+    for name in ("more", "one.jpg", "never_there"):
+        (src / "train/cats" / name).symlink_to(disk / name)
+    shard_images(src, out)
+    before = contents_of(out)
+    for number, path in enumerate(list(src.glob(gone))):
+        path.rename(tmp_path / str(number))
+
+    with pytest.raises(DataError, match=f"would remove {loss}.*add --allow-removals"):
+        shard_images(src, out, update=True, overwrite=True)
+
+    assert contents_of(out) == before
+    assert shard_images(src, out, update=True, allow_removals=True).changes.removed == number + 1
+
+
+def as_version_1(out):
+    """Rewrites the origins without the hashes of the contents."""
+    (path,) = out.glob("origins-*")
+    lines = [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
+    for line in lines:
+        del line["version"]
+        line["examples"] = [values[:4] + values[5:] for values in line["examples"]]
+    path.write_bytes(gzip.compress("".join(json.dumps(line) + "\n" for line in lines).encode()))
+
+
+@pytest.mark.parametrize(("resize", "is_older"), [(None, False), (None, True), (16, True)])
+def test_an_image_that_is_renamed_and_retagged_keeps_its_split(tmp_path, out, resize, is_older):
+    files = {f"{'ab'[n % 2]}/{n}.jpg": with_comment(photo(n), b"old") for n in range(20)}
+    update(make_files(tmp_path / "before", files), out, resize=resize)
+    before = stored(out)
+    if is_older:
+        as_version_1(out)
+    edited = {f"{id}.jpg": data.replace(b"old", b"new", 1) for id, data in files.items()}
+
+    summary = update(make_files(tmp_path / "after", edited), out, resize=resize)
+
+    assert summary.changes == Changes(changed=20)
+    assert stored(out) == {f"{id}.jpg": place for id, place in before.items()}
 
 
 def test_after_a_stopped_update_the_advice_is_not_just_to_draw_anew(src, out, monkeypatch):

@@ -73,7 +73,9 @@ def test_a_job_killed_before_any_one_of_its_writes_or_deletes_resumes(src, tmp_p
                 own_manifest(str(dest))
         published = bool(manifest) and manifest.build != old_build
         finished = 2 if published else len(list(dest.glob("_work/*/*.tfrecord-*.json")))
-        assert shard_images(src, dest, **options).shards_reused == finished
+        is_done = published and not any(dest.glob(f"_work/{manifest.build}"))
+        again = options | {"overwrite": replaces and not is_done}  # Or it would start afresh.
+        assert shard_images(src, dest, **again).shards_reused == finished
         assert contents_of(dest) == expected
         phases.add((published, finished))
 

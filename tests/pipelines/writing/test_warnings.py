@@ -1,4 +1,4 @@
-"""What only the images' contents show: identical images, and deep ones that come out dim."""
+"""What only the images' contents show: identical images that are kept."""
 
 import base64
 import tracemalloc
@@ -36,25 +36,18 @@ def out(tmp_path):
 
 @pytest.fixture
 def flawed(tmp_path):
-    """One image leaks into test, one has two labels, one is dim, and one is harmlessly doubled."""
+    """One image leaks into test, one has two labels, and one is harmlessly doubled."""
     names = [f"{s}/{c}/{n}.jpg" for s in ("train", "test") for c in "ab" for n in range(4)]
     twins = {"train/a/leak": 1, "test/a/leak": 1, "train/a/both": 2, "train/b/both": 2}
     twins |= {"train/b/twice": 3, "train/b/again": 3}
     files = {f"{name}.jpg": photo(seed) for name, seed in twins.items()}
-    files |= {
-        "train/a/dim.png": saved(RAMP * 16, "png"),
-        "test/b/deep.png": saved(RAMP * 257, "png"),
-    }
     return make_files(make_files(tmp_path / "photos", names), files)
 
 
 def test_each_warning_has_a_count_and_names_the_images_which_are_kept(flawed, out):
-    summary = run_json("shard", "images", flawed, out, "--min-shards", 3)
+    summary = run_json("shard", "images", flawed, out, "--min-shards", 3, "--keep-duplicates")
 
-    dim, labels, splits = summary["warnings"]
-    assert "1 image of over 8 bits" in dim
-    assert "train/a/dim.png" in dim
-    assert "--stretch" in dim
+    labels, splits = summary["warnings"]
     assert labels.startswith(
         "Found 1 image under two labels, and kept every copy: "
         "train/a/both.jpg (train, a) is the same as train/b/both.jpg (train, b). "
@@ -63,7 +56,7 @@ def test_each_warning_has_a_count_and_names_the_images_which_are_kept(flawed, ou
         "Found 1 image in two splits, and kept every copy: "
         "train/a/leak.jpg (train, a) is the same as test/a/leak.jpg (test, a). "
     )
-    assert len(stored(out)) == summary["found"] == 24
+    assert len(stored(out)) == summary["found"] == 22
 
 
 def test_a_resumed_job_and_a_finished_one_repeat_the_warnings(flawed, out, tmp_path, monkeypatch):
@@ -79,7 +72,8 @@ def test_a_resumed_job_and_a_finished_one_repeat_the_warnings(flawed, out, tmp_p
 
     resumed, again = (shard_images(flawed, out, min_shards=3) for _ in range(2))
 
-    assert (resumed.shards_reused, again.unchanged, len(expected)) == (5, True, 3)
+    assert resumed.shards_reused >= 4
+    assert (again.unchanged, len(expected)) == (True, 2)
     assert resumed.warnings == again.warnings == expected
 
 
@@ -102,7 +96,9 @@ def test_a_copy_of_the_tree_under_other_names_is_counted_whole(tmp_path, out, mo
 def test_an_unlabelled_copy_is_only_in_two_splits(tmp_path, out):
     files = {"train/a/0.jpg": photo(0), "train/b/0.jpg": photo(1), "test/0.jpg": photo(0)}
 
-    warnings = shard_images(make_files(tmp_path / "photos", files), out).warnings
+    warnings = shard_images(
+        make_files(tmp_path / "photos", files), out, keep_duplicates=True
+    ).warnings
 
     (warning,) = (warning for warning in warnings if "the same as" in warning)
     assert "in two splits, and kept every copy: test/0.jpg (test, no label)" in warning
@@ -134,11 +130,11 @@ def test_the_search_holds_a_fraction_of_the_marks(monkeypatch):
     tracemalloc.start()
     with closing(duplicates.DuplicateSearch()) as search:
         for number, shard in reversed(list(enumerate(shards))):
-            marks = np.zeros(10_000, "<u8,<i4")
-            marks["f0"] = (
+            marks = np.zeros(10_000, duplicates._MARK)
+            marks["image_hash"] = (
                 np.arange(10_000) + 9_999 * number
             )  # Each shard's last is the next's first.
-            marks["f1"] = number == 99
+            marks["label"] = number == 99
             search.add(Receipt(**unused | {"shard": shard, "marks": base64.b64encode(marks)}))
         receipts = [Receipt(**unused | {"shard": shard}) for shard in shards]
         (warning,) = search.warnings(receipts, RecordSchema(classes=("a", "b")), None)
@@ -147,7 +143,7 @@ def test_the_search_holds_a_fraction_of_the_marks(monkeypatch):
 
     assert "Found 1 image under two labels" in warning
     assert "98#9999 (train, a) is the same as 99#0 (train, b)" in warning
-    assert peak < 5_000_000  # Of 20 MB.
+    assert peak < 5_000_000  # Of 24 MB.
 
 
 def test_stretching_is_another_job_and_is_recorded_only_when_given(tmp_path, out):

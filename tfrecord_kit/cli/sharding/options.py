@@ -140,7 +140,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "is_flag": True,
         "help": "Let --update remove a split, a class or over a tenth of the images.",
     },
-    "overwrite": {"is_flag": True, "help": "Replace another dataset, or unfinished job, in DEST."},
+    "overwrite": {"is_flag": True, "help": "Write afresh, and replace what DEST holds."},
     "dry_run": {"is_flag": True, "help": "Show the classes, splits and shards, and write nothing."},
 }
 
