@@ -28,6 +28,7 @@ _FIRST_SAMPLE = 8
 _FULL_SAMPLE = 96
 _MAX_SAMPLE_REQUESTS = 8
 _MAX_SHARDS = 400_000  # Any more, and the manifest would pass the size that readers accept.
+_FEW_STRAYS = 20
 _MAX_SPLITS = 1000
 _USUAL_SPLITS = {"train": 0, "validation": 1, "test": 3}
 
@@ -160,6 +161,11 @@ def take_census(
         labelling, label_counts, job.options, earlier=earlier_classes, has_table=has_table
     )
     num_rows = sum(part.num_rows for parts in splits.values() for part in parts)
+    if (loose := ignored["outside_class_folders"]) > max(num_rows, _FEW_STRAYS):
+        raise DataError(
+            f"{NO_SOURCE_NAME}: {loose:,} images lie beside the class folders, which hold only "
+            f"{num_rows:,}. Move them into class folders, move the folders away, or give --labels."
+        )
     columns, column_warnings = find_column_types((stats.columns for stats in partitions), num_rows)
     return Census(
         partitions=partitions,

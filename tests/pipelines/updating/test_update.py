@@ -146,7 +146,7 @@ def test_files_that_go_bad_or_are_mended_are_accounted_for(src, out):
 def test_an_image_that_the_source_moves_follows_it_with_a_warning(tmp_path, out):
     src = tmp_path / "photos"
     make_classes(src / "train", cats=6, dogs=6)
-    make_classes(src / "test", cats=1, dogs=1)
+    make_files(src, ["test/cats/0.jpg", "test/dogs/0.jpg"])
     update(src, out)
     drawn = stored(out)["train/cats/5.jpg"][0]
     (src / "train/cats/5.jpg").rename(src / "test/cats/5.jpg")
@@ -320,7 +320,7 @@ def test_other_images_under_the_same_ids_are_refused_and_can_be_undone(tmp_path,
 )
 def test_a_large_or_telling_removal_needs_a_flag(tmp_path, out, gone, loss):
     src = make_classes(tmp_path / "photos/train", cats=20, dogs=20, emus=1).parent
-    make_classes(src / "test", cats=1)
+    make_files(src, ["test/cats/0.jpg"])
     disk = make_files(tmp_path / "disk", ["more/0.jpg", "one.jpg"])
     for name in ("more", "one.jpg", "never_there"):
         (src / "train/cats" / name).symlink_to(disk / name)

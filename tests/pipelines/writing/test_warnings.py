@@ -163,11 +163,10 @@ def test_stretching_is_another_job_and_is_recorded_only_when_given(tmp_path, out
     assert np.array_equal(pixels[b"b/1.png"], RAMP.T)
 
 
-def test_classes_that_are_spelled_alike_get_a_warning_unless_they_are_listed(tmp_path, out):
-    files = {"daisy/1.jpg": photo(1), "daisy./1.jpg": photo(2)}
-    src = make_files(tmp_path / "photos", files)
+def test_a_flat_folder_with_one_small_sub_folder_is_not_cut_down_to_that(tmp_path, out):
+    src = make_files(tmp_path / "photos", ["best/0.jpg", *(f"{n}.jpg" for n in range(21))])
 
-    (warning,) = shard_images(src, out).warnings
-
-    assert "'daisy' and 'daisy.'" in warning
-    assert not shard_images(src, out, classes=["daisy", "daisy."], overwrite=True).warnings
+    with pytest.raises(
+        DataError, match="21 images lie beside the class folders, which hold only 1"
+    ):
+        shard_images(src, out)
