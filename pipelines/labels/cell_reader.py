@@ -24,6 +24,8 @@ RowLabel = str | tuple[str, ...] | dict[str, float] | None
 """A class or a cell of tags, the names of the columns with a 1, or numbers by name."""
 
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")  # A number would lose some of its digits.
+_COMMA_ZERO = re.compile(r"-?[0-9]+,0")
+_BLANKS = ("", "NaN", "nan")  # As pandas may write an empty cell.
 
 
 @dataclass
@@ -73,7 +75,8 @@ class CellReader:
         survey: Survey,
     ) -> None:
         self._file, self._columns, self._task, self._rows = table.path, columns, task, rows
-        self._survey, self._points_may_group = survey, table.separator not in (",", "")
+        self._survey = survey
+        self._is_continental = table.separator not in (",", "")  # It may write 1.234,5.
         self._label_names = {column: columns.name(column) for column in columns.labels}
         numeric = (*(columns.labels if task == "regression" else ()), *columns.stored.values())
         self._surveys = {
@@ -120,6 +123,8 @@ class CellReader:
 
     def _class(self, row: TableRow) -> str | None:
         label = class_name(row.cell(self._columns.labels[0]))
+        if self._is_continental and _COMMA_ZERO.fullmatch(label):
+            label = label.replace(",", ".")
         return self._survey.class_spellings.setdefault(without_point_zero(label), label) or None
 
     def group(self, row: TableRow) -> str | None:
@@ -144,16 +149,17 @@ class CellReader:
     def _blank_is_absent(self) -> bool:
         """Whether some row fills only part of its tags, as CheXpert's do."""
         columns = self._columns.labels
-        return any(len({not row.cell(n) for n in columns}) > 1 for row in self._rows())
+        return any(len({row.cell(n) in _BLANKS for n in columns}) > 1 for row in self._rows())
 
     def _flags(self, row: TableRow) -> RowLabel:
         cells = {column: row.cell(column) for column in self._columns.labels}
         are_tags = self._task == "multilabel"
         if all(map(is_gap, cells.values())):
-            return () if are_tags and not any(cells.values()) and self._blank_is_absent else None
+            is_blank = all(cell in _BLANKS for cell in cells.values())
+            return () if are_tags and is_blank and self._blank_is_absent else None
         signs = {}
         for column, cell in cells.items():
-            if (sign := sign_in(cell or "0")) is None:
+            if (sign := 0 if cell in _BLANKS else sign_in(cell)) is None:
                 fix = "Write one of those, or for other numbers give --task regression"
                 fix = "Write one of those, or leave it blank for absent" if is_gap(cell) else fix
                 raise self.refusal(row, column, "is neither 0 nor 1", fix)
@@ -189,7 +195,7 @@ class CellReader:
 
     def _number(self, row: TableRow, column: int) -> float | None:
         cell, marks = row.cell(column), self._surveys[column].marks
-        if cell.replace("\u2212", "-") == marks.doubt(points_may_group=self._points_may_group):
+        if cell.replace("\u2212", "-") == marks.doubt(points_may_group=self._is_continental):
             cause, _, fix = either_number(cell).partition(". ")
             raise self.refusal(row, column, cause, fix)
         return number_in(cell, thousands=marks.thousands)

@@ -29,6 +29,7 @@ _LOOSE_LABEL = re.compile(
 _TAGS = re.compile(r"tags|tag(id|name)s|attribute(s|ids)|categories|findinglabels")
 _CAPTION = re.compile(r"(.*caption|text|prompt|description|sentence)s?|groundtruth")
 _SHAPES = re.compile(r"objects.*|bbox(es)?|boxes|masks?|segmentations?|encodedpixels|rle(mask)?")
+_INDEX = re.compile(r"unnamed[0-9]+")  # What pandas calls a column with no heading.
 _MAX_DISTINCT = 2000
 _MAX_TITLE_ROWS = 20
 
@@ -147,7 +148,8 @@ class _ColumnFinder:
         self._rows = [row for row in rows if not header or row.cells != header.cells]
         filled = [n for row in self._rows for n, cell in enumerate(row.cells) if cell]
         self.width = len(header.cells) if header else 1 + max(filled, default=0)
-        self._keys = [heading_key(header.cell(n)) if header else "" for n in range(self.width)]
+        keys = (heading_key(header.cell(n)) if header else "" for n in range(self.width))
+        self._keys = ["" if _INDEX.fullmatch(key) else key for key in keys]
         # Under a header, a column with no heading is an index or somebody's notes.
         self._in_use = [n for n in range(self.width) if (self._keys[n] if header else n in filled)]
         self.last_column = max(self._in_use, default=0)
@@ -156,7 +158,7 @@ class _ColumnFinder:
         return None if choice is None else self.column(choice, flag)
 
     def column(self, choice: str, flag: str) -> int:
-        exact = [n for n in self._in_use if self._header and self._header.cell(n) == choice]
+        exact = [n for n in range(self.width) if self._header and self._header.cell(n) == choice]
         matches = exact or [n for n in self._in_use if self._keys[n] == heading_key(choice) != ""]
         if not matches and choice.isdecimal() and 1 <= int(choice) <= self.width:
             return int(choice) - 1
@@ -226,7 +228,7 @@ class _ColumnFinder:
         if task == "multilabel" and not self._header and rest:
             return rest[:1]  # AutoML gives each tag a cell.
         if task != "regression" and not named and min(len(flags), len(rest)) > 1 and self._header:
-            if flags == rest:
+            if all(n in flags or not self._values(n) for n in rest):
                 return flags  # A row that isn't one-hot gets an error of its own.
             if self._is_one_hot(flags):
                 return flags

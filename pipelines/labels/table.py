@@ -19,6 +19,7 @@ _MAX_BYTES = 20_000_000_000
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _LAST_LINE = "\uffff"  # Put after the file: an unclosed quote swallows it.
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)')
+_REMARKS = ("#", "//", "```")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
@@ -43,7 +44,9 @@ class Table:
         hint = re.match(r'"?sep=(.)', "".join(sample[:1]), re.IGNORECASE)  # Excel's own.
         self._has_hint = hint is not None
         self._keys: list[str] = []
-        if _JSON_START.match("".join(sample[:50])):
+        if _JSON_START.match(
+            "".join(line for line in sample[:50] if not line.startswith(_REMARKS))
+        ):
             self.separator = ""
             self._keys = list({key: None for _, values in self._objects() for key in values})
         else:
@@ -86,8 +89,8 @@ class Table:
     def _objects(self) -> Iterator[tuple[int, dict[str, str]]]:
         for number, line in enumerate(self._lines(), start=1):
             try:
-                if trimmed(line):
-                    yield number, dict(_json_cells(json.loads(trimmed(line)), ""))
+                if (text := trimmed(line)) and not text.startswith(_REMARKS):
+                    yield number, _json_row(text)
             except (ValueError, RecursionError):
                 raise DataError(
                     f"{self.path}: line {number} isn't one whole JSON object for one image, as "
@@ -96,10 +99,16 @@ class Table:
                 ) from None
 
 
-def _json_cells(values: Any, prefix: str) -> Iterator[tuple[str, str]]:
-    """Each value as a CSV file would hold it. A nested one gets a key such as meta/age."""
-    if not isinstance(values, dict):
+def _json_row(line: str) -> dict[str, str]:
+    values = json.loads(line)
+    # A row has a path, whereas a whole table in one object has only its columns.
+    if not isinstance(values, dict) or all(isinstance(v, dict | list) for v in values.values()):
         raise ValueError
+    return dict(_json_cells(values, ""))
+
+
+def _json_cells(values: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    """Each value as a CSV file would hold it. A nested one gets a key such as meta/age."""
     for key, value in values.items():
         if isinstance(value, dict):
             yield from _json_cells(value, f"{prefix}{key}/")
@@ -130,6 +139,11 @@ class _WordColumns:
     def rows(self, lines: Iterable[str], path: str) -> Iterator[TableRow]:
         for number, line in enumerate(lines, start=1):
             cells = _words(line)
+            if line.count('"') % 2 and any(cell.startswith('"') for cell in cells):
+                raise DataError(
+                    f"{path}: row {number} has a quote (\") that its line doesn't close. Keep each "
+                    "row on one line, or save the table with commas."
+                )
             if number == self._header:
                 cells = [""] * self._lacks_heading + cells
             elif number >= self._first and 1 < len(cells := self._joined(cells)) < self._width:

@@ -158,7 +158,7 @@ def find_labelling(
     cells = [key for key in keys if isinstance(key, str)]
     lists = [key for key in keys if isinstance(key, tuple) and not isinstance(key, SignedTags)]
     if options.task == "regression":
-        targets = _only_targets(sorted(lists))
+        targets = _only_targets(sorted(set(lists)))
         stored: dict[LabelKey, StoredLabel] = {None: (math.nan,) * len(targets), targets: ()}
         return Labelling(task="regression", targets=targets, stored=stored)
     if options.task != "multilabel":
