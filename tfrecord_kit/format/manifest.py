@@ -316,7 +316,7 @@ def _check_pixels(manifest: Manifest) -> None:
     packing, is_raw = manifest.packing, manifest.encoding == "raw"
     if min(manifest.image_size or (int(not is_raw or packing is not None),)) < 1:
         raise ShapeError("image_size is missing or not positive")
-    for ends in filter(None, (manifest.value_range, packing and packing.value_range)):
+    for ends in filter(None, (manifest.value_range, packing.value_range if packing else None)):
         if len(ends) != 2 or not 0 < ends[1] - ends[0] < math.inf:
             raise ShapeError("a value_range is impossible")
     if packing is None:

@@ -82,7 +82,7 @@ def exact_values(data: bytes) -> NDArray[Any] | None:
 def exact_colours(data: bytes, top_bits: Pixels, white: int) -> NDArray[Any] | None:
     """Pillow keeps only the top bits. None for a file that OpenCV misreads, as one in CMYK."""
     exact = exact_values(data)
-    if exact is None or (exact.dtype, exact.shape) != (np.uint16, top_bits.shape):
+    if exact is None or exact.dtype != np.uint16 or exact.shape != top_bits.shape:
         return None
     rows = zip(exact, top_bits, strict=True)
     return exact if all(np.abs(row * (255 / white) - top).max() < 2 for row, top in rows) else None

@@ -40,7 +40,7 @@ class NumberTiff(ImageFile):
 
 
 def is_number_tiff(tags: dict[int, Any]) -> bool:
-    kind = tags.get(Tiff.PHOTOMETRIC_INTERPRETATION), tags.get(Tiff.SAMPLESPERPIXEL, 1)
+    kind = tags.get(Tiff.PHOTOMETRIC_INTERPRETATION, 0), tags.get(Tiff.SAMPLESPERPIXEL, 1)
     samples = *tags.get(Tiff.SAMPLEFORMAT, ())[:1], *tags.get(Tiff.BITSPERSAMPLE, ())[:1]
     sides = tags.get(Tiff.IMAGELENGTH), tags.get(Tiff.IMAGEWIDTH)
     return (

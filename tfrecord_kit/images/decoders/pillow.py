@@ -111,7 +111,7 @@ class PillowFile(ImageFile):
         """The values as the file has them."""
         values = np.asarray(image)
         if self.format in ("pnm", "jpeg2000") and self._white < 65535:  # Pillow widens these.
-            return np.rint(values * np.float32(self._white / 65535)).astype(np.uint16)
+            return np.asarray(np.rint(values * np.float32(self._white / 65535)), np.uint16)
         if self.format == "pnm":
             return values.astype(np.uint16)
         return depth.without_gaps(values, self._tags)
