@@ -29,8 +29,7 @@ model = keras.Sequential(
         keras.layers.Dense(len(data.classes), activation="softmax"),
     ]
 )
-# Weighted, so that the padding in the last validation batch doesn't count.
-model.compile("adam", "sparse_categorical_crossentropy", weighted_metrics=["accuracy"])
+model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
 model.fit(
     data.train_batches(batch_size=BATCH_SIZE, image_size=SIDE, augment=["flip"]),
     steps_per_epoch=data.steps_per_epoch(batch_size=BATCH_SIZE),

@@ -8,14 +8,12 @@ Make that dataset first, from a folder that has a sub-folder of photos for each 
 """
 
 import sys
-from itertools import islice
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
 
 from tfrecord_kit import open_dataset
-from tfrecord_kit.frameworks import to_torch
+from tfrecord_kit.frameworks import torch_loader
 
 BATCH_SIZE, SIDE, EPOCHS = 32, 32, 3
 
@@ -24,10 +22,8 @@ if len(sys.argv) != 2:
 
 data = open_dataset(sys.argv[1])
 options = {"batch_size": BATCH_SIZE, "image_size": SIDE, "dtype": "float32"}
-# The reader makes whole batches, on every core, so the loaders need no batch size and no workers.
-# Training batches never end, so one iterator serves every epoch.
-train = iter(DataLoader(to_torch(data.train_arrays(augment=["flip"], **options)), batch_size=None))
-validation = DataLoader(to_torch(data.eval_arrays(**options)), batch_size=None)
+train = torch_loader(data.train_arrays(augment=["flip"], **options))
+validation = torch_loader(data.eval_arrays(**options))
 
 torch.manual_seed(0)
 model = nn.Sequential(
@@ -40,12 +36,12 @@ model = nn.Sequential(
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 
 for epoch in range(1, EPOCHS + 1):
-    for images, labels in islice(train, data.steps_per_epoch(batch_size=BATCH_SIZE)):
+    for images, labels in train:
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
     right = 0
     with torch.no_grad():
-        for images, labels, weights in validation:
-            right += ((model(images).argmax(1) == labels) * weights).sum()  # Padding weighs 0.
+        for images, labels in validation:
+            right += (model(images).argmax(1) == labels).sum()
     print(f"epoch {epoch}: accuracy {right / data.num_examples('validation'):.0%}")

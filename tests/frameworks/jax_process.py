@@ -51,8 +51,10 @@ def main(number, report, folder, address):
     )
     data, options = open_dataset(folder), {"batch_size": 8, "image_size": 2, "with_ids": True}
 
-    def train(sharding, steps=6, **more):
+    def train(sharding, steps=6, looks=False, **more):
         arrays = data.train_arrays(augment="flip", shuffle=Shuffle(streams=2), **options, **more)
+        if looks:
+            next(iter(to_jax(arrays, sharding)))
         try:
             return described(islice(to_jax(arrays, sharding), steps))
         except TfrecordKitError as error:
@@ -65,6 +67,7 @@ def main(number, report, folder, address):
         "reversed": train(over([3, 2, 1, 0], "a")),
         "partial": train(over([[0, 1], [2, 3]], "a")),
         "replicas": train(replicas),
+        "replicas after a look": train(replicas, looks=number == "0"),
         "replicated": train(over([0, 1, 2, 3])),
         "interleaved": train(over([0, 2, 1, 3], "a")),
         "whole batch given": train(None, host=Host(index=0, count=1)),

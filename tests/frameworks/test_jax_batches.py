@@ -25,7 +25,7 @@ def sharded(*spec):
 
 def assert_same(given, arrays, steps):
     # All are taken first, so that memory which was used again would show.
-    given, expected = list(islice(given, steps)), list(islice(arrays, steps))
+    given, expected = map(list, (islice(given, steps), islice(arrays, steps)))
     assert len(given) == steps
     for batch, expected_batch in zip(given, expected, strict=True):
         for member, expected_member in zip(batch, expected_batch, strict=True):
@@ -64,6 +64,15 @@ def test_by_default_all_devices_share_the_batch(data):
 
     assert (images.addressable_data(7).shape[0], labels.addressable_data(7).shape) == (2, (2, 3))
     assert_same(to_jax(arrays), arrays, 30)
+
+
+def test_a_new_iterator_goes_on_though_the_last_one_read_ahead(data):
+    arrays = data.train_arrays(batch_size=8)
+    batches = to_jax(arrays)
+
+    in_turn = [*islice(batches, 2), *islice(batches, 3), *islice(to_jax(arrays), 2)]
+
+    assert_same(in_turn, data.train_arrays(batch_size=8), 7)
 
 
 def test_one_device_may_take_a_hosts_share(data):
@@ -186,6 +195,10 @@ def test_two_processes_score_each_validation_example_once(reports):
 
 def test_two_processes_resume_in_the_middle_of_an_epoch(reports):
     assert assembled(reports, "resumed") == assembled(reports, "default")[2:]
+
+
+def test_a_look_by_one_process_leaves_its_replica_the_same_rows(reports):
+    assert [r["replicas after a look"] for r in reports] == [r["replicas"] for r in reports]
 
 
 def test_replicas_may_not_be_given_different_hosts(reports):

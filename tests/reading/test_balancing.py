@@ -9,7 +9,7 @@ import pytest
 from tests.support.datasets import write_dataset
 from tests.support.tables import make_table_dataset, rows_in
 from tfrecord_kit import Host, Shuffle, open_dataset
-from tfrecord_kit.errors import DataWarning, OptionError
+from tfrecord_kit.errors import OptionError
 from tfrecord_kit.reading.order.balancing import balanced, rarest_tags
 
 SMALL_WINDOWS = Shuffle(window_bytes=4000, streams=2)
@@ -54,8 +54,10 @@ def test_a_balance_of_0_changes_nothing(folder):
     assert order_of(data, 7, balance=0) == order_of(data, 7)
 
 
-@pytest.mark.filterwarnings("ignore:.*some windows lack it")
-def test_the_order_is_the_same_after_resuming_with_a_cache_and_on_more_hosts(folder):
+def test_the_order_is_the_same_after_resuming_with_a_cache_and_on_more_hosts(tmp_path):
+    folder = write_dataset(
+        tmp_path, {"train": [50, 50]}, size=(4, 4), encoding="raw", label_of=lambda n: int(n < 30)
+    )
     data, options = open_dataset(folder), {"balance": 0.7, "shuffle": SMALL_WINDOWS, "seed": 3}
     whole = order_of(data, 14, **options)
     assert whole != order_of(data, 14, **options | {"seed": 4})
@@ -68,8 +70,10 @@ def test_the_order_is_the_same_after_resuming_with_a_cache_and_on_more_hosts(fol
     assert [first + second for first, second in zip(*hosts, strict=True)] == whole[3:]
 
 
-def test_windows_that_lack_the_rarest_class_get_a_warning(folder):
-    with pytest.warns(DataWarning, match="'class2' has only 1 example"):
+def test_windows_that_lack_the_rarest_class_are_refused(folder):
+    open_dataset(folder).train_arrays(batch_size=20, balance=0.01, shuffle=SMALL_WINDOWS)
+
+    with pytest.raises(OptionError, match="'class2' has only 1 example"):
         open_dataset(folder).train_arrays(batch_size=20, balance=1, shuffle=SMALL_WINDOWS)
 
 

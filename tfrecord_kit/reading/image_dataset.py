@@ -12,6 +12,7 @@ from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
 from tfrecord_kit.format.manifest import Column, Task
+from tfrecord_kit.images.geometry import Interpolation
 from tfrecord_kit.reading import engines
 from tfrecord_kit.reading.options import (
     BatchOptions,
@@ -20,7 +21,6 @@ from tfrecord_kit.reading.options import (
     Engine,
     Host,
     ImageSize,
-    Interpolation,
     Normalize,
     Shuffle,
     TrainBatchOptions,

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from tfrecord_kit.augment.plan import Augment
 from tfrecord_kit.dataset.model import Splits
 from tfrecord_kit.errors import OptionError
+from tfrecord_kit.images.geometry import Interpolation
 
 ImageSize = int | str | tuple[int, int]
 Cache = Literal["encoded", "decoded"]
 Engine = Literal["graph", "native"]
-Interpolation = Literal["bilinear", "bicubic"]
 Normalize = Literal["imagenet"] | tuple[Any, Any] | None
 Columns = str | Iterable[str] | None
 
@@ -86,7 +86,7 @@ class BatchOptions:
             raise OptionError(
                 f"crop_fraction must be over 0 and up to 1, not {self.crop_fraction}."
             )
-        if self.interpolation not in ("bilinear", "bicubic"):
+        if self.interpolation not in get_args(Interpolation):
             raise OptionError(
                 f'interpolation must be "bilinear" or "bicubic", not {self.interpolation!r}.'
             )

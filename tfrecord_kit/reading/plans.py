@@ -1,7 +1,6 @@
 """All that is decided and checked before either engine builds anything."""
 
 import math
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from tfrecord_kit.augment.plan import Step, plan_augmentation
 from tfrecord_kit.common.machine import available_memory, usable_cores
 from tfrecord_kit.common.text import format_bytes, parse_image_size, plural
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import DataError, DataWarning, OptionError
+from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.fields import Field, chosen_columns, stored_fields
 from tfrecord_kit.reading.hosts import HostShare
@@ -24,7 +23,8 @@ from tfrecord_kit.reading.order.sorted_records import fit_to_shuffle
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _OVERHEAD_PER_RECORD = 100
-_LEAST_PER_WINDOW = 3  # With that many on average, one window in twenty has none.
+_LEAST_SHARE_DRAWN = 0.9
+_PLENTY_PER_WINDOW = 10
 
 
 class ReadPlan:
@@ -106,7 +106,7 @@ class TrainPlan(ReadPlan):
             whole_files = stored.joined and bool(options.cache) and not options.shuffle.block_bytes
             self.blocks = map_blocks(stored, options.split, whole_files=whole_files)
         if options.balance:
-            self._warn_of_thin_windows()
+            self._check_can_balance(options.balance)
 
     def epoch_order(self, ops: OrderOps) -> EpochOrder:
         assert self.blocks
@@ -125,7 +125,7 @@ class TrainPlan(ReadPlan):
             if (number >= len(self.augment.on_chunks)) == on_batches:
                 yield step, key_for(self.options.seed, f"augment {number}")
 
-    def _warn_of_thin_windows(self) -> None:
+    def _check_can_balance(self, power: float) -> None:
         """Balancing can't draw a class that a window lacks."""
         stored, names = self.stored, self.stored.split_names(self.options.split)
         if not stored.classes or any(name not in stored.split_counts for name in names):
@@ -137,14 +137,13 @@ class TrainPlan(ReadPlan):
             num_bytes / self.streams / self.options.shuffle.window_bytes
         )
         rarest = np.where(counts > 0, counts, np.inf).argmin()
-        if windows > 1 and 0 < counts[rarest] < _LEAST_PER_WINDOW * windows:
-            warnings.warn(
-                f"{stored.root}: balance= works within each of an epoch's {windows:,} windows, and "
-                f"{stored.classes[rarest]!r} has only {plural(counts[rarest], 'example')}, so some "
-                "windows lack it and it is drawn less often than asked. Use larger windows "
-                "(Shuffle(window_bytes=)), fewer streams, or class weights.",
-                DataWarning,
-                stacklevel=5,
+        count = int(counts[rarest])
+        if count and (share := _share_drawn(count, windows, power)) < _LEAST_SHARE_DRAWN:
+            raise OptionError(
+                f"{stored.root}: balancing works within each of an epoch's {windows:,} windows, "
+                f"and {stored.classes[rarest]!r} has only {plural(count, 'example')}, so it would "
+                f"be drawn {share:.0%} as often as asked. Use fewer windows, with a larger "
+                "Shuffle(window_bytes=) or fewer streams, or a lower balance= (--balance)."
             )
 
     def _check(self, stored: StoredDataset, options: TrainBatchOptions) -> None:
@@ -175,6 +174,18 @@ def check_fits(root: str, cache: Cache, *, records: float, record_bytes: float) 
             f'{root}: cache="{cache}" needs {format_bytes(needed)}, too much of the '
             f"{format_bytes(free)} of memory that is free. {fix} the cache out."
         )
+
+
+def _share_drawn(count: int, windows: int, power: float) -> float:
+    """How often balancing by windows draws a class, over how often balancing the whole would."""
+    mean, chance = count / windows, 1 / windows
+    if mean >= _PLENTY_PER_WINDOW:
+        return 1.0
+    drawn = sum(
+        math.comb(count, k) * chance**k * (1 - chance) ** (count - k) * k ** (1 - power)
+        for k in range(1, min(count, 4 * _PLENTY_PER_WINDOW) + 1)
+    )
+    return float(drawn / mean ** (1 - power))
 
 
 def _image_size(stored: StoredDataset, options: BatchOptions) -> tuple[int, int]:
