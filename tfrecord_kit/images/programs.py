@@ -48,9 +48,7 @@ class ProgramBuilder:
 
     def add(self, operation: Operation, rows: NDArray[int64], *parameters: Any) -> None:
         """Each parameter is one number, or one for each of the rows."""
-        address = _address_of(
-            operation
-        )  # Even with no rows, so that compiling isn't left for later.
+        address = _address_of(operation)  # Even with no rows, so that compiling isn't left for later.
         instructions = np.zeros(len(rows), INSTRUCTION)
         instructions["address"] = address
         for n, values in enumerate(parameters):
@@ -78,9 +76,7 @@ def _call(_: Any, address: Any, image: Any, parameters: Any, output: Any) -> Any
         convention = context.call_conv
         kind = convention.get_function_type(types.none, _ARGUMENTS)
         function = builder.inttoptr(arguments[0], kind.as_pointer())
-        status, _ = convention.call_function(
-            builder, function, types.none, _ARGUMENTS, arguments[1:]
-        )
+        status, _ = convention.call_function(builder, function, types.none, _ARGUMENTS, arguments[1:])
         with builder.if_then(status.is_error, likely=False):
             convention.return_status_propagate(builder, status)
 

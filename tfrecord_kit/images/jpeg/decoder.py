@@ -136,9 +136,7 @@ def _choose_part(work: Any, lane: Any, job: Any, shape: tuple[int, int, int]) ->
     """Finds the pixels and the MCUs that the box needs. False if they don't fit the workspace."""
     height, width, channels = lane.components[0].rows, lane.components[0].columns, shape[2]
     box, resampler = (job.box[0], job.box[1], job.box[2], job.box[3]), lane.resampler
-    is_whole = (
-        not (box[0] or box[1]) and box[2] == height == shape[0] and box[3] == width == shape[1]
-    )
+    is_whole = not (box[0] or box[1]) and box[2] == height == shape[0] and box[3] == width == shape[1]
     lane.top, lane.bottom, lane.left, lane.right, lane.pixel_rows = 0, height, 0, width, 0
     if not is_whole:
         tables, bicubic = lane.resampling_tables, bool(job.bicubic)
@@ -218,11 +216,5 @@ def _deliver_rows(work: Any, lane: Any, image: Pixels) -> None:
     if lane.pixel_rows:
         ring = resampling.Ring(lane.pixels[:], lane.pixel_stride, lane.pixel_rows, lane.left)
         resampling.advance(
-            lane.resampler,
-            lane.resampling_tables[:],
-            ring,
-            lane.top,
-            work.sums[:],
-            work.rows[:],
-            flat,
+            lane.resampler, lane.resampling_tables[:], ring, lane.top, work.sums[:], work.rows[:], flat
         )

@@ -44,14 +44,7 @@ def transform_run(work: Any, lane: Any) -> bool:
                 if column < lane.run * component.h:
                     rows = _dequantized(lane.coefficients, at, component.quantization)
                     largest = simd.maximum(largest, _sum_of_magnitudes(rows))
-                    _write(
-                        work,
-                        _inverse(rows, size),
-                        lane.samples,
-                        top * stride + left + column * size,
-                        stride,
-                        size,
-                    )
+                    _write(work, _inverse(rows, size), lane.samples, top * stride + left + column * size, stride, size)
                 at += 128
     return bool(simd.first_equal(simd.minimum(largest, _MAX_COLUMN_SUM), _MAX_COLUMN_SUM) == 16)
 
