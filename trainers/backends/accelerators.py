@@ -20,7 +20,7 @@ def accelerator_only_jax_has() -> str | None:
     """Where both frameworks are installed: "TPU", "GPU" or None."""
     if os.environ.get("JAX_PLATFORMS") == "cpu":
         return None
-    if is_installed("libtpu") and _has_tpu_chips():
+    if is_installed("libtpu") and count_tpu_chips():
         is_plugged_in = "libtpu" in os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", "")
         return None if is_plugged_in or _has_package("tensorflow-tpu") else "TPU"
     jax_has_cuda = _has_package("jax-cuda12-plugin", "jax-cuda13-plugin")
@@ -29,8 +29,8 @@ def accelerator_only_jax_has() -> str | None:
     return None
 
 
-def _has_tpu_chips() -> bool:
-    return any(
+def count_tpu_chips() -> int:
+    return sum(
         vendor.read_text().strip() == _GOOGLE
         and vendor.with_name("device").read_text().strip() in _TPU_CHIPS
         for vendor in _PCI_DEVICES.glob("*/vendor")

@@ -2,13 +2,15 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 import jax
 
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import OptionError
-from trainers.backends.cluster import read_cluster, several_workers
+from trainers.backends.cluster import several_workers
 from trainers.backends.interface import Devices
+from trainers.backends.jax.hosts import apart_from_the_pod, join_workers, worker_number
 from trainers.backends.jax.mesh import from_every_replica, on_mesh
 from trainers.errors import DeviceError, first_line
 from trainers.options import Hardware
@@ -26,15 +28,14 @@ def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
         return on_mesh(_split_cpu(hardware.cpu_replicas), "mirrored", "--cpu-replicas asks for it")
     is_listed = hardware.strategy == "auto" and not alone and several_workers()
     if is_listed or hardware.strategy == "multi-worker":
-        _join_workers()
+        join_workers()
     wants_tpu = hardware.strategy == "tpu" or hardware.names_a_tpu
     found = _found("tpu" if wants_tpu else None, local=alone or hardware.strategy == "single")
     if hardware.strategy == "single":
         return on_mesh(found[:1], "single", asked)
     if len({device.process_index for device in found}) > 1:
         devices = on_mesh(found, "multi-worker", f"JAX has joined {jax.process_count()} processes")
-        _meet_workers(devices)
-        return devices
+        return _with_first_worker_as_chief(devices)
     kind = found[0].platform.upper()
     name = "tpu" if kind == "TPU" else "mirrored" if len(found) > 1 else "single"
     sees = "no TPU or GPU" if kind == "CPU" else plural(len(found), f"{kind} device")
@@ -43,7 +44,10 @@ def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
 
 def _found(platform: str | None, *, local: bool) -> list[jax.Device]:
     try:
-        return list(jax.local_devices(backend=platform) if local else jax.devices(platform))
+        if not local:
+            return list(jax.devices(platform))
+        with apart_from_the_pod():
+            return list(jax.local_devices(backend=platform))
     except RuntimeError as error:
         raise DeviceError(
             f"JAX's devices didn't start: {first_line(error)}\n"
@@ -65,34 +69,14 @@ def _split_cpu(count: int) -> list[jax.Device]:
     return parts[:count]
 
 
-def _meet_workers(devices: Devices) -> None:
-    """At their first exchange, CPUs announce themselves on stdout, which is kept for results."""
+def _with_first_worker_as_chief(devices: Devices) -> Devices:
+    # At their first exchange, CPUs announce themselves on stdout, which is kept for results.
     stdout = os.dup(1)
     os.dup2(2, 1)
     try:
-        from_every_replica(0, devices)
+        numbers = from_every_replica(worker_number(), devices)
     finally:
         os.dup2(stdout, 1)
         os.close(stdout)
-
-
-def _join_workers() -> None:
-    """Those of TF_CONFIG or, without it, those that JAX finds: a TPU pod's, Slurm's or MPI's."""
-    if jax.distributed.is_initialized():
-        return
-    cluster = read_cluster() if os.environ.get("TF_CONFIG") else None
-    try:
-        if cluster is None:
-            jax.distributed.initialize()
-        else:
-            jax.distributed.initialize(
-                cluster.addresses[0],
-                len(cluster.addresses),
-                cluster.index,
-                cluster_detection_method="deactivate",
-            )
-    except (RuntimeError, ValueError) as error:
-        raise DeviceError(
-            f"The workers didn't join up: {first_line(error)}\n"
-            "Outside a TPU pod, Slurm and MPI, list them in TF_CONFIG. Start each in a new process."
-        ) from error
+    first = devices.strategy.devices[numbers.index(min(numbers))]
+    return replace(devices, is_chief=first.process_index == jax.process_index())

@@ -21,7 +21,6 @@ def on_mesh(chosen: Sequence[jax.Device], name: str, reason: str) -> Devices:
         kind=chosen[0].platform.upper(),
         replicas=len(chosen),
         reason=reason,
-        is_chief=name != "multi-worker" or jax.process_index() == 0,
     )
 
 

@@ -14,24 +14,25 @@ from trainers.backends.jax.learner import StatelessLearner
 from trainers.backends.jax.mesh import on_mesh
 from trainers.errors import DeviceError, first_line
 
-# For each of JAX's devices, which on v2, v3 and TPU7x is half a chip.
+# What the compiler may use, after the runtime's reserve, as its own refusals report it. It is for
+# each of JAX's devices, which on v2, v3 and TPU7x is half a chip.
 _GIB_OF_MEMORY = {
-    "TPU v2": 8,
-    "TPU v3": 16,
-    "TPU v4": 32,
-    "TPU v5 lite": 16,
-    "TPU v5": 95,
-    "TPU v6 lite": 32,
-    "TPU7x": 96,
+    "TPU v2": 7.48,
+    "TPU v3": 15.48,
+    "TPU v4": 30.75,
+    "TPU v5 lite": 15.75,
+    "TPU v5": 95.74,
+    "TPU v6 lite": 31.25,
+    "TPU7x": 94.74,
 }
-_OVERFLOW = re.compile(r"Ran out of memory in memory space hbm\. Used ([\d.]+)G")
+_OVERFLOW = re.compile(r"Ran out of memory in memory space hbm\. Used ([\d.]+)G of ([\d.]+)G")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChipMemory:
     fits: bool
     needed_bytes: int | None  # None where the compiler refuses without a figure.
-    chip_bytes: int | None  # None for a kind of chip that is newer than this file.
+    chip_bytes: int | None  # What the compiler has. None for a kind newer than this file.
 
 
 def described_devices(topology: str) -> Devices:
@@ -53,7 +54,7 @@ def traced(learner: StatelessLearner, batch: tuple[Inputs, Array], steps: int) -
 
 def memory_of(learner: StatelessLearner, batch: tuple[Inputs, Array], steps: int) -> ChipMemory:
     gib = _GIB_OF_MEMORY.get(learner.devices.strategy.devices[0].device_kind)
-    chip_bytes = gib and gib << 30
+    chip_bytes = None if gib is None else _in_bytes(gib)
     queued = (
         steps * sum(member.nbytes for member in jax.tree.leaves(batch)) // learner.devices.replicas
     )
@@ -62,14 +63,19 @@ def memory_of(learner: StatelessLearner, batch: tuple[Inputs, Array], steps: int
     except jax.errors.JaxRuntimeError as error:
         if not str(error).startswith("RESOURCE_EXHAUSTED"):
             raise DeviceError(f"The TPU compiler refuses the step: {first_line(error)}") from error
-        overflow = _OVERFLOW.search(str(error))
-        needed = int(float(overflow[1]) * 2**30) + queued if overflow else None
-        return ChipMemory(fits=False, needed_bytes=needed, chip_bytes=chip_bytes)
+        if overflow := _OVERFLOW.search(str(error)):
+            needed, chip_bytes = map(_in_bytes, overflow.groups())
+            return ChipMemory(fits=False, needed_bytes=needed + queued, chip_bytes=chip_bytes)
+        return ChipMemory(fits=False, needed_bytes=None, chip_bytes=chip_bytes)
     results = used.output_size_in_bytes - used.alias_size_in_bytes  # Those that replace no input.
     program = used.temp_size_in_bytes + used.generated_code_size_in_bytes
     needed = used.argument_size_in_bytes + results + program + queued
     fits = chip_bytes is None or needed <= chip_bytes
     return ChipMemory(fits=fits, needed_bytes=needed, chip_bytes=chip_bytes)
+
+
+def _in_bytes(gib: float | str) -> int:
+    return int(float(gib) * 2**30)
 
 
 def _shape_of(array: Any) -> jax.ShapeDtypeStruct:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -91,6 +92,20 @@ def test_a_step_that_the_compiler_finds_too_large_does_not_fit(data, monkeypatch
     verdict = json.loads(result.stdout)
     assert (result.exit_code, verdict["fits"]) == (1, False)
     assert verdict["needed_bytes"] == pytest.approx(needed)
+    assert verdict["chip_bytes"] == (needed and 15.75 * 2**30)
+
+
+def test_the_runtimes_reserve_is_not_counted_as_free(data, monkeypatch):
+    sizes = ("output_size", "alias_size", "generated_code_size", "argument_size")
+    used = SimpleNamespace(temp_size_in_bytes=31 * 2**30, **{f"{s}_in_bytes": 0 for s in sizes})
+    program = Mock()
+    program.lower().compile().memory_analysis.return_value = used
+    monkeypatch.setattr(tpu_compiler, "traced", lambda *_: program)
+    monkeypatch.setitem(tpu_compiler._GIB_OF_MEMORY, "cpu", tpu_compiler._GIB_OF_MEMORY["TPU v4"])
+
+    verdict = json.loads(run("train", "dense", data, *FLAGS, *FOR_V5E, "--json").stdout)
+
+    assert (verdict["fits"], verdict["chip_bytes"]) == (False, 30.75 * 2**30)
 
 
 def test_another_refusal_and_an_unknown_topology_are_explained(data, monkeypatch):
