@@ -1,19 +1,14 @@
 """Which of a dataset's splits to train, validate and predict on."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
 from tfrecord_kit import ImageDataset
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.compression import open_records
-from tfrecord_kit.format.example import BadRecordError, StoredLabel
-from tfrecord_kit.format.labels import is_given
-from tfrecord_kit.format.records import read_records
-from tfrecord_kit.reading.faults import features_in
 from tfrecord_kit.reading.image_dataset import stored_of
+from tfrecord_kit.reading.unlabelled import labels_given
 
 Names = tuple[str, ...]
 Data = str | os.PathLike[str] | ImageDataset
@@ -37,7 +32,7 @@ def has_labels(data: StoredDataset, splits: Names) -> bool:
         return False
     if set(splits) <= data.split_counts.keys():
         return known_unlabelled(data, splits) < count_examples(data, splits)
-    return any(map(is_given, _stored_labels(data, splits)))
+    return any(labels_given(data, splits))
 
 
 def known_unlabelled(data: StoredDataset, splits: Names) -> int:
@@ -91,11 +86,3 @@ def splits_to_predict(
     if len(data.splits) != 1:
         raise DataError(f"{data.root}: choose one of {', '.join(data.splits)} with --split.")
     return tuple(data.splits)
-
-
-def _stored_labels(data: StoredDataset, splits: Names) -> Iterator[StoredLabel]:
-    for shard in data.shards_of(splits):
-        with open_records(shard.path, shard.compression) as stream:
-            for record in read_records(stream, shard.path):
-                with suppress(BadRecordError):  # The reader will name it.
-                    yield data.schema.label_in(features_in(record), optional=True)

@@ -11,7 +11,7 @@ import trainers
 from tests.support.cli import run, run_json
 from tests.support.training import FLAGS, assert_same_weights, stored_arrays, train_tiny
 from tfrecord_kit.augment import NumpyStep
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import TfrecordKitError
 from trainers import Hardware, TrainOptions
 from trainers.backends.choice import start_backend
 from trainers.planning.planner import make_plan
@@ -44,7 +44,7 @@ def test_the_engine_may_change_on_resume(finished, data, tmp_path):
 @pytest.mark.parametrize(
     ("on_a_pod", "augment", "missing", "reason"),
     [
-        (True, [], None, "a pod's workers run no Python"),
+        (True, [], None, "the cluster's workers run no Python"),
         (False, [invert], None, "invert is a TensorFlow step"),
         (False, [], "numba", "the native engine needs numba"),
         (False, [], "cv2", "the native engine needs opencv"),
@@ -60,10 +60,9 @@ def test_where_the_native_engine_cannot_run_the_graph_one_does_and_says_why(
 
     assert plan.engine == "graph"
     assert f"graph engine, because {reason}" in plan.reader_remarks[0]
-    with pytest.raises(OptionError, match=f"--engine native can't run here, because {reason}"):
-        plan_for(data, on_a_pod=on_a_pod, augment=augment, engine="native")
-    with pytest.raises(OptionError, match=f"Erase can't run here, because {reason}"):
-        plan_for(data, on_a_pod=on_a_pod, augment=[*augment, "erase"])
+    for wish in {"augment": augment, "engine": "native"}, {"augment": [*augment, "erase"]}:
+        with pytest.raises(TfrecordKitError, match=f"(?i){reason}"):
+            plan_for(data, on_a_pod=on_a_pod, **wish)
 
 
 @pytest.mark.parametrize("engine", ["graph", "native"])

@@ -89,7 +89,9 @@ class JaxBackend:
         return QueuedFeed(to_jax(arrays, by_rows(self.devices)), steps_per_call)
 
     def eval_batches(self, data: StoredDataset, keywords: Keywords, engine: Engine) -> Batches:
-        return to_jax(ImageDataset(data).eval_arrays(**keywords), by_rows(self.devices))
+        return to_jax(
+            ImageDataset(data, own_loop=True).eval_arrays(**keywords), by_rows(self.devices)
+        )
 
     def repeated(self, inputs: Inputs, labels: Array) -> Batches:
         replicas = self.devices.replicas

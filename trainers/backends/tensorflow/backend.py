@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from tfrecord_kit import ImageDataset
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.reading.options import Engine
+from tfrecord_kit.reading.engines import choose_engine
+from tfrecord_kit.reading.options import Engine, TrainBatchOptions
 from trainers.backends.interface import (
     Array,
     Batches,
@@ -27,7 +28,7 @@ from trainers.backends.interface import (
 from trainers.backends.tensorflow.custom_loop import step_runner, train_with_custom_loop
 from trainers.backends.tensorflow.execution import choose_execution, has_xla
 from trainers.backends.tensorflow.faults import faults_explained
-from trainers.backends.tensorflow.feed import TimedFeed, choose_engine, distribute
+from trainers.backends.tensorflow.feed import TimedFeed, distribute
 from trainers.backends.tensorflow.keras_loop import train_with_keras
 from trainers.backends.tensorflow.learner import TapeLearner
 from trainers.backends.tensorflow.predictor import ReplicaPredictor
@@ -83,16 +84,17 @@ class TensorFlowBackend:
         return np.asarray(tf.function(lambda: strategy.gather(strategy.run(product), axis=0))())
 
     def engine(self, asked: Engine | None, augment: Sequence[Any]) -> tuple[Engine, str | None]:
-        return choose_engine(asked, augment, self.devices)
+        options = TrainBatchOptions(batch_size=1, augment=augment, engine=asked)
+        return choose_engine(options, is_remote=self.devices.is_remote)
 
     def feed(
         self, data: StoredDataset, keywords: Keywords, engine: Engine, steps_per_call: int
     ) -> TimedFeed:
-        read = partial(ImageDataset(data).train_batches, **keywords, engine=engine)
+        read = partial(ImageDataset(data, own_loop=True).train_batches, **keywords, engine=engine)
         return TimedFeed(lambda context: read(input_context=context), self.devices)
 
     def eval_batches(self, data: StoredDataset, keywords: Keywords, engine: Engine) -> Batches:
-        read = partial(ImageDataset(data).eval_batches, **keywords, engine=engine)
+        read = partial(ImageDataset(data, own_loop=True).eval_batches, **keywords, engine=engine)
         return distribute(lambda context: read(input_context=context), self.devices)
 
     def repeated(self, inputs: Inputs, labels: Array) -> Batches:

@@ -1,37 +1,13 @@
 """The reader's batches on every replica."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Callable
+from typing import cast
 
 import tensorflow as tf
 
-from tfrecord_kit.augment.plan import needs_native, title_of
-from tfrecord_kit.errors import OptionError
-from tfrecord_kit.reading.engines import native_is_missing, why_graph
-from tfrecord_kit.reading.options import Engine, TrainBatchOptions
 from trainers.backends.interface import Batches, Devices
 
 Pipeline = Callable[[tf.distribute.InputContext], tf.data.Dataset]
-
-
-def choose_engine(
-    asked: Engine | None, augment: Sequence[Any], devices: Devices
-) -> tuple[Engine, str | None]:
-    """`native` wherever it can run. Otherwise `graph`, with the reason."""
-    native_steps = [title_of(step) for step in augment if needs_native(step)]
-    if asked == "graph" and native_steps:
-        raise OptionError(f"{native_steps[0]} needs the native engine. Leave --engine graph out.")
-    if asked == "graph":
-        return "graph", None
-    if devices.is_remote:
-        obstacle: str | None = "a pod's workers run no Python"
-    else:
-        obstacle = why_graph(TrainBatchOptions(batch_size=1, augment=augment))
-    obstacle = obstacle or native_is_missing()
-    if obstacle and (asked or native_steps):
-        wish = native_steps[0] if native_steps else "--engine native"
-        raise OptionError(f"{wish} can't run here, because {obstacle}. Leave it out.")
-    return ("graph", obstacle) if obstacle else ("native", None)
 
 
 def distribute(pipeline: Pipeline, devices: Devices) -> Batches:
