@@ -56,7 +56,7 @@ def evaluate(
     model: _Model | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """The loss and metrics of the run's model over every labelled example of a split."""
+    """The loss and metrics of the run's model over a split's labelled, held-out examples."""
     hardware = _prepared(hardware, "Evaluating")
     from trainers.inference.predicting import evaluate_model
     from trainers.inference.trained_model import TrainedModel

@@ -9,8 +9,9 @@ from typing import Any
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.records import crc32c
 from trainers.backends.choice import introduction, start_backend
-from trainers.backends.interface import Backend, Execution, Learner
+from trainers.backends.interface import Backend, Batches, Execution, Learner, Predictor
 from trainers.errors import RunError
+from trainers.networks.fingerprints import fingerprint_of
 from trainers.networks.precision import set_precision
 from trainers.options import Hardware, TrainOptions
 from trainers.planning.plan import RunPlan
@@ -26,6 +27,7 @@ from trainers.run.results import write_results
 from trainers.run.run_folder import RunFolder
 from trainers.run.run_state import RunState
 from trainers.run.tracker import Tracker
+from trainers.run.trained_images import write_trained_images
 from trainers.scoring.scores import Score, add_batches, new_score, validation_figures
 
 
@@ -47,6 +49,8 @@ def train_model(
     backend = start_backend(hardware)
     with hold.taken(backend) as folder.lock:
         reporter.say(*introduction(hardware, backend))
+        if folder.lock:
+            folder.remove_partial_files()
         earlier = None if overwrite else folder.earlier_state()
         execution = backend.execution(options)
         plan = make_plan(model, dataset, options, backend, earlier=earlier)
@@ -66,31 +70,20 @@ def run_plan(
     execution: Execution,
     reporter: Reporter,
     *,
-    validation_steps: int | None = None,
+    is_trial: bool = False,
 ) -> dict[str, Any]:
     backend, settings, first_step = plan.backend, state.settings, state.step
     devices = backend.devices
     _check_workers_agree(state, folder, backend)
     feed = plan.feed(first_step, execution.steps_per_execution)
     validation = plan.validation_batches()
-    learner = plan.learner(plan.build_model(with_weights=first_step == 0))
+    learner = _resumed_learner(plan, state, folder, reporter)
     model = plan.own.model if plan.own else learner.model
-    reporter.say(_describe(plan, learner))
-    if first_step:
-        restore_checkpoint(folder.file(run_folder.CHECKPOINT), state, learner)
-        reporter.say(f"Resuming at step {first_step:,} of {settings.steps:,}.")
-    elif devices.is_chief:
-        folder.clear(sparing=plan.starting_files)  # Or a crash would lose the only copy.
-
     predictor = backend.predictor(learner.model, xla=execution.xla)
-
-    def validate() -> Score | None:
-        if validation is None:
-            return None
-        batches = islice(predictor.over(validation), validation_steps)
-        with reporter.bar("Validation", count_examples(plan.data, settings.val_split)) as bar:
-            return add_batches(new_score(settings.task, settings.outputs), batches, bar.advance)
-
+    validate = partial(_validate, plan, predictor, validation, reporter, 1 if is_trial else None)
+    has_steps_left = first_step < settings.steps and not state.is_out_of_patience
+    # Its scores are those of the model that it saved, whatever the code would build today.
+    was_finished = bool(first_step) and folder.has_results_of(first_step)
     callbacks = Callbacks(plan.options.callbacks, model, learner.optimizer, settings)
     tracker = Tracker(
         state,
@@ -102,14 +95,16 @@ def run_plan(
         validate=validate,
         reporter=reporter,
         checkpoint_seconds=plan.options.checkpoint_seconds,
+        normalisation_sample=plan.normalisation_sample(learner) if has_steps_left else [],
     )
-    tracker.keep_if_best()
-    if has_steps_left := first_step < settings.steps and not state.is_out_of_patience:
+    if not was_finished:
+        tracker.keep_if_best()
+    if has_steps_left:
         tracker.follow(partial(backend.train, learner, feed, execution=execution))
     reporter.say(describe_early_stop(state))
     score = tracker.score or validate()
     if not has_steps_left:
-        _complete_last_epoch(state, score)
+        _rescore_last_epoch(state, score, only_gaps=was_finished)
 
     metrics = {
         "model": settings.model,
@@ -132,7 +127,10 @@ def run_plan(
         **figures_of(state),
     }
     if devices.is_chief:
-        write_results(folder, state, plan.preprocessing, model, score)
+        if not is_trial:
+            write_trained_images(folder, plan.data, settings.train_split)
+        if has_steps_left or not was_finished:
+            write_results(folder, state, plan.preprocessing, model, score)
         folder.write_metrics(metrics)
     set_precision(learner.model, "float32")
     if has_steps_left:  # Only now: EarlyStopping may put an earlier epoch's weights back.
@@ -143,11 +141,45 @@ def run_plan(
     return metrics
 
 
-def _complete_last_epoch(state: RunState, score: Score | None) -> None:
-    """A history from the first release has fewer figures."""
+def _resumed_learner(
+    plan: RunPlan, state: RunState, folder: RunFolder, reporter: Reporter
+) -> Learner:
+    """The learner as it was at `state.step`. At step 0, the folder is cleared for it."""
+    settings, network = state.settings, plan.build_model(with_weights=state.step == 0)
+    if plan.own and not settings.model.endswith(".keras"):  # A file is known by its checksum.
+        fingerprint = fingerprint_of(network, plan.signature, plan.backend, settings.batch_size)
+        folder.check_same_model(state.fingerprint, fingerprint)
+        state.fingerprint = state.fingerprint or fingerprint
+    learner = plan.learner(network)
+    reporter.say(_describe(plan, learner))
+    if state.step:
+        restore_checkpoint(folder.file(run_folder.CHECKPOINT), state, learner)
+        reporter.say(f"Resuming at step {state.step:,} of {settings.steps:,}.")
+    elif plan.backend.devices.is_chief:
+        folder.clear(sparing=plan.starting_files)  # Or a crash would lose the only copy.
+    return learner
+
+
+def _validate(
+    plan: RunPlan,
+    predictor: Predictor,
+    batches: Batches | None,
+    reporter: Reporter,
+    steps: int | None,
+) -> Score | None:
+    if batches is None:
+        return None
+    settings, scored = plan.settings, islice(predictor.over(batches), steps)
+    with reporter.bar("Validation", count_examples(plan.data, settings.val_split)) as bar:
+        return add_batches(new_score(settings.task, settings.outputs), scored, bar.advance)
+
+
+def _rescore_last_epoch(state: RunState, score: Score | None, *, only_gaps: bool) -> None:
+    """Gives it the figures of the model that is about to be saved. The first release's has gaps."""
     figures, last = validation_figures(score), state.history[-1]
-    missing = {key: value for key, value in figures.items() if getattr(last, key) is None}
-    state.history = (*state.history[:-1], replace(last, **missing))
+    if only_gaps:
+        figures = {key: value for key, value in figures.items() if getattr(last, key) is None}
+    state.history = (*state.history[:-1], replace(last, **figures))
 
 
 def _check_workers_agree(state: RunState, folder: RunFolder, backend: Backend) -> None:

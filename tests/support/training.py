@@ -44,10 +44,14 @@ def write_tiny(folder, splits=None, **options):
     return write_dataset(folder, splits, **{"size": SIZE, "encoding": "raw", **options})
 
 
-def train_tiny(data, out, *, model="dense", hardware=None, overwrite=False, **options):
+def train_tiny(
+    data, out, *, model="dense", hardware=None, overwrite=False, progress=False, **options
+):
     """Two epochs of five steps, unless told otherwise."""
     options = trainers.TrainOptions(**{"batch_size": 8, "epochs": 2, "augment": (), **options})
-    return trainers.train(model, data, out, options=options, hardware=hardware, overwrite=overwrite)
+    return trainers.train(
+        model, data, out, options=options, hardware=hardware, overwrite=overwrite, progress=progress
+    )
 
 
 def mean_colour(images):

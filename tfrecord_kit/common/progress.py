@@ -2,9 +2,16 @@
 
 import sys
 import time
+from contextlib import suppress
 from typing import Self
 
 _SECONDS_BETWEEN_LINES = 10.0
+
+
+def say(line: str) -> None:
+    """Writes to stderr. The work goes on if that has gone, as it does with an SSH session."""
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -33,7 +40,7 @@ class Progress:
         elif self._enabled and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             of_total = f" of {self._total:,}" if self._total else ""
-            print(f"{self._title}: {done:,}{of_total} {self._unit}", file=sys.stderr, flush=True)
+            say(f"{self._title}: {done:,}{of_total} {self._unit}")
 
     def advance(self, count: int = 1) -> None:
         self.update(self._done + count)

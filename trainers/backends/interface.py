@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import keras
 
     from trainers.losses import Objective
+    from trainers.networks.normalisation import Normalisation
 
 Array = npt.NDArray[Any]
 Inputs = Any  # Images or, with columns, a dict that holds them too.
@@ -86,9 +87,13 @@ class Learner(Protocol):
     model: keras.Model
     optimizer: keras.Optimizer
     devices: Devices
+    normalisation: Normalisation
 
     def average_statistics(self) -> None:
         """Gives all replicas the same moving averages."""
+
+    def measure_statistics(self, batches: Batches) -> None:
+        """Sets `normalisation`'s statistics to those of these training batches."""
 
 
 class Predictor(Protocol):

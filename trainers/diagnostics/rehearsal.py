@@ -82,8 +82,6 @@ def read_a_batch(plan: RunPlan) -> str:
 def take_a_step(plan: RunPlan) -> str:
     state, execution = RunState(settings=plan.settings), plan.backend.execution(plan.options)
     with tempfile.TemporaryDirectory() as out, plan.backend.faults_explained(plan.data):
-        metrics = run_plan(
-            plan, state, RunFolder(out), execution, Reporter(False), validation_steps=1
-        )
+        metrics = run_plan(plan, state, RunFolder(out), execution, Reporter(False), is_trial=True)
     how = "{model} in {precision}, with the {engine} engine and the {loop} loop".format(**metrics)
     return f"{how}, to a loss of {metrics['loss']:.3f}"

@@ -10,9 +10,10 @@ from tfrecord_kit import ImageDataset
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.storage import absolute, storage_for
 from trainers.inference import prediction_inputs
+from trainers.inference.held_out import select_examples
 from trainers.inference.prediction_table import Prediction, PredictionTable
 from trainers.inference.trained_model import Rows, TrainedModel
-from trainers.planning.splits import Data, has_labels, opened, splits_to_predict
+from trainers.planning.splits import Data, opened, splits_to_predict
 from trainers.run import pictures
 
 _Path = str | os.PathLike[str]
@@ -30,16 +31,11 @@ def evaluate_model(
     if with_labels and not csv:
         raise OptionError("--with-labels adds a column to the table. Add --csv OUT.")
     dataset, settings, score = opened(data), model.run.settings, model.score
-    splits = splits_to_predict(dataset, split, settings.val_split, ("validation",), ("test",))
-    if not has_labels(dataset, splits):
-        raise DataError(
-            f"{dataset.root}: {', '.join(splits)} has no labelled examples to score. "
-            "Choose another --split, or run `tfrk predict`."
-        )
-    table = PredictionTable(settings.outputs, settings.task, with_labels)
-    rows = _written(model.on_dataset(dataset, splits, scores=True), model, table, csv, grid)
-    warnings = table.warnings(csv, rows) if csv else []
-    warnings += prediction_inputs.stretch_warnings(dataset.root, model.run)
+    selection = select_examples(dataset, split, settings, model.folder)
+    splits, table = selection.splits, PredictionTable(settings.outputs, settings.task, with_labels)
+    rows = model.on_dataset(dataset, splits, scores=True, left_out=selection.left_out)
+    rows = _written(rows, model, table, csv, grid)
+    warnings = selection.warnings + (table.warnings(csv, rows) if csv else [])
     for _ in rows:  # Each is scored as it passes.
         pass
     if not math.isfinite(score.loss):
@@ -53,6 +49,7 @@ def evaluate_model(
         "task": settings.task,
         "split": ",".join(splits),
         "examples": score.examples,
+        "trained_on": selection.trained_on,
         **score.figures(),
         "loss": score.loss,
         "targets" if settings.targets else "classes": score.by_name(),
@@ -86,7 +83,7 @@ def _rows_for(
         inputs = names[0]
     data = opened(inputs)
     splits = splits_to_predict(data, split, ("test",), ("validation",))
-    return model.on_dataset(data, splits, scores=False)
+    return model.on_dataset(data, splits, scores=False, left_out={})
 
 
 def _written(

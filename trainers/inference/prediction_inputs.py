@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tfrecord_kit.dataset.own_manifest import own_manifest
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.compression import starts_with_record
-from tfrecord_kit.format.manifest import ADOPTED, find_manifest
+from tfrecord_kit.images.scale import ValueRange
 from tfrecord_kit.reading.engines import decode_for_evaluation
 from tfrecord_kit.reading.options import Engine
 from tfrecord_kit.storage import Entry, absolute, join, storage_for
@@ -26,6 +26,7 @@ from tfrecord_kit.storage.listing import visible_files
 from trainers.backends.interface import Array
 from trainers.networks.signature import images_in
 from trainers.planning.splits import Names
+from trainers.run.pixel_scale import check_same_scale
 from trainers.run.run_state import FinishedRun
 
 _HEAD_BYTES = 4096
@@ -43,16 +44,23 @@ class InputBatch:
 
 
 def dataset_batches(
-    data: StoredDataset, splits: Names, run: FinishedRun, batch_size: int, engine: Engine
+    data: StoredDataset,
+    splits: Names,
+    run: FinishedRun,
+    batch_size: int,
+    engine: Engine,
+    left_out: Mapping[str, Array],
 ) -> Iterator[InputBatch]:
+    """`left_out` has a flag for each example of any of the splits."""
     if data.schema.channels != run.preprocessing.channels:
         kinds = {1: "grey", 3: "colour"}
         raise DataError(
             f"{data.root}: its images are {kinds[data.schema.channels]}, and the model takes "
             f"{kinds[run.preprocessing.channels]} ones. Run `tfrk predict` on the image files."
         )
+    check_same_scale(data, run.preprocessing)
     has_ids, columns = data.schema.keys.id is not None, list(run.settings.columns)
-    dataset = ImageDataset(data)
+    dataset = ImageDataset(data, own_loop=True)
     read: Any = dataset.eval_arrays if engine == "native" else dataset.eval_batches
     for split in splits:
         batches = read(
@@ -65,30 +73,20 @@ def dataset_batches(
         )
         arrays = batches if engine == "native" else batches.as_numpy_iterator()
         for number, (inputs, labels, weights, *ids) in enumerate(arrays):
-            real = weights > 0
+            real, first = weights > 0, number * batch_size
+            if split in left_out:
+                flags = left_out[split][first : first + batch_size]
+                real[: len(flags)] &= ~flags
+            if not real.any():
+                continue
             if has_ids:
                 names = [name.decode(errors="backslashreplace") for name in ids[0][real]]
             else:
-                names = [f"{split}/{number * batch_size + row}" for row in np.flatnonzero(real)]
+                names = [f"{split}/{first + row}" for row in np.flatnonzero(real)]
             values = {name: inputs[name][real] for name in columns}
             yield InputBatch(names, images_in(inputs)[real], labels[real], values)
     for name, reason in _rejected_in(data, splits):
         yield InputBatch([name], np.empty(0), rejects={0: reason})
-
-
-def stretch_warnings(path: str, run: FinishedRun) -> list[str]:
-    """For a dataset whose deep images were not made as those that the model learnt from."""
-    entry = storage_for(path).stat(path)
-    manifest = find_manifest(path) if entry and entry.is_dir else None
-    if manifest is None or ADOPTED in manifest.options:
-        return []
-    if manifest.options.get("stretch", False) == run.preprocessing.stretch:
-        return []
-    theirs, ours = ("without", "with") if run.preprocessing.stretch else ("with", "without")
-    return [
-        f"{path} was sharded {theirs} --stretch, and the model's dataset {ours} it. If it has "
-        f"images of over 8 bits, shard it again {ours} --stretch."
-    ]
 
 
 def _rejected_in(data: StoredDataset, splits: Names) -> Iterator[tuple[str, str]]:
@@ -157,6 +155,7 @@ def file_batches(
         encoding="png" if before.encoding == "raw" else before.encoding,
         quality=before.quality,
         stretch=before.stretch,
+        value_range=cast(ValueRange | None, before.value_range or None),
     )
     for first in range(0, len(files), batch_size):
         names, entries = zip(*files[first : first + batch_size], strict=True)

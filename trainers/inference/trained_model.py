@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -20,6 +20,7 @@ from trainers.inference.views import Views
 from trainers.networks import own_models
 from trainers.networks.building import load_weights
 from trainers.networks.files import load_keras_file
+from trainers.networks.fingerprints import fingerprint_of
 from trainers.networks.signature import IMAGE
 from trainers.options import Hardware, check_count
 from trainers.planning.planner import check_batch_divides
@@ -31,6 +32,8 @@ from trainers.run.run_folder import RunFolder
 from trainers.scoring.scores import ClassScore, TagScore, new_score
 
 Rows = Iterator[tuple[Prediction, str | None]]  # With the true label, where there is one.
+
+_GIVE_THE_SAME_MODEL = "Give the --model that the run trained."
 
 
 class TrainedModel:
@@ -47,20 +50,21 @@ class TrainedModel:
     ) -> None:
         check_count("batch_size", batch_size)
         check_count("tta", tta)
-        self._folder, self._reporter = RunFolder(os.fspath(run)), Reporter(progress)
-        self.run, self._builder = self._folder.finished_run(), builder
+        self.folder, self._reporter = RunFolder(os.fspath(run)), Reporter(progress)
+        self.run, self._builder = self.folder.finished_run(), builder
         self._settings = settings = self.run.settings
+        self._signature = settings.signature(self.run.preprocessing.channels)
         if best and not settings.monitor:
             raise OptionError(
-                f"{self._folder.path}: the run kept no best epoch. Leave --best out, or train "
+                f"{self.folder.path}: the run kept no best epoch. Leave --best out, or train "
                 "with --monitor."
             )
-        if best and self._folder.found_no_best_epoch():
+        if best and self.folder.found_no_best_epoch():
             raise OptionError(
-                f"{self._folder.path}: the run has no best epoch, because {settings.monitor} had "
+                f"{self.folder.path}: the run has no best epoch, because {settings.monitor} had "
                 "no value in any epoch. Leave --best out, or train again with --monitor val_loss."
             )
-        self._path = self._folder.file(run_folder.BEST if best else run_folder.MODEL)
+        self._path = self.folder.file(run_folder.BEST if best else run_folder.MODEL)
         self._views = Views(settings, tta)
         if self._views.left_out:
             self._reporter.say(f"--tta leaves out {', '.join(self._views.left_out)}.")
@@ -74,19 +78,21 @@ class TrainedModel:
         self._batch_size = batch_size or replicas * math.ceil(settings.batch_size / replicas)
         check_batch_divides(self._batch_size, self.backend.devices)
 
-    def on_dataset(self, data: StoredDataset, splits: Names, *, scores: bool) -> Rows:
-        matcher = Matcher(data, splits, self._settings, self._folder.path, scores=scores)
+    def on_dataset(
+        self, data: StoredDataset, splits: Names, *, scores: bool, left_out: Mapping[str, Array]
+    ) -> Rows:
+        matcher = Matcher(data, splits, self._settings, self.folder.path, scores=scores)
         batches = prediction_inputs.dataset_batches(
-            data, splits, self.run, self._batch_size, self.engine
+            data, splits, self.run, self._batch_size, self.engine, left_out
         )
         with self.backend.faults_explained(data):
-            total = count_examples(data, splits)
+            total = count_examples(data, splits) - sum(map(np.count_nonzero, left_out.values()))
             yield from self._through(map(matcher.matched, batches), total, scores=scores)
 
     def on_files(self, paths: Sequence[str]) -> Rows:
         if columns := ",".join(self._settings.columns):
             raise OptionError(
-                f"{self._folder.path}: the model takes columns, which image files lack. Shard "
+                f"{self.folder.path}: the model takes columns, which image files lack. Shard "
                 f"them with --labels TABLE --columns {columns}, and give that dataset."
             )
         files = prediction_inputs.image_files(paths)
@@ -98,6 +104,8 @@ class TrainedModel:
     def _through(self, batches: Iterator[InputBatch], total: int, *, scores: bool) -> Rows:
         with self.backend.scope():
             network = self._network()
+        if self._builder is not None:
+            self._check_same_model(network)
         predictor, score = self.backend.predictor(network), self.score
         with self._reporter.bar("Predicting", total) as bar:
             for batch in batches:
@@ -118,11 +126,11 @@ class TrainedModel:
                         yield self._prediction(name, values.astype(np.float32), predicted), label
 
     def _network(self) -> keras.Model:
-        signature = self._settings.signature(self.run.preprocessing.channels)
+        signature = self._signature
         if self._builder is not None:
             name = name_of(self._builder)
             own = own_models.build_own(own_models.find_model(self._builder), name, signature)
-            load_weights(own.model, self._path, name, fix="Give the --model that the run trained.")
+            load_weights(own.model, self._path, name, fix=_GIVE_THE_SAME_MODEL)
             return own.adapted
         fix = "If it has layers of your own, add --model FILE.py:function, as in training."
         model = load_keras_file(self._path, fix=fix if self._settings.architecture else None)
@@ -132,6 +140,15 @@ class TrainedModel:
             raise DataError(
                 f"{self._path}: this isn't the model that run.json describes. Restore it."
             ) from error
+
+    def _check_same_model(self, network: keras.Model) -> None:
+        if trained := self.run.fingerprint:
+            given = fingerprint_of(network, self._signature, self.backend, self._batch_size)
+            if change := given.change_from(trained):
+                raise DataError(
+                    f"{name_of(self._builder)} has changed since {self.folder.path} was trained: "
+                    f"{change}. {_GIVE_THE_SAME_MODEL}"
+                )
 
     def _logits(self, predictor: Predictor, batch: InputBatch) -> Array:
         count = len(batch.images)

@@ -57,6 +57,10 @@ def moving_statistics(model: keras.Model) -> list[keras.Variable]:
     return [weight for weight in model.non_trainable_weights if "moving_" in weight.name]
 
 
+def seed_states(model: keras.Model) -> list[keras.Variable]:
+    return [variable for variable in model.variables if variable.name == "seed_generator_state"]
+
+
 def variables_by_role(optimizer: keras.Optimizer) -> dict[str, list[keras.Variable]]:
     """Keras ends a variable's name with its role."""
     variables = optimizer.variables

@@ -1,6 +1,7 @@
 """A run whose every setting is decided, and the model and the input pipelines that follow."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any
 
 import keras
@@ -19,6 +20,7 @@ from trainers.options import TrainOptions
 from trainers.planning.augmentation import Augmentation
 from trainers.run.checkpoints import take_weights
 from trainers.run.learning_rate import LearningRate
+from trainers.run.pixel_scale import scale_of
 from trainers.run.run_state import Preprocessing, Settings
 
 # Random crops make objects look larger in training, and this centre crop matches them.
@@ -57,7 +59,7 @@ class RunPlan:
             short_side=sharding.get("short_side"),
             encoding=sharding.get("encoding"),
             quality=sharding.get("quality"),
-            stretch=sharding.get("stretch", False),
+            **scale_of(self.data)._asdict(),
             channels=self.data.schema.channels,
             crop_fraction=_CROP_AFTER_RANDOM_CROPS if self.augmentation.crops else 1.0,
             engine=self.engine,
@@ -119,6 +121,13 @@ class RunPlan:
         if settings.balance:
             keywords["balance"] = settings.balance
         return self.backend.feed(self.data, keywords, self.engine, steps_per_call)
+
+    def normalisation_sample(self, learner: Learner) -> list[Any]:
+        """The run's first batches, so that they are the same when it resumes."""
+        if not (learner.normalisation.statistics and self.settings.normalisation_batches):
+            return []
+        feed = replace(self, options=replace(self.options, cache=None)).feed(0)
+        return list(islice(feed.batches, self.settings.normalisation_batches))
 
     def validation_batches(self) -> Batches | None:
         split, crop_fraction = self.settings.val_split, self.preprocessing.crop_fraction

@@ -1,6 +1,7 @@
 """Fills the options in from the recipe and the data, and refuses what can't work, before any
 step is compiled."""
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -35,6 +36,7 @@ from trainers.recipes import Recipe, Schedule, is_own_model, name_of, recipe_for
 from trainers.run.reporting import graph_remark
 from trainers.run.run_state import RunState, Settings, StoredShuffle
 
+_IMAGES_FOR_NORMALISATION = 512
 _NAMED_WEIGHTS = ("imagenet", "none")
 # Their defaults follow the devices, and a later release may improve on them.
 _RECIPE_OPTIONS = ("epochs", "batch_size", "image_size", "lr", "augment", "precision")
@@ -75,6 +77,7 @@ def make_plan(
     check_batch_divides(batch_size, devices)
     check_classes(data, train_split)
     _check_examples(data, train_split, batch_size)
+    examples = count_examples(data, train_split)
     objective = tasks.choose_objective(data, train_split, options)
     monitor = tasks.choose_monitor(data, val_split, options)
     columns = tasks.input_columns(data, options.columns)
@@ -109,7 +112,7 @@ def make_plan(
         image_size=image_size,
         batch_size=batch_size,
         epochs=options.epochs or recipe.epochs,
-        steps_per_epoch=options.steps_per_epoch or count_examples(data, train_split) // batch_size,
+        steps_per_epoch=options.steps_per_epoch or examples // batch_size,
         lr=_schedule(recipe.schedule(devices.replicas, batch_size), options, earlier),
         augment=augmentation.names,
         augment_on=as_asked.place,  # So that the same command resumes on either back end.
@@ -128,6 +131,9 @@ def make_plan(
         weight_decay=options.weight_decay,
         monitor=monitor,
         patience=options.patience,
+        normalisation_batches=earlier.settings.normalisation_batches
+        if earlier
+        else math.ceil(min(_IMAGES_FOR_NORMALISATION, examples) / batch_size),
     )
     return RunPlan(
         data=data,

@@ -7,12 +7,13 @@ and on any number of replicas. docs/training.md describes it.
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from tfrecord_kit.storage import storage_for
-from trainers.backends.interface import Learner
+from trainers.backends.interface import Array, Learner
 from trainers.errors import RunError
 from trainers.networks.keras_internals import variables_by_role
 from trainers.run import run_state
@@ -21,13 +22,25 @@ from trainers.run.run_state import RunState, Settings
 _STATE = "state.json"
 
 
-def save_checkpoint(path: str, state: RunState, learner: Learner) -> None:
+class Snapshot(NamedTuple):
+    """A checkpoint's contents, in the host's memory."""
+
+    step: int
+    state: bytes
+    arrays: dict[str, Array]
+
+
+def take_snapshot(state: RunState, learner: Learner) -> Snapshot:
+    arrays = {name: np.asarray(each.numpy()) for name, each in _variables(learner, state).items()}
+    return Snapshot(state.step, run_state.encode(state), arrays)
+
+
+def save_checkpoint(path: str, snapshot: Snapshot) -> None:
     with storage_for(path).writer(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.writestr(_STATE, run_state.encode(state))
-        for name, variable in _variables(learner, state).items():
-            values = np.asarray(variable.numpy())
+        archive.writestr(_STATE, snapshot.state)
+        for name, values in snapshot.arrays.items():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
-                raise FloatingPointError(f"{variable.path} is no longer finite")
+                raise FloatingPointError(f"{name} is no longer finite")
             with archive.open(name, "w", force_zip64=True) as member:
                 np.save(member, values, allow_pickle=False)
 

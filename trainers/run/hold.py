@@ -12,7 +12,7 @@ from trainers.backends.interface import Backend
 from trainers.errors import RunError
 from trainers.run.reporting import Reporter
 
-_LOCK_FOLDER = ".tfrk-lock"
+LOCK_FOLDER = ".tfrk-lock"
 
 
 class Hold:
@@ -20,7 +20,7 @@ class Hold:
         self._folder, self._reporter, self._has_waited = folder, reporter, False
         since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
         name = f"{model}, in process {os.getpid()} on {socket.gethostname()}, since {since}"
-        self._lock = Lock(join(folder, _LOCK_FOLDER), name=name, on_held=self._meet)
+        self._lock = Lock(join(folder, LOCK_FOLDER), name=name, on_held=self._meet)
 
     def wait_until_free(self) -> None:
         """Before the devices start: the first run may have them, and workers mustn't time out."""

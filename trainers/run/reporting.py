@@ -1,11 +1,10 @@
 """What a run tells the user on the way, and its figures at the end."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tfrecord_kit.common.progress import Progress
+from tfrecord_kit.common.progress import Progress, say
 from tfrecord_kit.common.text import printable
 from trainers.run.run_state import Epoch, RunState
 from trainers.scoring.metrics import validation_keys
@@ -31,7 +30,7 @@ class Reporter:
 
     def say(self, *lines: str | None) -> None:
         for line in filter(None, lines if self.enabled else ()):
-            print(printable(line), file=sys.stderr, flush=True)
+            say(printable(line))
 
     def bar(self, title: str, total: int | None, unit: str = "images") -> Progress:
         return Progress(title, total=total, unit=unit, enabled=self.enabled)

@@ -29,5 +29,7 @@ def write_results(
         folder.write(run_folder.SCATTER, pictures.draw_scatter(score))
     if score:
         folder.write(run_folder.PREDICTIONS, pictures.draw_predictions(score.sample))
-    finished = FinishedRun(settings=state.settings, preprocessing=preprocessing)
+    finished = FinishedRun(
+        settings=state.settings, preprocessing=preprocessing, fingerprint=state.fingerprint
+    )
     folder.write(run_folder.RUN, run_state.encode(finished))

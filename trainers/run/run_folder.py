@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -13,10 +14,13 @@ from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.format.manifest import Changes
 from tfrecord_kit.format.records import frame
 from tfrecord_kit.storage import absolute, base_name, join, storage_for
+from tfrecord_kit.storage.local import TEMPORARY_PREFIX
 from tfrecord_kit.storage.lock import Lock
 from trainers.errors import RunError
+from trainers.networks.fingerprints import Fingerprint
 from trainers.run import run_state
 from trainers.run.checkpoints import read_state
+from trainers.run.hold import LOCK_FOLDER
 from trainers.run.run_state import Epoch, FinishedRun, RunState, Settings
 from trainers.run.updated_data import changes_since, how_to_go_on
 
@@ -25,6 +29,7 @@ MODEL = "model.keras"
 BEST = "best.keras"
 RUN = "run.json"
 CLASSES = "classes.txt"
+TRAINED = "trained.npy"
 _METRICS = "metrics.json"
 CURVES = "curves.png"
 LEARNING_RATE = "learning_rate.png"
@@ -34,7 +39,7 @@ SCATTER = "scatter.png"
 PREDICTIONS = "predictions.png"
 
 _PICTURES = (CURVES, LEARNING_RATE, CONFUSION, TAGS, SCATTER, PREDICTIONS)
-_RESULTS = (RUN, MODEL, BEST, CLASSES, _METRICS, *_PICTURES)
+_RESULTS = (RUN, MODEL, BEST, CLASSES, TRAINED, _METRICS, *_PICTURES)
 _TENSORBOARD = "tensorboard"
 _EVENTS_SUFFIX = ".tfrk"
 _WAYS_OUT = "Give another --out, or replace it with --overwrite."
@@ -87,6 +92,13 @@ class RunFolder:
             )
         return replace(earlier, settings=settings)
 
+    def check_same_model(self, earlier: Fingerprint | None, now: Fingerprint) -> None:
+        if earlier and (change := now.change_from(earlier)):
+            raise RunError(
+                f"{self.path}: the model has changed since this run began: {change}.\n"
+                f"Undo the edit to resume it. {_WAYS_OUT}"
+            )
+
     def clear(self, *, sparing: Iterable[str]) -> None:
         """Removes only what a run writes, and the checkpoint last: it vouches for the rest."""
         logs = (entry.path for entry in self._storage.walk(self.file(_TENSORBOARD)))
@@ -96,13 +108,29 @@ class RunFolder:
             if os.path.realpath(path) not in spared:
                 self._storage.delete(path)
 
+    def remove_partial_files(self) -> None:
+        """Removes what killed runs were writing. Call it only while holding the folder."""
+        below = (self._storage.walk(self.file(name)) for name in (_TENSORBOARD, LOCK_FOLDER))
+        for entry in chain(self._storage.list_dir(self.path), *below):
+            if base_name(entry.path).startswith(TEMPORARY_PREFIX):
+                self._storage.delete(entry.path)
+
     def write_metrics(self, metrics: dict[str, Any]) -> None:
         self.write(_METRICS, json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
 
     def found_no_best_epoch(self) -> bool:
         """False too where metrics.json is no longer there to tell."""
+        return self._stored_metric("best_epoch") is None
+
+    def has_results_of(self, step: int) -> bool:
+        """Whether a run finished at that step, and its model is still here."""
+        is_whole = all(self._storage.stat(self.file(name)) for name in (MODEL, RUN))
+        return is_whole and self._stored_metric("steps") == step
+
+    def _stored_metric(self, key: str) -> object:
+        """False if it can't be read."""
         try:
-            return json.loads(self._storage.read(self.file(_METRICS)))["best_epoch"] is None
+            return json.loads(self._storage.read(self.file(_METRICS)))[key]
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return False
 

@@ -8,6 +8,7 @@ from tfrecord_kit import __version__
 from tfrecord_kit.format.manifest import Column, Task
 from tfrecord_kit.format.typed_json import from_json
 from trainers.errors import RunError
+from trainers.networks.fingerprints import Fingerprint
 from trainers.networks.signature import Scales, Signature
 from trainers.recipes import Schedule
 from trainers.scoring.metrics import LOWER_IS_BETTER
@@ -64,6 +65,8 @@ class Settings:
     weight_decay: float = 0.0
     monitor: str | None = None
     patience: int | None = None
+    # The training batches on which batch normalisation is measured. With 0, its averages stand.
+    normalisation_batches: int = 0
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -124,6 +127,7 @@ class RunState:
     step: int = 0
     totals: EpochTotals = field(default_factory=EpochTotals)
     history: tuple[Epoch, ...] = ()
+    fingerprint: Fingerprint | None = None  # Of a model that the user's code builds.
 
     @property
     def best_epoch(self) -> int | None:
@@ -150,6 +154,7 @@ class Preprocessing:
     encoding: Literal["jpeg", "png", "raw"] | None
     quality: int | None
     stretch: bool = False
+    value_range: tuple[float, ...] | None = None  # As in the dataset's manifest.
     channels: int
     crop_fraction: float
     engine: Literal["graph", "native"] = "graph"
@@ -161,6 +166,7 @@ class FinishedRun:
 
     settings: Settings
     preprocessing: Preprocessing
+    fingerprint: Fingerprint | None = None
 
 
 def encode(stored: RunState | FinishedRun) -> bytes:

@@ -9,12 +9,13 @@ from typing import Any
 import keras
 
 from tfrecord_kit.common.progress import Progress
+from tfrecord_kit.errors import TfrecordKitError
 from trainers.backends.interface import Feed, Learner, Stretch
 from trainers.errors import RunError
 from trainers.networks.files import save_keras_file
 from trainers.run import run_folder
 from trainers.run.callbacks import Callbacks
-from trainers.run.checkpoints import save_checkpoint
+from trainers.run.checkpointer import Checkpointer
 from trainers.run.interrupts import HeldSignals
 from trainers.run.learning_rate import LearningRate
 from trainers.run.reporting import Reporter, describe_epoch
@@ -42,17 +43,18 @@ class Tracker:
         validate: Callable[[], Score | None],
         reporter: Reporter,
         checkpoint_seconds: float,
+        normalisation_sample: list[Any],
     ) -> None:
         self.score: Score | None = None
         self._state, self._settings = state, state.settings
         self._learner, self._feed, self._folder = learner, feed, folder
         self._model, self._callbacks = model, callbacks
         self._validate, self._reporter = validate, reporter
-        self._checkpoint_seconds = checkpoint_seconds
-        self._signals = HeldSignals()
+        self._normalisation_sample = normalisation_sample
+        self._checkpointer = Checkpointer(state, learner, folder, checkpoint_seconds)
+        self._signals = HeldSignals(self._rescue)
         self._bar = ExitStack()
         self._progress: Progress | None = None
-        self._saved_at = time.monotonic()
         self._mark: tuple[float, float] | None = None  # The clocks, when the call under way began.
 
     def follow(self, loop: Callable[[Stretch], None]) -> None:
@@ -93,17 +95,18 @@ class Tracker:
         in_epoch = (state.step - 1) % self._settings.steps_per_epoch + 1
         self._callbacks.call("on_train_batch_end", in_epoch - 1, logs=self._means(in_epoch))
 
-        is_due = time.monotonic() - self._saved_at >= self._checkpoint_seconds
         if ends_epoch := in_epoch == self._settings.steps_per_epoch:
             self._end_epoch()
-        elif is_due or self._signals.pending:
+        elif self._checkpointer.is_due or self._signals.pending:
             # Workers' clocks differ, so one can't count on the others to join in here.
             if self._learner.devices.name != "multi-worker":
                 self._learner.average_statistics()
             self._save()
+        else:
+            self._checkpointer.refresh_snapshot()
         if self._signals.pending:
             self._bar.close()
-            self._reporter.say(f"Stopped at step {state.step:,}. The same command resumes.")
+            self._say_stopped(state.step)
             self._signals.deliver()
         if ends_epoch and (state.is_out_of_patience or self._callbacks.ask_to_stop):
             raise _EarlyStopError
@@ -141,6 +144,8 @@ class Tracker:
         self._bar.close()
         self._progress = None
         self._learner.average_statistics()
+        if self._normalisation_sample:
+            self._learner.measure_statistics(self._normalisation_sample)
         self.score = score = self._validate()
         if score and not math.isfinite(score.loss):
             raise self._diverged("the validation loss is NaN")
@@ -164,13 +169,22 @@ class Tracker:
         self.keep_if_best()
 
     def _save(self) -> None:
+        try:
+            self._checkpointer.save()
+        except FloatingPointError as error:
+            raise self._diverged(f"the weights turned NaN ({error})") from None
+
+    def _rescue(self) -> None:
+        """For a signal that the loop can't answer. It may run on another thread."""
+        try:
+            self._checkpointer.flush()
+        except (TfrecordKitError, OSError, FloatingPointError) as error:
+            self._reporter.say(f"The latest steps weren't saved: {error}")
         if self._learner.devices.is_chief:
-            path = self._folder.file_to_write(run_folder.CHECKPOINT)
-            try:
-                save_checkpoint(path, self._state, self._learner)
-            except FloatingPointError as error:
-                raise self._diverged(f"the weights turned NaN ({error})") from None
-        self._saved_at = time.monotonic()
+            self._say_stopped(self._checkpointer.saved_step)
+
+    def _say_stopped(self, step: int) -> None:
+        self._reporter.say(f"Stopped at step {step:,}. The same command resumes.")
 
     def _diverged(self, symptom: str) -> RunError:
         return RunError(

@@ -110,15 +110,21 @@ def test_an_image_file_gets_the_prediction_that_it_gets_through_sharding(sharded
             np.testing.assert_allclose(prediction.probabilities, twin.probabilities, atol=1e-6)
 
 
-def test_a_dataset_that_was_stretched_otherwise_gets_a_warning(sharded, tmp_path):
-    other = shutil.copytree(sharded[1], tmp_path / "other")
-    manifest = json.loads((other / "manifest.json").read_text())
-    manifest["options"]["stretch"] = "stretch" not in manifest["options"]
-    (other / "manifest.json").write_text(json.dumps(manifest))
+def test_a_dataset_whose_deep_images_were_scaled_otherwise_is_refused(sharded, tmp_path):
+    def evaluate(**scale):
+        other = shutil.copytree(sharded[1], tmp_path / "other", dirs_exist_ok=True)
+        manifest = json.loads((other / "manifest.json").read_text())
+        manifest["options"]["stretch"] = scale.pop("stretch", False)
+        (other / "manifest.json").write_text(json.dumps(manifest | scale))
+        return trainers.evaluate(sharded[0], other, split="train")
 
-    for command, data in ("predict", other), ("evaluate", other), ("evaluate", sharded[1]):
-        warnings = run_json(command, sharded[0], data, "--split", "train")["warnings"]
-        assert ["--stretch" in warning for warning in warnings] == [True] * (data == other)
+    was_stretched = json.loads((sharded[0] / "run.json").read_text())["preprocessing"]["stretch"]
+    fix = "again with --stretch" if was_stretched else "again with --value-range 0,4095"
+
+    for scale in {"value_range": [0.0, 1023.0]}, {"value_range": None, "stretch": not was_stretched}:
+        with pytest.raises(DataError, match=fix):
+            evaluate(**scale)
+    assert evaluate(value_range=[])["warnings"] == []  # It has no deep images.
 
 
 def test_an_unlabelled_split_gives_a_row_for_each_image_and_an_empty_one_for_a_reject(

@@ -120,11 +120,22 @@ def test_ctrl_c_saves_to_a_bucket_in_mid_epoch_and_the_run_resumes_bit_for_bit(
 def test_sigterm_ends_a_process_that_it_cannot_kill_such_as_a_containers_first(monkeypatch):
     monkeypatch.setattr(signal, "raise_signal", lambda _: None)
     monkeypatch.setattr(signal, "getsignal", lambda _: signal.SIG_DFL)
-    held = HeldSignals()
+    held = HeldSignals(lambda: None)
     held.pending = signal.SIGTERM
 
     with pytest.raises(SystemExit, match="143"):
         held.deliver()
+
+
+def test_what_killed_runs_were_writing_is_removed(data, copy):
+    folders = copy, copy / "tensorboard" / "train", copy / ".tfrk-lock"
+    for folder in folders:
+        folder.mkdir(exist_ok=True)
+        (folder / ".tfrk-partial-0123").write_bytes(b"half")
+
+    train_tiny(data, copy)
+
+    assert not list(copy.rglob(".tfrk-*"))
 
 
 def test_a_checkpoint_records_the_build_the_seed_and_the_shuffle(finished):

@@ -30,7 +30,8 @@ def evaluate(run: str, data: str, as_json: bool, **flags: Any) -> None:
     """Score the model in the folder RUN on a split of the dataset DATA.
 
     RUN is the --out of `tfrk train`. The default split is the one that the run validated on, or
-    else validation, or else test.
+    else validation, or else test. Images that the run trained on are left out, except from a
+    training split that you name with --split.
     """
     hardware = load_trainers("Evaluating", flags)
     import trainers

@@ -39,9 +39,7 @@ def predict(run: str, inputs: tuple[str, ...], as_json: bool, **flags: Any) -> N
     """
     hardware = load_trainers("Predicting", flags)
     import trainers
-    from tfrecord_kit.storage import absolute
     from trainers.backends.choice import choose_backend
-    from trainers.inference.prediction_inputs import stretch_warnings
     from trainers.inference.prediction_table import PredictionTable
     from trainers.run.run_folder import RunFolder
 
@@ -51,7 +49,6 @@ def predict(run: str, inputs: tuple[str, ...], as_json: bool, **flags: Any) -> N
     task, names = finished.settings.task, finished.settings.outputs
     unlabelled = ((prediction, None) for prediction in predictions)
     warnings = PredictionTable(names).warnings(flags["csv"], unlabelled) if flags["csv"] else []
-    warnings += stretch_warnings(absolute(inputs[0]), finished)
     if rejected:
         warnings.append(f"{plural(rejected, 'image')} could not be read, and got no prediction.")
     if as_json:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import keras
 import numpy as np
 
-from trainers.backends.interface import Devices, Inputs, RunSteps
+from trainers.backends.interface import Batches, Devices, Inputs, RunSteps
 from trainers.backends.jax.mesh import by_rows, replicated, replicated_values
 from trainers.losses import Objective
+from trainers.networks.normalisation import Normalisation
 from trainers.networks.precision import set_precision
 
 _Values: TypeAlias = list[jax.Array]
@@ -42,9 +43,20 @@ class StatelessLearner:
             list(model.non_trainable_variables),
             list(self.optimizer.variables),
         )
+        self.normalisation = Normalisation(model)
+        self._measure = jax.jit(self._statistics_of, out_shardings=replicated(devices))
 
     def average_statistics(self) -> None:
         """Batch normalisation sees the whole batch, so the replicas never differ."""
+
+    def measure_statistics(self, batches: Batches) -> None:
+        values = replicated_values(self.variables[:2], self.devices)
+        self.normalisation.measure(lambda batch: self._measure(values, batch[0]), batches)
+
+    def _statistics_of(self, values: tuple[_Values, _Values], inputs: Inputs) -> _Values:
+        _, updated = self.model.stateless_call(*values, inputs, training=True)
+        by_variable = dict(zip(map(id, self.variables[1]), updated, strict=True))
+        return [by_variable[id(each)] for each in self.normalisation.statistics]
 
     def program(self) -> Any:
         """From a state, batches and how many to use, to the next state and the mean figures."""

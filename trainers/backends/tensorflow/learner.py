@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from tfrecord_kit.augment.draws import key_for
 from tfrecord_kit.augment.graph.pixels import seed_at
-from trainers.backends.interface import Devices, Inputs
+from trainers.backends.interface import Batches, Devices, Inputs
 from trainers.backends.tensorflow.execution import has_xla
 from trainers.backends.tensorflow.fused_normalisation import fuse_batch_normalisation
 from trainers.losses import Objective
 from trainers.networks.keras_internals import moving_statistics
+from trainers.networks.normalisation import Normalisation
 from trainers.networks.precision import average_in_float32, set_precision
 from trainers.networks.signature import IMAGE
 
@@ -43,6 +44,7 @@ class TapeLearner:
             if precision == "mixed_float16":  # Small gradients would round to zero.
                 self.optimizer = _SharedLossScale(self.optimizer)
             self.optimizer.build(model.trainable_variables)
+        self.normalisation = Normalisation(model)
         self._statistics = [weight.value for weight in moving_statistics(model)]
 
     def augmented(self, inputs: Inputs) -> Inputs:
@@ -82,6 +84,21 @@ class TapeLearner:
         means = tf.split(strategy.reduce("MEAN", copies, axis=None), sizes)
         for variable, mean in zip(self._statistics, means, strict=True):
             variable.assign(tf.reshape(mean, variable.shape))
+
+    def measure_statistics(self, batches: Batches) -> None:
+        self.normalisation.measure(lambda batch: self._statistics_of(batch[0]), batches)
+
+    @tf.function
+    def _statistics_of(self, inputs: Inputs) -> list[tf.Tensor]:
+        def on_replica(share: Inputs) -> list[tf.Tensor]:
+            images = self.augmented(share)
+            with keras.StatelessScope():
+                self.model(images, training=True)
+                return [tf.identity(each.value) for each in self.normalisation.statistics]
+
+        strategy = self.devices.strategy
+        copies = strategy.run(on_replica, args=(inputs,))
+        return [strategy.reduce("MEAN", each, axis=None) for each in copies]
 
 
 class _SharedLossScale(keras.optimizers.LossScaleOptimizer):

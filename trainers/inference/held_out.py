@@ -1,0 +1,73 @@
+"""Chooses what `evaluate` scores, so that no trained image passes for a held-out one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfrecord_kit.common.text import plural
+from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.errors import DataError
+from trainers.backends.interface import Array
+from trainers.planning.splits import Names, count_examples, has_labels, splits_to_predict
+from trainers.run.run_folder import TRAINED, RunFolder
+from trainers.run.run_state import Settings
+from trainers.run.trained_images import hashes_of, read_trained_images
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    splits: Names
+    left_out: dict[str, Array]  # By split, whether each example is.
+    trained_on: int  # How many of those that stay the run trained on.
+    warnings: list[str]
+
+
+def select_examples(
+    data: StoredDataset, asked: str | Sequence[str] | None, settings: Settings, folder: RunFolder
+) -> Selection:
+    """Training splits are scored whole, if asked for. The others lose any trained images."""
+    is_runs_data = data.build == settings.data_build
+    trained_splits = set(settings.train_split if is_runs_data else ())
+    usual = ((name,) for name in ("validation", "test") if name not in trained_splits)
+    splits = splits_to_predict(data, asked, settings.val_split, *usual)
+    if not has_labels(data, splits):
+        raise DataError(
+            f"{data.root}: {', '.join(splits)} has no labelled examples to score. "
+            "Choose another --split, or run `tfrk predict`."
+        )
+    whole = [split for split in splits if split in {"train", *trained_splits}]
+    if whole and asked is None and not (is_runs_data and splits == settings.val_split):
+        raise DataError(
+            f"{data.root}: has no held-out split. Shard it with --val-fraction before training "
+            f"or, to score its training split, give --split {','.join(splits)}."
+        )
+
+    warnings, seen = [], {}
+    if (trained := read_trained_images(folder)) is not None:
+        # In the run's own data the splits' names tell, and no record is read twice.
+        hashes = hashes_of(data, splits, max_bytes=0 if is_runs_data else math.inf)
+        seen = {split: np.isin(rows, trained).any(axis=1) for split, rows in hashes.items()}
+    elif not is_runs_data:
+        warnings.append(
+            f"{folder.path} has no {TRAINED} and trained on other data, so nothing tells "
+            "whether it trained on these images."
+        )
+    for split in trained_splits.intersection(splits):
+        seen[split] = np.ones(count_examples(data, (split,)), bool)
+    trained_on = sum(int(seen.pop(split).sum()) for split in whole if split in seen)
+
+    dropped, total = sum(int(each.sum()) for each in seen.values()), count_examples(data, splits)
+    if dropped == total:
+        raise DataError(
+            f"{data.root}: the run trained on every image of {', '.join(splits)}, so none can "
+            "give a held-out score. Evaluate on the run's own data, or on new images."
+        )
+    if dropped:
+        warnings.append(f"Left out {plural(dropped, 'image')} that the run trained on.")
+    if trained_on and (splits != ("train",) or trained_on < total):
+        warnings.append(
+            f"This is no held-out score: the run trained on {trained_on:,} of the images."
+        )
+    return Selection(splits=splits, left_out=seen, trained_on=trained_on, warnings=warnings)

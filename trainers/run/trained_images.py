@@ -1,0 +1,72 @@
+"""A run's record of the images that it trained on, which `evaluate` keeps out of its scores."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.dataset.origins import image_hashes
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.compression import open_records
+from tfrecord_kit.format.example import BadRecordError
+from tfrecord_kit.format.origins import source_hash
+from tfrecord_kit.format.records import read_records
+from tfrecord_kit.reading.faults import features_in
+from tfrecord_kit.storage import storage_for
+from trainers.backends.interface import Array
+from trainers.planning.splits import Names, count_examples
+from trainers.run import run_state
+from trainers.run.run_folder import TRAINED, RunFolder
+
+_MAX_BYTES_TO_HASH = 10**10  # The other workers wait meanwhile.
+
+
+def write_trained_images(folder: RunFolder, data: StoredDataset, splits: Names) -> None:
+    """Does nothing if the record is there, or would take too long to make."""
+    if storage_for(folder.path).stat(folder.file(TRAINED)):
+        return
+    with suppress(DataError):  # Damage that training never met shouldn't cost its model.
+        hashes = hashes_of(data, splits, max_bytes=_MAX_BYTES_TO_HASH)
+        if hashes.keys() == set(splits):
+            stream = io.BytesIO()
+            np.save(stream, np.unique(np.concatenate([*hashes.values()], axis=None)))
+            folder.write(TRAINED, stream.getvalue())
+
+
+def read_trained_images(folder: RunFolder) -> Array | None:
+    path = folder.file(TRAINED)
+    try:
+        return np.lib.format.read_array(io.BytesIO(storage_for(path).read(path)))
+    except FileNotFoundError:
+        return None
+    except (ValueError, EOFError) as error:
+        raise run_state.damaged(path, error) from error
+
+
+def hashes_of(data: StoredDataset, splits: Names, *, max_bytes: float) -> dict[str, Array]:
+    """By split, a row of hashes for each example, in stored order.
+
+    They come from the dataset's origins, or else from the records, if those have at most
+    `max_bytes`. A split that has neither is left out.
+    """
+    known = image_hashes(data)
+    can_read = sum(shard.num_bytes for shard in data.shards_of(splits)) <= max_bytes
+    hashes = {}
+    for split in splits:
+        if split in known and len(known[split]) == count_examples(data, (split,)):
+            hashes[split] = known[split]
+        elif can_read:
+            hashes[split] = np.fromiter(_stored_hashes(data, split), np.uint64)[:, None]
+    return hashes
+
+
+def _stored_hashes(data: StoredDataset, split: str) -> Iterator[int]:
+    for shard in data.shards_of(split):
+        with open_records(shard.path, shard.compression) as stream:
+            for record in read_records(stream, shard.path):
+                try:
+                    yield source_hash(data.schema.image_in(features_in(record)))
+                except BadRecordError:  # The reader will name it.
+                    yield source_hash(record)
