@@ -8,14 +8,14 @@ from typing import Any
 import apache_beam as beam
 
 from pipelines.job.monitor import JobMonitor
-from pipelines.labels.join import FILES_PER_BATCH, Join, partition_by_name
 from pipelines.labels.label_file import LabelFile
-from pipelines.labels.tables import SourceTable, named_tables, own_tables
 from pipelines.options import ShardOptions, check_task
 from pipelines.runners.results import hide_expected_tracebacks
 from pipelines.runners.steps import Spread, apply, apply_to_batches, monitor_of, start
 from pipelines.source_image import SourceImage
 from pipelines.sources.folders import ImageFolder, ListingTask
+from pipelines.sources.join import FILES_PER_BATCH, Join, partition_by_name
+from pipelines.sources.label_tables import SourceTable, named_tables, own_tables
 from pipelines.sources.layout import divide
 from pipelines.sources.opened import OpenedSource, read_part
 from pipelines.sources.packed.archives import ImageArchive, list_archive, open_archive

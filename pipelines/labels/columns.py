@@ -183,10 +183,7 @@ class _ColumnFinder:
     ) -> tuple[SplitColumns, dict[str, int]]:
         free = [n for n in self._in_use if n not in taken]
         if self._header:
-            flags = [n for n in self._flag_columns(taken) if n != chosen]
-            # Among one-hot classes or tags, "train" is a thing to take a photo of.
-            is_one_hot = len(flags) > 1 and self._is_one_hot(flags)
-            things = [n for n in flags if is_one_hot or (self._keys[n] == "train" and flags[2:])]
+            things = self._things_named_like_splits(free, taken | {chosen})
             found = [n for n in free if may_declare_split(self._keys[n]) and n not in things]
         else:
             found = list(filter(self._holds_splits, free))[:1] if free[1:] else []
@@ -204,6 +201,17 @@ class _ColumnFinder:
         except ValueError as doubt:
             raise DataError(f"{self._file}: {doubt}.") from None
         return splits, {name: numbers[name] for name in splits.kinds}
+
+    def _things_named_like_splits(self, free: list[int], taken: set[int | None]) -> list[int]:
+        """Among one-hot classes or tags, a train is a thing to take a photo of."""
+        flags = self._flag_columns(taken)
+        others = [n for n in flags if not may_declare_split(self._keys[n])]
+        alike = [n for n in others if self._keys[n].startswith("is")]
+        if alike[1:] and any(self._keys[n] == "istrain" and n not in taken for n in free):
+            raise self.refusal("is_train could be a tag or the split", "each --label-column")
+        if others and flags[1:] and self._is_one_hot(flags):
+            return flags
+        return [n for n in flags if self._keys[n] == "train" and others[1:]]
 
     def labels(self, taken: set[int | None], stored: set[int], choices: ColumnChoices) -> list[int]:
         task = choices.task

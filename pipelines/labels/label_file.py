@@ -1,4 +1,4 @@
-"""The rows of the tables that `--labels` names. `join.py` matches them with files."""
+"""The rows of the tables that `--labels` names. `sources/join.py` matches them with files."""
 
 import itertools
 import os

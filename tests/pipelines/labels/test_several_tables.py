@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from pipelines import shard_images
-from pipelines.labels.join import Join
 from pipelines.labels.label_file import LabelFile
-from pipelines.labels.tables import named_tables, own_tables
 from pipelines.sources.folders import ImageFolder, ListingTask
+from pipelines.sources.join import Join
+from pipelines.sources.label_tables import named_tables, own_tables
 from tests.support.sharding import make_files, stored
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.storage import storage_for

@@ -169,6 +169,8 @@ def test_what_was_assumed_or_left_out_gets_a_warning(read, warnings, content, op
         ("file;label;x\na.jpg;a;980\nb.jpg;a;1.250\n", {"columns": ["x"]}, "row 3.*could be 1250"),
         ("file,label,partition\na.jpg,x,0\nb.jpg,x,1\n", {}, "'partition' holds 0, 1.*--split-col"),
         ("file,label,split\na.jpg,x,0\nb.jpg,x,1\nc.jpg,x,2\n", {}, "'split' holds 0, 1, 2"),
+        ("file,label,train,test\na.jpg,x,1,0\nb.jpg,x,0,1\n", {}, "'train' holds 0, 1"),
+        ("file,is_bus,is_car,is_train\na.jpg,1,1,0\n", {}, "is_train could be a tag or the split"),
         ("file,label,test\na.jpg,x,0\nb.jpg,x,1\n", {}, "'test' holds 0, 1"),
         ("file,label,fold\na.jpg,x,0\nb.jpg,x,-1\n", {}, "'fold' holds -1, 0"),
         ("file,label,is_valid\na.jpg,x,0\nb.jpg,x,maybe\n", {}, "row 3 .*true or false"),

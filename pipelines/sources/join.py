@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from pipelines.labels.gaps import with_gaps_unlabelled
 from pipelines.labels.label_file import LabelRow, read_label_rows, two_labels_error
-from pipelines.labels.tables import BY_FOLDERS, SourceTable
 from pipelines.source_image import MISSING, SourceImage
 from pipelines.sources.folders import SplitDoubt
+from pipelines.sources.label_tables import BY_FOLDERS, SourceTable
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Task
