@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tests.dataset.foreign.support import ENGINES, PIXELS, SIZE, error_of, evaluated, folder_of
-from tests.support.checking import damage_record, refusal, verdict
+from tests.support.checking import damage_record, refusal, verdict, write_records
 from tests.support.cli import run, run_json
 from tests.support.datasets import encoded
 from tests.support.reading import take
@@ -200,3 +200,12 @@ def test_packed_records_are_profiled_and_what_the_reader_assumed_is_in_the_json(
     (channels,) = json.loads(result.stdout)["warnings"]
     assert "4 channels" in channels
     assert f"Warning: {channels}" in result.stderr
+
+
+def test_a_split_that_would_be_black_on_anothers_scale_is_refused(tmp_path):
+    folder_of(tmp_path, [{"image": tensor(FLOATS * 255)}] * 2)
+    val = write_records(tmp_path / "val.tfrec", [{"image": tensor(FLOATS)}] * 2)
+
+    with pytest.raises(TfrecordKitError, match=r"0 to 255, .* would be black"):
+        open_dataset(tmp_path)
+    np.testing.assert_array_equal(open_dataset(val).examples("validation")[0]["image"], PIXELS)

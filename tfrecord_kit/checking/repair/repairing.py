@@ -96,8 +96,8 @@ def _source(path: str) -> tuple[Inventory, bool, list[str]]:
         inventory = recovery.locate_without_manifest(error)
         cause = audit.file_problem(error.folder, naming.MANIFEST, error)
         warnings.append(f"{str(cause).partition('. Restore')[0]}. The shards were read without it.")
-    for cause in member_conflicts(inventory):  # The copy would have no manifests to show them.
-        raise DataError(cause)
+    for conflict in member_conflicts(inventory):  # The copy would have no manifests to show it.
+        raise DataError(conflict)
     orphans = None if inventory.manifest else recovery.one_build(inventory)
     left_out = audit.stray_shards(inventory)
     if orphans:

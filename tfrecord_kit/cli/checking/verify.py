@@ -33,12 +33,12 @@ def verify(path: str, quick: bool, decode: bool, as_json: bool) -> None:
             show(f"Warning: {warning}")
         for line in problems.lines():
             show(line)
-        show(_conclusion(problems.count, report.records, report.shards))
+        show(_conclusion(problems.count, report.records, report.shards, decode=decode))
     if problems.count:
         raise SystemExit(1)
 
 
-def _conclusion(problems: int, records: int | None, shards: int) -> str:
+def _conclusion(problems: int, records: int | None, shards: int, *, decode: bool) -> str:
     in_shards = plural(shards, "shard")
     if records is None:
         return (
@@ -46,5 +46,6 @@ def _conclusion(problems: int, records: int | None, shards: int) -> str:
         )
     if not problems:
         return f"OK: {plural(records, 'record')} in {in_shards}."
-    fix = " Restore the files, or run `tfrk repair` to copy those." if records else ""
+    command = "tfrk repair --decode" if decode else "tfrk repair"
+    fix = f" Restore the files, or run `{command}` to copy those." if records else ""
     return f"Found {plural(problems, 'problem')}, and {plural(records, 'good record')}.{fix}"

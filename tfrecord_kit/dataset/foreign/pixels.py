@@ -39,6 +39,7 @@ _DEPTH_KEYS = [p + word for p in _PREFIXES for word in ("depth", "channels", "nu
 _DEPTHS = (1, 3, 4)
 # The widest first, since any bytes pass for uint8.
 _TYPES_IN_BYTES: tuple[PixelType, ...] = ("float64", "int64", "float32", "int32", "uint16", "uint8")
+_BLACK_SHARE = 128  # An image within the lowest such part of its range is black.
 _CLEARLY_ROUGHER, _NOISE_DEVIATIONS = 1.1, 4
 
 
@@ -217,18 +218,27 @@ def _value_range(images: list[Values]) -> ValueRange:
     if images[0].dtype == np.uint8:
         return 0.0, 255.0
     extents = [*filter(None, map(extent_of, images))]
-    for extent in merged(extents):
-        usual = [(0.0, 1.0), (-1.0, 1.0), (0.0, 255.0)] if extent.is_float else [(0.0, 255.0)]
-        for value_range in usual:  # Resizing may have left values a little outside them.
-            if fits_range(extent.least, extent.greatest, value_range) and extent.fills(value_range):
-                return value_range
+    fix = "Give the values of black and white with `tfrk adopt --pixel-range BLACK,WHITE`"
     try:
-        return _range_in_sample(extents) or (0.0, 1.0)
-    except NoScaleError as error:
+        black, white = _usual_range(extents) or _range_in_sample(extents) or (0.0, 1.0)
+    except (NoScaleError, OverflowError) as error:
+        raise _NoPixelsError(f"{error}. {fix}") from None
+    dark = [e for e in extents if e.spread and e.greatest - black < (white - black) / _BLACK_SHARE]
+    if 4 * len(dark) > len(extents):  # As when one split was divided by 255, and another wasn't.
         raise _NoPixelsError(
-            f"{error}. Give the values of black and white with `tfrk adopt --pixel-range "
-            "BLACK,WHITE`"
-        ) from None
+            f"on the others' scale of {black:g} to {white:g}, the images that reach only "
+            f"{dark[0].greatest:g} would be black. {fix}, or open each kind's files apart"
+        )
+    return black, white
+
+
+def _usual_range(extents: list[Extent]) -> ValueRange | None:
+    """The range that 8-bit images were converted to. Resizing may leave values a little outside."""
+    for extent in merged(extents):
+        for usual in ((0.0, 1.0), (-1.0, 1.0)) * extent.is_float + ((0.0, 255.0),):
+            if fits_range(extent.least, extent.greatest, usual) and extent.fills(usual):
+                return usual
+    return None
 
 
 def with_deep_files(schema: RecordSchema, examples: list[Features]) -> RecordSchema:
@@ -269,5 +279,6 @@ def _is_channels_first(images: list[Values]) -> bool:
 
 
 def _roughness(image: Values) -> float:
-    values = np.nan_to_num(image.astype(np.float32))
-    return sum(float(np.abs(np.diff(values, axis=axis)).sum()) for axis in (0, 1))
+    with np.errstate(all="ignore"):  # Reading names a record whose values are absurd.
+        values = np.nan_to_num(image.astype(np.float32))
+        return sum(float(np.abs(np.diff(values, axis=axis)).sum()) for axis in (0, 1))

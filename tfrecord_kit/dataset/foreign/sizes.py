@@ -17,9 +17,9 @@ from tfrecord_kit.format.salvage.scanner import Damage
 from tfrecord_kit.storage import join, map_requests
 
 _MAX_SIZES = 8
-_GLANCE = 8
-# Two sets in different orders share some of this many ids, unless they have millions.
-_SEARCH = 2000
+_GLANCE, _PROOF = 8, 32
+# Two sets in different orders share some of this many ids, up to some 300,000 images.
+_SEARCH = 1000
 _SIZE_IN_NAME = re.compile(r"\d+x\d+|\d+px")
 
 
@@ -72,7 +72,9 @@ def _same_ids(sets: dict[str, list[StoredShard]], schema: RecordSchema) -> list[
     seen = look(_GLANCE)
     sizes = [{image.size for image in images.values()} for images in seen]
     each_has_its_size = max(map(len, sizes)) == 1 and len(set().union(*sizes)) > 1
-    return alike(seen) or (alike(look(_SEARCH)) if each_has_its_size else [])
+    if alike(seen):
+        return alike(look(_PROOF))
+    return alike(look(_SEARCH)) if each_has_its_size else []
 
 
 def _is_resized(one: dict[bytes, _Seen], other: dict[bytes, _Seen]) -> bool:
