@@ -1,4 +1,4 @@
-"""Lets a signal end a stalled wait for a batch, on any thread.
+"""Lets Ctrl-C end a stalled wait for a batch, on any thread.
 
 Python runs a signal's handler on the main thread, and not while that is inside TensorFlow. So the
 waiting thread learns of the signal from the wakeup descriptor.
@@ -8,21 +8,15 @@ import os
 import signal
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from tfrecord_kit.errors import TfrecordKitError
 
 _SECONDS_AFTER_CTRL_C = 1.0
 
 _wakeup: int | None = None  # The end of the pipe that is read.
-_arrivals: Counter[int] = Counter()
-_held: dict[int, tuple[int, float]] = {}  # By signal: its arrivals before, and the longest wait.
-
-
-class StalledError(TfrecordKitError):
-    """A signal came while the reader was waiting."""
+_interrupts = 0
 
 
 def listen() -> None:
@@ -41,36 +35,25 @@ def listen() -> None:
         os.close(end)
 
 
-@contextmanager
-def ending_stalls(*numbers: int, seconds: float) -> Iterator[None]:
-    """For signals whose handlers don't raise: once one has come, no wait may outlast `seconds`."""
-    listen()
-    _held.update({number: (_arrivals_of(number), seconds) for number in numbers})
-    try:
-        yield
-    finally:
-        _held.clear()
-
-
 def stall_check() -> Callable[[], None]:
-    """For a wait that begins now: a function that raises once a signal should end it."""
-    began, limits = time.monotonic(), {}
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        limits[int(signal.SIGINT)] = _arrivals_of(signal.SIGINT), _SECONDS_AFTER_CTRL_C
+    """For a wait that begins now: a function that raises if it goes on after Ctrl-C."""
+    began, before = time.monotonic(), _count_interrupts()
 
     def check() -> None:
-        for number, (before, seconds) in (limits | _held).items():
-            if time.monotonic() - began > seconds and _arrivals_of(number) > before:
-                raise StalledError(f"{signal.Signals(number).name} ended the wait for a batch.")
+        is_stalled = time.monotonic() - began > _SECONDS_AFTER_CTRL_C
+        is_fatal = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if is_stalled and is_fatal and _count_interrupts() > before:
+            raise TfrecordKitError("Ctrl-C ended the wait for a batch.")
 
     return check
 
 
-def _arrivals_of(number: int) -> int:
+def _count_interrupts() -> int:
+    global _interrupts
     with suppress(BlockingIOError):
         while _wakeup is not None and (arrived := os.read(_wakeup, 4096)):
-            _arrivals.update(arrived)
-    return _arrivals[number]
+            _interrupts += arrived.count(signal.SIGINT)
+    return _interrupts
 
 
 def _stop_listening() -> None:

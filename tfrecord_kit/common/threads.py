@@ -142,7 +142,7 @@ class ThreadedIterator(Iterator[R]):
         if self._stopped_by:
             raise TfrecordKitError(
                 f"This iterator was stopped by {self._stopped_by}, and can't go on. Make a new "
-                "one. In training, start_step= takes up where it stopped."
+                "one. In training, it goes on from the last batch."
             )
         try:
             return cast(R, self._running.advance())

@@ -16,7 +16,10 @@ from tfrecord_kit.format.records import DamagedRecordError
 
 SHORT_SHARD = "the shard ends before its last record"
 NO_EXAMPLE = "is no tf.train.Example"
-UNUSABLE_LABEL = "has no label, or one that is negative or out of range"
+UNUSABLE_LABEL = (
+    "has no label, or one that is negative or out of range. Name only the labelled files. "
+    "`tfrk adopt` counts the examples that have none"
+)
 
 
 def shard_is_gone(path: str) -> DataError:

@@ -1,5 +1,6 @@
 """Reading from GCS, and through tf.data service."""
 
+import dataclasses
 import subprocess
 import sys
 from collections import Counter
@@ -11,6 +12,7 @@ from tests.support.datasets import write_dataset
 from tests.support.reading import all_ids, assert_same_batches, context, ids_in, take
 from tfrecord_kit import Shuffle, TfrecordKitError, augment, open_dataset
 from tfrecord_kit.augment.graph.xla import host_has_xla
+from tfrecord_kit.reading.image_dataset import ImageDataset, stored_of
 
 
 def shards_read(gcs):
@@ -140,3 +142,11 @@ def test_evaluation_refuses_a_service(tmp_path):
         open_dataset(write_dataset(tmp_path)).eval_batches(
             batch_size=4, service="grpc://localhost:1"
         )
+
+
+def test_small_blocks_in_a_bucket_get_a_warning_of_their_cost(tmp_path, gcs):
+    stored = stored_of(open_dataset(gcs.upload(write_dataset(tmp_path), "data")))
+    data = ImageDataset(dataclasses.replace(stored, sorted_by_class=True))
+
+    with pytest.warns(UserWarning, match="GCS_READ_CACHE_BLOCK_SIZE_MB"):
+        data.train_batches(batch_size=4, engine="graph")

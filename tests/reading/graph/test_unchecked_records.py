@@ -74,7 +74,7 @@ DOUBTFUL = {
 
 def test_ordinary_images_pass_in_silence_and_doubtful_ones_stop(capfd):
     screen = tf.function(
-        lambda images: screened(images, RecordSchema(all_plain=False)),
+        lambda images: screened(images, RecordSchema(all_plain=False, all_whole=False)),
         input_signature=[tf.TensorSpec([None], tf.string)],
         autograph=False,
     )

@@ -263,7 +263,7 @@ def test_an_iterator_that_was_interrupted_says_so_instead_of_ending(data):
     with pytest.raises(KeyboardInterrupt):
         next(iterator)
 
-    with pytest.raises(TfrecordKitError, match=r"stopped by KeyboardInterrupt.*start_step"):
+    with pytest.raises(TfrecordKitError, match=r"stopped by KeyboardInterrupt.*Make a new"):
         next(iterator)
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from tfrecord_kit.common import signals, threads
 from tfrecord_kit.reading.native import stretches, windows
 
 WITH_TENSORFLOW = pytest.mark.skipif(not find_spec("tensorflow"), reason="needs TensorFlow")
+LOGGING = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"}
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +56,12 @@ else:
 def test_no_thread_is_left_at_work_when_a_script_ends(folder, reader):
     command = [sys.executable, "-c", BUSY_AT_EXIT, folder, reader]
 
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=LOGGING)
 
-    assert (result.returncode, "Traceback" in result.stderr) == (0, False), result.stderr
+    assert (result.returncode, re.findall("Traceback|finalizing|deprecated", result.stderr)) == (
+        0,
+        [],
+    )
     busy, in_python = map(int, result.stdout.split())
     assert busy == 0
     assert in_python == 1 or reader == "thread"  # Which may be on its last line.
@@ -84,15 +89,15 @@ def test_a_forked_child_is_refused_a_started_iterator_and_can_start_its_own(fold
 
 @pytest.fixture
 def stall(monkeypatch):
-    """Makes every read send a signal and then hang. The list tells whether any has ended."""
+    """Makes every read hang, and presses Ctrl-C. The list tells whether any has ended."""
     released, once, ended = threading.Event(), threading.Lock(), []
     monkeypatch.setattr(threads, "_SECONDS_TO_ABANDON", 0.05)
     monkeypatch.setattr(signals, "_SECONDS_AFTER_CTRL_C", 0.05)
 
-    def begin(number):
+    def begin():
         def hang(*_):
             if once.acquire(blocking=False):
-                os.kill(os.getpid(), number)
+                os.kill(os.getpid(), signal.SIGINT)
             ended.append(released.wait(60))
             raise ConnectionError
 
@@ -114,26 +119,10 @@ def stall(monkeypatch):
 def test_ctrl_c_ends_the_wait_for_a_stalled_bucket(folder, gcs, stall, method, files, cache):
     data = open_dataset(gcs.upload(folder, "data") + files)
     batches = getattr(data, f"train_{method}")(batch_size=4, cache=cache)
-    ended = stall(signal.SIGINT)
+    ended = stall()
 
     with pytest.raises((KeyboardInterrupt, RuntimeError)) as caught:  # TensorFlow may wrap it.
         next(iter(batches))
 
     assert "KeyboardInterrupt" in repr(caught.value)
     assert not ended
-
-
-def test_a_held_signal_ends_a_stall_but_not_the_reading(folder, stall):
-    data, held = open_dataset(folder), signal.signal(signal.SIGUSR1, lambda *_: None)
-    try:
-        with signals.ending_stalls(signal.SIGUSR1, seconds=60):
-            signal.raise_signal(signal.SIGUSR1)
-            assert len(first(data.train_arrays(batch_size=4), 30)) == 30
-
-        ended = stall(signal.SIGUSR1)
-        with signals.ending_stalls(signal.SIGUSR1, seconds=0.05):
-            with pytest.raises(signals.StalledError, match="SIGUSR1"):
-                first(data.train_arrays(batch_size=4), 1)
-            assert not ended
-    finally:
-        signal.signal(signal.SIGUSR1, held)

@@ -104,7 +104,7 @@ class ExampleSteps:
         def as_tuple(batch: Examples) -> tuple[Any, ...]:
             images = batch["image"]
             if dtype.is_floating:
-                images = scaled_to_one(images, dtype)
+                images = scaled_to_one(images, dtype, self._plan.normalization)
             return as_batch(images, {name: batch[name] for name in self._plan.batch_fields})
 
         calls = min(self._plan.threads, 4) if dtype.is_floating else None

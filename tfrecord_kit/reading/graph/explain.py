@@ -38,7 +38,7 @@ _AT_OFFSET = re.compile(r"record at (\d+)")
 _IN_FRAMING = re.compile(f"record at \\d+|inflate\\(\\)|{SHORT_SHARD}")
 _IN_CONTENTS = re.compile(
     f"Decode(Jpeg|AndCropJpeg|Image|Raw)|ExtractJpegShape|ParseExample|{BAD_VALUE}|is_whole"
-    f"|{UNUSABLE_LABEL}|{re.escape(DOUBTFUL_IMAGE)}"
+    f"|{re.escape(UNUSABLE_LABEL)}|{re.escape(DOUBTFUL_IMAGE)}"
 )
 
 

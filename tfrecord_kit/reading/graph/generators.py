@@ -1,14 +1,17 @@
 """A Python generator as a tf.data.Dataset that lets the process end."""
 
 import atexit
-import functools
+import itertools
+import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit.common import signals
@@ -16,38 +19,95 @@ from tfrecord_kit.common.threads import close_iterators
 
 _POLL_SECONDS, _QUIET_POLLS, _MOST_POLLS = 0.01, 10, 1000
 
+_open_flags: list[tf.Variable] = []  # False once Python is shutting down.
+os.register_at_fork(after_in_child=_open_flags.clear)
+
 
 def from_generator(
-    generate: Callable[..., Iterator[Any]],
-    types: Any,
-    shapes: Any,
-    args: Any = (),
-    *,
-    may_stall: bool,
+    generate: Callable[..., Iterator[Any]], types: Any, shapes: Any, args: Any, *, may_stall: bool
 ) -> tf.data.Dataset:
-    """`may_stall` says that it reads from a network, so that Ctrl-C must be able to end a wait."""
+    """As `Dataset.from_generator`, less its copy of each array and its error at exit.
 
-    def until_exit(*values: Any) -> Iterator[Any]:
+    `may_stall` says that it reads from a network, so that Ctrl-C must be able to end a wait.
+    """
+    running: dict[int, Generator[Any, None, None]] = {}
+    keys, flat_types = itertools.count(), tf.nest.flatten(types)
+    specs = tf.nest.pack_sequence_as(types, _specs(types, shapes))
+    _open_flags.append(is_open := local_variable(True))
+    if may_stall:
+        signals.listen()
+
+    def until_exit(*values: Any) -> Generator[Any, None, None]:
         with suppress(SystemExit):  # After an error, TensorFlow would log it and call again.
             yield from generate(*values)
 
-    _register_at_exit()
-    if may_stall:
-        signals.listen()
-    # Given types and shapes, TensorFlow adopts each array's memory. Given a signature, it copies.
-    return tf.data.Dataset.from_generator(until_exit, types, shapes, args=args)
+    def start(*values: Any) -> np.int64:
+        running[key := next(keys)] = until_exit(*values)
+        return np.int64(key)
+
+    def advance(key: Any) -> Any:
+        return tf.nest.flatten(next(running[int(key)]))
+
+    def close(key: Any) -> Any:
+        running.pop(int(key)).close()
+        return key
+
+    def finish(key: tf.Tensor) -> tf.Tensor:
+        return tf.cond(is_open, lambda: tf.numpy_function(close, [key], tf.int64), lambda: key)
+
+    key, arguments = tf.TensorSpec([], tf.int64), [*map(tf.convert_to_tensor, args)]
+    first = _traced(
+        lambda *values: tf.numpy_function(start, values, tf.int64),
+        *map(tf.TensorSpec.from_tensor, arguments),
+    )
+    last = _traced(finish, key)
+    variant = tf.raw_ops.GeneratorDataset(
+        init_func=first,
+        init_func_other_args=arguments,
+        next_func=_traced(lambda key: tf.numpy_function(advance, [key], flat_types), key),
+        next_func_other_args=[],
+        finalize_func=last,
+        finalize_func_other_args=last.captured_inputs,
+        output_types=flat_types,
+        output_shapes=[spec.shape for spec in tf.nest.flatten(specs)],
+    )
+    return tf.data.experimental.from_variant(variant, specs)
 
 
-@functools.cache
-def _register_at_exit() -> None:
-    atexit.register(_let_tensorflow_leave_python)
+def local_variable(value: Any, dtype: tf.DType | None = None) -> tf.Variable:
+    """Made on another thread, which is outside any strategy that would mirror it."""
+
+    def make() -> tf.Variable:
+        with tf.device("CPU:0"):
+            return tf.Variable(value, dtype=dtype, trainable=False)
+
+    with ThreadPoolExecutor(1) as outside:
+        return outside.submit(make).result()
 
 
+def _specs(types: Any, shapes: Any) -> list[tf.TensorSpec]:
+    """`shapes` nests as `types` does, but each shape is a tuple too."""
+    if isinstance(types, tf.DType):
+        return [tf.TensorSpec(shapes, types)]
+    names = sorted(types) if isinstance(types, dict) else range(len(types))
+    return [spec for name in names for spec in _specs(types[name], shapes[name])]
+
+
+def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+@atexit.register
 def _let_tensorflow_leave_python() -> None:
     """Python kills a thread that is still inside it, and an iterator's destructor waits for that.
 
     TensorFlow can't be asked whether its threads will call again, so they must stay away a while.
     """
+    if not _open_flags:
+        return
+    for flag in _open_flags:
+        with suppress(tf.errors.OpError):  # Joining a cluster drops the variables before it.
+            flag.assign(False)
     close_iterators()
     quiet = 0
     for _ in range(_MOST_POLLS):

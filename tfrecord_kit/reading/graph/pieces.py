@@ -1,8 +1,12 @@
 """Reads stretches of records by number, and fails by name when a shard yields too few."""
 
+import os
+import warnings
+
 import numpy as np
 import tensorflow as tf
 
+from tfrecord_kit.errors import DataWarning
 from tfrecord_kit.reading.faults import SHORT_SHARD
 from tfrecord_kit.reading.graph.shards import ShardFiles
 from tfrecord_kit.reading.order.blocks import BlockMap
@@ -23,6 +27,15 @@ def _parallel_reads(block_map: BlockMap, cores: int) -> int:
 
 class PieceReader:
     def __init__(self, block_map: BlockMap, cores: int, *, in_small_parts: bool = False) -> None:
+        is_wasteful = block_map.on_gcs and block_map.sorted_by_class and not in_small_parts
+        if is_wasteful and "GCS_READ_CACHE_BLOCK_SIZE_MB" not in os.environ:
+            warnings.warn(
+                "The records are sorted by class, so they are read in small blocks, and the graph "
+                "engine fetches 64 MiB for each. To read faster, set "
+                "GCS_READ_CACHE_BLOCK_SIZE_MB=1, or shard the images again.",
+                DataWarning,
+                stacklevel=2,
+            )
         self._reads = _parallel_reads(block_map, cores)
         self._whole_pieces = block_map.indexed and not in_small_parts
         self._files = ShardFiles(block_map.shards)

@@ -35,7 +35,7 @@ _PNG_DEPTH, _PNG_COLOUR_TYPE, _HAS_ALPHA = 24, 25, 4
 
 def screened(images: tf.Tensor, schema: RecordSchema) -> tf.Tensor:
     """A vector of image files, unchanged."""
-    if schema.is_raw or (schema.all_plain and getattr(schema, "all_whole", True)):
+    if schema.is_raw or (schema.all_plain and schema.all_whole):
         return images
 
     def screen(image: tf.Tensor) -> tf.Tensor:

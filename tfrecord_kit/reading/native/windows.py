@@ -182,8 +182,7 @@ class WindowReader:
         self, plan: TrainPlan, position: int
     ) -> Generator[tuple[Records, Array, int], None, None]:
         order = FileOrder(plan.stored, plan.options, plan.share, _ORDER_OPS)
-        # With no index, the way to a position is through the records before it.
-        start = order.start_at(0 if plan.stored.index is None else position)
+        start = order.start_at(position)
         position, skip = start.position, start.skip
         split_bytes = sum(shard.num_bytes for shard in plan.stored.shards_of(plan.options.split))
         window_bytes = min(plan.options.shuffle.window_bytes, split_bytes)

@@ -235,7 +235,8 @@ def _png_has_metadata(image: Array) -> bool:
     at = 8
     while at + 8 <= len(image) and _big_endian(image, at + 4, 4) in _PLAIN_CHUNKS:
         at += 12 + _big_endian(image, at, 4)
-    return at + 8 <= len(image) or (len(image) > 25 and image[25] & 4 > 0)  # Or it has alpha.
+    is_deep_or_has_alpha = len(image) > 25 and (image[24] == 16 or image[25] & 4 > 0)
+    return at + 8 <= len(image) or is_deep_or_has_alpha
 
 
 @kernel
