@@ -20,6 +20,7 @@ from tfrecord_kit.format.split_names import declared_split, split_in, usual_spli
 from tfrecord_kit.storage import base_name, map_requests
 from tfrecord_kit.storage.listing import is_hidden
 
+_WRAPPER_NAMES = ("images", "imgs", "data", "dataset")
 _FILES_PER_TASK = 1000
 _ENOUGH_FOLDERS_TO_SHARE = 8
 _MAX_LEVELS_TO_OPEN = 3
@@ -43,9 +44,10 @@ def _labelled_tasks(tree: FolderTree) -> Iterator[ListingTask]:
     """Divides a tree whose folders give the labels."""
     top, splits = _top(tree)
     if not splits:
-        yield from _class_tasks(tree, top, split=None)
+        yield from _class_tasks(tree, _class_level(tree, top), split=None)
         return
     levels = {path: tree.unwrapped(path) for path in splits}
+    levels |= {path: _class_level(tree, levels[path]) for path in splits if splits[path] == "train"}
     rest = top._replace(folders=[path for path in top.folders if path not in splits])
     train = [levels[path] for path, split in splits.items() if split == "train"]
     if not train and tree.with_images(rest.folders, limit=1):
@@ -78,6 +80,22 @@ def _top(tree: FolderTree) -> tuple[Level, dict[str, str]]:
             return top, {}
         level = tree.step_into(lone, level)
     return level, splits
+
+
+def _class_level(tree: FolderTree, level: Level) -> Level:
+    """A lone folder that holds nothing but several others is likelier a wrapper than a class."""
+    lone = tree.lone_folder(level)
+    if not (lone and name_of(lone) not in tree.classes and tree.peek(lone)):
+        return level
+    own = (image for task in tree.unwrapped(lone).loose for image in tree.source.images(task))
+    if not tree.holds_classes(lone) or any(not image.ignored for image in own):
+        return level
+    if name_of(lone).lower() in _WRAPPER_NAMES or tree.classes & tree.folders_in(lone).keys():
+        return tree.step_into(lone, level)
+    raise DataError(
+        f"{tree.source.id_of(lone)} would be the only class, though it holds folders that may be "
+        "the classes. Give it as the source, or list the classes in --classes."
+    )
 
 
 def _merge_warnings(tree: FolderTree, splits: dict[str, str], split: str) -> tuple[str, ...]:
@@ -113,7 +131,7 @@ def _class_tasks(tree: FolderTree, level: Level, split: str | None) -> Iterator[
     check_no_backup(tree, level.folders)
     for path in level.folders:
         task = ListingTask(path=path, split=split, label=base_name(path))
-        yield from [task] if split else _split_within_class(tree, task)
+        yield from _split_within_class(tree, task) if split in (None, "train") else [task]
     beside_classes = level.loose and tree.with_images(level.folders, limit=1)
     ignored = "outside_class_folders" if beside_classes else None
     yield from (replace(task, split=split, ignored=ignored) for task in level.loose)
@@ -137,8 +155,8 @@ def _split_within_class(tree: FolderTree, task: ListingTask) -> list[ListingTask
             "holds a dataset with its own splits. Give that folder as the source. If it is a "
             "class, list all classes in --classes."
         )
-    inner = [replace(task, path=path, split=splits.get(path)) for path in level.folders]
-    return [*inner, *(replace(loose, label=task.label) for loose in level.loose)]
+    inner = [replace(task, path=path, split=splits.get(path, task.split)) for path in level.folders]
+    return [*inner, *(replace(loose, label=task.label, split=task.split) for loose in level.loose)]
 
 
 def _has_held_out_folder(tree: FolderTree, folder: str) -> bool:

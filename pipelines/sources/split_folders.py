@@ -9,6 +9,7 @@ from tfrecord_kit.format.split_names import (
     declared_split,
     joined_split,
     other_words,
+    split_in,
     storable_split,
     usual_split,
 )
@@ -18,6 +19,7 @@ _COMPANION_WORDS = {
     *("mask", "masks", "label", "labels", "annotation", "annotations", "gt", "truth"),
     *("backup", "bak", "copy", "old"),
 }
+_NEGATED = re.compile(r"(?:in|not|non|no)[ _-]?(.+)")
 _MAX_OTHER_FOLDERS = 8
 
 
@@ -34,8 +36,11 @@ def find_split_folders(tree: FolderTree, folders: list[str]) -> dict[str, str]:
             return _with_distinct_names(named)
     if are_named_alike(named) or (len(others) <= len(named) and share_a_class(tree, named, others)):
         trains = [path for path in named if named[path] == "train"]
-        is_outnumbered = len(others) > _MAX_OTHER_FOLDERS and not any(map(tree.peek, trains))
-        if others and (not trains or is_outnumbered):
+        # With no classes in it, train/ beside many others, or trainer/ beside any, may be a class.
+        most_others = _MAX_OTHER_FOLDERS if are_named_alike(plain) else 0
+        if others and (
+            not trains or (len(others) > most_others and not any(map(tree.peek, trains)))
+        ):
             raise _unsure_error(tree, min(named), others)
         if are_named_alike(plain):  # Beside train/ and val/, test_results/ needs more proof.
             classes = {name for path in plain for name in tree.folders_in(path)}
@@ -55,7 +60,7 @@ def _check_are_classes(tree: FolderTree, named: dict[str, str], others: list[str
     last_words = {declared_split(re.split(r"[\W_]", name_of(path))[-1]) for path in named}
     end_in_splits = not others and len(last_words - {None}) > 1
     for path, split in named.items():
-        is_likely = path in plain or len(others) <= len(named)
+        is_likely = path in plain or (split_in(name_of(path)) and len(others) <= len(named))
         is_held_out = split != "train" and (plain == [path] or declared_split(name_of(path)))
         if end_in_splits or is_held_out or (is_likely and tree.holds_classes(path)):
             raise _unsure_error(tree, path, others or [p for p in named if p != path])
@@ -63,10 +68,15 @@ def _check_are_classes(tree: FolderTree, named: dict[str, str], others: list[str
 
 def named_like_splits(tree: FolderTree, folders: list[str]) -> dict[str, str]:
     """The folders whose names mention a split, except for listed classes and companions."""
+    # valid/ and invalid/ are two classes.
+    names = {name_of(path).lower() for path in folders}
+    negated = {name: match[1] for name in names if (match := _NEGATED.fullmatch(name))}
+    opposites = {each for name, of in negated.items() if of in names for each in (name, of)}
     named = {
         path: split
         for path in folders
         if (split := joined_split(name_of(path)))
+        and name_of(path).lower() not in opposites
         and (usual_split(name_of(path)) or tree.holds_images(path))
         and (name_of(path) not in tree.classes or _holds_any(tree, path, tree.classes))
     }

@@ -47,6 +47,10 @@ def open_tfds(
         _prepare(builder, dry_run=options.dry_run)
     is_grey = tuple(image.shape[2:]) in ((), (1,))
     is_file = isinstance(image, tfds.features.Image)
+    others = [k for k, f in _flattened(builder.info.features) if _is_image(f) and k != image_key]
+    left_out = (
+        f"{builder.name}: the images or masks of {', '.join(map(repr, others))} are left out."
+    )
     records = TfdsRecords(
         image_key=image_key,
         label_key=label_key,
@@ -57,9 +61,9 @@ def open_tfds(
         tensor_shape=None if is_file else (image.shape[0], image.shape[1], 1 if is_grey else 3),
         tensor_encoding=None if is_file else image.to_json_content().encoding,
         as_grey_pixels=is_grey and options.encoding == "raw",
+        warnings=(left_out,) if others else (),
     )
-    num_images = sum(_is_image(feature) for _, feature in _flattened(builder.info.features))
-    version = image_key if num_images > 1 else ""  # The labels are part of the listing.
+    version = image_key if others else ""  # The labels are part of the listing.
     return OpenedSource(
         parts=list(_shards(builder, folder)),
         list_part=records.list_shard,

@@ -48,6 +48,7 @@ class TfdsRecords:
     tensor_shape: tuple[int, int, int] | None  # For pixels that aren't an image file.
     tensor_encoding: str | None
     as_grey_pixels: bool
+    warnings: tuple[str, ...]
 
     def list_shard(self, shard: TfdsShard) -> Iterator[SourceImage]:
         """Reads the shard for its labels. The images are fetched again, once they have a place."""
@@ -72,6 +73,7 @@ class TfdsRecords:
                 size=len(payload),
                 version=entry.version,
                 offset=offset,
+                warnings=self.warnings,
             )
         if count != shard.num_examples:
             raise _damaged(shard.path, f"it has {count:,} of its {shard.num_examples:,} examples")

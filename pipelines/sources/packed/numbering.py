@@ -8,7 +8,7 @@ from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.record_files import numbering_gaps, numbering_of
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.storage import base_name
-from tfrecord_kit.storage.archives.kinds import archive_stem
+from tfrecord_kit.storage.archives.kinds import archive_stem, is_part
 
 _RANGE = re.compile(r"\{(\d{1,7})\.\.(\d{1,7})\}")  # As WebDataset writes 0.tar to 9.tar.
 _HUB_HASH = re.compile(r"(?<=-of-\d{5})-[0-9a-f]{16}")
@@ -27,9 +27,13 @@ def expand_range(pattern: str) -> Iterator[str] | None:
 def check_none_twice(paths: Sequence[str]) -> None:
     """Refuses an older upload, a browser's second download, or a tar beside its compressed self."""
     firsts: dict[object, str] = {}
-    for path in paths:
-        numbering = numbering_of(path)
-        stem = _COPY_MARK.sub("", archive_stem(path) or path.rpartition(".")[0])
+    stems = {
+        path: archive_stem(path) or path.rpartition(".")[0] for path in paths if not is_part(path)
+    }
+    known = set(stems.values())
+    for path, stem in stems.items():
+        numbering, original = numbering_of(path), _COPY_MARK.sub("", stem)
+        stem = original if original in known else stem
         key = (numbering.prefix, int(numbering.number)) if numbering else stem
         if (first := firsts.setdefault(key, path)) != path:
             raise DataError(
@@ -49,7 +53,7 @@ def missing_error(paths: Sequence[str], evidence: str) -> DataError:
     return DataError(
         f"{paths[0]}: there is no such file. {evidence}, the source lacks "
         f"{plural(len(paths), 'file')}. Finish the download, or give a pattern such as "
-        f"'FOLDER/*.{paths[0].rpartition('.')[2]}' to shard only what is there."
+        f"'FOLDER/**/*.{paths[0].rpartition('.')[2]}' to shard only what is there."
     )
 
 
@@ -61,9 +65,12 @@ def _counting_gaps(paths: Sequence[str]) -> Iterator[str]:
     everywhere = [number for numbers in series.values() for number in numbers]
     # Shards that were counted together may have been dealt out to the splits.
     dealt = set(everywhere) if len(set(everywhere)) == len(everywhere) else set()
+    counts_from_0 = 0 in everywhere
     for prefix, numbers in series.items():
         _, digits, ending = numbers[min(numbers)].groups()
-        span = range(min(numbers), max(numbers) + 1)
+        # If another series counts from 0, one that starts at 1 has lost its first.
+        first = 0 if min(numbers) == 1 and counts_from_0 else min(numbers)
+        span = range(first, max(numbers) + 1)
         if (digits.startswith("0") or digits == "1") and len(span) <= 2 * len(numbers):
             gaps = (n for n in span if n not in numbers and n not in dealt)
             yield from (f"{prefix}{n:0{len(digits)}d}{ending}" for n in gaps)

@@ -107,7 +107,7 @@ def _hub_splits(paths: list[str]) -> dict[str, str]:
     has_split = any(declared_split(name.partition(".")[0]) for name in distinct)
     if not (has_split or (is_in_data and len(distinct) > 1)):
         return {}
-    # A folder such as test/ outranks the name of the shards, which is train unless it was chosen.
+    # Hugging Face calls shards train by default, so test/train-00000-of-00001 isn't of train.
     in_split = [path for path in names if declared_split(base_name(parent(path)))]
     return {path: storable_split(name) for path, name in names.items() if path not in in_split}
 

@@ -67,7 +67,8 @@ def _card_pairs(data: bytes, root: str, paths: list[str]) -> Iterator[tuple[str,
 
 
 def _one_split_each(file: str, pairs: list[tuple[str, str]], paths: list[str]) -> dict[str, str]:
-    splits, present = {}, set(paths)
+    splits: dict[str, str] = {}
+    present = set(paths)
     for path, name in pairs:
         split = storable_split(str(name))
         if path in present and splits.setdefault(path, split) != split:

@@ -88,7 +88,8 @@ def open_webdataset(
     samples = [sample for tar in firsts.values() for sample in _first_samples(tar, first_dot)]
     _check_image_key(src, samples, choices.image_key)
     keys = list({key: None for sample in samples for key in sample.fields})
-    if not keys and label_keys_given(choices) != [""]:
+    is_bare = not any(sample.fields and sample.images for sample in samples)
+    if is_bare and label_keys_given(choices) != [""]:
         _check_has_no_labels(shards[0].tar, samples)
     labels = label_keys(src, keys, (), choices)
     names = _class_names(files.root, encoding) if len(labels) == 1 else []
@@ -146,7 +147,7 @@ def _first_samples(source: TarSource, first_dot: bool) -> list[_Sample]:
 
 
 def _check_has_no_labels(source: TarSource, samples: list[_Sample]) -> None:
-    """The first samples have no field that can be read. Are the labels somewhere else?"""
+    """No image of the first samples has a field. Are the labels somewhere else?"""
     names = [placed.member.name for sample in samples for placed in sample.images.values()]
     unread = Counter(name.rpartition(".")[2] for name in names if not has_image_extension(name))
     fix = "To store the images with no labels, give --label-key ''."

@@ -29,7 +29,7 @@ def mnist(src, dest):
             "shard tfds",
         ),
         (shard_images, "src", {"a.tfrec": b"x"}, "need no sharding"),
-        (shard_webdataset, "a.tar", PETS, "`tfrk shard images`"),
+        (shard_webdataset, "a.tar", {"LICENSE.txt": b"CC"} | PETS, "`tfrk shard images`"),
         (shard_webdataset, "src", PETS, "`tfrk shard images`"),
         (shard_webdataset, "src", HUB, "`tfrk shard parquet`"),
         (shard_parquet, "a.tar", SAMPLES, "`tfrk shard webdataset`"),

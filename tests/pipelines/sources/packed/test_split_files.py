@@ -42,6 +42,7 @@ def splits_in(src, names, pattern=""):
             "birds_train-00000-of-00001.parquet": "train",
             "birds_val-00000-of-00001.parquet": "validation",
         },
+        {"part (1).tar": "train", "part (2).tar": "train"},
         {"2019.tar": "train", "2021.tar": "train"},
         {"train/00.tar": "train", "val/01.tar": "validation", "train/02.tar": "train"},
     ],
@@ -56,6 +57,7 @@ def test_names_give_the_splits(tmp_path, expected):
     [
         ("a-00000-of-00002-0123456789abcdef.parquet", "a-00001-of-00002.parquet: there is no such"),
         ("train-000.tar|train-002.tar|val-000.tar|val-001.tar", "train-001.tar: .* lacks 1 file"),
+        ("train/1.tar|train/2.tar|val/0.tar|val/1.tar", "train/0.tar: there is no such"),
         ("small/train.parquet|large/train.parquet", "the split train of two datasets"),
     ],
 )
