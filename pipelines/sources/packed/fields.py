@@ -29,6 +29,9 @@ _LABEL_KEYS = ("cls", "label", "labels", "class", "category", "target")
 _KEYS_SHOWN = 30
 _SETTLE = "To split by it, give --split-column {}. To leave it unused, give --split-column ''"
 
+# The values that a field takes, as far as they can be had cheaply, each after its file's split.
+ValuesOf = Callable[[str], Iterable[tuple[str, Any]]]
+
 
 class FieldChoices(NamedTuple):
     """What the user asked for."""
@@ -189,15 +192,12 @@ def choose_fields(
     src: str,
     keys: Collection[str],
     names: Mapping[str, Sequence[str]],
-    values_of: Callable[[str], Iterable[Any]],
+    values_of: ValuesOf,
     choices: FieldChoices,
     options: ShardOptions,
     files: SplitFiles,
 ) -> FieldReader:
-    """`keys` are the fields that the source has, and `names` what it calls their numbers.
-
-    `values_of` gives the values that a field takes, as far as they can be had cheaply.
-    """
+    """`keys` are the fields that the source has, and `names` what it calls their numbers."""
     if isinstance(choices.columns, str):
         raise OptionError("`columns` must be a list of names.")
     labels = label_keys(src, keys, names, choices)
@@ -220,6 +220,8 @@ def choose_fields(
         if numbered := _names_of_numbers(own, classes):
             names[labels[0]] = _distinct(numbered, warnings)
             classes = classes or names[labels[0]]
+        if not classes and options.task != "multilabel":
+            _check_minus_one(src, labels[0], values_of)
     reader = FieldReader(
         labels=labels,
         columns=tuple(choices.columns),
@@ -238,16 +240,26 @@ def choose_fields(
     return _with_splits(reader, src, keys, values_of, choices.split_column)
 
 
+def _check_minus_one(src: str, key: str, values_of: ValuesOf) -> None:
+    """In test, or among many classes, -1 is the usual mark of an image with no label."""
+    found = {str(_plain(value)) for split, value in values_of(key) if split == "train"} - {"None"}
+    if {"-1", "1"} <= found <= {"-1", "0", "1"}:
+        raise DataError(
+            f"{src}: {key!r} is -1 for some training images, which could be a class or mean no "
+            "label. List the classes in --classes, with -1 or without it."
+        )
+
+
 def _with_splits(
     reader: FieldReader,
     src: str,
     keys: Collection[str],
-    values_of: Callable[[str], Iterable[Any]],
+    values_of: ValuesOf,
     chosen: str | None,
 ) -> FieldReader:
     likely = [k for k in keys if k == chosen or (may_declare_split(k) and k not in reader.labels)]
     try:
-        cells = {key: {reader.cell({key: v}, key) for v in values_of(key)} for key in likely}
+        cells = {key: {reader.cell({key: v}, key) for _, v in values_of(key)} for key in likely}
         splits = find_split_columns(cells, chosen)
     except ValueError as error:
         raise DataError(f"{src}: {error}.") from None

@@ -37,7 +37,7 @@ _ENDINGS = (".parquet", ".parq", ".pq")
 _PART_BYTES = 256_000_000
 _BATCH_BYTES = 16_000_000
 _MAX_BATCH_ROWS = 1000
-_MAX_DISTINCT = 1000
+_MAX_DISTINCT = 100
 _READ_BYTES = 8 << 20
 
 
@@ -75,7 +75,7 @@ def open_parquet(
         if key != image_key and not (pyarrow.types.is_struct(kind) or _is_binary(kind))
     }
     files = files._replace(warnings=(*files.warnings, *_left_out_warnings(src, footers, image_key)))
-    values_of = functools.partial(_distinct_values, footers=footers)
+    values_of = functools.partial(_distinct_values, footers=footers, splits=files.splits)
     reader = choose_fields(src, keys, _class_names(footers), values_of, choices, options, files)
     parts, positions = [], Counter[str]()
     for file, split in files.splits.items():
@@ -216,10 +216,12 @@ def _left_out_warnings(src: str, footers: dict[Entry, _Footer], image_key: str) 
         )
 
 
-def _distinct_values(key: str, *, footers: dict[Entry, _Footer]) -> set[Any]:
+def _distinct_values(
+    key: str, *, footers: dict[Entry, _Footer], splits: dict[Entry, str]
+) -> set[tuple[str, Any]]:
     """Those of a whole column, up to a number that no column of splits has."""
 
-    def values_in(file: Entry) -> set[Any]:
+    def values_in(file: Entry) -> set[tuple[str, Any]]:
         values: set[Any] = set()
         top, *inner = key.split("/")
         for batch in _batches(file.path, {key}, _MAX_BATCH_ROWS):
@@ -228,7 +230,7 @@ def _distinct_values(key: str, *, footers: dict[Entry, _Footer]) -> set[Any]:
             if column.type.num_fields or len(values) > _MAX_DISTINCT:
                 break
             values.update(column.unique().to_pylist())
-        return values
+        return {(splits[file], value) for value in values}
 
     files = [file for file, footer in footers.items() if key in footer.types]
     return set().union(*map_requests(values_in, files, near=files[0].path))

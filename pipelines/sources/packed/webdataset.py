@@ -85,7 +85,8 @@ def open_webdataset(
     # An ending with a dot in it, such as left.jpg, says that the first dot ends a sample's name.
     given = [choices.image_key, *label_keys_given(choices), *choices.columns]
     first_dot = any("." in key.strip(".").removesuffix(".npy") for key in filter(None, given))
-    samples = [sample for tar in firsts.values() for sample in _first_samples(tar, first_dot)]
+    first_samples = {split: _first_samples(tar, first_dot) for split, tar in firsts.items()}
+    samples = [sample for each in first_samples.values() for sample in each]
     _check_image_key(src, samples, choices.image_key)
     keys = list({key: None for sample in samples for key in sample.fields})
     is_bare = not any(sample.fields and sample.images for sample in samples)
@@ -97,8 +98,8 @@ def open_webdataset(
     is_named = names and labels[0].lower().removesuffix(".npy") in ("cls", "label", "labels")
     files = files._replace(warnings=(*files.warnings, *_left_out_warnings(src, samples, choices)))
 
-    def values_of(key: str) -> list[Any]:
-        return [sample.fields.get(key) for sample in samples]
+    def values_of(key: str) -> list[tuple[str, Any]]:
+        return [(split, s.fields.get(key)) for split, each in first_samples.items() for s in each]
 
     named = {labels[0]: names} if is_named else {}
     reader = choose_fields(src, keys, named, values_of, choices, options, files)

@@ -155,7 +155,10 @@ def test_array_record_files_are_read_too(tmp_path, numbers):
     [("outline", 1), ("arrays/none", 3), ("arrays/bytes", 3), ("arrays/zlib", 3)],
 )
 def test_other_features_can_be_chosen(tmp_path, prepared, numbers, image_key, channels):
-    shard_tfds(prepared.data_dir, tmp_path, image_key=image_key, label_key="legs", encoding="raw")
+    keys = {"image_key": image_key, "label_key": "legs"}
+    summary = shard_tfds(prepared.data_dir, tmp_path, encoding="raw", **keys)
+
+    assert "'photo'" in next(text for text in summary.warnings if "are left out" in text)
 
     manifest, examples = stored_examples(tmp_path)
     assert (manifest.channels, manifest.classes) == (channels, ("4", "10"))

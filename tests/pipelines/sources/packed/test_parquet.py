@@ -44,7 +44,7 @@ def test_splits_and_classes_come_from_the_source_in_its_order(tmp_path, out, mon
     table(data / "test-00000-of-00001.parquet", features, label=[-1, None])
     table(data / "extra-00000-of-00001.parquet", features, label=[1])
 
-    summary = run_json("shard", "parquet", data.parent, out)
+    summary = run_json("shard", "parquet", data.parent, out, "--keep-duplicates")
 
     assert summary["classes"] == NAMES["names"]
     assert stored_examples(out)[1] == {

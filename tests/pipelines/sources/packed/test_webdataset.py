@@ -34,7 +34,7 @@ def test_splits_come_from_the_names_and_classes_keep_their_order(tmp_path, out):
     shard(src / "test/0.tar", sample("0"), sample("1", cls=-1))
     (src / "classnames.txt").write_text("zebra\ncrane\ncrane\nant\n")
 
-    summary = run_json("shard", "webdataset", src, out)
+    summary = run_json("shard", "webdataset", src, out, "--keep-duplicates")
 
     assert stored(out) == {
         "pets-train-0000/0.jpg": ("train", "crane (1)"),
@@ -148,7 +148,9 @@ def test_a_wrong_choice_names_its_fix(tmp_path, out, name, options, message):
 def test_a_class_number_that_was_written_as_a_float_is_that_number(tmp_path, out):
     src = shard(tmp_path / "a.tar", sample("0", cls=1), sample("1", cls=1.0), sample("2", cls=-1.0))
 
-    shard_webdataset(src, out)
+    with pytest.raises(DataError, match="could be a class or mean no label"):
+        shard_webdataset(src, out)
+    shard_webdataset(src, out, classes=["1"])
 
     assert [label for _, (_, label) in sorted(stored(out).items())] == ["1", "1", None]
 
