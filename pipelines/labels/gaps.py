@@ -34,7 +34,7 @@ def with_gaps_unlabelled(
     if not has_minus_one:
         return
     # What -1 means shows only at the end. A second pass needs no memory for its rows.
-    is_class = any(map(_MINUS_ONE.fullmatch, classes)) if classes else _is_signed(others)
+    is_class = any(map(_MINUS_ONE.fullmatch, classes)) if classes else is_signed(others)
     is_unsure = not classes and set(map(without_point_zero, others)) == {"0", "1"}
     for row in read():
         if isinstance(row.label, str) and _MINUS_ONE.fullmatch(row.label):
@@ -47,7 +47,7 @@ def with_gaps_unlabelled(
             yield row if is_class else row._replace(label=None)
 
 
-def _is_signed(labels: set[str]) -> bool:
+def is_signed(labels: set[str]) -> bool:
     """Whether they are the other half of -1 and 1, or a scale that goes below zero."""
     is_binary = bool(labels) and all(map(_ONE.fullmatch, labels))
     return is_binary or any(re.match(r"-\d", label) for label in labels)
