@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -26,7 +27,7 @@ from pipelines.runners.results import hide_expected_tracebacks
 from pipelines.runners.steps import Spread, apply, apply_to_batches, monitor_of, start
 from pipelines.source_image import Loader, read_file
 from pipelines.updating import matching
-from pipelines.updating.base import KnownHashes, find_base, hashes_known, list_base
+from pipelines.updating.base import find_base, hashes_known, list_base
 from pipelines.updating.hashing import hash_arrivals
 from pipelines.updating.mail import run_round, sort_out
 from pipelines.updating.schema import list_labels, send_schemas
@@ -80,7 +81,8 @@ class WriteImageShards(beam.PTransform):
             monitor=job.monitor,
         )
         if base:
-            listed = _matched(listed, job, hashes_known(job, base, contents))
+            job = replace(job, base_hashes=hashes_known(job, base, contents))
+            listed = _matched(listed, job)
         if job.options.stratify:
             listed = _stratified(listed, job.options)
         # An empty pack, so that the planner runs even if the source has nothing.
@@ -145,7 +147,7 @@ class WriteImageShards(beam.PTransform):
         )
 
 
-def _matched(rows: beam.PCollection, job: Job, known: KnownHashes) -> beam.PCollection:
+def _matched(rows: beam.PCollection, job: Job) -> beam.PCollection:
     """Gives each row its `Match`, and any split that it has been drawn into before."""
     at_once = sys.maxsize if job.owns_machine else 1
 
@@ -175,8 +177,7 @@ def _matched(rows: beam.PCollection, job: Job, known: KnownHashes) -> beam.PColl
     arrivals = (
         by_id
         | "Parcels" >> apply(sort_out, parcels=True)
-        | "HashArrivals"
-        >> apply_to_batches(hash_arrivals, batch_size=at_once, job=job, known=known)
+        | "HashArrivals" >> apply_to_batches(hash_arrivals, batch_size=at_once, job=job)
         | "MatchFiles" >> in_round(matching.match_files)
         | "MatchContents" >> in_round(matching.match_contents)
         | "MatchGroups" >> in_round(matching.match_groups)

@@ -1,6 +1,7 @@
 """What every step knows about the job that it is part of."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pipelines.job.destination import Claim, Destination
 from pipelines.job.encoder import ImageEncoder
@@ -11,6 +12,9 @@ from tfrecord_kit.common.machine import usable_cores
 NO_SOURCE_NAME = "The source"  # A launcher that knows its path puts that in the message.
 START_AFRESH = "write it afresh, with --overwrite in place of --update"
 _THREADS_ON_A_CLUSTER = 2
+
+KnownHashes = Literal["stored", "source", "content"]
+"""The most that a base knows of its images. Each kind of hash comes with those before it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +28,7 @@ class Job:
     owns_machine: bool  # Otherwise the runner keeps the cores busy, with a shard for each.
     keeps_duplicates: bool
     base: str | None = None  # The build that --update starts from, if DEST holds one.
+    base_hashes: KnownHashes = "content"
 
     def claim(self, build: str, num_shards: int) -> Claim:
         return Claim(build, num_shards, self.writer, self.options.update, self.base)

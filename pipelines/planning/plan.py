@@ -112,6 +112,11 @@ class Census:
     columns: dict[str, Column]
     column_warnings: list[str]
 
+    @property
+    def forecast(self) -> dict[str, Split]:
+        """The splits, if no image fails its check."""
+        return {name: self.labelling.split(counts) for name, counts in self.label_counts.items()}
+
 
 def make_plan(
     group: tuple[int, Iterable[PartitionStats | Survey]], *, job: Job
@@ -202,7 +207,7 @@ def sharding_plan(
         writer=job.writer,
         classes=labelling.classes,
         targets=labelling.targets,
-        forecast={name: labelling.split(counts) for name, counts in census.label_counts.items()},
+        forecast=census.forecast,
         ignored=dict(census.ignored),
         known_rejects=dict(_total(stats.known_rejects for stats in partitions)),
         warnings=(

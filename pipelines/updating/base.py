@@ -4,11 +4,11 @@ import pickle
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from pipelines.job.context import START_AFRESH, Job
+from pipelines.job.context import START_AFRESH, Job, KnownHashes
 from pipelines.job.destination import Destination, DestinationContents, replaced_error
 from pipelines.job.release import fingerprint_in
 from pipelines.options import ShardOptions, drawn_splits, shaping_options
@@ -25,9 +25,6 @@ from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_
 from tfrecord_kit.images import SNIFF_BYTES, sniff_format
 
 UNKNOWN_VERSION = "?"
-
-KnownHashes = Literal["stored", "source", "content"]
-"""The most that a base knows of its images. Each kind of hash comes with those before it."""
 
 
 class BaseShard(NamedTuple):

@@ -9,7 +9,6 @@ from pipelines.job.context import Job
 from pipelines.planning.copies import content_hash
 from pipelines.planning.rows import partition_of
 from pipelines.sources.packed.scratch import checksum_in
-from pipelines.updating.base import KnownHashes
 from pipelines.updating.mail import Outbox, Parcel
 from pipelines.updating.matching import ARRIVALS, UNREAD, Arrival, as_rejected
 from tfrecord_kit.common.threads import ordered_map
@@ -19,9 +18,7 @@ from tfrecord_kit.images.storing import open_image
 from tfrecord_kit.storage import storage_for
 
 
-def hash_arrivals(
-    elements: list[tuple[int, Any]], *, job: Job, known: KnownHashes
-) -> Iterator[tuple[int, Any]]:
+def hash_arrivals(elements: list[tuple[int, Any]], *, job: Job) -> Iterator[tuple[int, Any]]:
     packs = []
     for partition, value in elements:
         if isinstance(value, Parcel) and value.kind == UNREAD:
@@ -34,7 +31,7 @@ def hash_arrivals(
     job.monitor.begin("Comparing", unit="files")
     outbox = Outbox()
     for arrival in ordered_map(
-        functools.partial(_hashed, job=job, known=known),
+        functools.partial(_hashed, job=job),
         (arrival for pack in packs for arrival in pickle.loads(pack)),
         threads=job.threads() + requests - 1,
         max_bytes=job.encoder.admission.read_ahead_bytes,
@@ -49,8 +46,8 @@ def hash_arrivals(
     yield from outbox.deliver()
 
 
-def _hashed(arrival: Arrival, *, job: Job, known: KnownHashes) -> Arrival:
-    row, namesake = arrival.row, arrival.namesake
+def _hashed(arrival: Arrival, *, job: Job) -> Arrival:
+    row, namesake, known = arrival.row, arrival.namesake, job.base_hashes
     try:
         loaded = job.encoder.load(row.image())
         key = digest = source_hash(loaded)

@@ -1,7 +1,7 @@
 """Stops an update that would lose much, as a wrong path or an unmounted disk makes it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pipelines.job.context import START_AFRESH, Job
@@ -10,7 +10,7 @@ from pipelines.planning.plan import Census
 from pipelines.planning.rows import ImageRow
 from pipelines.source_image import BROKEN_LINK
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.manifest import Manifest
+from tfrecord_kit.format.manifest import Manifest, Split
 
 _MOST_REMOVED = 0.1
 
@@ -39,43 +39,37 @@ def _folders_of(id: str) -> Iterator[str]:
         yield id
 
 
-def check_removals(
-    census: Census, base: Manifest, removed: int, links: list[BrokenLinks], job: Job
-) -> None:
-    losses = _removals(census, base, removed, links)
-    if not job.options.allow_removals and (loss := next(iter(losses), None)):
-        raise removal_error(loss, job)
-
-
-def removal_error(loss: str, job: Job) -> DataError:
-    return DataError(
-        f"{job.destination.path}: the update would remove {loss}. Check that the source is the "
-        "right one, and that all of it is there. If you mean it, add --allow-removals."
-    )
-
-
-def _removals(
-    census: Census, base: Manifest, removed: int, links: list[BrokenLinks]
-) -> Iterable[str]:
-    """The most telling cause comes first."""
+def check_links(links: list[BrokenLinks], job: Job) -> None:
     suspects = {path for part in links for path in part.suspects}
-    for link in sorted(id for part in links for id in part.ids & suspects):
-        yield f"what lay behind {link}, which is now a broken link"
+    if guilty := [id for part in links for id in part.ids & suspects]:
+        refuse_removal(f"what lay behind {min(guilty)}, which is now a broken link", job)
+
+
+def check_removals(base: Manifest, splits: Mapping[str, Split], removed: int, job: Job) -> None:
+    """`splits` are those that the dataset would have after the update."""
     for name, split in base.splits.items():
-        if split.num_examples and not any(census.label_counts.get(name, {}).values()):
-            yield f"the whole split {name}"
+        if split.num_examples and not (name in splits and splits[name].num_examples):
+            refuse_removal(f"the whole split {name}", job)
     if removed > _MOST_REMOVED * base.counts.written:
-        yield f"{removed:,} of the dataset's {base.counts.written:,} images"
-    left = _classes_in_use(census)
-    sizes = map(sum, zip(*(split.class_counts for split in base.splits.values()), strict=True))
-    for number, size in enumerate(sizes):
-        if 0 < size <= removed and number not in left:  # With fewer removed, it was relabelled.
-            yield f"every image of the class {base.classes[number]}"
+        refuse_removal(f"{removed:,} of the dataset's {base.counts.written:,} images", job)
+    for name, had, has in zip(
+        base.classes, _class_sizes(base.splits), _class_sizes(splits), strict=False
+    ):
+        if 0 < had <= removed and not has:  # With fewer removed, the class was renamed.
+            refuse_removal(f"every image of the class {name}", job)
 
 
-def _classes_in_use(census: Census) -> set[int]:
-    keys = {key for counts in census.label_counts.values() for key in +counts if key is not None}
-    return {number for key in keys for number in classes_in(census.labelling.stored[key])}
+def _class_sizes(splits: Mapping[str, Split]) -> Iterator[int]:
+    return map(sum, zip(*(split.class_counts for split in splits.values()), strict=True))
+
+
+def refuse_removal(loss: str, job: Job) -> None:
+    if not job.options.allow_removals:
+        raise DataError(
+            f"{job.destination.path}: the update would remove {loss}. Check that the source is "
+            "the right one and is all there, and that no split copies another. If you mean it, "
+            "add --allow-removals."
+        )
 
 
 def label_loss_warnings(
@@ -110,4 +104,6 @@ def label_loss_warnings(
 
 def _uses_only_new_classes(census: Census, base: Manifest) -> bool:
     """No later update could take them out again, so a slip would stay for good."""
-    return min(_classes_in_use(census), default=-1) >= len(base.classes)
+    keys = {key for counts in census.label_counts.values() for key in counts if key is not None}
+    used = {number for key in keys for number in classes_in(census.labelling.stored[key])}
+    return min(used, default=-1) >= len(base.classes)

@@ -26,15 +26,15 @@ from pipelines.planning.stats import PartitionStats, sum_up
 from pipelines.updating.base import look_at_base
 from pipelines.updating.losses import (
     BrokenLinks,
+    check_links,
     check_removals,
     label_loss_warnings,
-    removal_error,
+    refuse_removal,
 )
 from pipelines.updating.mixing import Mix, choose_shards
 from pipelines.updating.schema import grown_columns
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.manifest import Changes, Manifest, Shard
-from tfrecord_kit.format.naming import origins_name
 
 _ROWS_TO_MIX = 8  # For each shard. Cutting fewer apart from the new ones would make shards uneven.
 
@@ -101,12 +101,12 @@ def plan_update(
         changed=counts["changed"],
         new_classes=census.labelling.classes[len(base.classes) :],
     )
-    check_removals(census, base, changes.removed, [match.links for match in matches], job)
+    check_links([match.links for match in matches], job)
+    check_removals(base, census.forecast, changes.removed, job)
     # Ids that are positions, as Parquet's are, match those of any other source. Without its
     # origins, a base can't tell that from another way of storing the same images.
-    has_origins = origins_name(base.build) in contents.files
-    if has_origins and not (counts["known"] or options.allow_removals):
-        raise removal_error("every image, and put others under the same ids", job)
+    if not counts["known"] and job.base_hashes != "stored":
+        refuse_removal("every image, and put others under the same ids", job)
     warnings = (
         *label_loss_warnings(census, base, counts, job),
         *_change_warnings(census, base, matches, job),

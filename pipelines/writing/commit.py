@@ -11,6 +11,7 @@ from pipelines.options import allowed_rejects, shaping_options
 from pipelines.planning.copies import DUPLICATE
 from pipelines.planning.plan import ShardingPlan
 from pipelines.summary import ShardSummary
+from pipelines.updating.losses import check_removals
 from pipelines.writing.duplicates import DuplicateSearch
 from pipelines.writing.receipt import Receipt, ReceiptTotals, lost_shard_error, stored_receipt
 from pipelines.writing.report import summarise, summarise_dry_run
@@ -71,6 +72,7 @@ def _publish(
             _check_shards(plan, totals, contents, job)
             updates = _updates(plan, totals, contents.manifest)
             publication = _publication(plan, totals, search, updates, job)
+            _check_removals(contents.manifest, publication.manifest, job)
             _write_origins(totals.receipts, build, job)
             destination.publish(publication, totals.reject_lines(), lock)
             manifest = publication.manifest
@@ -102,6 +104,16 @@ def _value_range(plan: ShardingPlan, totals: ReceiptTotals, job: Job) -> tuple[f
     base = find_manifest(job.destination.path) if job.base else None
     has_deep = totals.conversions.keys() & DEEP_CONVERSIONS or (base and base.value_range != ())
     return (plan.layout.value_range or None) if has_deep else ()
+
+
+def _check_removals(base: Manifest | None, updated: Manifest, job: Job) -> None:
+    """Again, now that the rejects are known. An older base may be due to lose many duplicates."""
+    if base and job.base and job.base_hashes == "content":
+        try:
+            check_removals(base, updated.splits, updated.updates[-1].changes.removed, job)
+        except DataError:
+            job.destination.release_claim()
+            raise
 
 
 def _write_origins(receipts: list[Receipt], build: str, job: Job) -> None:

@@ -146,7 +146,7 @@ def test_train_is_a_class_among_other_vehicles_and_a_split_beside_annotations(tm
 
 def test_the_validation_share_comes_from_train_and_stays_put_when_files_are_added(src, out):
     make_classes(src / "train", cats=100, dogs=100)
-    make_classes(src / "test", cats=10)
+    make_files(src, [f"test/cats/{n}.jpg" for n in range(10)])
     shard_images(src, out, val_fraction=0.25)
     before = stored(out)
 

@@ -1,6 +1,7 @@
 """No image is published in two splits."""
 
 import json
+import shutil
 from collections import Counter, defaultdict
 
 import pytest
@@ -18,6 +19,7 @@ from tests.support.sharding import (
     stored_records,
     with_comment,
 )
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Changes
 
 LEFT_OUT = {"train/a/1.jpg", "val/a/1.jpg", "train/b/2.jpg", "train/a/3.bmp"}
@@ -93,6 +95,18 @@ def test_updates_follow_the_copies_that_come_and_go(src, out):
     assert reject_reasons(out).keys() == LEFT_OUT - {"train/b/2.jpg"} | {"train/b/x0.jpg"}
     assert update().unchanged
     assert update(keep_duplicates=True).changes == Changes(added=4)
+
+
+def test_copies_that_would_empty_a_split_stop_an_update(src, out):
+    shard_images(src, out)
+    before = stored(out)
+    shutil.copytree(src / "train", src / "test", dirs_exist_ok=True)
+
+    with pytest.raises(DataError, match="would remove the whole split train"):
+        shard_images(src, out, update=True)
+
+    assert stored(out) == before
+    assert not shard_images(src, out, update=True, allow_removals=True).splits["train"].num_examples
 
 
 def test_a_job_that_stops_among_its_revisions_resumes(src, out, tmp_path, monkeypatch):
