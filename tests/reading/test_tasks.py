@@ -25,6 +25,7 @@ def batches(data, way, purpose, **options):
     if way == "arrays":
         return iter(getattr(data, f"{purpose}_arrays")("train", **options))
     pytest.importorskip("tensorflow")
+    options |= {"pad": True} if purpose == "eval" else {}
     dataset = getattr(data, f"{purpose}_batches")("train", engine=way, **options)
     return dataset.as_numpy_iterator()
 
@@ -82,7 +83,7 @@ def test_mixing_blends_labels_and_keeps_the_first_examples_columns(datasets, tas
 @pytest.mark.parametrize(("task", "missing"), [("multilabel", -1), ("regression", np.nan)])
 def test_an_example_with_no_label_is_marked(tmp_path, task, missing, way):
     data = open_dataset(make_table_dataset(tmp_path, task, unlabelled={1}))
-    _, labels, _ = next(batches(data, way, "eval", batch_size=4))
+    _, labels, *_ = next(batches(data, way, "eval", batch_size=4, with_ids=True))
     np.testing.assert_array_equal(labels[1], np.full(labels.shape[1], missing))
     assert (labels[[0, 2, 3]] >= 0).all()
 

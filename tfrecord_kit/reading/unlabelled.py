@@ -50,7 +50,8 @@ def labels_given(stored: StoredDataset, split: Splits) -> Generator[bool, None, 
         ):
             for record in read_records(stream, shard.path):
                 with suppress(BadRecordError):
-                    yield is_given(stored.schema.label_in(features_in(record), optional=True))
+                    if stored.schema.keys.image in (features := features_in(record)):
+                        yield is_given(stored.schema.label_in(features, optional=True))
 
 
 def has_label(labels: Any, task: str) -> Any:

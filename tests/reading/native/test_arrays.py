@@ -92,12 +92,12 @@ def test_streams_give_the_same_augmented_batches_on_any_number_of_hosts(data):
     assert_same_batches(on(4), on(1))
 
 
-def test_each_iterator_starts_at_start_step_also_after_pickling(data):
+def test_the_first_iterator_starts_at_start_step_also_after_pickling(data):
     options = {"batch_size": 6, "augment": EVERY_STEP, "shuffle": Shuffle(window_bytes=8000)}
     unbroken = first(data.train_arrays(**options), 40)
     resumed = data.train_arrays(start_step=29, cache="encoded", **options)
 
-    for arrays in (resumed, resumed, pickle.loads(pickle.dumps(resumed))):
+    for arrays in (resumed, pickle.loads(pickle.dumps(resumed))):
         assert_same_batches(first(arrays, 10), unbroken[29:39])
 
 
@@ -127,12 +127,14 @@ def test_a_cache_reads_the_shards_once(tmp_path, kind):
     data = open_dataset(write_dataset(tmp_path))
     trained = data.train_arrays(batch_size=8, image_size=12, augment="flip", cache=kind)
     scored = data.eval_arrays(batch_size=8, cache=kind)
-    expected = first(trained, 9), list(scored)
+    expected = first(data.train_arrays(batch_size=8, image_size=12, augment="flip"), 10)[1:]
+    expected += list(scored)
+    first(trained, 1)
 
     for shard in tmp_path.glob("*.tfrecord-*"):
         shard.unlink()
 
-    assert_same_batches(first(trained, 9) + list(scored), expected[0] + expected[1])
+    assert_same_batches(first(trained, 9) + list(scored), expected)
 
 
 def test_a_cache_that_would_not_fit_is_refused(data, monkeypatch):

@@ -1,11 +1,11 @@
 """Where a new iterator over a training tf.data.Dataset goes on from."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import tensorflow as tf
 
+from tfrecord_kit.reading.graph.generators import local_variable
 from tfrecord_kit.reading.graph.hosts import drives_remote_workers
 from tfrecord_kit.reading.plans import TrainPlan
 
@@ -17,9 +17,7 @@ class GraphPosition:
         self._per_step = plan.share.step_size // plan.share.batch_size
         self._count: tf.Variable | None = None
         if plan.options.goes_on and not (plan.options.service or drives_remote_workers()):
-            # Another thread is outside the caller's strategy, which would mirror the variable.
-            with ThreadPoolExecutor(1) as outside:
-                self._count = outside.submit(_new_count).result()
+            self._count = local_variable(0, tf.int64)
 
     def resumed(self, read: Callable[[Any], tf.data.Dataset]) -> tf.data.Dataset:
         """`read` takes the number of steps after `start_step` at which an iterator begins."""
@@ -47,8 +45,3 @@ class GraphPosition:
         # Or tf.train.Checkpoint would refuse the iterator, whose own state is all that it needs.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
         return batches.map(note).with_options(options)
-
-
-def _new_count() -> tf.Variable:
-    with tf.device("CPU:0"):
-        return tf.Variable(0, dtype=tf.int64, trainable=False)
