@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tfrecord_kit.common import kernels
+
 CALLER = """
 from loops import callee
 from loops.constants import OFFSET
@@ -79,3 +81,12 @@ def test_a_kernel_runs_when_there_is_no_room_to_cache_it(loops, monkeypatch):
 
     assert run() == (113, False)
     assert cache_files() == []
+
+
+def test_a_terminal_is_told_once_that_kernels_are_being_compiled(loops, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+
+    for expected in (1, 0):
+        kernels._announce_compiling.cache_clear()
+        run()
+        assert capsys.readouterr().err.count("is compiling") == expected

@@ -270,6 +270,15 @@ def test_a_native_fault_keeps_its_name_through_tensorflow(tmp_path):
     assert explained.endswith("saves the intact records.")
 
 
+def test_an_iterator_outlives_its_dataset_and_a_collection(data):
+    iterators = [
+        iter(read("train", batch_size=4)) for read in (data.train_batches, data.eval_batches)
+    ]
+    gc.collect()
+
+    assert [len(first(iterator, 5)) for iterator in iterators] == [5, 5]
+
+
 def test_a_dropped_tf_data_iterator_leaves_no_thread(data):
     def ours():
         return {t for t in threading.enumerate() if t.name == "tfrk-map"}

@@ -5,10 +5,11 @@ import inspect
 import os
 import pickle
 import re
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, overload
@@ -21,7 +22,7 @@ from numba.core.serialize import dumps
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_DEFAULT_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+_DEFAULT_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 # A child that was forked while another thread loaded a kernel would wait for this lock for ever.
@@ -67,6 +68,7 @@ class _Cache(FunctionCache):
             digest, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
             if digest == self._digest(sig, payload):
                 return self._impl.rebuild(target_context, pickle.loads(payload))
+        _announce_compiling()
         return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
@@ -89,11 +91,20 @@ class _Cache(FunctionCache):
     def _digest(self, sig: Any, payload: bytes) -> bytes:
         """Of the machine code, and of all that it was compiled from."""
         fields = [getattr(argument, "fields", None) for argument in sig]  # Of named tuples.
-        sources = (numba.__version__, numba.config.BOUNDSCHECK, fields, self._compiled)
+        sources = (numba.__version__, os.getenv("NUMBA_BOUNDSCHECK"), fields, self._compiled)
         digest = hashlib.sha256(payload)
         for part in _describe(sources, self._package, set()):
             digest.update(part)
         return digest.digest()
+
+
+@cache
+def _announce_compiling() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        sys.stderr.write(
+            "tfrecord-kit is compiling its loops for this CPU. That happens once, and takes up to "
+            "20 seconds.\n"
+        )
 
 
 def _describe(value: Any, package: str, seen: set[int]) -> Iterator[bytes]:

@@ -127,8 +127,8 @@ def _fault_in(stored: StoredDataset, payload: bytes, message: str) -> str | None
     try:
         features = features_in(payload)
         if UNUSABLE_LABEL in message:
-            label = np.array(schema.label_in(features, optional=True))
-            is_usable = label >= 0 if schema.task == "multilabel" else are_usable(label, schema)
+            values = np.array(schema.label_in(features, optional=True))
+            is_usable = values >= 0 if schema.task == "multilabel" else are_usable(values, schema)
             return None if np.all(is_usable) else UNUSABLE_LABEL
         if is_one_int64:
             schema.check_for_tags(features)

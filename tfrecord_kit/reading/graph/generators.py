@@ -60,18 +60,23 @@ def from_generator(
         lambda *values: tf.numpy_function(start, values, tf.int64),
         *map(tf.TensorSpec.from_tensor, arguments),
     )
+    each = _traced(lambda key: tf.numpy_function(advance, [key], flat_types), key)
     last = _traced(finish, key)
     variant = tf.raw_ops.GeneratorDataset(
         init_func=first,
         init_func_other_args=arguments,
-        next_func=_traced(lambda key: tf.numpy_function(advance, [key], flat_types), key),
+        next_func=each,
         next_func_other_args=[],
         finalize_func=last,
         finalize_func_other_args=last.captured_inputs,
         output_types=flat_types,
         output_shapes=[spec.shape for spec in tf.nest.flatten(specs)],
     )
-    return tf.data.experimental.from_variant(variant, specs)
+    dataset = tf.data.experimental.from_variant(variant, specs)
+    # TensorFlow forgets a callback once its graph is collected. In a flat_map, the dataset soon is.
+    owner = tf.compat.v1.get_default_graph() if tf.inside_function() else dataset
+    owner.tfrk_callbacks = [*getattr(owner, "tfrk_callbacks", ()), first, each, last]
+    return dataset
 
 
 def local_variable(value: Any, dtype: tf.DType | None = None) -> tf.Variable:
