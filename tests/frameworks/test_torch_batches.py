@@ -88,10 +88,10 @@ def test_each_worker_decodes_only_its_own_with_its_share_of_the_threads(
 ):
     decode = decoding.NativeDecoder.decode
 
-    def noted(self, data, spans, *args, **options):
+    def noted(self, stored, first, images, *args):
         with (tmp_path / f"{os.getpid()}-{threading.get_ident()}").open("a") as notes:
-            notes.write("x" * len(spans))
-        decode(self, data, spans, *args, **options)
+            notes.write("x" * len(images))
+        decode(self, stored, first, images, *args)
 
     monkeypatch.setattr(decoding.NativeDecoder, "decode", noted)
 

@@ -27,6 +27,7 @@ from tfrecord_kit.format.manifest import (
 )
 from tfrecord_kit.format.packing import Values, unpack
 from tfrecord_kit.images import RejectedImage, decode_as_stored, decode_as_viewed, deep_extent
+from tfrecord_kit.images.geometry import Crop
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.scale import Extent, ValueRange
 
@@ -131,17 +132,17 @@ class RecordSchema:
             return unpack(features, self.keys.image, self.packing)
         return cast(bytes, one_value(features, self.keys.image, "bytes_list"))
 
-    def decode(self, image: bytes, *, shrink: int = 1) -> Pixels:
+    def decode(self, image: bytes, *, crop: Crop | None = None) -> Pixels:
         """Any image file as these records mean it, with no fast path. Raises RejectedImage."""
         if self.all_plain:
-            return decode_as_stored(image, self.channels, shrink=shrink)
+            return decode_as_stored(image, self.channels, crop=crop)
         if self.range_is_sampled and (extent := deep_extent(image)) and not self._scales(extent):
             raise RejectedImage(
                 "unsupported",
                 f"Its values run from {extent.least:g} to {extent.greatest:g}, unlike those of the "
                 "first records. `tfrk adopt` finds one scale for all",
             )
-        return decode_as_viewed(image, self.channels, shrink=shrink, value_range=self.value_range)
+        return decode_as_viewed(image, self.channels, crop=crop, value_range=self.value_range)
 
     def _scales(self, extent: Extent) -> bool:
         if self.value_range:

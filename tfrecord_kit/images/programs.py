@@ -48,7 +48,9 @@ class ProgramBuilder:
 
     def add(self, operation: Operation, rows: NDArray[int64], *parameters: Any) -> None:
         """Each parameter is one number, or one for each of the rows."""
-        address = _address_of(operation)  # Even with no rows, so that compiling isn't left for later.
+        address = _address_of(
+            operation
+        )  # Even with no rows, so that compiling isn't left for later.
         instructions = np.zeros(len(rows), INSTRUCTION)
         instructions["address"] = address
         for n, values in enumerate(parameters):
@@ -76,7 +78,9 @@ def _call(_: Any, address: Any, image: Any, parameters: Any, output: Any) -> Any
         convention = context.call_conv
         kind = convention.get_function_type(types.none, _ARGUMENTS)
         function = builder.inttoptr(arguments[0], kind.as_pointer())
-        status, _ = convention.call_function(builder, function, types.none, _ARGUMENTS, arguments[1:])
+        status, _ = convention.call_function(
+            builder, function, types.none, _ARGUMENTS, arguments[1:]
+        )
         with builder.if_then(status.is_error, likely=False):
             convention.return_status_propagate(builder, status)
 
@@ -90,8 +94,17 @@ def run_one(program: Program, n: int, image: Pixels, output: Output) -> None:
         _call(instruction.address, image, instruction.parameters[:], output)
 
 
-@kernel(_nrt=False)
-def run(program: Program, images: Pixels, outputs: NDArray[uint8]) -> None:
+def no_outputs(images: int) -> Output:
+    return np.empty((images, 0), uint8)
+
+
+def run(program: Program, images: Pixels, outputs: Output | None = None) -> None:
     """`outputs` has a row of bytes for each image."""
+    if program.starts[0] < program.starts[-1]:
+        _run_each(program, images, no_outputs(len(images)) if outputs is None else outputs)
+
+
+@kernel(_nrt=False)
+def _run_each(program: Program, images: Pixels, outputs: Output) -> None:
     for n in range(len(images)):
         run_one(program, n, images[n], outputs[n])

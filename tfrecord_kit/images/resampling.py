@@ -71,7 +71,9 @@ def _resample(states: Any, pixels: Pixels, box: Box, image: Pixels, bicubic: boo
     # A copy of the part that is needed, since a vector would read past the end of `pixels`.
     stride, first = (state.columns.end - state.columns.first) * channels, state.columns.first
     flat, target = pixels.reshape(-1), image.reshape(-1)
-    ring = Ring(np.empty(rows_needed(state) * stride + _DOWN, uint8), stride, rows_needed(state), first)
+    ring = Ring(
+        np.empty(rows_needed(state) * stride + _DOWN, uint8), stride, rows_needed(state), first
+    )
     for y in range(state.rows.first, state.rows.end):
         simd.copy(ring.pixels, y % ring.rows * stride, flat, (y * width + first) * channels, stride)
         advance(state, tables, ring, y + 1, sums, rows, target)
@@ -207,7 +209,9 @@ def _sum_down(
 def _column(tables: NDArray[int32], at: int, taps: int, ring: Ring, row: int, x: int) -> Vector:
     total = simd.full(_DOWN, 0, int32)
     for tap in range(taps):
-        total = total + astype(load(ring.pixels, row + x, _DOWN), int32) * read(tables, at + 1 + tap)
+        total = total + astype(load(ring.pixels, row + x, _DOWN), int32) * read(
+            tables, at + 1 + tap
+        )
         row = row + ring.stride if row + ring.stride < ring.rows * ring.stride else 0
     return _rounded(total, _WEIGHT_BITS - _KEPT_BITS, 255 << _KEPT_BITS)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -189,19 +188,17 @@ def decode_for_evaluation(
         decoder = GraphDecoder(encoding=encoding, channels=channels, cropping=cropping)
         return np.asarray(decoder(tf.constant(list(stored), tf.string)))
     _require_native()
+    from tfrecord_kit.images.jpeg.decoder import side_by_side
     from tfrecord_kit.reading.native.decoding import NativeDecoder
 
+    def fault(n: int, reason: str) -> DataError:
+        return DataError(f"Input {n} {reason}.")
+
     images = np.empty((len(stored), *size, channels), np.uint8)
-    bounds = np.cumsum([0, *map(len, stored)])
     if stored:
         schema = RecordSchema(encoding=cast(Any, encoding), channels=cast(Any, channels))
-        NativeDecoder(schema, cropping, threading.Event()).decode(
-            np.frombuffer(bytearray().join(stored), np.uint8),
-            np.stack([bounds[:-1], bounds[1:]], axis=1),
-            images,
-            slots=None,
-            fault=lambda n, reason: DataError(f"Input {n} {reason}."),
-        )
+        native = NativeDecoder(schema, cropping)
+        native.decode(native.open(*side_by_side(stored), slots=None, fault=fault), 0, images)
     return images
 
 

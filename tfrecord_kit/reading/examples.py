@@ -2,7 +2,6 @@
 
 import math
 import operator
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
@@ -109,7 +108,7 @@ class Examples:
         shard_counts = np.bincount(blocks.shards, weights=blocks.counts)
         self._id_hashes = lru_cache(_arrays_to_keep(shard_counts))(self._read_id_hashes)
         schema = self._plan.stored.schema
-        self._decoder = NativeDecoder(schema, self._plan.cropping, threading.Event())
+        self._decoder = NativeDecoder(schema, self._plan.cropping)
 
     def _record_at(self, position: int) -> Records:
         blocks, shards = self._map.blocks, self._map.shards

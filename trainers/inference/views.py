@@ -36,14 +36,14 @@ class Views:
             yield self._drawn(images, view)
 
     def _drawn(self, images: Array, view: int) -> Array:
-        from tfrecord_kit.augment.native.canvas import Canvas  # Late: it loads Numba and OpenCV.
+        from tfrecord_kit.augment.native.canvas import Canvas  # Late: it loads Numba.
 
         slots = np.array([crc32c(image.tobytes()) for image in images], np.int64)
-        canvas = Canvas(changed := images.copy())
+        canvas = Canvas(images.shape)
         for number, step in self._steps.items():
             key = key_for(self._seed, f"augment {number} in view {view}")
             step.on_canvas(canvas, draws_at(np, key, slots, step.num_draws))
-        canvas.finish()
+        canvas.finish(changed := images.copy())
         return changed
 
 

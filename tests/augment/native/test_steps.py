@@ -53,14 +53,14 @@ def photos(count, channels=3):
 def run(step, images, draws=None):
     if draws is None:
         draws = draws_at(np, 1, np.arange(len(images)), step.num_draws)
-    canvas = Canvas(images := images.copy())
+    canvas = Canvas(images.shape)
     step.on_canvas(canvas, np.array(draws, np.float32))
-    canvas.finish()
+    canvas.finish(images := images.copy())
     return images
 
 
 def assert_like(result, expected, tolerance=2):
-    """But for the rim of a warped picture, which only OpenCV blends with the black."""
+    """But for the rim of a warped picture, which only we blend with the black."""
     expected = np.atleast_3d(expected)
     black = (expected == 0).all(axis=-1).astype(np.uint8)
     rim = cv2.morphologyEx(np.pad(black, 1, constant_values=1), cv2.MORPH_GRADIENT, np.ones((3, 3)))
@@ -104,17 +104,14 @@ def test_a_colour_operation_sees_the_warp_before_it():
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_warps_and_flips_in_a_row_resample_once(axis, monkeypatch):
-    calls, warp = [], cv2.warpAffine
-    monkeypatch.setattr(cv2, "warpAffine", lambda *a: calls.append(warp(*a)))
-    canvas = Canvas(images := photos(1))
+def test_warps_and_flips_in_a_row_resample_once(axis):
+    canvas = Canvas((images := photos(1)).shape)
 
     canvas.warp(canvas.every_row, degrees=25)
     canvas.mirror(canvas.every_row, axis)
     canvas.warp(canvas.every_row, degrees=25)  # In a mirror, this turns it back.
-    canvas.finish()
+    canvas.finish(images)
 
-    assert len(calls) == 1
     np.testing.assert_array_equal(images, np.flip(photos(1), 1 + axis))
 
 
@@ -123,7 +120,9 @@ def test_warps_and_flips_in_a_row_resample_once(axis, monkeypatch):
 def test_only_the_rows_that_are_named_are_mirrored(axis, channels):
     images, original = photos(2, channels), photos(2, channels)
 
-    Canvas(images).mirror(np.array([1]), axis)
+    canvas = Canvas(images.shape)
+    canvas.mirror(np.array([1]), axis)
+    canvas.finish(images)
 
     np.testing.assert_array_equal(images, [original[0], np.flip(original[1], axis)])
 
@@ -163,7 +162,7 @@ def test_mixing_weighs_the_labels_as_it_mixes_the_pixels(step):
     images = np.tile(levels[:, None, None, None], (1, HEIGHT, WIDTH, 3))
     labels = np.eye(32, dtype=np.float32)
 
-    step.on_canvas(Canvas(images), labels, np.array([1, 2]))
+    step.on_arrays(images, labels, np.array([1, 2]))
 
     np.testing.assert_allclose(labels.sum(axis=1), 1, atol=1e-6)
     np.testing.assert_allclose(images.mean(axis=(1, 2, 3)), labels @ levels, atol=0.51)

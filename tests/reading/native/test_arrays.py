@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -189,7 +190,7 @@ def test_a_host_counts_from_zero():
 def test_large_images_wait_for_room_however_many_threads_there_are(tmp_path, monkeypatch):
     data = open_dataset(write_dataset(tmp_path, {"train": [6]}, encoding="png", size=(100, 100)))
     monkeypatch.setattr(decoding, "_DECODING", ByteBudget(2 * 100 * 100 * 6))
-    decode, at_once, seen = decoding.cv2.imdecode, set(), []
+    decode, at_once, seen = cv2.imdecode, set(), []
 
     def counted(*arguments):
         at_once.add(threading.get_ident())
@@ -198,7 +199,7 @@ def test_large_images_wait_for_room_however_many_threads_there_are(tmp_path, mon
         at_once.remove(threading.get_ident())
         return decode(*arguments)
 
-    monkeypatch.setattr(decoding.cv2, "imdecode", counted)
+    monkeypatch.setattr(cv2, "imdecode", counted)
     first(data.train_arrays(batch_size=2, image_size=8, parallelism=32), 40)
 
     assert max(seen) == 2

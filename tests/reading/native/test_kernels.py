@@ -8,10 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.datasets import encoded, pixels_of
+from tfrecord_kit.augment.native.canvas import Canvas
 from tfrecord_kit.format.example import Record, parse_features
 from tfrecord_kit.format.records import crc32c, frame
+from tfrecord_kit.images.jpeg.headers import read_headers
+from tfrecord_kit.images.programs import run
 from tfrecord_kit.reading.native.kernels import framing, parsing
-from tfrecord_kit.reading.native.kernels.pixels import convert
+from tfrecord_kit.reading.native.kernels.pixels import conversion, gains_and_offsets
+from tfrecord_kit.reading.native.kernels.png import find_pngs
+from tfrecord_kit.reading.normalization import normalization_of
 
 KEY = np.frombuffer(b"key", np.uint8)
 FEATURES = st.lists(
@@ -108,15 +113,25 @@ def test_no_parser_looks_outside_damaged_bytes(original, damage, length):
         data = as_array(around * 32 + contents + around * 32)
         spans, _ = parsing.find_values(data, whole, KEY, parsing.BYTES_LIST)
         assert spans[0, 0] < 0 or 32 <= spans[0, 0] <= spans[0, 1] <= whole[0, 1]
-        results.append((spans.tolist(), parsing.read_headers(data, whole, 1, 1)[0].tolist()))
+        headers = read_headers(data, whole)
+        results.append((spans.tolist(), find_pngs(data, headers).tolist(), headers.tobytes()))
 
     assert results[0] == results[1] == results[2]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, np.float64])
+def converted(levels, dtype, normalize=None):
+    dtype, floats, canvas = np.dtype(dtype), np.empty(levels.shape, dtype), Canvas(levels.shape)
+    parameters = gains_and_offsets(normalization_of(normalize, dtype, 3))
+    canvas.add(conversion(dtype), canvas.every_row, *parameters)
+    run(canvas.program(), levels, floats.view(np.uint8).reshape(1, -1))
+    return floats
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_every_level_is_scaled_to_the_nearest_float(dtype):
-    levels, floats = np.arange(256, dtype=np.uint8)[:, None], np.empty((256, 1), dtype)
+    levels = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 4, 64, 3)
+    normalized = (levels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
 
-    convert(levels, floats, None)
-
-    assert floats.tobytes() == (levels / np.float32(255)).astype(dtype).tobytes()
+    assert converted(levels, dtype).tobytes() == (levels / np.float32(255)).astype(dtype).tobytes()
+    errors = converted(levels, dtype, "imagenet").astype(float) / normalized - 1
+    assert np.abs(errors).max() < float(ml_dtypes.finfo(dtype).eps) * 0.6

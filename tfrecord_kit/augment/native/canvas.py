@@ -1,27 +1,37 @@
-"""A few images, and all that a step can do to them."""
+"""Records what steps do to a batch of images, as a program that kernels then follow."""
 
-import cv2
 import numpy as np
 
 from tfrecord_kit.augment.draws import Array
 from tfrecord_kit.augment.native import colour, geometry
+from tfrecord_kit.images.image_file import Pixels
+from tfrecord_kit.images.programs import Operation, Program, ProgramBuilder, run
 
 
 class Canvas:
-    """Changes uint8 [B, H, W, C] in place. `rows` names the images, and arguments have one each.
+    """For uint8 [B, H, W, C]. `rows` names some images, and an argument has a value for each.
 
     A warp waits until its pixels are needed, so that several in a row resample the image once.
     """
 
-    def __init__(self, images: Array) -> None:
-        self._images = images
-        self._channels: int = images.shape[3]
-        self._warps: dict[int, Array] = {}  # Row: the matrix from old (x, y, 1) to new.
-        self.size: tuple[int, int] = images.shape[1:3]
-        self.every_row = np.arange(len(images))
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        count, height, width, self._channels = shape
+        self.size, self.every_row = (height, width), np.arange(count)
+        self._builder = ProgramBuilder(count)
+        self._warps = np.empty((count, 3, 3))  # From old (x, y, 1) to new, where one is waiting.
+        self._is_waiting = np.zeros(count, bool)
 
-    def finish(self) -> None:
-        self._settled(self.every_row)
+    def add(self, operation: Operation, rows: Array, *parameters: Array) -> None:
+        self._settle(rows)
+        self._builder.add(operation, rows, *parameters)
+
+    def program(self) -> Program:
+        self._settle(self.every_row)
+        return self._builder.build()
+
+    def finish(self, images: Pixels) -> None:
+        """Changes the images in place."""
+        run(self.program(), images)
 
     def warp(
         self,
@@ -41,89 +51,59 @@ class Canvas:
         matrices[:, 1, 0], matrices[:, 1, 1] = cos * shear_y - sin, cos - sin * shear_x
         matrices[:, 0, 2], matrices[:, 1, 2], matrices[:, 2, 2] = right, down, 1
         centre = (np.array(self.size[::-1]) - 1) / 2
-        matrices[:, :2, 2] += centre - matrices[:, :2, :2] @ centre
-        for row, matrix in zip(rows.tolist(), matrices, strict=True):
-            self._warps[row] = matrix @ self._warps[row] if row in self._warps else matrix
+        matrices[:, :2, 2] += centre - (matrices[:, :2, :2] * centre).sum(axis=2)
+        follows = self._is_waiting[rows]
+        matrices[follows] = matrices[follows] @ self._warps[rows[follows]]
+        self._warps[rows], self._is_waiting[rows] = matrices, True
 
     def mirror(self, rows: Array, axis: int) -> None:
-        for row in self._waiting(rows):
-            matrix = self._warps[row]
-            matrix[1 - axis] = (self.size[axis] - 1) * matrix[2] - matrix[1 - axis]
-            rows = rows[rows != row]
-        geometry.mirror(self._images, rows, axis)
+        waiting = rows[self._is_waiting[rows]]
+        last = (self.size[axis] - 1) * self._warps[waiting, 2]
+        self._warps[waiting, 1 - axis] = last - self._warps[waiting, 1 - axis]
+        self.add(geometry.mirror if axis else geometry.turn_over, rows[~self._is_waiting[rows]])
 
     def shift(self, rows: Array, distances: Array) -> None:
-        geometry.shift(self._settled(rows), rows, distances)
+        self.add(geometry.shift, rows, *distances.T)
 
     def paint(self, rows: Array, boxes: Array, level: int) -> None:
-        geometry.paint(self._settled(rows), rows, boxes, level)
-
-    def blend_with_previous(self, shares: Array) -> None:
-        geometry.blend_with_previous(self._settled(self.every_row), _floats(shares))
-
-    def paste_from_previous(self, boxes: Array) -> None:
-        geometry.paste_from_previous(self._settled(self.every_row), boxes)
-
-    def means(self, rows: Array) -> Array:
-        """[rows, C], as each of `extremes` is."""
-        return self._measured(rows)[0].sum(axis=2) / (self.size[0] * self.size[1])
-
-    def mean_greys(self, rows: Array) -> Array:
-        means = self.means(rows)
-        return (means * colour.LUMA).sum(axis=1, keepdims=True) if self._channels == 3 else means
-
-    def extremes(self, rows: Array) -> tuple[Array, Array]:
-        _, lows, highs = self._measured(rows)
-        return _floats(lows.min(axis=2)), _floats(highs.max(axis=2))
+        self.add(geometry.paint, rows, *boxes.T, level)
 
     def rescale(self, rows: Array, *, gains: Array, offsets: Array) -> None:
-        """level × gain + offset, where both broadcast to [rows, C]."""
-        lines = np.empty((2, len(rows), self._channels), np.float32)
-        lines[0], lines[1] = gains, offsets
-        colour.rescale(self._settled(rows), rows, *lines)
+        self.add(colour.rescale, rows, gains, offsets)
+
+    def contrast(self, rows: Array, factors: Array, *, from_grey: bool = False) -> None:
+        self.add(colour.contrast, rows, factors, from_grey)
+
+    def autocontrast(self, rows: Array) -> None:
+        self.add(colour.autocontrast, rows)
 
     def saturate(self, rows: Array, factors: Array) -> None:
         if self._channels == 3:
-            colour.saturate(self._settled(rows), rows, _floats(factors))
+            self.add(colour.saturate, rows, factors)
 
     def turn_hue(self, rows: Array, deltas: Array) -> None:
         if self._channels == 3:
-            colour.turn_hue(self._settled(rows), rows, _floats(deltas))
+            self.add(colour.turn_hue, rows, deltas)
 
     def blend_with_grey(self, rows: Array, factors: Array) -> None:
         if self._channels == 3:
-            colour.blend_with_grey(self._settled(rows), rows, _floats(factors))
+            self.add(colour.blend_with_grey, rows, factors)
 
     def sharpen(self, rows: Array, factors: Array) -> None:
-        colour.sharpen(self._settled(rows), rows, _floats(factors))
+        self.add(colour.sharpen, rows, factors)
 
     def posterize(self, rows: Array, lost_bits: Array) -> None:
-        colour.posterize(self._settled(rows), rows, _floats(lost_bits))
+        self.add(colour.posterize, rows, lost_bits)
 
     def solarize(self, rows: Array, thresholds: Array) -> None:
-        colour.solarize(self._settled(rows), rows, _floats(thresholds))
+        self.add(colour.solarize, rows, thresholds)
 
     def equalize(self, rows: Array) -> None:
-        colour.equalize(self._settled(rows), rows)
+        self.add(colour.equalize, rows)
 
-    def _measured(self, rows: Array) -> list[Array]:
-        """The columns' sums, lows and highs, each [rows, C, W]."""
-        shape = len(rows), self.size[1] * self._channels
-        columns = np.zeros(shape, np.uint32), np.full(shape, 255, np.uint8), np.zeros(shape, "u1")
-        colour.measure(self._settled(rows), rows, *columns)
-        return [c.reshape(len(rows), -1, self._channels).transpose(0, 2, 1).copy() for c in columns]
-
-    def _waiting(self, rows: Array) -> set[int]:
-        return self._warps.keys() & rows.tolist() if self._warps else set()
-
-    def _settled(self, rows: Array) -> Array:
-        """All the images, with the warps done that `rows` were waiting for."""
-        for row in self._waiting(rows):
-            image = self._images[row]
-            cv2.warpAffine(image.copy(), self._warps.pop(row)[:2], self.size[::-1], image)
-        return self._images
-
-
-def _floats(values: Array) -> Array:
-    """One type for each kernel, since Numba would compile it again for another."""
-    return np.ascontiguousarray(values, np.float32)
+    def _settle(self, rows: Array) -> None:
+        """Adds the warps that those rows are waiting for."""
+        if len(rows := rows[self._is_waiting[rows]]):
+            inverses = np.linalg.inv(self._warps[rows])[:, :2].reshape(-1, 6)
+            self._builder.add(geometry.warp, rows, *inverses.T)
+            self._is_waiting[rows] = False

@@ -65,7 +65,7 @@ class Brightness(_Offsetting):
         return brighten(images, self._deltas(draws) * 255)
 
     def on_canvas(self, canvas: Canvas, draws: Array) -> None:
-        canvas.rescale(canvas.every_row, gains=1, offsets=self._deltas(draws)[:, None] * 255)
+        canvas.rescale(canvas.every_row, gains=1, offsets=self._deltas(draws) * 255)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +81,7 @@ class Contrast(_Scaling):
         return stretch(images, self._factors(draws))
 
     def on_canvas(self, canvas: Canvas, draws: Array) -> None:
-        rows, factors = canvas.every_row, self._factors(draws)[:, None]
-        canvas.rescale(rows, gains=factors, offsets=canvas.means(rows) * (1 - factors))
+        canvas.contrast(canvas.every_row, self._factors(draws))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,6 @@ from tfrecord_kit.augment.steps.base import require
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from tfrecord_kit.augment.native.canvas import Canvas
-
 
 @dataclass(frozen=True, kw_only=True)
 class Mixing(ABC):
@@ -35,10 +33,10 @@ class Mixing(ABC):
         images, shares = self._mix_tensors(images, *mixing_draws(seed, images, self.alpha))
         return images, labels + shares * (partners(labels) - labels)
 
-    def on_canvas(self, canvas: Canvas, labels: Array, seed: Array) -> None:
+    def on_arrays(self, images: Array, labels: Array, seed: Array) -> None:
         generator = np.random.default_rng(seed)
         drawn = generator.beta(self.alpha, self.alpha, (len(labels), 1)).astype(np.float32)
-        shares = self._mix_canvas(canvas, drawn, generator.random((len(labels), 2), np.float32))
+        shares = self._mix_arrays(images, drawn, generator.random((len(labels), 2), np.float32))
         labels += shares * (np.roll(labels, 1, axis=0) - labels)
 
     @abstractmethod
@@ -48,7 +46,7 @@ class Mixing(ABC):
         """The mixed images, and the share that each partner really got."""
 
     @abstractmethod
-    def _mix_canvas(self, canvas: Canvas, shares: Array, centres: Array) -> Array:
+    def _mix_arrays(self, images: Array, shares: Array, centres: Array) -> Array:
         """The share that each partner really got."""
 
 
@@ -65,8 +63,10 @@ class MixUp(Mixing):
 
         return blend(images, partners(images), shares), shares
 
-    def _mix_canvas(self, canvas: Canvas, shares: Array, centres: Array) -> Array:
-        canvas.blend_with_previous(shares[:, 0])
+    def _mix_arrays(self, images: Array, shares: Array, centres: Array) -> Array:
+        from tfrecord_kit.augment.native.mixing import blend_with_previous
+
+        blend_with_previous(images, shares.reshape(-1))
         return shares
 
 
@@ -84,9 +84,11 @@ class CutMix(Mixing):
         boxes, pasted = _boxes(array_ops, tuple(images.shape[1:3]), shares, centres)
         return geometry.paste(images, mixing.partners(images), boxes), pasted
 
-    def _mix_canvas(self, canvas: Canvas, shares: Array, centres: Array) -> Array:
-        boxes, pasted = _boxes(np, canvas.size, shares, centres)
-        canvas.paste_from_previous(boxes)
+    def _mix_arrays(self, images: Array, shares: Array, centres: Array) -> Array:
+        from tfrecord_kit.augment.native.mixing import paste_from_previous
+
+        boxes, pasted = _boxes(np, images.shape[1:3], shares, centres)
+        paste_from_previous(images, boxes)
         return pasted
 
 

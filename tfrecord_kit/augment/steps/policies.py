@@ -86,15 +86,6 @@ def _operations(canvas: Canvas, top: _Extremes) -> list[Callable[[Array, Array],
         shears = strengths * top.shear
         canvas.warp(rows, shear_y=shears, down=shears * canvas.size[1] / 2)
 
-    def contrast(rows: Array, strengths: Array) -> None:
-        gains = factors(strengths)[:, None]
-        canvas.rescale(rows, gains=gains, offsets=canvas.mean_greys(rows) * (1 - gains))
-
-    def autocontrast(rows: Array, _: Array) -> None:
-        lows, highs = canvas.extremes(rows)
-        gains = np.where(highs > lows, 255 / np.maximum(highs - lows, 1), 1)
-        canvas.rescale(rows, gains=gains, offsets=np.where(highs > lows, -lows * gains, 0))
-
     return [
         lambda rows, s: None,
         shear_x,
@@ -102,12 +93,12 @@ def _operations(canvas: Canvas, top: _Extremes) -> list[Callable[[Array, Array],
         lambda rows, s: canvas.warp(rows, right=np.trunc(s * top.shift[1])),
         lambda rows, s: canvas.warp(rows, down=np.trunc(s * top.shift[0])),
         lambda rows, s: canvas.warp(rows, degrees=s * top.degrees),
-        lambda rows, s: canvas.rescale(rows, gains=factors(s)[:, None], offsets=0),
+        lambda rows, s: canvas.rescale(rows, gains=factors(s), offsets=0),
         lambda rows, s: canvas.blend_with_grey(rows, factors(s)),
-        contrast,
+        lambda rows, s: canvas.contrast(rows, factors(s), from_grey=True),
         lambda rows, s: canvas.sharpen(rows, factors(s)),
         lambda rows, s: canvas.posterize(rows, np.round(np.abs(s) * top.lost_bits)),
         lambda rows, s: canvas.solarize(rows, 255 * (1 - np.abs(s))),
-        autocontrast,
+        lambda rows, s: canvas.autocontrast(rows),
         lambda rows, s: canvas.equalize(rows),
     ]

@@ -92,5 +92,7 @@ def _rgb(y: Vector, cb: Vector, cr: Vector) -> Vector:
     """The factors are 1.402, 0.34414, 0.71414 and 1.772, with 16 bits of fraction."""
     y = (y << 16) + (1 << 15)
     red, green, blue = y + cr * 91881, y - cb * 22554 - cr * 46802, y + cb * 116130
-    packed = simd.bitcast(level(red >> 16) | level(green >> 16) << 8 | level(blue >> 16) << 16, uint8)
+    packed = simd.bitcast(
+        level(red >> 16) | level(green >> 16) << 8 | level(blue >> 16) << 16, uint8
+    )
     return _without_fourth(packed, packed)

@@ -5,6 +5,7 @@ codes are followed. When a row of MCUs is complete, its pixels go to the output 
 so no image is ever held whole at its stored size.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -27,16 +28,30 @@ JOB = np.dtype(
         ("scale", int64),  # The image is decoded 1, 2, 4 or 8 times smaller.
         ("box", np.float64, 4),  # Top, left, height and width, in those smaller pixels.
         ("bicubic", int64),
+        ("resamples", int64),  # False only to time the decoding apart.
         ("checks_all", int64),  # Follow the codes to the file's end, also below the box.
         ("scan_end", int64),  # Set once the job is done: to where EOI is, if it checked all, or -1.
     ]
 )
 
 
+def side_by_side(files: Sequence[bytes]) -> tuple[Bytes, NDArray[int64]]:
+    """One buffer with all the files, and where each begins and ends in it."""
+    bounds = np.cumsum([0, *map(len, files)])
+    return np.frombuffer(bytearray().join(files), uint8), np.stack(
+        [bounds[:-1], bounds[1:]], axis=1
+    )
+
+
+def is_loaded() -> bool:
+    """Until it is, the first call takes a tenth of a second, or several seconds to compile."""
+    return bool(_decode.overloads)  # type: ignore[attr-defined]
+
+
 def jobs_for(headers: NDArray[Any]) -> NDArray[Any]:
     """For whole images, unless the caller then changes them."""
     jobs = np.zeros(len(headers), JOB)
-    jobs["header"], jobs["scale"], jobs["checks_all"] = headers, 1, True
+    jobs["header"], jobs["scale"], jobs["resamples"], jobs["checks_all"] = headers, 1, 1, 1
     jobs["box"][:, 2], jobs["box"][:, 3] = headers["height"], headers["width"]
     return jobs
 
@@ -136,7 +151,9 @@ def _choose_part(work: Any, lane: Any, job: Any, shape: tuple[int, int, int]) ->
     """Finds the pixels and the MCUs that the box needs. False if they don't fit the workspace."""
     height, width, channels = lane.components[0].rows, lane.components[0].columns, shape[2]
     box, resampler = (job.box[0], job.box[1], job.box[2], job.box[3]), lane.resampler
-    is_whole = not (box[0] or box[1]) and box[2] == height == shape[0] and box[3] == width == shape[1]
+    is_whole = (
+        not (box[0] or box[1]) and box[2] == height == shape[0] and box[3] == width == shape[1]
+    )
     lane.top, lane.bottom, lane.left, lane.right, lane.pixel_rows = 0, height, 0, width, 0
     if not is_whole:
         tables, bicubic = lane.resampling_tables, bool(job.bicubic)
@@ -175,7 +192,7 @@ def _begin_run(lane: Any, data: Bytes, header: Any) -> None:
 
 @inlined
 def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> bool:
-    """Works on the run that has ended, and begins the next. False if the job is done or declined."""
+    """Works on the run that has ended, and begins the next. False once the job is over."""
     header = job.header
     if not huffman.end_run(lane, header):
         return False
@@ -184,7 +201,7 @@ def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> boo
     lane.column += lane.run
     lane.mcus_left -= lane.run
     if lane.is_wanted and lane.column == lane.right_mcu:
-        _deliver_rows(work, lane, image)
+        _deliver_rows(work, lane, job, image)
     if lane.column == lane.mcus_across:
         lane.row, lane.column = lane.row + 1, 0
     if not lane.mcus_left:
@@ -200,7 +217,7 @@ def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> boo
 
 
 @subroutine
-def _deliver_rows(work: Any, lane: Any, image: Pixels) -> None:
+def _deliver_rows(work: Any, lane: Any, job: Any, image: Pixels) -> None:
     """Those that this row of MCUs completes. Upsampling its last one needs the next."""
     flat, channels = image.reshape(-1), image.shape[2]
     end = (lane.row + 1) * lane.mcu_height - (lane.is_tall and lane.row + 1 < lane.bottom_mcu)
@@ -213,8 +230,14 @@ def _deliver_rows(work: Any, lane: Any, image: Pixels) -> None:
             length = lane.right * channels
             simd.copy(flat, lane.top * length, lane.pixels, 0, length)
         lane.top += 1
-    if lane.pixel_rows:
+    if lane.pixel_rows and job.resamples:
         ring = resampling.Ring(lane.pixels[:], lane.pixel_stride, lane.pixel_rows, lane.left)
         resampling.advance(
-            lane.resampler, lane.resampling_tables[:], ring, lane.top, work.sums[:], work.rows[:], flat
+            lane.resampler,
+            lane.resampling_tables[:],
+            ring,
+            lane.top,
+            work.sums[:],
+            work.rows[:],
+            flat,
         )

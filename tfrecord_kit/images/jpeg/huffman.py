@@ -95,7 +95,9 @@ def _table_for(work: Any, data: Bytes, bits: int, kind: int) -> int:
     for table in range(FIRST_TABLE, TABLES):
         at, same = table * SPECIFICATION_BYTES, 0
         if read(work.specifications, at) == kind:
-            while same < length and read(work.specifications, at + 1 + same) == read(data, bits + same):
+            while same < length and read(work.specifications, at + 1 + same) == read(
+                data, bits + same
+            ):
                 same += 1
             if same == length:
                 return table
@@ -129,8 +131,12 @@ def begin_scan(work: Any, lane: Any, data: Bytes, header: Any) -> bool:
             for block in range(component.h * component.v):  # A.2.3.
                 row, column = block // component.h, mcu * component.h + block % component.h
                 place = first_block + row * RUN * component.h + column
-                store(lane.destinations, slot, load(ZIGZAG, 0, 64) + place // 2 * 128 + place % 2 * 8)
-                store(lane.selectors, slot, simd.full(64, component.ac_table << LOOKUP_BITS, uint16))
+                store(
+                    lane.destinations, slot, load(ZIGZAG, 0, 64) + place // 2 * 128 + place % 2 * 8
+                )
+                store(
+                    lane.selectors, slot, simd.full(64, component.ac_table << LOOKUP_BITS, uint16)
+                )
                 store(lane.selectors, slot, component.dc_table << LOOKUP_BITS)
                 slot += 64
             first_block += RUN * component.h * component.v
@@ -175,7 +181,7 @@ def _refill(lane: Any, data: Bytes, end: int) -> None:
             to, at = to + plain, at + plain
             if plain == 32:
                 continue
-        if at + 1 >= end or read(data, at) == 0xFF and read(data, at + 1):
+        if at + 1 >= end or (read(data, at) == 0xFF and read(data, at + 1)):
             lane.at_marker = True
             break
         store(lane.scan, to, read(data, at))
@@ -266,7 +272,9 @@ def _decode_symbol(work: Any, lane: Any, at: tuple[int, int]) -> tuple[bool, tup
             return False, at
     # libjpeg too puts a coefficient that is past the block's end in its last place.
     slot = min(slot + int8(entry >> 8), slot | 63)
-    store(lane.coefficients, read(lane.destinations, slot), shift_right(bits, entry) + (entry >> 16))
+    store(
+        lane.coefficients, read(lane.destinations, slot), shift_right(bits, entry) + (entry >> 16)
+    )
     return True, (bit - int8(entry), slot + 1)
 
 
@@ -278,6 +286,9 @@ def _long_entry(work: Any, table: int, bits: int) -> int:
         if code < read(work.code_limits, 17 * table + length):
             at = table * SPECIFICATION_BYTES
             place = code + read(work.code_offsets, 17 * table + length)
-            is_dc, symbol = read(work.specifications, at) == _DC, read(work.specifications, at + 17 + place)
+            is_dc, symbol = (
+                read(work.specifications, at) == _DC,
+                read(work.specifications, at + 17 + place),
+            )
             return _entry(code, length, symbol, is_dc, shift_right(bits << length, 63))
     return 0

@@ -44,7 +44,14 @@ def transform_run(work: Any, lane: Any) -> bool:
                 if column < lane.run * component.h:
                     rows = _dequantized(lane.coefficients, at, component.quantization)
                     largest = simd.maximum(largest, _sum_of_magnitudes(rows))
-                    _write(work, _inverse(rows, size), lane.samples, top * stride + left + column * size, stride, size)
+                    _write(
+                        work,
+                        _inverse(rows, size),
+                        lane.samples,
+                        top * stride + left + column * size,
+                        stride,
+                        size,
+                    )
                 at += 128
     return bool(simd.first_equal(simd.minimum(largest, _MAX_COLUMN_SUM), _MAX_COLUMN_SUM) == 16)
 
@@ -136,7 +143,7 @@ def level(values: Vector) -> Vector:
 
 @inlined
 def _write(work: Any, columns: Rows, samples: Any, at: int, stride: int, size: int) -> None:
-    """Eight bytes for each row of each block. What is past `size` is overwritten, or in a margin."""
+    """Eight bytes for each row of each block. Those past `size` are never used."""
     a, b, c, d, e, f, g, h = columns
     left = level(a) | level(b) << 8 | level(c) << 16 | level(d) << 24
     right = level(e) | level(f) << 8 | level(g) << 16 | level(h) << 24

@@ -68,7 +68,9 @@ LANE = np.dtype(
         *_integers("top_mcu bottom_mcu left_mcu right_mcu"),  # The part that is decoded.
         *_integers("components_wanted is_wide is_tall"),  # The last two: chroma is upsampled so.
         *_integers("top bottom left right"),  # The pixels that are needed of it.
-        *_integers("sample_stride pixel_stride pixel_rows"),  # Of the rings, or 0 for no resampling.
+        *_integers(
+            "sample_stride pixel_stride pixel_rows"
+        ),  # Of the rings, or 0 for no resampling.
     ],
     align=True,
 )

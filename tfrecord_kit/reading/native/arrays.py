@@ -13,11 +13,10 @@ import numpy as np
 
 from tfrecord_kit.common.threads import ThreadedIterator, owns_threads
 from tfrecord_kit.reading.hosts import share_of
-from tfrecord_kit.reading.native.filling import BatchFiller, Chunk, Part, empty_fields
+from tfrecord_kit.reading.native.filling import BatchFiller, Chunk, Examples, Part, empty_fields
 from tfrecord_kit.reading.native.records import Records
 from tfrecord_kit.reading.native.windows import (
     DecodedCache,
-    Picks,
     WindowReader,
     Windows,
     in_stored_order,
@@ -84,7 +83,7 @@ class BatchArrays(ABC):
         table = Part(images, empty_fields(plan.stored_fields, end - begin))
         filler = BatchFiller(plan, last_stage="resize")
         with closing(WindowReader(plan).in_order((begin, end))) as windows:
-            list(filler.fill(filler.chunks_of(table, windows)))
+            list(filler.fill(filler.chunks_of(table, filler.groups(windows))))
         return DecodedCache(table.images, table.fields)
 
 
@@ -122,7 +121,7 @@ class TrainArrays(BatchArrays):
         plan = self.plan
         filler = BatchFiller(plan, last_stage)
 
-        def chunks(queues: list[_PickQueue]) -> Iterator[Chunk]:
+        def chunks(queues: list[_Queue]) -> Iterator[Chunk]:
             while True:
                 for part, queue in zip(filler.new_batch(len(queues)), queues, strict=True):
                     yield from filler.chunks_of(part, queue.take(plan.part_size))
@@ -130,7 +129,7 @@ class TrainArrays(BatchArrays):
 
         with ExitStack() as streams:
             queues = [
-                _PickQueue(streams.enter_context(closing(self._windows(stream, first))))
+                _Queue(filler.groups(streams.enter_context(closing(self._windows(stream, first)))))
                 for stream in plan.own_streams
             ]
             yield from filler.fill(chunks(queues))
@@ -190,7 +189,7 @@ class EvalArrays(BatchArrays):
         filler, step_size = BatchFiller(plan), plan.share.step_size
         bounds = plan.share.bounds(plan.blocks.num_records) if plan.blocks else None
 
-        def chunks(queue: _PickQueue) -> Iterator[Chunk]:
+        def chunks(queue: _Queue) -> Iterator[Chunk]:
             queue.skip(first * step_size)
             # With counts, every host gives as many batches, even one that has no examples.
             for _ in range(first, len(self), every) if bounds else iter(queue.peek, None):
@@ -199,29 +198,30 @@ class EvalArrays(BatchArrays):
                 queue.skip((every - 1) * step_size)
 
         if bounds and (cache := self._cached(bounds)) is not None:
-            yield from filler.fill(chunks(_PickQueue([in_stored_order(cache)])))
+            yield from filler.fill(chunks(_Queue(filler.groups([in_stored_order(cache)]))))
             return
         with closing(WindowReader(plan).in_order(bounds)) as windows:
-            yield from filler.fill(chunks(_PickQueue(windows)))
+            yield from filler.fill(chunks(_Queue(filler.groups(windows))))
 
 
-class _PickQueue:
-    def __init__(self, windows: Iterable[Picks]) -> None:
-        self._windows = iter(windows)
-        self._rest: Picks | None = None
+class _Queue:
+    """The examples that come next."""
 
-    def peek(self) -> Picks | None:
-        self._rest = self._rest or next(self._windows, None)
+    def __init__(self, groups: Iterable[Examples]) -> None:
+        self._groups = iter(groups)
+        self._rest: Examples | None = None
+
+    def peek(self) -> Examples | None:
+        self._rest = self._rest or next(self._groups, None)
         return self._rest
 
-    def take(self, wanted: int) -> Iterator[Picks]:
+    def take(self, wanted: int) -> Iterator[Examples]:
         """Fewer only where the windows end."""
-        while wanted and (picks := self.peek()):
-            self._rest = picks.cut(wanted) if len(picks.rows) > wanted else None
-            picks = picks.cut(0, wanted)
-            wanted -= len(picks.rows)
-            yield picks
-            del picks  # A window must be let go before the one after next is read.
+        while wanted and (examples := self.peek()):
+            examples, self._rest = examples.split(wanted)
+            wanted -= examples.end - examples.begin
+            yield examples
+            del examples  # A window must be let go before the one after next is read.
 
     def skip(self, unwanted: int) -> None:
         for _ in self.take(unwanted):

@@ -1,143 +1,137 @@
-"""Stored images to uint8 pixels of one size, written where the batch wants them."""
+"""Stored images to uint8 pixels of one size, written where the batch wants them.
+
+Most JPEGs go through the batch decoder. Any other image is decoded on its own by a library.
+"""
 
 import math
 import os
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 
-from tfrecord_kit.augment.draws import Array
 from tfrecord_kit.common.threads import ByteBudget
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import TfrecordKitError
 from tfrecord_kit.format.example import BadRecordError
 from tfrecord_kit.format.packing import unpack
-from tfrecord_kit.images import RejectedImage, decode_as_stored, decode_as_viewed, probe
+from tfrecord_kit.images import RejectedImage, probe
 from tfrecord_kit.images.appearance import appearance_of
-from tfrecord_kit.images.geometry import JPEG_SCALES
+from tfrecord_kit.images.geometry import JPEG_SCALES, Crop, whole
+from tfrecord_kit.images.image_file import Pixels
+from tfrecord_kit.images.jpeg import decoder, markers
+from tfrecord_kit.images.jpeg.headers import HEADER, Bytes, read_headers
+from tfrecord_kit.images.programs import Program, empty_program, no_outputs, run
 from tfrecord_kit.images.rejection import MAX_PIXELS
 from tfrecord_kit.images.resampling import resample
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.faults import features_in, wrong_raw_length
-from tfrecord_kit.reading.native.kernels.parsing import (
-    HEIGHT,
-    JPEG,
-    KIND,
-    OTHER,
-    PNG,
-    PROGRESSIVE_JPEG,
-    RAW,
-    SPECIAL_JPEG,
-    read_headers,
-    rows_with_metadata,
-)
 from tfrecord_kit.reading.native.kernels.pixels import gather_rows
+from tfrecord_kit.reading.native.kernels.png import find_pngs
 
 Fault = Callable[[Any, str], TfrecordKitError]
 """Makes the error for the nth image, given what is wrong with its record."""
 
+# What an image is decoded as. OTHER has every image that its metadata changes.
+OTHER, JPEG, PROGRESSIVE_JPEG, PNG, RAW = range(5)
+_PEAK_BYTES_PER_PIXEL = 20, 3, 9, 6, 0
 # For whole images on their way to a smaller size, shared by every reader in the process.
 _DECODING = ByteBudget(1_200_000_000)
 os.register_at_fork(after_in_child=_DECODING.reset)
-_PEAK_BYTES_PER_PIXEL = np.zeros(6, np.int64)
-_PEAK_BYTES_PER_PIXEL[[JPEG, PROGRESSIVE_JPEG, PNG, OTHER, SPECIAL_JPEG]] = 3, 9, 6, 20, 20
+
+
+class StoredImages(NamedTuple):
+    """Images whose headers have been read, and whose boxes are chosen."""
+
+    data: Bytes
+    kinds: NDArray[np.int64]
+    jobs: NDArray[Any]  # The batch decoder's, which also say what to do with any other image.
+    fault: Fault
+    has_batch_jpegs: bool
 
 
 class NativeDecoder:
-    def __init__(self, schema: RecordSchema, cropping: Cropping, stop: threading.Event) -> None:
-        self._schema, self._channels = schema, schema.channels
-        self._decode_any = decode_as_stored if schema.all_plain else decode_as_viewed
-        self._cropping, self._stop = cropping, stop
-        self._colourspace = "RGB" if schema.channels == 3 else "GRAY"
+    """`in_bulk` says that there are enough images to repay loading the batch decoder."""
 
-    def decode(
-        self,
-        data: Array,
-        spans: Array,
-        images: Array,
-        *,
-        slots: Array,
-        fault: Fault,
-        resize: bool = True,
-    ) -> None:
+    def __init__(self, schema: RecordSchema, cropping: Cropping, *, in_bulk: bool = False) -> None:
+        self._schema, self._channels, self._cropping = schema, schema.channels, cropping
+        self._in_bulk = in_bulk or decoder.is_loaded()
+
+    def open(
+        self, data: Bytes, spans: Any, *, slots: Any, fault: Fault, resize: bool = True
+    ) -> StoredImages:
         """`spans` are where the images lie in `data`, or their records if they are packed.
 
         `resize` is for the profiler.
         """
-        data, headers = self._opened(data, spans, fault)
-        may_be_turned = not self._schema.all_plain
-        if self._cropping.resizes or (
-            may_be_turned and (headers[:, HEIGHT:] != self._cropping.size).any()
-        ):
-            self._decode_boxes(data, headers, images, slots, fault, resize)
-        elif self._schema.is_raw:
-            gather_rows(data, headers[:, 0].copy(), images.reshape(len(images), -1))
-        else:
-            view, is_stopped = data.data, self._stop.is_set
-            for n, header in enumerate(headers.tolist()):
-                if not is_stopped():
-                    self._decode_one(view, header, 1, images[n], n, fault)
+        data, headers, kinds = self._headers(data, spans, fault)
+        jobs, cropping = decoder.jobs_for(headers), self._cropping
+        if cropping.resizes or not self._schema.all_plain:  # Then one may be turned.
+            sizes = np.stack([headers["height"], headers["width"]], axis=1).astype(np.int32)
+            boxes, scales = cropping.crops(np, sizes, slots)
+            is_jpeg = (kinds == JPEG) | (kinds == PROGRESSIVE_JPEG)
+            jobs["scale"] = scales = np.where(is_jpeg, np.take(JPEG_SCALES, scales), 1)
+            jobs["box"] = boxes / scales[:, None]
+        jobs["bicubic"], jobs["resamples"] = cropping.interpolation == "bicubic", resize
+        jobs["checks_all"] = not self._schema.all_whole
+        has_batch_jpegs = self._in_bulk and bool(headers["is_taken"].any())
+        return StoredImages(data, kinds, jobs, fault, has_batch_jpegs)
 
-    def decode_whole(self, data: Array, spans: Array, *, fault: Fault) -> Array:
+    def decode(
+        self,
+        stored: StoredImages,
+        first: int,
+        images: Pixels,
+        program: Program | None = None,
+        outputs: NDArray[np.uint8] | None = None,
+        is_stopped: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Fills `images` from the stored ones from `first` on, and runs the program on each."""
+        jobs = stored.jobs[first : first + len(images)]
+        program = program or empty_program(len(images))
+        outputs = no_outputs(len(images)) if outputs is None else outputs
+        if self._schema.is_raw and not self._cropping.resizes:
+            begins = jobs["header"]["begin"].copy()
+            gather_rows(stored.data, begins, images, program, outputs)
+            return
+        if stored.has_batch_jpegs and not decoder.decode(
+            stored.data, jobs, images, program, outputs
+        ):
+            return
+        for n in np.flatnonzero(jobs["scan_end"] == 0).tolist():
+            if not is_stopped():
+                self._decode_one(stored, first + n, images[n])
+                run(program.cut(n, n + 1), images[n : n + 1], outputs[n : n + 1])
+
+    def decode_whole(self, data: Bytes, spans: Any, *, fault: Fault) -> Pixels:
         """The one image of `spans` at its stored size, in memory of its own."""
-        data, headers = self._opened(data, spans, fault)
-        (header,) = headers.tolist()
-        image = np.empty((*header[HEIGHT:], self._channels), np.uint8)
-        self._decode_one(data.data, header, 1, image, 0, fault)
+        data, headers, kinds = self._headers(data, spans, fault)
+        image = np.empty((headers["height"][0], headers["width"][0], self._channels), np.uint8)
+        self._decode_one(
+            StoredImages(data, kinds, decoder.jobs_for(headers), fault, False), 0, image
+        )
         return image
 
-    def _decode_boxes(
-        self,
-        data: Array,
-        headers: Array,
-        images: Array,
-        slots: Array,
-        fault: Fault,
-        resize: bool,
-    ) -> None:
-        kinds, sizes = headers[:, KIND], headers[:, HEIGHT:]
-        crops = self._cropping.crops(np, sizes.astype(np.int32), slots)
-        is_jpeg = (kinds == JPEG) | (kinds == PROGRESSIVE_JPEG) | (kinds == SPECIAL_JPEG)
-        ratios: Array = np.where(is_jpeg, np.take(JPEG_SCALES, crops.scales), 1)
-        boxes = (crops.boxes / ratios[:, None]).tolist()
-        whole = [0, 0, *self._cropping.size]
-        shrunk = np.where(kinds == JPEG, ratios * ratios, 1)
-        peak = sizes[:, 0] * sizes[:, 1] * _PEAK_BYTES_PER_PIXEL[kinds] // shrunk
-        with _DECODING.holding(int(peak.max())):
-            for n, (header, ratio) in enumerate(
-                zip(headers.tolist(), ratios.tolist(), strict=True)
-            ):
-                if self._stop.is_set():
-                    return
-                if boxes[n] == whole and header[HEIGHT:] == whole[2:]:
-                    self._decode_one(data.data, header, 1, images[n], n, fault)
-                    continue
-                pixels = self._decode_one(data.data, header, ratio, None, n, fault)
-                if resize:
-                    resample(pixels, boxes[n], images[n], self._cropping.interpolation)
-                del pixels  # The budget is for one at a time.
-
-    def _opened(self, data: Array, spans: Array, fault: Fault) -> tuple[Array, Array]:
-        """The bytes that hold the images, and their headers."""
-        size: Array = self._cropping.stored_size or (0, 0)
+    def _headers(self, data: Bytes, spans: Any, fault: Fault) -> tuple[Bytes, NDArray[Any], Any]:
+        """The bytes that hold the images, a HEADER for each with its upright size, and its kind."""
+        size: Any = self._cropping.stored_size or (0, 0)
         if self._schema.packing:
             data, spans, size = self._unpacked(data, spans, fault)
         if not self._schema.is_raw:
-            return data, self._headers(data, spans, fault)
-        headers = np.zeros((len(spans), 6), np.int64)
-        headers[:, :2], headers[:, KIND], headers[:, HEIGHT:] = spans, RAW, size
+            return data, *self._file_headers(data, spans, fault)
+        headers = np.zeros(len(spans), HEADER)
+        headers["begin"], headers["end"] = spans.T
+        headers["height"], headers["width"] = np.transpose(size)
         if promised := self._cropping.stored_size:
             lengths, expected = spans[:, 1] - spans[:, 0], math.prod(promised) * self._channels
             for n in np.flatnonzero(lengths != expected):
                 raise fault(n, wrong_raw_length(lengths[n], expected))
-        return data, headers
+        return data, headers, np.full(len(spans), RAW)
 
-    def _unpacked(self, data: Array, records: Array, fault: Fault) -> tuple[Array, Array, Array]:
+    def _unpacked(self, data: Bytes, records: Any, fault: Fault) -> tuple[Bytes, Any, Any]:
         """The images side by side in new memory, their spans, and the sizes of raw ones."""
         key, packing = self._schema.keys.image, self._schema.packing
         assert packing
@@ -149,89 +143,86 @@ class NativeDecoder:
                 raise fault(n, str(error)) from None
             images.append(image if isinstance(image, bytes) else image.tobytes())
             sizes.append((0, 0) if isinstance(image, bytes) else image.shape[:2])
-        bounds = np.cumsum([0, *map(len, images)])
-        joined = np.frombuffer(bytearray().join(images), np.uint8)
-        return joined, np.stack([bounds[:-1], bounds[1:]], axis=1), np.array(sizes)
+        return *decoder.side_by_side(images), np.array(sizes)
 
-    def _headers(self, data: Array, spans: Array, fault: Fault) -> Array:
-        promised, all_plain = self._cropping.stored_size, self._schema.all_plain
-        headers, all_usual = read_headers(data, spans, *(promised or self._cropping.size))
-        if not all_plain:
-            for n in rows_with_metadata(data, headers):
-                _correct_header(headers[n], bytes(data[slice(*spans[n])]))
-        if all_usual:
-            return headers
-        sizes = headers[:, HEIGHT:]
-        for n in np.flatnonzero(headers[:, KIND] == OTHER) if all_plain else ():
-            sizes[n] = (probe(bytes(data[slice(*spans[n])])) or ("", 0, 0))[1:]
-        for n in np.flatnonzero(sizes.min(axis=1) <= 0):
+    def _file_headers(self, data: Bytes, spans: Any, fault: Fault) -> tuple[NDArray[Any], Any]:
+        headers, all_plain = read_headers(data, spans), self._schema.all_plain
+        frames, heights, widths = headers["frame"], headers["height"], headers["width"]
+        kinds = np.where(frames == markers.SOF2, PROGRESSIVE_JPEG, np.where(frames, JPEG, OTHER))
+        if not frames.all():
+            kinds[find_pngs(data, headers)] = PNG
+        for n in np.flatnonzero((kinds == OTHER) | (headers["has_metadata"] > all_plain)):
+            image = bytes(data[slice(*spans[n])])
+            if all_plain:
+                heights[n], widths[n] = (probe(image) or ("", 0, 0))[1:]
+            elif appearance := appearance_of(image, decode=False):
+                heights[n], widths[n] = appearance.height, appearance.width
+                if appearance.special:
+                    kinds[n], headers["is_taken"][n] = OTHER, False
+        for n in np.flatnonzero(np.minimum(heights, widths) <= 0):
             raise fault(n, _undecodable("it has no known header"))
-        for n in np.flatnonzero(sizes.prod(axis=1, dtype=float) > MAX_PIXELS):
+        for n in np.flatnonzero(heights * widths.astype(float) > MAX_PIXELS):
             raise fault(n, f"holds an image of over {MAX_PIXELS:,} pixels, which is the limit")
-        if promised and all_plain:
-            for n in np.flatnonzero((sizes != promised).any(axis=1)):
-                raise fault(n, f"holds an image of size {tuple(sizes[n].tolist())}, not {promised}")
-        return headers
+        if (promised := self._cropping.stored_size) and all_plain:
+            for n in np.flatnonzero((heights != promised[0]) | (widths != promised[1])):
+                size = int(heights[n]), int(widths[n])
+                raise fault(n, f"holds an image of size {size}, not {promised}")
+        return headers, kinds
 
-    def _decode_one(
-        self, data: memoryview, header: list[int], ratio: int, into: Array, n: int, fault: Fault
-    ) -> Array:
-        """The pixels, `ratio` times smaller than stored. They go `into` an image, if given one."""
-        begin, end, padded_end, kind, height, width = header
-        shape = -(-height // ratio), -(-width // ratio), self._channels
-        pixels: Array = None
+    def _decode_one(self, stored: StoredImages, n: int, image: Pixels) -> None:
+        (begin, end, _, height, width, *_), scale, box, _, resamples, *_ = stored.jobs[n].item()
+        kind, file = stored.kinds[n], stored.data.data[begin:end]
+        shape = -(-height // scale), -(-width // scale), self._channels
+        crop = Crop(tuple(box.tolist()), image.shape[:2], self._cropping.interpolation)
+        is_whole = crop[:2] == whole(shape[:2])[:2]
+        peak = height * width * _PEAK_BYTES_PER_PIXEL[kind] // (scale**2 if kind == JPEG else 1)
+        with _DECODING.holding(peak):
+            pixels = self._decode_plain(file, kind, shape, scale, image if is_whole else None)
+            if pixels is None:
+                top, left, rows, columns = (edge * scale for edge in crop.box)
+                try:
+                    crop = crop._replace(box=(top, left, rows, columns))
+                    pixels = self._schema.decode(bytes(file), crop=crop)
+                except RejectedImage as rejection:
+                    raise stored.fault(n, _undecodable(rejection.detail.rstrip("."))) from None
+                is_whole, shape = True, image.shape
+            if pixels.shape != shape:
+                raise stored.fault(n, _undecodable("its pixels don't have the size in its header"))
+            if is_whole and not np.may_share_memory(pixels, image):
+                image[:] = pixels
+            elif resamples and not is_whole:
+                resample(pixels, crop.box, image, crop.interpolation)
+
+    def _decode_plain(
+        self,
+        file: memoryview,
+        kind: int,
+        shape: tuple[int, int, int],
+        scale: int,
+        into: Pixels | None,
+    ) -> Pixels | None:
+        """None if in any doubt. The writer's decoders then tell whether it matters."""
         if kind == RAW:
-            pixels = np.frombuffer(data[begin:end], np.uint8).reshape(shape)
-        elif kind == PNG:
-            pixels = self._by_opencv(data[begin:end])
-        elif kind in (JPEG, PROGRESSIVE_JPEG):
-            pixels = self._by_simplejpeg(data[begin:padded_end], shape, ratio, into)
-            into = into if pixels is None else None
-        if pixels is None:
-            pixels = self._decode_slowly(bytes(data[begin:end]), kind, ratio, n, fault)
-            if ratio > 1 and pixels.shape != shape:  # Another decoder may choose another scale.
-                pixels = np.atleast_3d(
-                    cv2.resize(pixels, shape[1::-1], interpolation=cv2.INTER_AREA)
+            return np.frombuffer(file, np.uint8).reshape(shape)
+        if kind == PNG:
+            import cv2
+
+            flags = cv2.IMREAD_COLOR_RGB if self._channels == 3 else cv2.IMREAD_GRAYSCALE
+            with suppress(cv2.error):
+                pixels = cv2.imdecode(
+                    np.frombuffer(file, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION
                 )
-        if pixels.shape != shape:  # The kernels that follow check no bounds.
-            raise fault(n, _undecodable("its pixels don't have the size in its header"))
-        if into is not None:
-            into[:] = pixels
-        return np.ascontiguousarray(pixels)
-
-    def _by_simplejpeg(
-        self, jpeg: Any, shape: tuple[int, ...], ratio: int, into: Array
-    ) -> Array | None:
-        height, width = shape[:2] if ratio > 1 else (0, 0)
-        try:
-            return simplejpeg.decode_jpeg(
-                jpeg, self._colourspace, min_height=height, min_width=width, buffer=into
-            )
-        except ValueError:
-            return None  # Any warning ends up here. The writer's decoders tell which are harmless.
-
-    def _decode_slowly(self, image: bytes, kind: int, ratio: int, n: int, fault: Fault) -> Array:
-        try:
-            return self._decode_any(image, self._channels, shrink=ratio)
-        except RejectedImage as rejection:
-            raise fault(n, _undecodable(rejection.detail.rstrip("."))) from None
-
-    def _by_opencv(self, image: bytes | memoryview) -> Array | None:
-        flags = cv2.IMREAD_COLOR_RGB if self._channels == 3 else cv2.IMREAD_GRAYSCALE
-        flags |= cv2.IMREAD_IGNORE_ORIENTATION
-        with suppress(cv2.error):
-            pixels = cv2.imdecode(np.frombuffer(image, np.uint8), flags)
-            return None if pixels is None else np.atleast_3d(pixels)
+                return None if pixels is None else np.atleast_3d(pixels)
+        elif kind != OTHER:
+            colourspace = "RGB" if self._channels == 3 else "GRAY"
+            height, width = shape[:2] if scale > 1 else (0, 0)
+            with suppress(ValueError):  # Any warning.
+                pixels = simplejpeg.decode_jpeg(
+                    file, colourspace, min_height=height, min_width=width, buffer=into
+                )
+                return pixels if pixels.shape == shape else None
         return None
 
 
 def _undecodable(cause: str) -> str:
     return f"holds an image that we can't decode: {cause}"
-
-
-def _correct_header(header: Array, image: bytes) -> None:
-    """Gives it the upright size, and keeps a special image from the fast decoders."""
-    if appearance := appearance_of(image, decode=False):
-        header[HEIGHT:] = appearance.height, appearance.width
-        if appearance.special and header[KIND] != OTHER:
-            header[KIND] = OTHER if header[KIND] == PNG else SPECIAL_JPEG

@@ -1,4 +1,4 @@
-"""Finds features in serialised Examples, and sizes in images' headers, without copying either.
+"""Finds features in serialised Examples, without copying them.
 
 No bound is checked for these loops, so each checks its own: the bytes may be anything.
 """
@@ -10,15 +10,8 @@ from tfrecord_kit.common.kernels import kernel
 
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3  # Fields of a Feature.
 ABSENT, NOT_SINGLE, MALFORMED = -1, -2, -3
-BEGIN, END, PADDED_END, KIND, HEIGHT, WIDTH = range(6)  # The columns of images' headers.
-OTHER, JPEG, PROGRESSIVE_JPEG, PNG, SPECIAL_JPEG, RAW = range(6)
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _FIRST_FIELD, _SECOND_FIELD = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED
-_PNG_END = int.from_bytes(b"IEND")
-_PLAIN_CHUNKS = tuple(
-    int.from_bytes(name)
-    for name in (b"IHDR", b"PLTE", b"IDAT", b"IEND", b"pHYs", b"gAMA", b"cHRM", b"sRGB", b"tIME")
-)
 
 
 @kernel
@@ -179,92 +172,3 @@ def integers_at(data: Array, spans: Array) -> Array:
     for n in range(len(spans)):
         values[n] = _varint(data, spans[n, 0], spans[n, 1])[0] if spans[n, 0] >= 0 else -1
     return values
-
-
-@kernel
-def _big_endian(data: Array, at: int, length: int) -> int:
-    number = 0
-    for n in range(length):
-        number = number << 8 | data[at + n]
-    return number
-
-
-@kernel
-def _png_chunks_fit(image: Array) -> bool:
-    """OpenCV takes as much memory as a chunk claims, up to 4 GB, before it reads the chunk."""
-    at = 8
-    while at + 8 <= len(image):
-        is_last = _big_endian(image, at + 4, 4) == _PNG_END
-        at += 12 + _big_endian(image, at, 4)
-        if is_last:
-            break
-    return at <= len(image)
-
-
-@kernel
-def _header(image: Array) -> tuple[int, int, int]:
-    if len(image) >= 24 and _big_endian(image, 0, 4) == 0x89504E47:
-        kind = PNG if _png_chunks_fit(image) else OTHER
-        return kind, _big_endian(image, 20, 4), _big_endian(image, 16, 4)
-    if len(image) < 4 or _big_endian(image, 0, 2) != 0xFFD8:
-        return OTHER, 0, 0
-    at = 2
-    while at + 9 <= len(image) and image[at] == 0xFF:
-        marker = image[at + 1]
-        if 0xC0 <= marker <= 0xC2:
-            kind = PROGRESSIVE_JPEG if marker == 0xC2 else JPEG
-            return kind, _big_endian(image, at + 5, 2), _big_endian(image, at + 7, 2)
-        if marker <= 0x01 or 0xD0 <= marker <= 0xDA:  # A scan, or a marker that has no length.
-            break
-        at += 1 if marker == 0xFF else 2 + _big_endian(image, at + 2, 2)
-    return OTHER, 0, 0
-
-
-@kernel
-def _jpeg_has_metadata(image: Array) -> bool:
-    at = 2
-    while at + 4 <= len(image) and image[at] == 0xFF and image[at + 1] != 0xDA:
-        if image[at + 1] in (0xE1, 0xE2):  # EXIF and XMP; ICC.
-            return True
-        at += 1 if image[at + 1] == 0xFF else 2 + _big_endian(image, at + 2, 2)
-    return at + 4 <= len(image) and image[at] != 0xFF  # Stray bytes may hide some.
-
-
-@kernel
-def _png_has_metadata(image: Array) -> bool:
-    at = 8
-    while at + 8 <= len(image) and _big_endian(image, at + 4, 4) in _PLAIN_CHUNKS:
-        at += 12 + _big_endian(image, at, 4)
-    is_deep_or_has_alpha = len(image) > 25 and (image[24] == 16 or image[25] & 4 > 0)
-    return at + 8 <= len(image) or is_deep_or_has_alpha
-
-
-@kernel
-def rows_with_metadata(data: Array, headers: Array) -> Array:
-    """The images that may look other than their bare pixels do."""
-    doubtful = np.ones(len(headers), np.bool_)
-    for n in range(len(headers)):
-        image = data[headers[n, BEGIN] : headers[n, END]]
-        if headers[n, KIND] == PNG:
-            doubtful[n] = _png_has_metadata(image)
-        elif headers[n, KIND] != OTHER:
-            doubtful[n] = _jpeg_has_metadata(image)
-    return np.flatnonzero(doubtful)
-
-
-@kernel
-def read_headers(
-    data: Array, spans: Array, usual_height: int, usual_width: int
-) -> tuple[Array, bool]:
-    """A row for each image, with the columns above, and whether all have the usual size."""
-    headers, all_usual = np.empty((len(spans), 6), np.int64), True
-    for n in range(len(spans)):
-        header, image = headers[n], data[spans[n, 0] : spans[n, 1]]
-        header[BEGIN], header[END] = spans[n, 0], spans[n, 1]
-        header[KIND], header[HEIGHT], header[WIDTH] = _header(image)
-        all_usual &= header[HEIGHT] == usual_height and header[WIDTH] == usual_width
-        # libjpeg-turbo leaves its fast Huffman decoder when under 3 kB of input remain. It stops
-        # at an end marker, so where there is one, whatever follows will do as padding.
-        has_end = len(image) >= 2 and _big_endian(image, len(image) - 2, 2) == 0xFFD9
-        header[PADDED_END] = header[END] + (4096 if has_end else 0)
-    return headers, all_usual
