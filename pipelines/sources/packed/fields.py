@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipelines.labels.class_names import clean_class_name
+from pipelines.labels.gaps import is_signed
 from pipelines.labels.splits import (
     SplitColumns,
     find_split_columns,
@@ -53,6 +54,7 @@ class FieldReader:
     file_splits: frozenset[str]
     names: Mapping[str, Sequence[str]]  # Of the numbers, for each field that has them.
     typed: bool  # Whether the source declares that the label's values are classes' numbers.
+    has_minus_one: bool  # Whether -1 is a class.
     task: Task | None
     classes: tuple[str, ...] | None
     warnings: tuple[str, ...]
@@ -102,7 +104,7 @@ class FieldReader:
         return None if names and (len(value) != len(names) or lists_both) else value
 
     def _class(self, value: Any) -> str | None:
-        if value in (None, "") or (value == -1 and "-1" not in (self.classes or ())):
+        if value in (None, "") or (value in (-1, "-1") and not self.has_minus_one):
             return None
         return str(value)
 
@@ -211,6 +213,7 @@ def choose_fields(
         for key in wanted:
             if key is not None and key not in keys:
                 raise OptionError(f"{src}: there is no field {key!r}. {_offer(flag, keys)}.")
+    has_minus_one = "-1" in (options.classes or ())
     typed = bool(labels) and labels[0] in names
     names, classes, warnings = dict(names), options.classes, list(files.warnings)
     if len(labels) > 1 and options.task != "regression":
@@ -220,8 +223,9 @@ def choose_fields(
         if numbered := _names_of_numbers(own, classes):
             names[labels[0]] = _distinct(numbered, warnings)
             classes = classes or names[labels[0]]
+            has_minus_one = "-1" in classes
         if not classes and options.task != "multilabel":
-            _check_minus_one(src, labels[0], values_of)
+            has_minus_one = _is_minus_one_a_class(src, labels[0], values_of)
     reader = FieldReader(
         labels=labels,
         columns=tuple(choices.columns),
@@ -231,6 +235,7 @@ def choose_fields(
         file_splits=frozenset(files.splits.values()),
         names=names,
         typed=typed,
+        has_minus_one=has_minus_one,
         task=options.task,
         classes=None if classes is None else tuple(classes),
         warnings=tuple(warnings),
@@ -240,14 +245,19 @@ def choose_fields(
     return _with_splits(reader, src, keys, values_of, choices.split_column)
 
 
-def _check_minus_one(src: str, key: str, values_of: ValuesOf) -> None:
+def _is_minus_one_a_class(src: str, key: str, values_of: ValuesOf) -> bool:
     """In test, or among many classes, -1 is the usual mark of an image with no label."""
-    found = {str(_plain(value)) for split, value in values_of(key) if split == "train"} - {"None"}
-    if {"-1", "1"} <= found <= {"-1", "0", "1"}:
+    found: dict[str, set[str]] = defaultdict(set)
+    for split, value in values_of(key):
+        found[split] |= {str(_plain(value))} - {"None"}
+    others = found["train"] - {"-1"}
+    is_class = "-1" in found["train"] and is_signed(others)
+    if found["train"] == {"-1", "0", "1"} or (is_class and {"-1"} in found.values()):
         raise DataError(
             f"{src}: {key!r} is -1 for some training images, which could be a class or mean no "
             "label. List the classes in --classes, with -1 or without it."
         )
+    return is_class
 
 
 def _with_splits(

@@ -148,11 +148,19 @@ def test_a_wrong_choice_names_its_fix(tmp_path, out, name, options, message):
 def test_a_class_number_that_was_written_as_a_float_is_that_number(tmp_path, out):
     src = shard(tmp_path / "a.tar", sample("0", cls=1), sample("1", cls=1.0), sample("2", cls=-1.0))
 
+    shard_webdataset(src, out)
+
+    assert [label for _, (_, label) in sorted(stored(out).items())] == ["1", "1", "-1"]
+
+
+def test_minus_one_beside_0_and_1_needs_a_class_list(tmp_path, out):
+    src = shard(tmp_path / "a.tar", *(sample(str(n), cls=n - 1) for n in range(3)))
+
     with pytest.raises(DataError, match="could be a class or mean no label"):
         shard_webdataset(src, out)
-    shard_webdataset(src, out, classes=["1"])
+    shard_webdataset(src, out, classes=["0", "1"])
 
-    assert [label for _, (_, label) in sorted(stored(out).items())] == ["1", "1", None]
+    assert stored(out)["a/0.jpg"] == ("train", None)
 
 
 def npy(value):
