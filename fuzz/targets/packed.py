@@ -18,8 +18,9 @@ from pipelines.job.monitor import JobMonitor
 from pipelines.options import ShardOptions
 from pipelines.planning.column_types import values_of
 from pipelines.source_image import Loader, SourceImage
+from pipelines.sources.layout import divide
 from pipelines.sources.opened import OpenedSource
-from pipelines.sources.packed.archives import find_archive, list_archive
+from pipelines.sources.packed.archives import find_archive, list_archive, open_archive
 from pipelines.sources.packed.fields import FieldChoices
 from pipelines.sources.packed.parquet import open_parquet
 from pipelines.sources.packed.scratch import Scratch
@@ -31,6 +32,7 @@ from tfrecord_kit.storage.archives import inner_files
 WORDS = [
     *(b"PK\x01\x02", b"PK\x03\x04", b"PK\x05\x06", b"PK\x06\x06", b"PK\x06\x07", b"ustar"),
     *(b"../", b"train/", b".jpg", b".cls", b".json", b".tar", b"__MACOSX/", b"\t1", b"\t2"),
+    *(b"test/", b"seg_val/", b".label", b".npy", b"\x93NUMPY"),
     *(b'"label"', b'"_type"', b'"feature"', b'"names"', b'"split"', b"null", b"[]", b"{}", b"NaN"),
 ]
 _CHOICES = FieldChoices(None, None, (), None, None)
@@ -46,8 +48,9 @@ _SETTINGS = (
 def _archive(data: bytes, folder: Path) -> None:
     path = overwrite(folder / "archive", data)
     if archive := find_archive(path, _scratch(folder), None):
-        images = list_archive(archive, has_label_file=False, classes=None, monitor=JobMonitor())
-        _load_all(images, archive.loader())
+        tree, warnings = open_archive(archive, JobMonitor())
+        tasks = divide(tree, has_label_file=False, classes=None)
+        _load_all(list_archive(archive, tree, tasks, warnings), archive.loader())
 
 
 def _tree(data: bytes, folder: Path) -> None:

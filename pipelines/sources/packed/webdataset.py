@@ -3,12 +3,12 @@
 import functools
 import io
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice, starmap
-from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -334,7 +334,7 @@ def _add_fields(sample: _Sample, ending: str, data: bytes | None) -> None:
     try:
         value = _decoded(kind, data)
         inner = flattened(value) if isinstance(value, dict) else None
-    except (ValueError, RecursionError, MemoryError, SyntaxError, TokenError) as error:
+    except Exception as error:  # NumPy raises half a dozen kinds for a damaged header.
         sample.fault = "corrupt", f"Its .{ending} file can't be read: {error}."
         return
     if inner is not None:
@@ -347,7 +347,10 @@ def _add_fields(sample: _Sample, ending: str, data: bytes | None) -> None:
 
 def _decoded(kind: str, data: bytes) -> Any:
     if kind == "npy":
-        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        if math.prod(filter(None, array.shape)) > len(data):  # Empty items cost no bytes.
+            raise ValueError(f"its shape is {array.shape}")
+        return array.astype(str) if array.dtype.kind == "S" else array
     if kind in ("json", "jsn") or (kind in ("label", "labels") and data.startswith(b"[")):
         return json.loads(data)
     return data.decode("utf-8-sig").strip()

@@ -174,7 +174,7 @@ def npy(value):
     [
         ("label", [b"7", b"2\n"], None),
         ("npy", [npy(7), npy([2.0])], "npy"),
-        ("label.npy", [npy("7"), npy(np.uint8(2))], None),
+        ("label.npy", [npy(b"7"), npy(np.uint8(2))], None),
     ],
 )
 def test_labels_in_other_files(tmp_path, out, ending, files, key):
@@ -184,6 +184,15 @@ def test_labels_in_other_files(tmp_path, out, ending, files, key):
 
     assert stored(out) == {"a/0.jpg": ("train", "7"), "a/1.jpg": ("train", "2")}
     assert not summary.ignored_by_reason
+
+
+def test_an_array_that_is_damaged_or_pickled_is_rejected(tmp_path, out):
+    arrays = [npy(1), npy(1)[:-3], npy({"a": 1}), npy(np.zeros((10**9, 0)))]
+    samples = [sample(str(n)) | {f"{n}.npy": data} for n, data in enumerate(arrays)]
+
+    shard_webdataset(shard(tmp_path / "a.tar", *samples), out, label_key="npy")
+
+    assert reject_reasons(out) == {f"a/{n}.jpg": "corrupt" for n in (1, 2, 3)}
 
 
 def test_labels_that_cannot_be_read_are_not_passed_over(tmp_path, out):
