@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tests.support.checking import labelled, write_records
 from tests.support.datasets import write_dataset
-from tests.support.reading import assert_same_batches, context, first, take
+from tests.support.reading import all_ids, assert_same_batches, context, first, ids_in, take
 from tfrecord_kit import Shuffle, TfrecordKitError, open_dataset
 from tfrecord_kit.reading import unlabelled
 
@@ -64,6 +64,18 @@ def test_a_step_that_only_one_replica_took_is_dropped(data):
     images = np.concatenate([images for images, _ in take(batches, 2)])
 
     np.testing.assert_array_equal(images, first(data.train_arrays(batch_size=4), 2)[1][0])
+
+
+@on_both_engines
+def test_a_look_on_one_host_leaves_every_epoch_whole(data, engine):
+    options = {"batch_size": 8, "with_ids": True, "start_step": 6, "engine": engine}
+    hosts = [data.train_batches(input_context=context(n, 2, 4), **options) for n in (0, 1)]
+    looked_at = ids_in(take(hosts[0], 1))
+
+    epochs = [[ids_in(take(host, 4) + take(host, 8)) for host in hosts] for _ in range(2)]
+
+    assert epochs[0][0][:2] != looked_at
+    assert [sorted(one + other) for one, other in epochs] == [all_ids("train", 48)] * 2
 
 
 @on_both_engines

@@ -55,7 +55,8 @@ def as_dataset(arrays: "BatchArrays", plan: ReadPlan, num_steps: int | None) -> 
     per_step = share.step_size // rows
     if isinstance(plan, TrainPlan):
         position = GraphPosition(plan)
-        return tuned(position.counted(position.resumed(read).prefetch(per_step)), plan.options)
+        batches = position.resumed(read, per_step).prefetch(per_step)
+        return tuned(position.counted(batches), plan.options)
     batches = read(0)
     if num_steps is not None:
         batches = batches.apply(tf.data.experimental.assert_cardinality(num_steps * per_step))

@@ -9,27 +9,50 @@ from tfrecord_kit.reading.graph.generators import local_variable
 from tfrecord_kit.reading.graph.hosts import drives_remote_workers
 from tfrecord_kit.reading.plans import TrainPlan
 
+_ENDLESS = 2**40
+
 
 class GraphPosition:
-    """A count of the batches handed out, kept in a variable so that the graph needs no Python."""
+    """`reading.position.Position` in variables, so that the graph needs no Python."""
 
     def __init__(self, plan: TrainPlan) -> None:
-        self._per_step = plan.share.step_size // plan.share.batch_size
-        self._count: tf.Variable | None = None
+        self._plan, self._per_step = plan, plan.share.step_size // plan.share.batch_size
+        self._count: tf.Variable | None = None  # Of the batches handed out.
         if plan.options.goes_on and not (plan.options.service or drives_remote_workers()):
             self._count = local_variable(0, tf.int64)
 
-    def resumed(self, read: Callable[[Any], tf.data.Dataset]) -> tf.data.Dataset:
-        """`read` takes the number of steps after `start_step` at which an iterator begins."""
-        count, per_step = self._count, self._per_step
-        if count is None:
+    def resumed(self, read: Callable[[Any], tf.data.Dataset], per_step: int) -> tf.data.Dataset:
+        """`read` begins so many steps after `start_step`, and has `per_step` elements in each."""
+        plan, once = self._plan, tf.data.Dataset.range(1)
+        if self._count is None:
             return read(0)
+        if plan.share.count == 1 or plan.blocks is None:  # Hosts' files differ in length anyway.
+            return once.map(lambda _: self._go_to(self._steps_done())).flat_map(read)
+        state = local_variable([-2, 0, 0], tf.int64)
+        period = max(plan.blocks.num_records // plan.options.batch_size, 1)
+        runs = once.map(lambda _: self._runs(state, period)).unbatch()
+        return runs.flat_map(lambda first, steps: read(first).take(steps * per_step))
 
-        def steps_done(_: tf.Tensor) -> tf.Tensor:
-            # A step that only some replicas took is dropped, so that each keeps its own rows.
-            return count.assign(-(-count // per_step) * per_step) // per_step
+    def _steps_done(self) -> tf.Tensor:
+        """One that only some replicas took is dropped, so that each keeps its own rows."""
+        assert self._count is not None
+        return -(-self._count // self._per_step)
 
-        return tf.data.Dataset.range(1).map(steps_done).flat_map(read)
+    def _go_to(self, step: tf.Tensor) -> tf.Tensor:
+        assert self._count is not None
+        return self._count.assign(step * self._per_step) // self._per_step
+
+    def _runs(self, state: tf.Variable, period: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first step and length of three runs, which move a look to the end of its epoch."""
+        began, looked_at, end = tf.unstack(state)
+        step = self._steps_done()
+        is_look = (step == began + 1) & (step > end)
+        step = self._go_to(step - tf.cast(is_look, tf.int64))
+        epoch_end = step + period - (step + self._plan.options.start_step) % period
+        looked_at, end = tf.where(is_look, step, looked_at), tf.where(is_look, epoch_end, end)
+        state.assign([step, looked_at, end])
+        lengths = [tf.maximum(end - step - 1, 0), tf.cast(step < end, tf.int64), _ENDLESS]
+        return tf.stack([step + 1, looked_at, tf.maximum(step, end)]), tf.stack(lengths)
 
     def counted(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """It comes after the last prefetch, so that what waits there doesn't count."""

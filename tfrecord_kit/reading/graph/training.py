@@ -94,6 +94,7 @@ class TrainGraph:
         """A maker of the first stream's windows as read, and the chunks of this host's streams."""
         plan, options, streams = self._plan, self._plan.options, self._plan.own_streams
         start = options.start_step * plan.part_size
+        per_step = plan.share.step_size // self._chunk_size
 
         def shuffle(windows: tf.data.Dataset, stream: Integer, steps: Integer) -> tf.data.Dataset:
             return shuffled_chunks(
@@ -107,8 +108,8 @@ class TrainGraph:
 
         if plan.blocks is None:
             windows = streamed_windows(plan, start)
-            chunks = self._position.resumed(lambda steps: shuffle(windows, plan.share.index, steps))
-            return lambda: windows, chunks
+            read = partial(shuffle, windows, plan.share.index)
+            return lambda: windows, self._position.resumed(read, per_step)
 
         order = plan.epoch_order(ORDER_OPS)
         load = (
@@ -142,7 +143,7 @@ class TrainGraph:
                 block_length=plan.part_size // self._chunk_size,
             )
 
-        chunks = self._position.resumed(chunks_after)
+        chunks = self._position.resumed(chunks_after, per_step)
         if not options.cache:
             return lambda: load(planned_windows(order, streams[0], firsts[0])), chunks
         table = self._cached_table(plan.blocks)
