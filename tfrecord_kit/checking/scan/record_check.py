@@ -23,7 +23,6 @@ from tfrecord_kit.format.manifest import Column, FeatureKeys
 from tfrecord_kit.format.records import crc32c
 from tfrecord_kit.images import (
     RejectedImage,
-    decode_as_stored,
     decode_pixels,
     deep_extent,
     probe,
@@ -31,6 +30,7 @@ from tfrecord_kit.images import (
 )
 from tfrecord_kit.images.appearance import Appearance, appearance_of
 from tfrecord_kit.images.scale import Extent
+from tfrecord_kit.images.storing import open_image
 
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _MAX_ID_BYTES, _MAX_IDS = 4096, 1000
@@ -235,7 +235,7 @@ def _check_size(header: Appearance, size: tuple[int, int] | None, schema: Record
 def _decode(image: bytes, *, only_to_check: bool = False) -> None:
     try:
         if only_to_check:  # The smallest size still reads every coded bit.
-            decode_as_stored(image, 3, shrink=8)
+            open_image(image).decode(8)
         else:
             decode_pixels(image)
     except RejectedImage as error:
