@@ -162,7 +162,7 @@ def test_folds_take_the_place_of_train_and_validation(src, out):
     for split in ("train", "val", "test"):
         make_classes(src / split, cats=20)
 
-    summary = shard_images(src, out, folds=3)
+    summary = shard_images(src, out, folds=3, keep_duplicates=True)
 
     assert list(summary.splits) == ["fold0", "fold1", "fold2", "test"]
     assert (summary.written, summary.splits["test"].num_examples) == (60, 20)
