@@ -28,11 +28,12 @@ _SECONDS_TO_ABANDON = 2.0
 _SECONDS_TO_UNWIND = 10.0
 
 
-class _Waits(threading.local):
+class _ThisThread(threading.local):
+    is_map_thread = False
     checks: tuple[Callable[[], None], ...] = ()  # Each raises if this thread should stop waiting.
 
 
-_waits = _Waits()
+_this_thread = _ThisThread()
 _open: set["_Running"] = set()
 _inherited: list[object] = []
 _exiting = False
@@ -51,7 +52,7 @@ class _MapThread(threading.Thread):
             raise CancelledError
 
     def run(self) -> None:
-        _waits.checks = (self._check_is_wanted,)
+        _this_thread.is_map_thread, _this_thread.checks = True, (self._check_is_wanted,)
         for future, item in iter(self._calls.get, None):
             if future.set_running_or_notify_cancel():
                 try:
@@ -110,7 +111,7 @@ def ordered_map(
 
 def _result(future: Future[R]) -> R:
     while not future.done():
-        for check in _waits.checks:
+        for check in _this_thread.checks:
             check()
         with suppress(TimeoutError):
             future.exception(_POLL_SECONDS)
@@ -168,9 +169,9 @@ class _Running:
                 "the parent. Call iter() in the child."
             )
         self._process = os.getpid()
-        outer = _waits.checks
+        outer = _this_thread.checks
         try:
-            _waits.checks = (*outer, self._check_is_open, stall_check())
+            _this_thread.checks = (*outer, self._check_is_open, stall_check())
             with self._turn:
                 self._check_is_open()
                 return next(self._generator)
@@ -179,14 +180,14 @@ class _Running:
                 raise
             raise StopIteration from None
         finally:
-            _waits.checks = outer
+            _this_thread.checks = outer
 
     def close(self) -> None:
         self._is_closed = True
         _open.discard(self)
         if self._is_inherited():
             _inherited.append(self._generator)  # Its clean-up would wait for the parent's locks.
-        elif isinstance(threading.current_thread(), _MapThread):
+        elif _this_thread.is_map_thread:
             # The garbage collector runs on any thread, and this one may be among those to wait for.
             with suppress(RuntimeError):  # At exit, no thread can be started.
                 threading.Thread(target=self.close).start()
@@ -198,8 +199,8 @@ class _Running:
                 self._turn.release()
 
     def _check_is_open(self) -> None:
-        thread = threading.current_thread()
-        if _exiting and thread is not threading.main_thread() and type(thread) is not _MapThread:
+        is_main = threading.get_ident() == threading.main_thread().ident
+        if _exiting and not (is_main or _this_thread.is_map_thread):
             raise SystemExit  # Which ends a thread with no traceback.
         if self._is_closed:
             raise CancelledError
