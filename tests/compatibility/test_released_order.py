@@ -48,6 +48,7 @@ def digest_of(folder, name, engine):
         import tensorflow as tf
 
         context = tf.distribute.InputContext(count, index, count)
+        options["engine"] = None if "*" in where else "graph"  # It refuses loose BMPs.
         batches = data.train_batches(input_context=context, **options).as_numpy_iterator()
     return zlib.crc32(b" ".join(id_ for batch in islice(batches, 40) for id_ in batch[-1]))
 

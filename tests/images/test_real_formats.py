@@ -51,7 +51,7 @@ def test_every_file_is_read_back_with_the_right_pixels_or_rejected(tmp_path, sha
     # A batch has one size, and this is the one that most of the files have.
     data = open_dataset(tmp_path)
     ((images, _, _, ids),) = data.eval_batches(
-        "train", batch_size=len(expected), image_size=32, with_ids=True
+        "train", batch_size=len(expected), image_size=32, with_ids=True, engine="graph"
     )
     delivered = {id.decode(): image for id, image in zip(ids.numpy(), images.numpy(), strict=True)}
     assert delivered.keys() == expected.keys()

@@ -60,7 +60,7 @@ def test_tensorflow_reads_every_example_once_through_faults(gcs, tmp_path, fault
     failed = set()
     gcs.server.intercept = fail_each_kind_once
 
-    ids = labelled_ids(data.eval_batches("train", batch_size=4, with_ids=True))
+    ids = labelled_ids(data.eval_batches("train", batch_size=4, with_ids=True, engine="graph"))
 
     assert ids == sorted((f"train/{n}", n % 3) for n in range(12))
     assert any(request.fault for request in gcs.server.requests)
