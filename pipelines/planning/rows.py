@@ -184,7 +184,8 @@ def _split_of(image: SourceImage, key: str, options: ShardOptions) -> tuple[str,
     if split == "validation" and options.val_fraction:
         raise OptionError(
             f"{image.path}: the source has a validation split already. Leave out --val-fraction, "
-            "or use --folds to divide train and validation anew."
+            "or use --folds to divide train and validation anew. If the split comes from a "
+            "table's column, --split-column '' leaves that unused."
         )
     draw = _hash("split", options.seed, key)
     if options.stratify:

@@ -176,12 +176,16 @@ def _regrouped(origins: list[Origin]) -> list[Origin]:
 
 
 def _with_stored_contents(origins: list[Origin], part: BaseShard, job: Job) -> list[Origin]:
-    """The image as stored stands in for the contents of its source, as far as the shard reads."""
+    """A record that is a copy of its source gives that file's content hash."""
+    copied = {origin.id for origin in origins if origin.image_hash == origin.source_hash}
     stored = {}
     with suppress(DamagedRecordError):
-        for origin in _scanned(part, job):
+        for origin in _scanned(part, job) if copied else ():
             stored[origin.id] = origin.content_hash
-    return [o._replace(content_hash=stored.get(o.id, o.content_hash)) for o in origins]
+    return [
+        o._replace(content_hash=stored[o.id]) if o.id in copied and o.id in stored else o
+        for o in origins
+    ]
 
 
 def _scanned(part: BaseShard, job: Job) -> Iterator[Origin]:

@@ -57,10 +57,9 @@ def _hashed(arrival: Arrival, *, job: Job) -> Arrival:
             digest = namesake.source_hash if known == "stored" and namesake else checksum
             key = content_key = content = digest
         elif namesake is None or namesake.source_hash != digest:
-            if known != "content":  # The base knows only what this file would be stored as.
+            if known == "stored":  # The base knows only what this file would be stored as.
                 stored = job.encoder.normalise(loaded).data
-                key = source_hash(stored) if known == "stored" else digest
-                content_key = content_hash(stored)
+                key, content_key = source_hash(stored), content_hash(stored)
             elif arrival.old_reject and not arrival.copy_of:
                 job.encoder.normalise(loaded)  # If it is still bad, no shard is written for it.
             elif isinstance(loaded, bytes):

@@ -160,7 +160,7 @@ def test_the_validation_share_comes_from_train_and_stays_put_when_files_are_adde
 
 def test_folds_take_the_place_of_train_and_validation(src, out):
     for split in ("train", "val", "test"):
-        make_classes(src / split, cats=20)
+        make_files(src, [f"{split}/cats/{n}.jpg" for n in range(20)])
 
     summary = shard_images(src, out, folds=3, keep_duplicates=True)
 

@@ -353,6 +353,8 @@ def test_an_image_that_is_renamed_and_retagged_keeps_its_split(tmp_path, out, re
     before = stored(out)
     if is_older:
         as_version_1(out)
+    if is_older and resize:  # Only the sources can tell what they hold without their metadata.
+        assert update(tmp_path / "before", out, resize=resize).changes == Changes()
     edited = {f"{id}.jpg": data.replace(b"old", b"new", 1) for id, data in files.items()}
 
     summary = update(make_files(tmp_path / "after", edited), out, resize=resize)
