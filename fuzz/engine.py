@@ -20,8 +20,9 @@ _UNTRACED = [
     # Atheris never frees what a traced comparison returns, and these return whole arrays.
     "tfrecord_kit.format.salvage.headers",
     # Numba can't compile traced code.
-    "tfrecord_kit.images.decoders.jpeg_scan",
-    *(f"tfrecord_kit.reading.native.kernels.{name}" for name in ("framing", "parsing", "pixels")),
+    *(f"tfrecord_kit.images.{name}" for name in ("jpeg", "programs", "resampling")),
+    *("tfrecord_kit.common.simd", "tfrecord_kit.augment.native"),
+    "tfrecord_kit.reading.native.kernels",
 ]
 
 
@@ -73,7 +74,6 @@ class Campaign:
 
 
 def main(module_name: str, name: str, seconds: int, folder: Path) -> None:
-    # Numba's cache doesn't tell kernels that check their bounds from those that don't.
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder / "kernels"))
     warnings.simplefilter("ignore")
     corpus, files, words = folder / "corpus", folder / "files", folder / "words.dict"

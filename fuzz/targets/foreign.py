@@ -112,7 +112,7 @@ _PNG = saved(_PICTURE, "png")
 CHECKS: Checks = {
     _foreign_records: [
         _recipe(b"b" + saved(_PICTURE, "jpeg", optimize=True, exif=exif_with(6)), b"i1&&id=ba"),
-        # Only an upright JPEG compiles `jpeg_scan`, which would later be taken for a hang.
+        # Only an upright JPEG compiles the decoder, which would later be taken for a hang.
         _recipe(b"b" + saved(_PICTURE, "jpeg", optimize=True), b"i0"),
         _recipe(b"6" + _PNG, b"bcat", b"bdog"),
         _recipe(b"t7:" + _PNG, b"f1"),

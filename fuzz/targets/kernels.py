@@ -18,7 +18,10 @@ from fuzz.targets import Checks
 from tests.support.images import exif_with, saved
 from tfrecord_kit.format.example import Record, encode_example, feature_entry, features_by_key
 from tfrecord_kit.images import probe
+from tfrecord_kit.images.jpeg.decoder import side_by_side
+from tfrecord_kit.images.jpeg.headers import read_headers
 from tfrecord_kit.reading.native.kernels import parsing
+from tfrecord_kit.reading.native.kernels.png import find_pngs
 
 WORDS = [b"\n\x05label\x12", b"\x80" * 9, b"\xff\xc2", b"\xff\xe1", b"\xff\xda", b"\xff\xd9"]
 _KEY = "label"
@@ -77,11 +80,10 @@ def _example(data: bytes, _folder: Path) -> None:
 
 
 def _image_header(data: bytes, _folder: Path) -> None:
-    headers, _ = _call("read_headers", data, np.array([[0, len(data)]]), 1, 1)
-    _call("rows_with_metadata", data, headers)
-    (header,) = headers.tolist()
-    if header[parsing.KIND] != parsing.OTHER and (probed := probe(data)):
-        assert probed[1:] == (header[parsing.HEIGHT], header[parsing.WIDTH])
+    array, spans = side_by_side([data])
+    headers = read_headers(array, spans)
+    if (headers["frame"][0] or find_pngs(array, headers)[0]) and (probed := probe(data)):
+        assert probed[1:] == (headers["height"][0], headers["width"][0])
 
 
 def _example_of(kind: str, values: list[Any]) -> bytes:

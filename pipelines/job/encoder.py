@@ -15,6 +15,7 @@ from tfrecord_kit.images import (
     normalise,
     normalise_pixels,
 )
+from tfrecord_kit.images.image_file import ImageFile
 from tfrecord_kit.images.scale import Extent
 
 
@@ -39,10 +40,18 @@ class ImageEncoder:
             raise RejectedImage(*image.rejected)  # type: ignore[arg-type]
         return self.loader.load(image)
 
+    def open_together(self, loaded: list[Any]) -> list[Any]:
+        """What to give `normalise` in their place, which then has less to do."""
+        if not self.in_bulk:
+            return loaded
+        from tfrecord_kit.images.bulk import open_together  # Late, since it loads Numba.
+
+        return open_together(loaded, self.options)
+
     def normalise(self, loaded: Any) -> StoredImage:
         admit = self.admission.decoding
-        if isinstance(loaded, bytes):
-            return normalise(loaded, self._scaled_options, admit=admit, in_bulk=self.in_bulk)
+        if isinstance(loaded, bytes | ImageFile):
+            return normalise(loaded, self._scaled_options, admit=admit)
         return normalise_pixels(loaded, self.options, admit=admit)
 
     def deep_extent(self, image: SourceImage) -> Extent | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
@@ -27,12 +27,14 @@ from tfrecord_kit.format.records import crc32c, frame_parts
 from tfrecord_kit.images import MAX_FILE_BYTES, RejectedImage, StoredImage
 from tfrecord_kit.storage import is_gcs, storage_for
 
-# A thread takes a chunk of images at a time, since handing over one costs as much as a small one.
-_CHUNK_BYTES = 1_000_000
+# A thread takes a chunk of images at a time, which the batch decoder needs.
+_CHUNK_BYTES = 4_000_000
 _BYTES_PER_ROW = 2_000
 _CHUNKS_PER_THREAD = 4
 _BASE_BYTES_AHEAD = 32_000_000
 _BYTES_AHEAD_PER_THREAD = 16_000_000
+
+_T = TypeVar("_T")
 
 
 class _OvertakenError(Exception):
@@ -173,16 +175,16 @@ class ShardWriter:
         parts: list[bytes] = []
         tally = RecordTally()
         stored = old_images(filter(None, map(_origin_of, chunk)), self._destination)
+        made = iter(self._make_images([a.row for a in chunk if _origin_of(a) not in stored], core))
         for assigned in chunk:
             row, label, columns, _ = assigned
             if (origin := _origin_of(assigned)) and origin in stored:
                 image, hashes = stored[origin], Hashes.of(origin)
+            elif isinstance(outcome := next(made), RejectedImage):
+                tally.note_reject(row, outcome.reason, outcome.detail)
+                continue
             else:
-                try:
-                    image, hashes = self._make_image(row, core)
-                except RejectedImage as error:
-                    tally.note_reject(row, error.reason, error.detail)
-                    continue
+                image, hashes = outcome
             example = example_parts(
                 image=image.data,
                 label=label,
@@ -198,16 +200,29 @@ class ShardWriter:
                 tally.conversions[conversion] += 1
         return _EncodedChunk(b"".join(parts), tally)
 
-    def _make_image(
-        self, row: ImageRow, core: threading.Semaphore | None
-    ) -> tuple[StoredImage, Hashes]:
-        loaded = self._encoder.load(row.image())
+    def _make_images(
+        self, rows: list[ImageRow], core: threading.Semaphore | None
+    ) -> list[tuple[StoredImage, Hashes] | RejectedImage]:
+        loaded = [_or_rejection(self._encoder.load, row.image()) for row in rows]
         with core or nullcontext():
-            image = self._encoder.normalise(loaded)
+            images = zip(rows, loaded, self._encoder.open_together(loaded), strict=True)
+            return [_or_rejection(self._make_image, *image) for image in images]
+
+    def _make_image(self, row: ImageRow, loaded: Any, opened: Any) -> tuple[StoredImage, Hashes]:
+        if isinstance(loaded, RejectedImage):
+            raise loaded
+        image = self._encoder.normalise(opened)
         self._encoder.check_scale(image, row.id)
         stored = xxh3_64_intdigest(image.data)
         source = stored if image.data is loaded else source_hash(loaded)
         return image, Hashes(source, stored if image.is_bare_copy else content_hash(loaded), stored)
+
+
+def _or_rejection(function: Callable[..., _T], *arguments: Any) -> _T | RejectedImage:
+    try:
+        return function(*arguments)
+    except RejectedImage as error:
+        return RejectedImage(error.reason, error.detail)  # Without the frames, which hold pixels.
 
 
 def _origin_of(assigned: AssignedRow) -> Origin | None:

@@ -2,7 +2,7 @@
 
 Every function is thread-safe, and the codecs release the GIL. Pillow, libheif and OpenCV are
 imported by the first image that needs them: copying plain JPEGs and PNGs needs none. Only
-resizing and `in_bulk` import Numba.
+resizing and `bulk` import Numba.
 """
 
 from tfrecord_kit.images.formats import SNIFF_BYTES, has_image_extension, sniff_format

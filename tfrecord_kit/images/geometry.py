@@ -4,6 +4,7 @@ A box is (top, left, height, width) in pixels, whose edges are whole numbers. A 
 need not be. `xp` is NumPy, or `augment.graph.array_ops` for tensors.
 """
 
+from functools import lru_cache
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ JPEG_SCALES = (1, 2, 4, 8)
 # libjpeg shrinks with another filter than ours. If ours then shrinks by this much more, the result
 # is within a level, on average, of shrinking the whole image.
 _LEAST_SHRINK_AFTER_SCALING = 2.5
+_SIZES_KEPT = 1_024  # Photos come in few sizes, and NumPy is slow for one at a time.
 _NOISE = 1e-6  # 224 / 0.875 must round down to 256.
 
 
@@ -29,13 +31,19 @@ class Crop(NamedTuple):
 
     @property
     def jpeg_scale(self) -> int:
-        return int(JPEG_SCALES[jpeg_scales(np, np.array([self.box]), self.size)[0]])
+        return _jpeg_scale(self.box, self.size)
+
+
+@lru_cache(_SIZES_KEPT)
+def _jpeg_scale(box: Box, size: Size) -> int:
+    return int(JPEG_SCALES[jpeg_scales(np, np.array([box]), size)[0]])
 
 
 def whole(source: Size, size: Size | None = None) -> Crop:
     return Crop((0, 0, *source), size or source)
 
 
+@lru_cache(_SIZES_KEPT)
 def centre_crop(source: Size, size: Size) -> Crop:
     return Crop(tuple(centre_boxes(np, [source], size)[0].tolist()), size)
 

@@ -36,7 +36,7 @@ class ImageFile(ABC):
     value_range: ValueRange | None = None  # or else by this,
     type_range: ValueRange | None = None  # or else by its type's, which `decode` sets,
     extent: Extent | None = None  # as it does this.
-    in_bulk: bool = False  # So many files will be checked that loading Numba for it pays.
+    cropped: Pixels | None = None  # What is to be stored, if it has been decoded with others.
 
     @property
     def orientation(self) -> int:

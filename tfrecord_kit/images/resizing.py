@@ -24,17 +24,25 @@ def stored_crop(size: Size, options: ImageOptions) -> Crop:
     return whole(size, stored_size(size, options))
 
 
+def crop_as_stored(source: ImageFile, crop: Crop) -> Crop:
+    """The same crop, for the pixels before they are turned upright."""
+    turn = source.orientation
+    if turn == 1:
+        return crop
+    box = box_as_stored(crop.box, turned_size((source.height, source.width), turn), turn)
+    return Crop(box, turned_size(crop.size, turn), crop.interpolation)
+
+
 def render(source: ImageFile, crop: Crop | None = None) -> Pixels:
     """Upright sRGB pixels. Resizing comes first, so that the other steps have few to work on."""
-    stored, orientation = (source.height, source.width), source.orientation
-    upright = turned_size(stored, orientation)
-    box, size, interpolation = crop = crop or whole(upright)
-    pixels = source.decode(crop.jpeg_scale)
-    # Only a JPEG comes smaller, and not every kind of JPEG.
-    scale = next(n for n in JPEG_SCALES if -(-source.height // n) <= len(pixels))
-    top, left, height, width = (edge / scale for edge in box_as_stored(box, upright, orientation))
-    crop = Crop((top, left, height, width), turned_size(size, orientation), interpolation)
-    return colour.to_srgb(turn_upright(cropped(pixels, crop), orientation), source)
+    if (pixels := source.cropped) is None:
+        crop = crop_as_stored(source, crop) if crop else whole((source.height, source.width))
+        pixels = source.decode(crop.jpeg_scale)
+        # Only a JPEG comes smaller, and not every kind of JPEG.
+        scale = next(n for n in JPEG_SCALES if -(-source.height // n) <= len(pixels))
+        top, left, height, width = (edge / scale for edge in crop.box)
+        pixels = cropped(pixels, crop._replace(box=(top, left, height, width)))
+    return colour.to_srgb(turn_upright(pixels, source.orientation), source)
 
 
 def cropped(pixels: Pixels, crop: Crop) -> Pixels:

@@ -43,23 +43,21 @@ class StoredImage(NamedTuple):
 
 
 def normalise(
-    data: bytes, options: ImageOptions, *, admit: _Admit = nullcontext, in_bulk: bool = False
+    file: bytes | ImageFile, options: ImageOptions, *, admit: _Admit = nullcontext
 ) -> StoredImage:
     """Makes an image file upright, opaque, 8-bit and sRGB, or raises RejectedImage.
 
     A grey JPEG or PNG stays grey, for the reader to widen. Raw pixels always have 3 channels.
     The work is done within `admit(num_bytes)`, which hears how much memory it will take.
-    `in_bulk` gives the same results, with a quicker check that Numba must first load or compile.
     """
-    source = open_image(data)
+    source = open_image(file) if isinstance(file, bytes) else file
     check_pixel_count(source.height, source.width)
     source.stretch, source.value_range = options.stretch, options.value_range
-    source.in_bulk = in_bulk
     upright = turned_size((source.height, source.width), source.orientation)
     size = resizing.stored_size(upright, options)
     resized = bool(options.resize) or size != upright
     encoding = _choose_encoding(size, options, lossless=source.lossless and not resized)
-    if not resized and _may_copy(source, encoding, options):
+    if not resized and may_copy(source, encoding, options):
         with admit(source.memory_to_check()):
             if source.is_sound():
                 keep = options.keep_metadata
@@ -142,9 +140,7 @@ def decode_pixels(data: bytes, *, value_range: ValueRange | None = None) -> Pixe
     return _with_channels(resizing.render(source), 3)
 
 
-def decode_as_stored(
-    data: bytes, channels: int, *, shrink: int = 1, crop: Crop | None = None
-) -> Pixels:
+def decode_as_stored(data: bytes, channels: int, *, crop: Crop | None = None) -> Pixels:
     """As our own records are read: with no regard to its orientation or its colour profile."""
     source = open_image(data)
     source.profile, source.primaries = None, 0
@@ -156,7 +152,6 @@ def decode_as_viewed(
     data: bytes,
     channels: int,
     *,
-    shrink: int = 1,
     crop: Crop | None = None,
     value_range: ValueRange | None = None,
 ) -> Pixels:
@@ -221,7 +216,7 @@ def _choose_encoding(
     return encoding
 
 
-def _may_copy(source: ImageFile, encoding: ImageEncoding, options: ImageOptions) -> bool:
+def may_copy(source: ImageFile, encoding: ImageEncoding, options: ImageOptions) -> bool:
     return (
         source.format == encoding
         and not (options.quality and encoding == "jpeg")

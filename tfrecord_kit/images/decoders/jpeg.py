@@ -1,10 +1,7 @@
 """JPEG, through libjpeg-turbo with its warnings as errors: TensorFlow would print each one."""
 
-import functools
 import io
 import re
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -19,7 +16,6 @@ _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _FAST_SHRINKS = (8, 4, 2)  # libjpeg-turbo's other scales have no SIMD code.
 # Zeros first, since an arithmetic coder leaves out those that its data ends with.
 _FILLER = bytes(16) + bytes(range(37, 255, 3))
-_LEAST_BYTES_TO_FOLLOW = 10_000  # Below that, `jpeg_scan` spends too long on its tables.
 
 
 class JpegFile(ImageFile):
@@ -32,8 +28,8 @@ class JpegFile(ImageFile):
             data = jpeg_markers.mended(data, layout)
             self._layout = layout = jpeg_markers.read_layout(data)
             self.conversions.append("repaired")
-        self._data = data
-        self._scan_end = 0  # Until a check finds it.
+        self.data = data
+        self.sound_up_to = 0  # The scan's end, once the batch decoder has found no flaw.
         self.height, self.width, self.lossless = layout.height, layout.width, layout.lossless
         self.exif_orientation = exif_orientation(layout.exif)
         self.text_orientation = xmp_orientation(layout.xmp)
@@ -50,7 +46,7 @@ class JpegFile(ImageFile):
         return own_settings(self._layout, transposed=self.orientation > 4)
 
     def memory_to_check(self) -> int:
-        return max(self.memory_to_decode(8), len(self._data))
+        return max(self.memory_to_decode(8), len(self.data))
 
     def memory_to_decode(self, shrink: float) -> int:
         pixels, layout = self.height * self.width, self._layout
@@ -60,26 +56,13 @@ class JpegFile(ImageFile):
         return coefficients + pixels * self.bytes_per_pixel // factor**2
 
     def is_sound(self) -> bool:
-        if self.in_bulk and len(self._data) >= _LEAST_BYTES_TO_FOLLOW and self._is_flawless():
-            return True
         # The smallest grey decode still reads every coded bit, and does little else.
-        return self._decode_strictly("GRAY", 8) is not None
+        return bool(self.sound_up_to) or self._decode_strictly("GRAY", 8) is not None
 
     def copy(self, *, keep_metadata: bool) -> bytes:
         if keep_metadata:
-            return self._data
-        return jpeg_metadata.stripped(self._data, self._layout, self._scan_end)
-
-    def _is_flawless(self) -> bool:
-        if not (self._layout.has_one_scan and (flawless_end := _quick_check())):
-            return False
-        try:
-            simplejpeg.decode_jpeg(jpeg_markers.headers_alone(self._data, self._layout), "GRAY")
-        except ValueError as error:
-            # libjpeg tells of its first doubt, and gets this far only if the headers are sound.
-            if "premature end of data segment" in str(error):
-                self._scan_end = flawless_end(np.frombuffer(self._data, np.uint8))
-        return self._scan_end > 0
+            return self.data
+        return jpeg_metadata.stripped(self.data, self._layout, self.sound_up_to)
 
     def decode(self, shrink: float) -> Pixels:
         factor = _fast_shrink(shrink)
@@ -87,13 +70,13 @@ class JpegFile(ImageFile):
         pixels = None if self.lossless else self._decode_strictly(colourspace, factor)
         if pixels is None:
             self._check_is_whole()
-            return self._decode_leniently(self._data, factor)
+            return self._decode_leniently(self.data, factor)
         return ~pixels if colourspace == "CMYK" else pixels  # Adobe's inverted inks are the norm.
 
     def _decode_strictly(self, colourspace: str, factor: int) -> Pixels | None:
         """None if the picture is whole, but only a lenient decoder will show it."""
         try:
-            return self._turbo_decode(self._data, colourspace, factor)
+            return self._turbo_decode(self.data, colourspace, factor)
         except ValueError as error:
             complaint = str(error)
         if "Premature end of JPEG file" in complaint:
@@ -101,8 +84,8 @@ class JpegFile(ImageFile):
         if "premature end" in complaint or "0xd9 instead of RST" in complaint:
             raise cut_off("jpeg")
         if stray := re.search(r"(\d+) extraneous bytes", complaint):
-            end = jpeg_markers.end_of_last_scan(self._data, self._layout)
-            if self._data.endswith(bytes(int(stray[1]) + 64), 0, end):
+            end = jpeg_markers.end_of_last_scan(self.data, self._layout)
+            if self.data.endswith(bytes(int(stray[1]) + 64), 0, end):
                 raise cut_off("jpeg")  # The picture itself ends in an unfinished download's zeros.
             self.conversions.append("stray_bytes")
         elif "subsampling" not in complaint and "Adobe color transform" not in complaint:
@@ -110,12 +93,12 @@ class JpegFile(ImageFile):
         return None
 
     def _decode_with_end_marker(self, colourspace: str, factor: int) -> Pixels:
-        data = self._data + jpeg_markers.END_OF_IMAGE
+        data = self.data + jpeg_markers.END_OF_IMAGE
         try:
             pixels = self._turbo_decode(data, colourspace, factor)
         except ValueError:
             raise cut_off("jpeg") from None
-        self._data = data
+        self.data = data
         self.conversions.append("repaired")
         return pixels
 
@@ -128,9 +111,9 @@ class JpegFile(ImageFile):
 
     def _check_is_whole(self) -> None:
         """For when libjpeg won't say: bytes after the end of a whole picture can't change it."""
-        end = jpeg_markers.end_of_last_scan(self._data, self._layout)
-        filled = self._data[:end] + _FILLER + self._data[end:]
-        plain = self._decode_leniently(self._data, 8)
+        end = jpeg_markers.end_of_last_scan(self.data, self._layout)
+        filled = self.data[:end] + _FILLER + self.data[end:]
+        plain = self._decode_leniently(self.data, 8)
         if not np.array_equal(plain, self._decode_leniently(filled, 8)):
             raise cut_off("jpeg")
 
@@ -146,16 +129,6 @@ class JpegFile(ImageFile):
         except (OSError, SyntaxError, ValueError) as error:
             raise cut_off("jpeg") if "truncated" in str(error) else damaged("jpeg", error) from None
         return np.atleast_3d(np.asarray(image))
-
-
-@functools.cache
-def _quick_check() -> Callable[[Any], int] | None:
-    """None where Numba doesn't load, as beside a NumPy that is too new for it."""
-    try:
-        from tfrecord_kit.images.decoders.jpeg_scan import flawless_end
-    except (ImportError, OSError):  # The latter from a shared library.
-        return None
-    return flawless_end
 
 
 def _fast_shrink(shrink: float) -> int:

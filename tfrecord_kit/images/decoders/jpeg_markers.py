@@ -4,15 +4,28 @@ import re
 import struct
 from dataclasses import dataclass, field
 
+from tfrecord_kit.images.jpeg.markers import (
+    APP0,
+    APP1,
+    APP2,
+    APP14,
+    APP15,
+    COM,
+    DQT,
+    EOI,
+    NO_MARKER,
+    SOI,
+    SOS,
+    segment_at,
+)
 from tfrecord_kit.images.rejection import cut_off, damaged, unsupported
 
 END_OF_IMAGE = b"\xff\xd9"
 
-_SOI, _EOI, _SOS, _DQT, _JPEG_LS = 0xD8, 0xD9, 0xDA, 0xDB, 0xF7
-_JFIF, _EXIF_OR_XMP, _ICC, _ADOBE, _COMMENT = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
-_METADATA = frozenset(range(0xE0, 0xF0)) | {_COMMENT}
+_JFIF, _EXIF_OR_XMP, _ICC, _ADOBE, _JPEG_LS = APP0, APP1, APP2, APP14, 0xF7
+_METADATA = frozenset(range(APP0, APP15 + 1)) | {COM}
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_OF_INTEREST = _FRAMES | {_SOI, _SOS, _DQT, _JPEG_LS, _JFIF, _EXIF_OR_XMP, _ICC, _ADOBE}
+_OF_INTEREST = _FRAMES | {SOI, SOS, DQT, _JPEG_LS, _JFIF, _EXIF_OR_XMP, _ICC, _ADOBE}
 _CODES = frozenset(range(2, 0xFF)) - set(range(0xD0, 0xD8))  # They end a scan or start a segment.
 _MARKER = re.compile(rb"\xff[%s]" % re.escape(bytes(sorted(_CODES))))
 _WHOLE_BLOCKS = b"\x00\x3f\x00"  # A scan of coefficients 0 to 63, with every bit.
@@ -24,7 +37,6 @@ _MAX_SCANS = 100  # Encoders write about ten, and each costs a pass over the who
 @dataclass
 class JpegLayout:
     frame_marker: int = 0
-    size_position: int = 0  # Of the height and the width, in the file.
     precision: int = 0
     height: int = 0
     width: int = 0
@@ -72,22 +84,22 @@ def read_layout(data: bytes, *, header_only: bool = False) -> JpegLayout:
     """Reads up to the first scan, and on to the end where more scans must follow."""
     layout, position, after_scan, size = JpegLayout(), 2, False, len(data)
     for _ in range(_MAX_SEGMENTS):
-        start = position
-        if not (start + 1 < size and data[start] == 0xFF and data[start + 1] in _CODES):
+        marker, body, end = segment_at(data, position)
+        if not marker:
             start = next_marker(data, position)
-        if start == size or (marker := data[start + 1]) == _EOI:
+            if not after_scan and start < size and data[position:start].strip(b"\xff"):
+                layout.mends.append((position, start, b""))
+            marker, body, end = segment_at(data, start)
+        if marker in (NO_MARKER, EOI):
             _check_scans_are_complete(layout)
             return layout
-        if start > position and not after_scan and data[position:start].strip(b"\xff"):
-            layout.mends.append((position, start, b""))
-        length = data[start + 2] << 8 | data[start + 3] if start + 3 < size else 2
-        position, after_scan = start + 2 + (length if length > 2 else 2), marker == _SOS
+        position, after_scan = end, marker == SOS
         if position > size:
             raise cut_off("jpeg")
         if marker in _METADATA:
-            layout.metadata_spans.append((start, position))
+            layout.metadata_spans.append((body - 4, end))
         if marker in _OF_INTEREST:
-            _read_segment(layout, marker, data[start + 4 : position], position)
+            _read_segment(layout, marker, data[body:end], end)
         if after_scan and (header_only or layout.has_one_scan):
             return layout
     raise damaged("jpeg", f"it has over {_MAX_SEGMENTS:,} segments")
@@ -107,12 +119,6 @@ def mended(data: bytes, layout: JpegLayout) -> bytes:
     return b"".join([*pieces, data[position:]])
 
 
-def headers_alone(data: bytes, layout: JpegLayout) -> bytes:
-    """A file of one scan, made one pixel in size and without its coded data."""
-    size, scan = layout.size_position, layout.last_scan_start
-    return b"".join((data[:size], b"\0\1\0\1", data[size + 4 : scan], END_OF_IMAGE))
-
-
 def end_of_last_scan(data: bytes, layout: JpegLayout) -> int:
     if (end := next_marker(data, layout.last_scan_start)) < len(data):
         return end
@@ -120,12 +126,11 @@ def end_of_last_scan(data: bytes, layout: JpegLayout) -> int:
 
 
 def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> None:
-    if marker == _SOS:
+    if marker == SOS:
         _read_scan_header(layout, body, end)
     elif marker in _FRAMES:
         _read_frame_header(layout, marker, body)
-        layout.size_position = end - len(body) + 1
-    elif marker == _SOI:
+    elif marker == SOI:
         raise damaged("jpeg", "a second image starts inside the first")
     elif marker == _JPEG_LS and not layout.frame_marker:
         raise unsupported("JPEG-LS")
@@ -134,7 +139,7 @@ def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> Non
 
 
 def _read_tables_or_metadata(layout: JpegLayout, marker: int, body: bytes, end: int) -> None:
-    if marker == _DQT:
+    if marker == DQT:
         layout.quantisation += body
     elif marker == _JFIF and body.startswith(b"JFIF\0") and len(body) >= _JFIF_BYTES:
         layout.has_jfif = True
