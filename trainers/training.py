@@ -11,7 +11,6 @@ from tfrecord_kit.format.records import crc32c
 from trainers.backends.choice import introduction, start_backend
 from trainers.backends.interface import Backend, Batches, Execution, Learner, Predictor
 from trainers.errors import RunError
-from trainers.networks.fingerprints import fingerprint_of
 from trainers.networks.precision import set_precision
 from trainers.options import Hardware, TrainOptions
 from trainers.planning.plan import RunPlan
@@ -21,6 +20,7 @@ from trainers.recipes import name_of, recipe_for
 from trainers.run import run_folder, run_state
 from trainers.run.callbacks import Callbacks
 from trainers.run.checkpoints import restore_checkpoint
+from trainers.run.fingerprints import fingerprint_of
 from trainers.run.hold import Hold
 from trainers.run.reporting import Reporter, describe_early_stop, figures_of
 from trainers.run.results import write_results

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,8 @@ def select_examples(
             f"or, to score its training split, give --split {','.join(splits)}."
         )
 
-    warnings, seen = [], {}
+    warnings = []
+    seen: dict[str, Any] = {}
     if (trained := read_trained_images(folder)) is not None:
         # In the run's own data the splits' names tell, and no record is read twice.
         hashes = hashes_of(data, splits, max_bytes=0 if is_runs_data else math.inf)

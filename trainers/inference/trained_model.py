@@ -20,13 +20,13 @@ from trainers.inference.views import Views
 from trainers.networks import own_models
 from trainers.networks.building import load_weights
 from trainers.networks.files import load_keras_file
-from trainers.networks.fingerprints import fingerprint_of
 from trainers.networks.signature import IMAGE
 from trainers.options import Hardware, check_count
 from trainers.planning.planner import check_batch_divides
 from trainers.planning.splits import Names, count_examples
 from trainers.recipes import name_of
 from trainers.run import run_folder
+from trainers.run.fingerprints import fingerprint_of
 from trainers.run.reporting import Reporter, graph_remark
 from trainers.run.run_folder import RunFolder
 from trainers.scoring.scores import ClassScore, TagScore, new_score

@@ -9,8 +9,8 @@ from typing import Any
 
 import keras
 import numpy as np
+from numpy.typing import ArrayLike
 
-from trainers.backends.interface import Array
 from trainers.networks.keras_internals import layers_in
 
 
@@ -23,7 +23,9 @@ class Normalisation:
             each for layer in self._layers for each in (layer.moving_mean, layer.moving_variance)
         ]
 
-    def measure(self, updated_by: Callable[[Any], Sequence[Array]], batches: Iterable[Any]) -> None:
+    def measure(
+        self, updated_by: Callable[[Any], Sequence[ArrayLike]], batches: Iterable[Any]
+    ) -> None:
         """`updated_by(batch)` gives `statistics` as a training pass would leave them."""
         momenta = [layer.momentum for layer in self._layers]
         try:

@@ -17,9 +17,9 @@ from tfrecord_kit.storage import absolute, base_name, join, storage_for
 from tfrecord_kit.storage.local import TEMPORARY_PREFIX
 from tfrecord_kit.storage.lock import Lock
 from trainers.errors import RunError
-from trainers.networks.fingerprints import Fingerprint
 from trainers.run import run_state
 from trainers.run.checkpoints import read_state
+from trainers.run.fingerprints import Fingerprint
 from trainers.run.hold import LOCK_FOLDER
 from trainers.run.run_state import Epoch, FinishedRun, RunState, Settings
 from trainers.run.updated_data import changes_since, how_to_go_on

@@ -8,9 +8,9 @@ from tfrecord_kit import __version__
 from tfrecord_kit.format.manifest import Column, Task
 from tfrecord_kit.format.typed_json import from_json
 from trainers.errors import RunError
-from trainers.networks.fingerprints import Fingerprint
 from trainers.networks.signature import Scales, Signature
 from trainers.recipes import Schedule
+from trainers.run.fingerprints import Fingerprint
 from trainers.scoring.metrics import LOWER_IS_BETTER
 
 _FORMAT_VERSION = 2

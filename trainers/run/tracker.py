@@ -61,7 +61,15 @@ class Tracker:
         self._callbacks.call("on_train_begin")
         self._announce_call(begins_epoch=True)
         with self._signals, self._bar, suppress(_EarlyStopError):
-            loop(Stretch(self._lengths(), self._after_call))
+            try:
+                loop(Stretch(self._lengths(), self._after_call))
+            except (_EarlyStopError, RunError):
+                raise
+            except Exception:
+                # Another worker may have been preempted first, or alone.
+                if self._learner.devices.name == "multi-worker" and not self._signals.pending:
+                    self._rescue()
+                raise
 
     def keep_if_best(self) -> None:
         """After the checkpoint, so that a run killed in between can do it when it resumes."""
@@ -106,7 +114,7 @@ class Tracker:
             self._checkpointer.refresh_snapshot()
         if self._signals.pending:
             self._bar.close()
-            self._say_stopped(state.step)
+            self._say_stopped()
             self._signals.deliver()
         if ends_epoch and (state.is_out_of_patience or self._callbacks.ask_to_stop):
             raise _EarlyStopError
@@ -175,16 +183,17 @@ class Tracker:
             raise self._diverged(f"the weights turned NaN ({error})") from None
 
     def _rescue(self) -> None:
-        """For a signal that the loop can't answer. It may run on another thread."""
+        """Saves when the loop can't. It may run on another thread."""
         try:
             self._checkpointer.flush()
         except (TfrecordKitError, OSError, FloatingPointError) as error:
             self._reporter.say(f"The latest steps weren't saved: {error}")
-        if self._learner.devices.is_chief:
-            self._say_stopped(self._checkpointer.saved_step)
+        self._say_stopped()
 
-    def _say_stopped(self, step: int) -> None:
-        self._reporter.say(f"Stopped at step {step:,}. The same command resumes.")
+    def _say_stopped(self) -> None:
+        step = self._checkpointer.saved_step
+        where = f" at step {step:,}" if self._learner.devices.is_chief else ""
+        self._reporter.say(f"Stopped{where}. The same command resumes.")
 
     def _diverged(self, symptom: str) -> RunError:
         return RunError(

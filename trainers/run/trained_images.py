@@ -1,11 +1,12 @@
 """A run's record of the images that it trained on, which `evaluate` keeps out of its scores."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from tfrecord_kit import ImageDataset
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.origins import image_hashes
 from tfrecord_kit.errors import DataError
@@ -16,14 +17,13 @@ from tfrecord_kit.format.records import read_records
 from tfrecord_kit.reading.faults import features_in
 from tfrecord_kit.storage import storage_for
 from trainers.backends.interface import Array
-from trainers.planning.splits import Names, count_examples
 from trainers.run import run_state
 from trainers.run.run_folder import TRAINED, RunFolder
 
 _MAX_BYTES_TO_HASH = 10**10  # The other workers wait meanwhile.
 
 
-def write_trained_images(folder: RunFolder, data: StoredDataset, splits: Names) -> None:
+def write_trained_images(folder: RunFolder, data: StoredDataset, splits: Sequence[str]) -> None:
     """Does nothing if the record is there, or would take too long to make."""
     if storage_for(folder.path).stat(folder.file(TRAINED)):
         return
@@ -45,7 +45,7 @@ def read_trained_images(folder: RunFolder) -> Array | None:
         raise run_state.damaged(path, error) from error
 
 
-def hashes_of(data: StoredDataset, splits: Names, *, max_bytes: float) -> dict[str, Array]:
+def hashes_of(data: StoredDataset, splits: Sequence[str], *, max_bytes: float) -> dict[str, Array]:
     """By split, a row of hashes for each example, in stored order.
 
     They come from the dataset's origins, or else from the records, if those have at most
@@ -55,7 +55,7 @@ def hashes_of(data: StoredDataset, splits: Names, *, max_bytes: float) -> dict[s
     can_read = sum(shard.num_bytes for shard in data.shards_of(splits)) <= max_bytes
     hashes = {}
     for split in splits:
-        if split in known and len(known[split]) == count_examples(data, (split,)):
+        if split in known and len(known[split]) == ImageDataset(data).num_examples(split):
             hashes[split] = known[split]
         elif can_read:
             hashes[split] = np.fromiter(_stored_hashes(data, split), np.uint64)[:, None]

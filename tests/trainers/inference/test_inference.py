@@ -121,7 +121,10 @@ def test_a_dataset_whose_deep_images_were_scaled_otherwise_is_refused(sharded, t
     was_stretched = json.loads((sharded[0] / "run.json").read_text())["preprocessing"]["stretch"]
     fix = "again with --stretch" if was_stretched else "again with --value-range 0,4095"
 
-    for scale in {"value_range": [0.0, 1023.0]}, {"value_range": None, "stretch": not was_stretched}:
+    for scale in (
+        {"value_range": [0.0, 1023.0]},
+        {"value_range": None, "stretch": not was_stretched},
+    ):
         with pytest.raises(DataError, match=fix):
             evaluate(**scale)
     assert evaluate(value_range=[])["warnings"] == []  # It has no deep images.

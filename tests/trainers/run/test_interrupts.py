@@ -4,11 +4,14 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import keras
 import pytest
 
 from tests.support.training import assert_same_weights, stored_state, train_tiny
+from trainers import Hardware
+from trainers.backends.choice import start_backend
 from trainers.run import checkpointer, interrupts
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -94,6 +97,21 @@ def test_a_loop_that_cannot_answer_leaves_its_snapshot_and_resumes_exactly(
 
     assert train_tiny(data, tmp_path)["resumed_from_step"] == 7
     assert_same_weights(tmp_path, finished[0])
+
+
+def test_the_chief_saves_when_only_another_worker_was_preempted(data, tmp_path, monkeypatch):
+    def fail():
+        raise ConnectionError
+
+    backend = start_backend(Hardware(strategy="single"))
+    backend.devices = replace(backend.devices, name="multi-worker")
+    monkeypatch.setattr("trainers.training.start_backend", lambda _: backend)
+    monkeypatch.setattr(checkpointer, "_SHARE_OF_TIME_FOR_SNAPSHOTS", 1)
+
+    with pytest.raises(ConnectionError):
+        train_tiny(data, tmp_path, callbacks=[AtStep7(fail)])
+
+    assert stored_state(tmp_path)["step"] == 7
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

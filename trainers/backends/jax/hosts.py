@@ -50,11 +50,11 @@ def worker_number() -> int:
     if os.environ.get("TF_CONFIG"):
         return read_cluster().index
     if jax.distributed.is_initialized():
-        return distributed.global_state.process_id
+        return int(distributed.global_state.process_id)
     if (number := os.environ.get("TPU_WORKER_ID", "")).isdecimal():  # As on Kubernetes.
         return int(number)
     pod = clusters.GceTpuCluster  # On a TPU VM, it asks the machine's metadata server.
-    return pod.get_process_id() if pod.is_env_present() else jax.process_index()
+    return int(pod.get_process_id() if pod.is_env_present() else jax.process_index())
 
 
 @contextmanager

@@ -18,6 +18,7 @@ _LOGITS_KEPT = 32
 _NOISE_LENGTH = 100_003  # A prime, so that no kernel's rows repeat.
 # Accelerators multiply float32 with fewer bits.
 _TOLERANCE_ON_CPUS, _TOLERANCE_ELSEWHERE = 1e-3, 5e-2
+_UNDERFLOW = 1e-25  # Devices differ in what they round to zero.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ class Fingerprint:
         on_cpus = self.device_kind == earlier.device_kind == "CPU"
         tolerance = _TOLERANCE_ON_CPUS if on_cpus else _TOLERANCE_ELSEWHERE
         for was, now in zip(earlier.logits, self.logits, strict=False):
-            if np.abs(np.subtract(was, now)).max() > tolerance * np.abs(was).max():
+            if np.abs(np.subtract(was, now)).max() > tolerance * np.abs(was).max() + _UNDERFLOW:
                 return "from the same weights and image, it gives other outputs"
         return None
 
