@@ -1,5 +1,12 @@
 """The errors that users may meet. Each message gives the file, the cause and the fix."""
 
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_COMMAND_LINE = "TFRK_COMMAND_LINE"  # In the environment, so that worker processes see it.
+
 
 class TfrecordKitError(Exception):
     """The base of every expected error: the data, the storage or the job is at fault."""
@@ -36,3 +43,26 @@ def missing_extra(cause: str, extra: str, *, remark: str = "") -> InstallError:
         f'pip install ".[{extra}]"{remark}\n'
         f'or, with its git URL: pip install "tfrecord-kit[{extra}] @ git+URL"'
     )
+
+
+def option(name: str, value: object = None, *, python: str | None = None) -> str:
+    """An option as the user would write it: `task="regression"`, or `--task regression` in `tfrk`.
+
+    `python` is the argument's whole spelling, where it isn't named like the flag. Call this as
+    the message is made, since a module's constant would keep the spelling of its first use.
+    """
+    if _COMMAND_LINE not in os.environ:
+        written = "" if value is None else f'"{value}"' if isinstance(value, str) else value
+        return python or f"{name}={written}"
+    flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+    return flag if value is None or isinstance(value, bool) else f"{flag} {shlex.quote(str(value))}"
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Makes `option` spell flags, in this process and in those that it starts."""
+    os.environ[_COMMAND_LINE] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(_COMMAND_LINE, None)

@@ -13,7 +13,7 @@ from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import gathering_data_warnings
 from tfrecord_kit.common.deadline import has_abandoned_calls
 from tfrecord_kit.common.text import printable
-from tfrecord_kit.errors import OptionError, TfrecordKitError
+from tfrecord_kit.errors import OptionError, TfrecordKitError, naming_flags
 
 # Each module has a function of its own name. With their lines here, `tfrk --help` imports none.
 _SUMMARIES = {
@@ -66,7 +66,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with gathering_data_warnings():
+            with naming_flags(), gathering_data_warnings():
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader of a pipe goes away.
