@@ -57,7 +57,8 @@ def as_dataset(arrays: "BatchArrays", plan: ReadPlan, num_steps: int | None) -> 
         position = GraphPosition(plan)
         batches = position.resumed(read, per_step).prefetch(per_step)
         return tuned(position.counted(batches), plan.options)
-    batches = read(0)
+    # Outside a flat_map, TensorFlow logs a warning that it can't optimise a generator.
+    batches = tf.data.Dataset.range(1).flat_map(read)
     if num_steps is not None:
         batches = batches.apply(tf.data.experimental.assert_cardinality(num_steps * per_step))
     return tuned(batches.prefetch(per_step), plan.options)

@@ -176,7 +176,7 @@ class EvalArrays(BatchArrays):
         return ThreadedIterator(self._evenly_labelled(batches) if is_watched else batches)
 
     def _evenly_labelled(self, batches: _Yields) -> _Yields:
-        stored, seen = self.plan.stored, set()
+        stored, seen = self.plan.stored, set[bool]()
         with closing(batches):
             for batch in batches:
                 seen.update(np.unique(has_label(batch[1], stored.schema.task)[batch[2] > 0]))
