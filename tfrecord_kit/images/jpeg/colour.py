@@ -10,7 +10,7 @@ from tfrecord_kit.images.jpeg.headers import Bytes
 from tfrecord_kit.images.jpeg.idct import level
 from tfrecord_kit.images.jpeg.workspace import MARGIN, SAMPLE_ROWS
 
-_PIXELS, _HALF = 16, 8  # At a time.
+_PIXELS, _HALF = 32, 16  # At a time.
 _interleave = simd.shuffler(n // 2 + n % 2 * _HALF for n in range(_PIXELS))
 _without_fourth = simd.shuffler(n + n // 3 for n in range(3 * _PIXELS))
 _tripled = simd.shuffler(n // 3 for n in range(3 * _PIXELS))
@@ -40,11 +40,12 @@ def extend_edges(lane: Any) -> None:
 
 @subroutine
 def convert_row(lane: Any, y: int, channels: int, pixels: Bytes, to: int) -> None:
-    """Writes columns `lane.left` to `lane.right` of row y, and up to 15 pixels after them."""
-    samples, luma = lane.samples, _row_start(lane, int64(0), y)
+    """Writes columns `lane.left` to `lane.right` of row y, and up to 31 pixels after them."""
+    samples, left, right = lane.samples, lane.left, lane.right
+    luma = _row_start(lane, int64(0), y)
     if lane.components_wanted == 1:
-        for x in range(lane.left, lane.right, _PIXELS):
-            grey, at = load(samples, luma + x, _PIXELS), to + channels * (x - lane.left)
+        for x in range(left, right, _PIXELS):
+            grey, at = load(samples, luma + x, _PIXELS), to + channels * (x - left)
             if channels == 1:
                 store(pixels, at, grey)
             else:
@@ -60,8 +61,7 @@ def convert_row(lane: Any, y: int, channels: int, pixels: Bytes, to: int) -> Non
         far = min(max(near + (reach if y & 1 else -reach), 0), chroma.rows - 1)
     near, far = _row_start(lane, int64(1), near), _row_start(lane, int64(1), far)
     to_cr, biases = SAMPLE_ROWS * lane.sample_stride, (8, 7) if is_tall else (4, 8)
-    left = lane.left
-    for x in range(left, lane.right, _PIXELS):
+    for x in range(left, right, _PIXELS):
         if is_wide:
             half = x >> 1
             cb = _upsampled(samples, near + half, far + half, reach, biases)

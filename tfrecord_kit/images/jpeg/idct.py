@@ -27,7 +27,7 @@ def _in_each_block(picks: list[int]) -> Any:
 _low_1, _high_1 = map(_in_each_block, ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]))
 _low_2, _high_2 = map(_in_each_block, ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]))
 _low_4, _high_4 = map(_in_each_block, ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]))
-_interleave = simd.shuffler(n // 2 + n % 2 * 16 for n in range(32))
+_by_rows = simd.shuffler(row + words for row in range(8) for words in (0, 16, 8, 24))
 
 
 @subroutine
@@ -143,11 +143,15 @@ def level(values: Vector) -> Vector:
 
 @inlined
 def _write(work: Any, columns: Rows, samples: Any, at: int, stride: int, size: int) -> None:
-    """Eight bytes for each row of each block. Those past `size` are never used."""
+    """A row's bytes past `size` are overwritten, or fall in a margin."""
     a, b, c, d, e, f, g, h = columns
     left = level(a) | level(b) << 8 | level(c) << 16 | level(d) << 24
     right = level(e) | level(f) << 8 | level(g) << 16 | level(h) << 24
-    store(work.block_rows, 0, simd.bitcast(_interleave(left, right), uint8))
+    store(work.block_rows, 0, simd.bitcast(_by_rows(left, right), uint8))
+    if size == 8:
+        for row in range(8):
+            store(samples, at + row * stride, load(work.block_rows, 16 * row, 16))
+        return
     for row in range(size):
-        store(samples, at + row * stride, load(work.block_rows, 8 * row, 8))
-        store(samples, at + row * stride + size, load(work.block_rows, 64 + 8 * row, 8))
+        store(samples, at + row * stride, load(work.block_rows, 16 * row, 4))
+        store(samples, at + row * stride + size, load(work.block_rows, 16 * row + 8, 4))

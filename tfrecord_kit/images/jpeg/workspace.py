@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tfrecord_kit.images.resampling import RESAMPLER
 
 LANES = 4
-RUN = 2  # The MCUs that a lane decodes before its blocks are worked on. They lie side by side.
+RUN = 4  # The MCUs that a lane decodes before its blocks are worked on. They lie side by side.
 RUN_BLOCKS = 6 * RUN  # 4:2:0 has the most.
 RUN_BYTES = RUN_BLOCKS * 64 * 4  # A coefficient takes 31 bits at most.
 SCAN_BYTES = 16_384
@@ -27,14 +27,19 @@ SPECIFICATION_BYTES = 1 + 16 + 256  # The class, BITS and HUFFVAL.
 
 MAX_COLUMNS = 8_192  # Of the part that is decoded, after scaling.
 SAMPLE_ROWS = 32  # A ring: a row of MCUs, and the one above for upsampling.
-MARGIN = 64  # On each side of a row of samples or pixels, for vectors that overshoot.
+MARGIN = 128  # On each side of a row of samples or pixels, for vectors that overshoot.
 
 
 def _integers(names: str) -> list[tuple[str, Any]]:
     return [(name, int64) for name in names.split()]
 
 
-COMPONENT = np.dtype(
+def _record(fields: list[Any]) -> np.dtype[Any]:
+    """Padded to whole cache lines, so that the vectors of an array of them stay aligned."""
+    return np.dtype([*fields, ("padding", uint8, 64 - np.dtype(fields).itemsize % 64)])
+
+
+COMPONENT = _record(
     [
         ("quantization", int32, 128),  # For two blocks side by side, as `coefficients` has them.
         *_integers("h v"),  # Blocks in an MCU, across and down.
@@ -43,10 +48,9 @@ COMPONENT = np.dtype(
         *_integers("prediction"),  # The last DC coefficient.
         *_integers("dc_table ac_table"),
     ],
-    align=True,
 )
 
-LANE = np.dtype(
+LANE = _record(
     [
         # A slot is a coefficient's place in the coded order of a run: 64 × block + zig-zag index.
         ("selectors", uint16, 64 * RUN_BLOCKS + 32),  # Each slot's table, and one to stop at.
@@ -72,10 +76,9 @@ LANE = np.dtype(
             "sample_stride pixel_stride pixel_rows"
         ),  # Of the rings, or 0 for no resampling.
     ],
-    align=True,
 )
 
-WORKSPACE = np.dtype(
+WORKSPACE = _record(
     [
         ("lookups", int32, TABLES << LOOKUP_BITS),
         ("sums", uint16, 4 * (3 * MAX_COLUMNS + MARGIN)),  # The resampler's scratch.
@@ -86,7 +89,6 @@ WORKSPACE = np.dtype(
         ("code_offsets", int32, 17 * TABLES),  # From a code to its symbol's place in HUFFVAL.
         ("specifications", uint8, SPECIFICATION_BYTES * TABLES),
     ],
-    align=True,
 )
 
 _own = threading.local()
