@@ -49,7 +49,7 @@ class BaseShare(NamedTuple):
     copied: dict[str, int]  # Bytes, by split.
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ShardLayout:
     """The part of the plan that every partition and shard needs."""
 
@@ -133,13 +133,7 @@ def make_plan(
     job = with_scale(job, values) if has_work else job
     sizes = size_model(census, job) if has_work or options.dry_run else SizeModel()
     splits = {name: _split_plan(parts, sizes, job) for name, parts in census.splits.items()}
-    layout = ShardLayout(
-        build=build,
-        splits=splits,
-        sizes=sizes,
-        columns=census.columns,
-        value_range=job.encoder.value_range,
-    )
+    layout = ShardLayout(build, splits, sizes, census.columns, job.encoder.value_range)
     if has_work or options.dry_run:
         check_shard_count(layout)
     if has_work:

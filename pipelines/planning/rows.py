@@ -17,7 +17,7 @@ from pipelines.labels.class_names import escape_stray_bytes
 from pipelines.options import ShardOptions
 from pipelines.planning.column_types import ColumnValues, values_of
 from pipelines.planning.groups import GroupSplits, group_key
-from pipelines.planning.labelling import LabelKey, label_of
+from pipelines.planning.labelling import LabelKey, SignedTags, label_of
 from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.origins import Origin
@@ -87,10 +87,11 @@ class ImageRow(NamedTuple):
         return cls._make((*values[:-1], Match._make((*match[:-1], origin))))
 
     def image(self) -> SourceImage:
+        label = self.label
         return SourceImage(
             id=self.id,
             path=self.path,
-            label=self.targets or self.label,
+            label=self.targets or (label.present if isinstance(label, SignedTags) else label),
             split=self.split,
             size=self.size,
             version=self.version,
@@ -113,7 +114,8 @@ def partition_rows(
     images: list[SourceImage], *, options: ShardOptions, whole_files: bool, monitor: JobMonitor
 ) -> Iterator[tuple[int, bytes | GroupSplits | SourceWarnings]]:
     """Yields (partition, pickled rows), where the groups went, and what the source warns of."""
-    partitions, groups = defaultdict(list), defaultdict(dict)
+    partitions = defaultdict(list)
+    groups: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
     for image in _with_sizes(images, whole_files):
         id = escape_stray_bytes(image.id)
         order = _hash("order", options.seed, id)

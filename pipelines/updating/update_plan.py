@@ -133,13 +133,7 @@ def plan_update(
             for name, split in splits.items()
         }
     build = base.build if is_current else _build(census, matches, kept, job)
-    layout = ShardLayout(
-        build=build,
-        splits=splits,
-        sizes=sizes,
-        columns=census.columns,
-        value_range=job.encoder.value_range,
-    )
+    layout = ShardLayout(build, splits, sizes, census.columns, job.encoder.value_range)
     check_shard_count(layout)
 
     replaces_base = not is_current and contents.claimed_by in (None, base.build)

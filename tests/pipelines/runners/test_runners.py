@@ -62,7 +62,7 @@ def test_a_dask_cluster_writes_the_same_bytes(src, tmp_path, dask_args):
 
     assert contents_of(tmp_path / "dask") == contents_of(tmp_path / "local")
     assert vars(remote) == vars(local) | {"dest": str(tmp_path / "dask")}
-    assert "Found 1 image under two labels" in "".join(remote.warnings)
+    assert remote.rejected_by_reason["duplicate"] == 1
 
 
 def test_a_dask_cluster_stratifies_tags_and_stores_columns_alike(src, tmp_path, dask_args):
@@ -130,8 +130,7 @@ def test_other_ways_to_run_write_the_same_bytes(src, tmp_path, beam_args):
     summary = shard_images(src, tmp_path / "other", beam_args=beam_args, **OPTIONS)
 
     assert contents_of(tmp_path / "other") == contents_of(tmp_path / "plain")
-    assert (summary.written, summary.rejected) == (40, 1)
-    assert "Found 1 image under two labels" in "".join(summary.warnings)
+    assert (summary.written, summary.rejected_by_reason) == (39, {"duplicate": 1, "empty": 1})
 
 
 def test_the_graph_is_the_same_size_for_10_files_and_for_100_000(tmp_path):
@@ -161,7 +160,7 @@ def test_no_element_holds_the_bytes_of_images(tmp_path, monkeypatch):
         GroupingBuffer, "append", lambda self, data: (shuffled.append(data), append(self, data))
     )
 
-    summary = shard_images(src, tmp_path / "out")
+    summary = shard_images(src, tmp_path / "out", keep_metadata=True)
 
     assert summary.splits["train"].num_bytes > 9 * 10**6
     assert 0 < sum(map(len, shuffled)) < 50_000

@@ -348,16 +348,17 @@ def as_version_1(out):
 
 @pytest.mark.parametrize(("resize", "is_older"), [(None, False), (None, True), (16, True)])
 def test_an_image_that_is_renamed_and_retagged_keeps_its_split(tmp_path, out, resize, is_older):
+    options = {"resize": resize, "keep_metadata": is_older}  # Older copies are whole files.
     files = {f"{'ab'[n % 2]}/{n}.jpg": with_comment(photo(n), b"old") for n in range(20)}
-    update(make_files(tmp_path / "before", files), out, resize=resize)
+    update(make_files(tmp_path / "before", files), out, **options)
     before = stored(out)
     if is_older:
         as_version_1(out)
     if is_older and resize:  # Only the sources can tell what they hold without their metadata.
-        assert update(tmp_path / "before", out, resize=resize).changes == Changes()
+        assert update(tmp_path / "before", out, **options).changes == Changes()
     edited = {f"{id}.jpg": data.replace(b"old", b"new", 1) for id, data in files.items()}
 
-    summary = update(make_files(tmp_path / "after", edited), out, resize=resize)
+    summary = update(make_files(tmp_path / "after", edited), out, **options)
 
     assert summary.changes == Changes(changed=20)
     assert stored(out) == {f"{id}.jpg": place for id, place in before.items()}

@@ -56,6 +56,7 @@ def test_the_flowers_come_back_once_each_from_even_shards(
 
     assert_even(tmp_path, shard_size)
     expected = {f"{p.parent.name}/{p.name}": p.parent.name for p in flowers.glob("*/*.jpg")}
+    del expected["tulips/15922772266_1167a06620.jpg"]  # Its copy in roses is in the other split.
     assert {id: label for id, (_, label) in stored(tmp_path).items()} == expected
 
 
