@@ -26,7 +26,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["tfrecord_kit*", "pipelines*", "trainers*"]),
-    package_data={"": ["py.typed", "*.html", "*.css"]},
+    package_data={"": ["py.typed", "*.pyi", "*.html", "*.css"]},
     install_requires=[
         "apache-beam>=2.75",
         "chardet>=7.8",
@@ -35,7 +35,9 @@ setup(
         "google-cloud-storage>=3.2",
         "google-crc32c>=1.7.1",  # On some Pythons, earlier ones compute it in Python.
         "importlib-resources",  # tensorflow-datasets needs it and doesn't say so.
+        "lazy-loader>=0.4",
         "ml-dtypes>=0.5",
+        "msgspec>=0.19",
         "numba>=0.61",
         "numpy>=1.26",
         "opencv-python-headless>=4.13",

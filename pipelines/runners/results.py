@@ -14,6 +14,7 @@ from dataclasses import asdict
 from typing import Any
 
 import apache_beam as beam
+import msgspec
 from apache_beam.options.pipeline_options import GoogleCloudOptions, StandardOptions, TestOptions
 
 from pipelines.job.context import NO_SOURCE_NAME
@@ -24,7 +25,6 @@ from pipelines.runners.steps import apply, monitor_of
 from pipelines.summary import ShardSummary
 from tfrecord_kit import errors
 from tfrecord_kit.common.progress import Progress
-from tfrecord_kit.format.typed_json import from_json
 from tfrecord_kit.storage import join, storage_for
 
 _STEP_NOTE = re.compile(r" \[while running '.*?'\]")
@@ -58,7 +58,7 @@ def run_and_fetch(summaries: beam.PCollection) -> ShardSummary | None:
                 "give Beam a --temp_location that the workers and this machine both reach."
             ) from None
         storage_for(path).delete(path)
-    return from_json(ShardSummary, json.loads(report))
+    return msgspec.convert(json.loads(report), ShardSummary)
 
 
 def _store_summary(summary: ShardSummary, *, path: str) -> list[Any]:

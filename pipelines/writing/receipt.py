@@ -7,12 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 
+import msgspec
+
 from pipelines.job.destination import Destination
 from pipelines.planning.cut import ShardTask
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.origins import OriginsLine, decode_line
-from tfrecord_kit.format.typed_json import from_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +69,7 @@ def stored_receipt(destination: Destination, build: str, shard_name: str) -> Rec
     """None if the receipt is missing or damaged, so that its shard is written again."""
     try:
         data = destination.storage.read(destination.receipt_file(build, shard_name))
-        return from_json(Receipt, json.loads(data))
+        return msgspec.convert(json.loads(data), Receipt)
     except (FileNotFoundError, ValueError):
         return None
 

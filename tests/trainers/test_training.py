@@ -3,6 +3,7 @@ import re
 import time
 
 import keras
+import msgspec
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -24,7 +25,6 @@ from tests.support.training import (
 )
 from tfrecord_kit import open_dataset
 from tfrecord_kit.augment.graph.xla import host_has_xla
-from tfrecord_kit.format.typed_json import from_json
 from trainers import Hardware
 from trainers.backends.tensorflow.devices import start_devices
 from trainers.backends.tensorflow.feed import TimedFeed
@@ -213,7 +213,7 @@ def test_the_share_of_time_spent_waiting_decides_what_set_the_pace(finished, wai
     for epoch in state["history"]:
         epoch["seconds_waited"] = waited * epoch["seconds"]
 
-    figures = figures_of(from_json(RunState, state))
+    figures = figures_of(msgspec.convert(state, RunState))
 
     assert (figures["bottleneck"], figures["input_wait"]) == (bottleneck, pytest.approx(waited))
 

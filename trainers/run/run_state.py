@@ -4,9 +4,10 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
+import msgspec
+
 from tfrecord_kit import __version__
 from tfrecord_kit.format.manifest import Column, Task
-from tfrecord_kit.format.typed_json import from_json
 from trainers.errors import RunError
 from trainers.networks.signature import Scales, Signature
 from trainers.recipes import Schedule
@@ -187,7 +188,7 @@ def decode(kind: type[_T], data: bytes, path: str) -> _T:
                 f"{path}: it has format version {version}, and this tfrecord-kit reads up to "
                 f"version {_FORMAT_VERSION}. Upgrade tfrecord-kit."
             )
-        return from_json(kind, keys)
+        return msgspec.convert(keys, kind)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(path, error) from error
 

@@ -1,0 +1,12 @@
+from .labels.label_file import LabelFile as LabelFile
+from .listing import ListImages as ListImages
+from .options import ShardOptions as ShardOptions
+from .shard import shard_images as shard_images
+from .shard import shard_mnist as shard_mnist
+from .shard import shard_parquet as shard_parquet
+from .shard import shard_tfds as shard_tfds
+from .shard import shard_webdataset as shard_webdataset
+from .source_image import Loader as Loader
+from .source_image import SourceImage as SourceImage
+from .summary import ShardSummary as ShardSummary
+from .transforms import WriteImageShards as WriteImageShards

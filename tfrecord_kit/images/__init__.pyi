@@ -1,0 +1,17 @@
+from .formats import SNIFF_BYTES as SNIFF_BYTES
+from .formats import has_image_extension as has_image_extension
+from .formats import sniff_format as sniff_format
+from .options import ImageOptions as ImageOptions
+from .rejection import MAX_FILE_BYTES as MAX_FILE_BYTES
+from .rejection import RejectedImage as RejectedImage
+from .rejection import check_file_size as check_file_size
+from .storing import StoredImage as StoredImage
+from .storing import decode_as_stored as decode_as_stored
+from .storing import decode_as_viewed as decode_as_viewed
+from .storing import decode_pixels as decode_pixels
+from .storing import deep_extent as deep_extent
+from .storing import may_be_deep as may_be_deep
+from .storing import normalise as normalise
+from .storing import normalise_pixels as normalise_pixels
+from .storing import probe as probe
+from .storing import without_metadata as without_metadata
