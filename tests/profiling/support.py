@@ -24,7 +24,7 @@ def evidence_for(
         cores=4,
         cores_in_use=1,
         cores_used_by_others=0,
-        flattered_rate=None,
+        buffered_rate=None,
     )
     timed = Pass(
         images=1000,

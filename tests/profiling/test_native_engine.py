@@ -99,7 +99,7 @@ def test_a_pass_that_runs_out_of_time_leaves_no_thread(data, monkeypatch):
     threads = set(threading.enumerate())
 
     with pytest.raises(NoElementsError):
-        measure(probe, 1, patience=1e-6)
+        measure(probe, 1, timeout=1e-6)
 
     assert set(threading.enumerate()) <= threads
 

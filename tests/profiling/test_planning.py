@@ -61,11 +61,11 @@ def run(monkeypatch):
     def run(subject, *, speed=lambda now: 1.0):
         clock = SimpleNamespace(now=0.0)
 
-        def measure(probe, seconds, *, patience):
+        def measure(probe, seconds, *, timeout):
             if not (rate := next(probe.dataset) * speed(clock.now)):
                 raise DataError("broken")
             seconds = max(seconds, 4 * 32 / rate)
-            clock.now += min(seconds, patience)
+            clock.now += min(seconds, timeout)
             images = rate * seconds
             return Pass(
                 images=images,

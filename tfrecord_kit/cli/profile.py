@@ -197,13 +197,13 @@ def _check_usage(
 def _imported(pipeline: str, arguments: tuple[str, ...], seconds: float) -> Any:
     from tfrecord_kit.profiling.user_code import import_pipeline
 
-    patience = max(seconds, _IMPORT_SECONDS)
+    timeout = max(seconds, _IMPORT_SECONDS)
     try:
         with tensorflow_hushed():
-            return within(patience, lambda: import_pipeline(pipeline, arguments))
+            return within(timeout, lambda: import_pipeline(pipeline, arguments))
     except OverdueError:
         raise DataError(
-            f"{pipeline}: importing it took over {patience:g} s. Keep the script's own work under "
+            f"{pipeline}: importing it took over {timeout:g} s. Keep the script's own work under "
             '`if __name__ == "__main__":`, or raise --seconds.'
         ) from None
 

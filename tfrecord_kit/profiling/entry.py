@@ -36,7 +36,7 @@ def profile_within(
     advice: bool = True,
     say: Callable[[str], None] = lambda _: None,
 ) -> Profile:
-    """`load` gives what `profile` takes. It is called within the budget, since it too may hang."""
+    """Profiles what `load` gives. That call counts against the budget, since it too may hang."""
     if not (target is None or isinstance(target, session.UntimedModel) or 0 < target < math.inf):
         raise OptionError(f"The target rate must be a number above 0, not {target!r}.")
     if (tf := sys.modules.get("tensorflow")) and not tf.executing_eagerly():
@@ -72,7 +72,7 @@ def _subject(data: Any, reader_options: Mapping[str, Any], name: str, scratch: s
     if is_maker(data):
         pipeline = data()
         if isinstance(pipeline, Iterator):
-            pipeline = Remade(pipeline, data)
+            pipeline = Remade(data, pipeline)
         else:
             stage = type(pipeline).__name__
     if not isinstance(pipeline, Iterable) or isinstance(pipeline, Mapping | str | bytes):

@@ -9,13 +9,13 @@ from tfrecord_kit.profiling.advice.experiments import (
     LEAST_GAIN,
     NO_TIME,
     ROUNDS,
-    KnownRate,
-    Referee,
+    Baseline,
     Trial,
+    TrialRunner,
 )
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.probe import NoElementsError, Probe
-from tfrecord_kit.profiling.results import Change, Experiment, Hint, Plan
+from tfrecord_kit.profiling.results import Experiment, Hint, Plan
 from tfrecord_kit.profiling.stage_timer import StageTimer
 from tfrecord_kit.profiling.subjects.base import Subject
 
@@ -26,10 +26,10 @@ _BRIEF_PASSES = 50  # So many would fit in the time that is left.
 
 
 class Planner:
-    """After `run`, `advice` and `no_gain` hold each change that was tried alone."""
+    """The search for a plan. Afterwards `advice` and `no_gain` hold each change tried alone."""
 
-    def __init__(self, budget: Budget, referee: Referee, say: Callable[[str], None]) -> None:
-        self._budget, self._referee, self._say = budget, referee, say
+    def __init__(self, budget: Budget, runner: TrialRunner, say: Callable[[str], None]) -> None:
+        self._budget, self._runner, self._say = budget, runner, say
         self._keep = 0.0
         self._chosen: list[Trial] = []
         self.plan = Plan()
@@ -39,7 +39,7 @@ class Planner:
         self.notes: list[str] = []
 
     def run(self, subject: Subject, timer: StageTimer, evidence: Evidence, *, keep: float) -> None:
-        """Leaves about `keep` seconds of the budget."""
+        """Searches until about `keep` seconds of the budget are left."""
         self._keep = keep + self._budget.seconds * _CONFIRMING_SHARE
         self._say("Trying changes")
         trials, self.hints, is_complete = self._proposals(subject, timer, evidence)
@@ -50,13 +50,13 @@ class Planner:
             self._stack_on(subject, evidence)
             self._try_out(trials, timer, evidence, share=0.7)  # Those that it left open.
         if self._chosen:
-            self._confirm(timer.whole.probe, _known_rate(timer, evidence), keep)
+            self._confirm(timer.whole.probe, _baseline(timer, evidence), keep)
         self._report(trials)
 
     def _proposals(
         self, subject: Subject, timer: StageTimer, evidence: Evidence
     ) -> tuple[list[Trial], list[Hint], bool]:
-        """And whether those are all. The changes that could save most come first."""
+        """The trials, most promising first; the hints; and whether there was time for all."""
         budget, hints = self._budget, []
         candidates: list[Candidate] = []
         applied = {(trial.candidate.kind, trial.candidate.functions) for trial in self._chosen}
@@ -68,7 +68,7 @@ class Planner:
                     hints.append(proposal)
                 elif (proposal.kind, proposal.functions) not in applied:
                     candidates.append(proposal)
-                if candidates and self._is_on_trust:
+                if candidates and self._is_provisional:
                     break
                 if candidates and budget.left < reserve:
                     return False
@@ -85,10 +85,10 @@ class Planner:
         self, trials: list[Trial], timer: StageTimer, evidence: Evidence, share: float = _STEP_SHARE
     ) -> None:
         left = self._budget.left
-        self._referee.try_out(
+        self._runner.try_out(
             trials,
             timer.whole.probe,
-            _known_rate(timer, evidence),
+            _baseline(timer, evidence),
             keep=self._keep,
             keep_after_a_gain=left - (left - self._keep) * share,
         )
@@ -99,8 +99,10 @@ class Planner:
             while changed := within(budget.left - self._keep, partial(subject.after, self._last)):
                 self._say(f"Trying more changes after: {self._last.change}")
                 subject, timer = changed, StageTimer(changed, budget)
-                timer.whole_passes.extend(self._referee.passes(self._last.probe))
-                if not self._is_on_trust:  # Otherwise nothing has changed that could be measured.
+                timer.whole_passes.extend(self._runner.passes[self._last.probe])
+                if (
+                    not self._is_provisional
+                ):  # Otherwise nothing has changed that could be measured.
                     timer.time_briefly(budget.pass_seconds(_BRIEF_PASSES), keep=self._keep)
                     # With no target, since a training step would hide what a change gains.
                     evidence = timer.evidence(target_rate=None)
@@ -119,7 +121,7 @@ class Planner:
         except subject.failures as error:
             self.notes.append(f"Looking for further changes failed ({type(error).__name__}).")
             untried = []
-        if self._is_on_trust:
+        if self._is_provisional:
             self._chosen.pop()
         if untried:
             self.notes.append(
@@ -132,18 +134,19 @@ class Planner:
         return self._chosen[-1].candidate
 
     @property
-    def _is_on_trust(self) -> bool:
+    def _is_provisional(self) -> bool:
         return bool(self._chosen) and not self._chosen[-1].gains
 
     def _choose(self, trials: list[Trial], evidence: Evidence) -> bool:
-        """Where two stages hold the rate down together, neither's remedy gains without the other's.
+        """Adds the best trial to the plan, and says whether there was one.
 
-        So while cores are idle, a harmless change is taken on trust. It stays if the next gains.
+        Where two stages limit the rate together, neither's fix gains without the other's. So while
+        cores are idle, a harmless change is added provisionally. It stays if the next gains.
         """
         best = _best(trials)
         harmless = [t for t in trials if t.ratios and t.speedup > 0.9 and t.candidate.adds_threads]
         if (
-            not (best or self._is_on_trust)
+            not (best or self._is_provisional)
             and len(harmless) > 1
             and evidence.diagnosis.cause != "cpu"
         ):
@@ -152,12 +155,12 @@ class Planner:
             self._chosen.append(best)
         return bool(best)
 
-    def _confirm(self, whole: Probe, known: KnownRate, keep: float) -> None:
+    def _confirm(self, whole: Probe, known: Baseline, keep: float) -> None:
         self._say("Timing the plan")
         first, last = self._chosen[0].candidate, self._last
         if first.control:  # These passes then add nothing to the overall rate, which needs its own.
             keep = max(keep, self._budget.left * 0.45)
-        speedup = self._referee.compare_afresh(last.probe, first.control or whole, known, keep=keep)
+        speedup = self._runner.compare_afresh(last.probe, first.control or whole, known, keep=keep)
         if speedup is None:
             del self._chosen[1:]
             speedup = self._chosen[0].speedup
@@ -168,10 +171,7 @@ class Planner:
         if speedup < LEAST_GAIN[ROUNDS]:  # Its trial was lucky.
             self._chosen[0].ratios[-1] = speedup
             return
-        changes = (
-            Change(kind=c.kind, change=c.change, how=c.how, cost=c.cost, functions=c.functions)
-            for c in (trial.candidate for trial in self._chosen)
-        )
+        changes = (trial.candidate.described() for trial in self._chosen)
         self.plan = Plan(changes=tuple(changes), speedup=min(speedup, ceiling))
 
     def _report(self, trials: list[Trial]) -> None:
@@ -187,11 +187,11 @@ class Planner:
         self.advice.sort(key=lambda gain: -gain.speedup)
 
 
-def _known_rate(timer: StageTimer, evidence: Evidence) -> KnownRate:
+def _baseline(timer: StageTimer, evidence: Evidence) -> Baseline:
     diagnosis, timed = evidence.diagnosis, timer.whole_passes[-1]
-    return KnownRate(
+    return Baseline(
         rate=diagnosis.images_per_s,
-        is_flattered=diagnosis.flattered_rate is not None,
+        is_buffered=diagnosis.buffered_rate is not None,
         least_seconds=timed.least_seconds,
     )
 

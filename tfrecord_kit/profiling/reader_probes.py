@@ -1,10 +1,10 @@
 """Probes of our reader. The native engine's load no TensorFlow."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.profiling.loaders.source import Remade
 from tfrecord_kit.profiling.measuring.probe import Probe
 from tfrecord_kit.reading.engines import train_arrays, train_batches, train_stages
 from tfrecord_kit.reading.options import TrainBatchOptions
@@ -33,7 +33,7 @@ class ReaderSetup:
 def stage_probes(source: StoredDataset, options: TrainBatchOptions) -> dict[str, Probe]:
     if options.engine == "native":
         cuts = _arrays(source, options).stages()
-        return {name: Probe(dataset=_Restartable(start)) for name, start in cuts.items()}
+        return {name: Probe(dataset=Remade(start)) for name, start in cuts.items()}
     from tfrecord_kit.profiling.tf_data.probe import DatasetProbe
 
     return {name: DatasetProbe(dataset=cut) for name, cut in train_stages(source, options).items()}
@@ -45,11 +45,3 @@ def _arrays(source: StoredDataset, options: TrainBatchOptions) -> Any:
     from tfrecord_kit.reading.graph.hosts import share_in_strategy
 
     return train_arrays(source, options, share_in_strategy(options))
-
-
-@dataclass(frozen=True)
-class _Restartable:
-    start: Callable[[], Iterator[Any]]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.start()

@@ -8,7 +8,7 @@ Cause = Literal["cpu", "storage", "waiting", "not_parallel"]
 
 @dataclass(frozen=True, kw_only=True)
 class StageFigures:
-    """Rate, spread and cores are those of the pipeline cut after this stage; CPU is its own."""
+    """One stage's figures. CPU time is its own; the rest are of the pipeline cut after it."""
 
     name: str
     images_per_s: float
@@ -30,24 +30,22 @@ class TargetFigures:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Experiment:
-    """A change that was tried, in turns with the unchanged pipeline."""
+class Change:
+    """A change to the pipeline, as it is told to the user."""
 
     kind: str
     change: str
     how: str
     cost: str
-    speedup: float
-    speedup_range: tuple[float, float]
+    functions: tuple[str, ...] = ()  # The user's that it touches. `change` names them too.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Change:
-    kind: str
-    change: str
-    how: str
-    cost: str
-    functions: tuple[str, ...]  # The user's that it touches.
+class Experiment(Change):
+    """A change that was tried, in turns with the unchanged pipeline."""
+
+    speedup: float
+    speedup_range: tuple[float, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +61,7 @@ class ReaderComparison:
     """Our reader on the files of a user's pipeline. It does other work, so this is no advice."""
 
     call: str
-    images_per_s: float
+    images_per_s: float = 0.0
     leaves_out: tuple[str, ...]  # The pipeline's steps that it doesn't do.
 
 

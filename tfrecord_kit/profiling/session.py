@@ -1,4 +1,7 @@
-"""One run of the profiler: the model, the stages, the start, the plan, in that order."""
+"""One run of the profiler: the model, the stages, the start, the plan, in that order.
+
+All share one budget, and run on threads that can be abandoned, since a user's pipeline may hang.
+"""
 
 import dataclasses
 import math
@@ -11,11 +14,11 @@ from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.text import format_bytes
 from tfrecord_kit.errors import DataError, TfrecordKitError
-from tfrecord_kit.profiling.advice.candidates import Evidence, Rival
-from tfrecord_kit.profiling.advice.experiments import Referee
+from tfrecord_kit.profiling.advice.candidates import Evidence, ReaderBuilder
+from tfrecord_kit.profiling.advice.experiments import TrialRunner
 from tfrecord_kit.profiling.measuring.budget import SHORTEST_PASS, Budget
 from tfrecord_kit.profiling.measuring.compiling import StillCompilingError
-from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis, judge
+from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis, compare_with_target
 from tfrecord_kit.profiling.measuring.probe import NoElementsError, first_element
 from tfrecord_kit.profiling.measuring.stopwatch import time_start
 from tfrecord_kit.profiling.measuring.timings import Pass, pooled_rate, spread_of
@@ -30,7 +33,7 @@ from tfrecord_kit.profiling.subjects.base import BatchShape, Subject
 _ADVICE_SHARE, _NO_ADVICE_SHARE = 0.76, 0.3
 _START_SHARE = 0.15
 _MODEL_SHARE = 0.05
-_RIVAL_SHARE = 0.08
+_OUR_READER_SHARE = 0.08
 _TO_COMPILE = 6.0  # Seconds for one more kernel, and then for a pass on either engine.
 _HEADLINE_SHARE = 0.3  # Once the whole pipeline has been timed for this long, that will do.
 
@@ -51,7 +54,7 @@ def run(
     advice: bool = True,
     say: Callable[[str], None] = lambda _: None,
 ) -> Profile:
-    """`say` is told of each step."""
+    """Profiles a subject within the budget. `say` is told of each step."""
     try:
         rate = (
             _time_model(target, subject, budget, say)
@@ -62,15 +65,15 @@ def run(
         say("Timing the pipeline and its stages")
         timer = StageTimer(subject, budget)
         timer.time_fully(keep=budget.left * (_ADVICE_SHARE if advice else _NO_ADVICE_SHARE))
-    except NoElementsError as silence:
+    except NoElementsError as error:
         raise DataError(
-            f"{subject.name}: the pipeline {silence}. {_locate_failure(subject, budget)}"
-            + ("" if "empty" in str(silence) else "If it is only slow, raise --seconds.")
+            f"{subject.name}: the pipeline {error}. {_locate_failure(subject, budget)}"
+            + ("" if "empty" in str(error) else "If it is only slow, raise --seconds.")
         ) from None
     except subject.failures as error:
         raise subject.explain(error, _locate_failure(subject, budget), budget) from error
     try:
-        return _Conclusion(subject, budget, timer, say).profile(
+        return _Analysis(subject, budget, timer, say).profile(
             rate, target.name if isinstance(target, UntimedModel) else "target", advice
         )
     except subject.failures as error:
@@ -81,12 +84,12 @@ def _time_model(
     model: UntimedModel, subject: Subject, budget: Budget, say: Callable[[str], None]
 ) -> float:
     say(f"Timing {model.name} on synthetic batches")
-    shape, patience = subject.batch_shape(budget), budget.left * 0.8
+    shape, timeout = subject.batch_shape(budget), budget.left * 0.8
     try:
-        return within(patience, lambda: model.rate(shape, budget.seconds * _MODEL_SHARE))
+        return within(timeout, lambda: model.rate(shape, budget.seconds * _MODEL_SHARE))
     except OverdueError:
         raise DataError(
-            f"{model.name}: its first training steps took over {patience:.0f} s. Raise "
+            f"{model.name}: its first training steps took over {timeout:.0f} s. Raise "
             "--seconds, use smaller batches, or give the model's rate as --target-rate."
         ) from None
 
@@ -100,24 +103,24 @@ def _locate_failure(subject: Subject, budget: Budget) -> str:
     *parts, whole = subject.cuts()
     failures = _failures(subject)
     for cut in parts:
-        patience = budget.left
+        timeout = budget.left
         try:
-            first_element(cut.probe.isolated(), patience=patience)
+            first_element(cut.probe.isolated(), timeout=timeout)
         except failures:
-            if patience < SHORTEST_PASS:
+            if timeout < SHORTEST_PASS:
                 return ""
             return f"The first stage that gives no element is {cut.traits.name}. "
     return f"Every stage before {whole.traits.name} gives a first element. " if parts else ""
 
 
-class _Conclusion:
+class _Analysis:
     """All that follows the timing of the stages."""
 
     def __init__(
         self, subject: Subject, budget: Budget, timer: StageTimer, say: Callable[[str], None]
     ) -> None:
         self._subject, self._budget, self._timer, self._say = subject, budget, timer, say
-        self._referee, self._notes = Referee(budget), timer.notes
+        self._runner, self._notes = TrialRunner(budget), timer.notes
         self._failures = _failures(subject)
 
     def profile(self, target_rate: float | None, target_source: str, advice: bool) -> Profile:
@@ -126,11 +129,13 @@ class _Conclusion:
         first_batch_s, memory_at_start = self._time_start(evidence)
         evidence = dataclasses.replace(evidence, first_batch_s=first_batch_s)
         hints = subject.mistakes(evidence)
-        planner = Planner(budget, self._referee, self._say)
-        rival = subject.rival(evidence) if advice else None
+        planner = Planner(budget, self._runner, self._say)
+        build = subject.our_reader(evidence) if advice else None
         if advice:
-            planner.run(subject, timer, evidence, keep=budget.seconds * _RIVAL_SHARE * bool(rival))
-        our_reader = self._time_rival(rival) if rival else None
+            planner.run(
+                subject, timer, evidence, keep=budget.seconds * _OUR_READER_SHARE * bool(build)
+            )
+        our_reader = self._time_our_reader(build) if build else None
         diagnosis, spread = self._with_all_passes(evidence.diagnosis)
 
         stored = subject.stored_bytes_per_image(evidence.passes)
@@ -139,7 +144,7 @@ class _Conclusion:
             bytes_per_image = 0.0
         target = None
         if target_rate is not None:
-            target = judge(diagnosis, target_rate, target_source, bytes_per_image)
+            target = compare_with_target(diagnosis, target_rate, target_source, bytes_per_image)
         reading = [cut.traits.name for cut in subject.cuts() if cut.traits.reads_files]
         readers = [evidence.passes[name] for name in reading if name in evidence.passes]
         peaks = [each.peak_memory for many in timer.passes.values() for each in many]
@@ -169,21 +174,21 @@ class _Conclusion:
         )
 
     def _with_all_passes(self, diagnosis: Diagnosis) -> tuple[Diagnosis, float]:
-        """A machine's speed drifts, so the rate and its spread come from all over the run."""
+        """The diagnosis and the spread, from passes all over the run, since speed drifts."""
         budget, timer, whole = self._budget, self._timer, self._timer.whole.probe
         # Passes that skipped batches are faster than a training loop, which fetches each.
         skipped = bool(whole.batch_axes) and (whole.stride or 1) > 1
 
         def passes() -> list[Pass]:
-            return [*([] if skipped else timer.whole_passes), *self._referee.passes(whole)]
+            return [*([] if skipped else timer.whole_passes), *self._runner.passes[whole]]
 
         is_enough = sum(each.seconds for each in passes()) > budget.seconds * _HEADLINE_SHARE
         has_time = budget.left > 1.5 * timer.whole_passes[-1].least_seconds
-        if has_time and not (is_enough or timer.is_stuck or diagnosis.flattered_rate):
+        if has_time and not (is_enough or timer.is_stuck or diagnosis.buffered_rate):
             with suppress(NoElementsError):
-                self._referee.time(whole, budget.pass_seconds(1.5))
+                self._runner.time(whole, budget.pass_seconds(1.5))
         timed = passes() or timer.whole_passes
-        if diagnosis.flattered_rate:
+        if diagnosis.buffered_rate:
             return diagnosis, spread_of(timed)
         rate, spread = pooled_rate(timed), spread_of(timed)
         *stages, last = diagnosis.stages
@@ -198,7 +203,7 @@ class _Conclusion:
         is_affordable = seconds < min(budget.left / 2, budget.seconds * _START_SHARE)
         if self._timer.has_time_for_a_pass() and is_affordable and memory < available_memory() / 2:
             try:
-                return time_start(within(budget.left, build), patience=budget.left)
+                return time_start(within(budget.left, build), timeout=budget.left)
             except self._failures:
                 self._timer.is_stuck = True
         foreseen = (
@@ -211,20 +216,19 @@ class _Conclusion:
         )
         return None, 0
 
-    def _time_rival(self, rival: Rival) -> ReaderComparison | None:
+    def _time_our_reader(self, build: ReaderBuilder) -> ReaderComparison | None:
         budget = self._budget
         self._say("Timing our reader on the same files")
+        failures = (StillCompilingError, TfrecordKitError, *self._failures)
         for engine in ("native", "graph"):
             try:
-                call, probe = within(budget.left, partial(rival.build, engine))
+                reader, probe = within(budget.left, partial(build, engine))
                 seconds = min(budget.pass_seconds(2), budget.seconds / 15)
-                rate = self._referee.time(probe, seconds, to_compile=budget.left - _TO_COMPILE)
+                rate = self._runner.time(probe, seconds, to_compile=budget.left - _TO_COMPILE)
             except (OverdueError, NoElementsError):
                 self._notes.append("There was no time to try our reader on the same files.")
                 break
-            except (StillCompilingError, TfrecordKitError):
+            except failures:
                 continue  # Records that our reader can't open are no fault of the pipeline's.
-            except self._failures:
-                continue
-            return ReaderComparison(call=call, images_per_s=rate, leaves_out=rival.leaves_out)
+            return dataclasses.replace(reader, images_per_s=rate)
         return None

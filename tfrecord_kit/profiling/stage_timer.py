@@ -30,9 +30,9 @@ class StageTimer:
         self.is_stuck = False  # A call was left running, so the cores are no longer all ours.
 
     def time_fully(self, *, keep: float) -> None:
-        """Leaves about `keep` seconds of the budget."""
+        """Times every cut, and leaves about `keep` seconds of the budget."""
         budget = self._budget
-        # Patient, yet with time left to find the stage at fault if nothing comes.
+        # A long timeout, yet with time left to find the stage at fault if nothing comes.
         seconds = budget.pass_seconds(len(self._parts) / _WHOLE_WEIGHT + 2, keep=keep)
         first = self._measure(self.whole, seconds, budget.left * (0.8 if self._parts else 1.0))
         try:
@@ -41,9 +41,9 @@ class StageTimer:
             seconds = budget.pass_seconds(len(parts) + _WHOLE_WEIGHT, keep=keep)
             twice = seconds >= _PASS_WORTH_HALVING + 2 * first.first_seconds
             self._time([*parts, self.whole] * (2 if twice else 1), keep)
-        except NoElementsError as silence:
+        except NoElementsError as error:
             self.is_stuck = True
-            self.notes.append(f"Timing stopped early: a part of the pipeline {silence}.")
+            self.notes.append(f"Timing stopped early: a part of the pipeline {error}.")
 
     def time_briefly(self, seconds: float, *, keep: float) -> None:
         """One pass over each stage that could be the limit. The whole has its passes already."""
@@ -67,8 +67,8 @@ class StageTimer:
                 count = sum(weights[position:]) / weights[position]
                 self._measure(cut, self._budget.pass_seconds(count, keep=keep), self._budget.left)
 
-    def _measure(self, cut: Cut, seconds: float, patience: float) -> Pass:
-        timed = once_compiled(partial(measure, cut.probe, seconds, patience=patience), self._budget)
+    def _measure(self, cut: Cut, seconds: float, timeout: float) -> Pass:
+        timed = once_compiled(partial(measure, cut.probe, seconds, timeout=timeout), self._budget)
         self.passes[cut.traits.name].append(timed)
         return timed
 
@@ -82,7 +82,7 @@ class StageTimer:
 
     def evidence(self, target_rate: float | None) -> Evidence:
         timings, counted_with = self._timings()
-        diagnosis = self._subject.itemised(diagnose(timings, usable_cores()))
+        diagnosis = self._subject.with_inner_stages(diagnose(timings, usable_cores()))
         if counted_with:
             self.notes.append(
                 f"Not timed apart, and counted with the next stage: {', '.join(self._untimed())}. "
@@ -99,7 +99,7 @@ class StageTimer:
         return [cut.traits.name for cut in self._parts if not self.passes[cut.traits.name]]
 
     def _timings(self) -> tuple[list[StageTiming], dict[str, str]]:
-        """A stage that wasn't timed is counted with the one that it feeds, under both names."""
+        """The timings, and which stages share one: an untimed stage joins the one it feeds."""
         # These go unnamed, and don't make the stage that they feed a suspect.
         idle = {cut.traits.name for cut in self._parts if cut.traits.first_epoch_only}
         minor = {cut.traits.name for cut in self._parts if cut.is_minor}

@@ -9,7 +9,7 @@ from tests.profiling.support import evidence_for
 from tests.support.datasets import encoded, pixels_of, write_dataset
 from tfrecord_kit.format.records import frame
 from tfrecord_kit.profiling.advice.candidates import Candidate
-from tfrecord_kit.profiling.advice.rival import _spelled
+from tfrecord_kit.profiling.advice.our_reader import _spelled
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.profiling.subjects.any_pipeline import AnyPipeline
@@ -122,10 +122,10 @@ def test_our_reader_is_offered_as_a_call_that_runs_on_the_same_files(tmp_path):
     dataset = tf.data.TFRecordDataset(files).map(load).map(flip).batch(4)
     subject = AnyPipeline(dataset, "test", str(tmp_path))
 
-    rival = subject.rival(evidence_for(subject, ""))
-    call, probe = rival.build("graph")
+    reader, probe = subject.our_reader(evidence_for(subject, ""))("graph")
+    call = reader.call
 
-    assert rival.leaves_out == ("map(flip)",)
+    assert reader.leaves_out == ("map(flip)",)
     for batches in (probe.dataset, eval(call, {"tfrecord_kit": tfrecord_kit})):
         assert batches.element_spec[0] == tf.TensorSpec([4, 8, 12, 3], tf.float32)
 

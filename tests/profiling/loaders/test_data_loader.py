@@ -22,7 +22,7 @@ from torch.utils.data import (  # noqa: E402
 from tests.profiling.support import evidence_for  # noqa: E402
 from tfrecord_kit import profile  # noqa: E402
 from tfrecord_kit.errors import DataError  # noqa: E402
-from tfrecord_kit.profiling.loaders.laps import Lap  # noqa: E402
+from tfrecord_kit.profiling.loaders.clocks import StageTime  # noqa: E402
 from tfrecord_kit.profiling.measuring.budget import Budget  # noqa: E402
 from tfrecord_kit.profiling.measuring.timings import Pass  # noqa: E402
 from tfrecord_kit.profiling.results import Hint  # noqa: E402
@@ -104,7 +104,7 @@ def stage_names(loader):
 
 
 def proposals(subject, *, slow="DataLoader", cause="cpu", cores_in_use=1):
-    subject.cuts()[-1].probe.measure(0.01, patience=900)
+    subject.cuts()[-1].probe.measure(0.01, timeout=900)
     evidence = evidence_for(subject, "DataLoader", cause=cause)
     stages = tuple(dataclasses.replace(stage, name=slow) for stage in evidence.diagnosis.stages)
     diagnosis = dataclasses.replace(
@@ -138,11 +138,11 @@ def test_spawned_workers_report_their_stages_and_memory():
         Photos(shrink), 4, num_workers=1, multiprocessing_context="spawn", persistent_workers=True
     )
     subject = TorchLoader(loader, "loader")
-    alone = TorchLoader(DataLoader(Photos(), 4), "loader").cuts()[0].probe.measure(0, patience=900)
+    alone = TorchLoader(DataLoader(Photos(), 4), "loader").cuts()[0].probe.measure(0, timeout=900)
 
-    timed = subject.cuts()[0].probe.measure(0.01, patience=900)
+    timed = subject.cuts()[0].probe.measure(0.01, timeout=900)
 
-    assert "shrink" in subject._copy.laps()
+    assert "shrink" in subject._copy.stage_times()
     assert timed.peak_memory > alone.peak_memory + 50e6
     assert not multiprocessing.active_children()
 
@@ -241,7 +241,7 @@ def test_changes_stack_and_are_not_offered_again():
     both = subject.after(workers)
 
     assert proposals(both) == []
-    assert list(both._copy.laps())[1:3] == ["shrink", "centre"]
+    assert list(both._copy.stage_times())[1:3] == ["shrink", "centre"]
 
 
 def test_workers_that_wait_are_multiplied_and_those_that_restart_are_kept():
@@ -252,7 +252,7 @@ def test_workers_that_wait_are_multiplied_and_those_that_restart_are_kept():
 
     assert "num_workers=8" in more.how
     assert keep.kind == "persistent_workers"
-    assert none.probe.measure(0.01, patience=900).images > 0
+    assert none.probe.measure(0.01, timeout=900).images > 0
     assert "num_workers=0" in none.how
 
 
@@ -264,16 +264,17 @@ def test_an_iterable_dataset_gets_no_workers_that_might_repeat_its_examples():
 
 
 @pytest.mark.parametrize(
-    ("load", "cause"), [(Lap(0.03, 0.002), "storage"), (Lap(0.03, 0.03), "not_parallel")]
+    ("load", "cause"),
+    [(StageTime(0.03, 0.002), "storage"), (StageTime(0.03, 0.03), "not_parallel")],
 )
 def test_the_stages_and_the_workers_overhead_add_up_to_the_whole(load, cause):
     subject = TorchLoader(DataLoader(Photos(), 10, num_workers=2), "loader")
     subject._copy.last_pass = Pass(images=1, seconds=1, cpu_seconds=1, images_per_element=10)
-    subject._copy.laps = lambda: {"load(Photos)": load, "Flip": Lap(0.01, 0.01)}
+    subject._copy.stage_times = lambda: {"load(Photos)": load, "Flip": StageTime(0.01, 0.01)}
     whole = evidence_for(subject, "DataLoader").diagnosis
     whole = dataclasses.replace(whole, images_per_s=400, cpu_seconds_per_image=0.0045)
 
-    found = subject.itemised(whole)
+    found = subject.with_inner_stages(whole)
 
     assert (found.bottleneck, found.cause) == ("load(Photos)", cause)
     assert [stage.share for stage in found.stages] == pytest.approx([0.6, 0.2, 0.2])

@@ -51,7 +51,7 @@ def test_the_rate_includes_each_epochs_start_wherever_its_length_shows(loader, r
     clock = SimpleNamespace(perf_counter=lambda: loader.now, thread_time=float, process_time=float)
     monkeypatch.setattr(probe, "time", clock)
 
-    timed = probe.LoaderProbe(dataset=BatchSource(loader)).measure(5, patience=900)
+    timed = probe.LoaderProbe(dataset=BatchSource(loader)).measure(5, timeout=900)
 
     assert (timed.rate, timed.first_seconds) == pytest.approx((rate, 1.1))
 
@@ -114,7 +114,7 @@ def test_a_model_gets_the_shape_wherever_the_channels_are(shape):
     def batches():
         yield np.zeros(shape), np.zeros((10, 7))
 
-    subject = AnyIterable(BatchSource(Remade(batches(), batches)), "name", "batches")
+    subject = AnyIterable(BatchSource(Remade(batches)), "name", "batches")
 
     assert subject.batch_shape(Budget(900)) == BatchShape(
         batch_size=10, image_size=(8, 6), channels=3, num_classes=7

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrecord_kit.profiling.measuring.diagnosis import diagnose, judge
+from tfrecord_kit.profiling.measuring.diagnosis import compare_with_target, diagnose
 from tfrecord_kit.profiling.measuring.timings import (
     Arrival,
     Pass,
@@ -148,7 +148,7 @@ def test_the_page_cache_is_mentioned_only_if_the_disk_was_not_read(from_disk, is
 def test_the_verdict_gives_the_wait_and_what_the_target_needs():
     diagnosis = chain(*CPU_BOUND)
 
-    behind, ahead = (judge(diagnosis, rate, "target", 20_000) for rate in (7200, 900))
+    behind, ahead = (compare_with_target(diagnosis, rate, "target", 20_000) for rate in (7200, 900))
 
     assert (behind.wait_share, behind.cores_needed) == pytest.approx((0.75, 7.92))
     assert wording.verdict(diagnosis, behind).startswith("Input-bound")

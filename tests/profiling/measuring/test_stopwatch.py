@@ -45,7 +45,7 @@ def ticking(now):
 def test_the_rate_leaves_out_the_start_and_the_warm_up(ticking):
     dataset = ticking(lambda n: 3.0 if n == 0 else 0.2 if n < 5 else 0.1)
 
-    timed = measure(DatasetProbe(dataset=dataset), 8.0, patience=600)
+    timed = measure(DatasetProbe(dataset=dataset), 8.0, timeout=600)
 
     assert (timed.rate, timed.first_seconds) == pytest.approx((80, 3.0))
     assert timed.cpu_seconds / timed.images == pytest.approx(0.05 / 8)
@@ -55,14 +55,14 @@ def test_the_rate_leaves_out_the_start_and_the_warm_up(ticking):
 def test_quick_elements_are_counted_without_fetching_each_into_python(ticking):
     probe = DatasetProbe(dataset=ticking(lambda _: 0.001))
 
-    timed = measure(probe, 0.2, patience=600)
+    timed = measure(probe, 0.2, timeout=600)
 
     assert probe.stride > 1
     assert timed.rate == pytest.approx(8000)
 
 
 def test_a_finite_dataset_is_timed_over_several_epochs(ticking):
-    timed = measure(DatasetProbe(dataset=ticking(lambda _: 0.1, count=3)), 4.0, patience=600)
+    timed = measure(DatasetProbe(dataset=ticking(lambda _: 0.1, count=3)), 4.0, timeout=600)
 
     assert timed.rate == pytest.approx(80)
     assert timed.images > 3 * 8
@@ -76,7 +76,7 @@ def test_a_plain_iterable_of_arrays_is_timed_with_every_batch_counted(now, repea
                 now[0] += 0.001
                 yield {"image": np.zeros((8, 2, 2, 3), np.uint8)}, np.zeros(8, np.int32)
 
-    timed = measure(Probe(dataset=Batches() if repeatable else iter(Batches())), 1, patience=600)
+    timed = measure(Probe(dataset=Batches() if repeatable else iter(Batches())), 1, timeout=600)
 
     assert timed.rate == pytest.approx(8000)
     assert (timed.images > 300 * 8) == repeatable
@@ -88,7 +88,7 @@ def test_a_plain_iterable_of_arrays_is_timed_with_every_batch_counted(now, repea
 )
 def test_an_empty_dataset_is_said_to_be_empty(make):
     with pytest.raises(NoElementsError, match="is empty"):
-        measure(make(), 1, patience=600)
+        measure(make(), 1, timeout=600)
 
 
 def test_a_search_that_never_ends_is_cancelled_rather_than_left_spinning():
@@ -96,7 +96,7 @@ def test_a_search_that_never_ends_is_cancelled_rather_than_left_spinning():
     before = set(threading.enumerate())
 
     with pytest.raises(NoElementsError, match="yielded nothing"):
-        measure(DatasetProbe(dataset=never), 0.1, patience=0.2)
+        measure(DatasetProbe(dataset=never), 0.1, timeout=0.2)
 
     for thread in set(threading.enumerate()) - before:
         if thread.name == "tfrk-deadline":

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
 from tfrecord_kit.profiling.measuring.probe import Probe
 from tfrecord_kit.profiling.measuring.timings import Pass
-from tfrecord_kit.profiling.results import Hint
+from tfrecord_kit.profiling.results import Change, Hint, ReaderComparison
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,14 +20,9 @@ class Evidence:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidate:
+class Candidate(Change):
     """A change that is ready to be tried."""
 
-    kind: str
-    change: str
-    how: str
-    cost: str
-    functions: tuple[str, ...] = ()  # The user's that it touches. `change` names them too.
     probe: Probe  # The whole pipeline, with the change.
     recipe: Any = None  # What `Subject.after` needs to know of it.
     control: Probe | None = None  # What it is compared with, if not the pipeline as it stands.
@@ -36,17 +31,14 @@ class Candidate:
     adds_threads: bool = False  # It may gain only once another stage has more too.
     goes_after: str = ""  # A kind of change that the plan makes first, if both gain.
 
+    def described(self) -> Change:
+        return Change(**{field.name: getattr(self, field.name) for field in fields(Change)})
+
     def untried(self, reason: str) -> Hint:
         text = f"{self.change}: {self.how}. Its gain is unknown: {reason}. Cost: {self.cost}."
         return Hint(kind=self.kind, text=text)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rival:
-    """Our reader on the files that a user's pipeline reads."""
-
-    build: Callable[[str], tuple[str, Probe]]  # From an engine, to the call and its probe.
-    leaves_out: tuple[str, ...]
-
-
 Proposals = Iterator[Candidate | Hint]
+ReaderBuilder = Callable[[str], tuple[ReaderComparison, Probe]]
+"""Sets our reader up on a pipeline's files, with the given engine. The rate is yet to be timed."""

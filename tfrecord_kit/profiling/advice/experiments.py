@@ -25,22 +25,24 @@ _PASSES_FOR_EACH = 8  # What is left is shared out as if each change took so man
 NO_TIME = "time ran out, so raise --seconds"
 
 
-class KnownRate(NamedTuple):
-    """The unchanged pipeline's, which stands in for passes that are too dear or misleading."""
+class Baseline(NamedTuple):
+    """The unchanged pipeline's rate, used where a pass would be too slow or misleading."""
 
     rate: float
-    is_flattered: bool  # A buffer would serve a pass.
+    is_buffered: bool  # A buffer would serve a pass.
     least_seconds: float  # That a pass takes.
 
     def stands_in(self, control: Probe, *, is_whole: bool, spare: float) -> bool:
-        is_dear = self.least_seconds > spare / 12 and not control.step_seconds
-        return is_dear or (self.is_flattered and is_whole)
+        is_slow = self.least_seconds > spare / 12 and not control.step_seconds
+        return is_slow or (self.is_buffered and is_whole)
 
 
 @dataclass(eq=False)
 class Trial:
+    """A candidate, and its rate over the control's in each round so far."""
+
     candidate: Candidate
-    ratios: list[float] = field(default_factory=list)  # One for each round.
+    ratios: list[float] = field(default_factory=list)
     failure: str | None = None
 
     @property
@@ -53,7 +55,7 @@ class Trial:
 
     @property
     def gains(self) -> bool:
-        """The rounds agree on a gain, and the fewer they are, the larger it has to be."""
+        """Whether the rounds agree on a gain. The fewer they are, the larger it has to be."""
         rounds = len(self.ratios)
         if self.failure or not rounds or self.candidate.ceiling <= LEAST_GAIN[ROUNDS]:
             return False
@@ -74,29 +76,17 @@ class Trial:
         )
 
     def outcome(self) -> Experiment:
-        candidate = self.candidate
-        ratios = [min(ratio, candidate.ceiling) for ratio in self.ratios]
-        return Experiment(
-            kind=candidate.kind,
-            change=candidate.change,
-            how=candidate.how,
-            cost=candidate.cost,
-            speedup=self.speedup,
-            speedup_range=(min(ratios), max(ratios)),
-        )
+        ratios = [min(ratio, self.candidate.ceiling) for ratio in self.ratios]
+        change = vars(self.candidate.described())
+        return Experiment(**change, speedup=self.speedup, speedup_range=(min(ratios), max(ratios)))
 
 
-class Referee:
+class TrialRunner:
     """Times probes as a training loop would run them, and remembers each pass."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._probes: list[Probe] = []  # Kept, so that no other takes the id of one.
-        self._passes: dict[int, list[Pass]] = defaultdict(list)
-
-    def passes(self, probe: Probe) -> list[Pass]:
-        self._probes.append(probe)
-        return self._passes[id(probe)]
+        self.passes: dict[Probe, list[Pass]] = defaultdict(list)
 
     def time(self, probe: Probe, seconds: float, *, to_compile: float = math.inf) -> float:
         budget, fetched = self._budget, probe
@@ -104,15 +94,15 @@ class Referee:
             raise NoElementsError
         if probe.batch_axes:  # A training loop fetches every batch, and no change saves that.
             fetched = replace(probe, stride=1)
-        timed = compiling_for(to_compile, lambda: measure(fetched, seconds, patience=budget.left))
-        self.passes(probe).append(timed)
+        timed = compiling_for(to_compile, lambda: measure(fetched, seconds, timeout=budget.left))
+        self.passes[probe].append(timed)
         return timed.rate
 
     def try_out(
         self,
         trials: Sequence[Trial],
         whole: Probe,
-        known: KnownRate,
+        known: Baseline,
         *,
         keep: float,
         keep_after_a_gain: float,
@@ -122,7 +112,7 @@ class Referee:
         seconds = budget.pass_seconds(_PASSES_FOR_EACH * min(len(trials) + 1, 4))
         try:
             for done in range(ROUNDS):
-                control_rates: dict[int, float] = {}
+                control_rates: dict[Probe, float] = {}
                 running = [trial for trial in trials if trial.is_open and len(trial.ratios) == done]
                 for trial in sorted(running, key=lambda each: -each.speedup) if done else running:
                     has_any = any(each.ratios for each in trials)
@@ -132,7 +122,7 @@ class Referee:
                         break
                     control = trial.candidate.control or whole
                     if known.stands_in(control, is_whole=control is whole, spare=spare):
-                        control_rates.setdefault(id(control), known.rate)
+                        control_rates.setdefault(control, known.rate)
                     to_compile = spare * (0.1 if has_gain else 0.6)
                     self._run(trial, control, control_rates, seconds, to_compile)
         except NoElementsError:
@@ -142,26 +132,26 @@ class Referee:
         self,
         trial: Trial,
         control: Probe,
-        control_rates: dict[int, float],
+        control_rates: dict[Probe, float],
         seconds: float,
         to_compile: float,
     ) -> None:
         try:
-            if id(control) not in control_rates:
-                control_rates[id(control)] = self.time(control, seconds)
+            if control not in control_rates:
+                control_rates[control] = self.time(control, seconds)
             rate = self.time(trial.candidate.probe, seconds, to_compile=to_compile)
-            trial.ratios.append(rate / control_rates[id(control)])
+            trial.ratios.append(rate / control_rates[control])
         except StillCompilingError:
             trial.failure = "there was no time to compile its kernels, so profile again"
         except trial.candidate.probe.failures as error:
             trial.failure = f"with it, the pipeline failed ({type(error).__name__})"
 
     def compare_afresh(
-        self, changed: Probe, control: Probe, known: KnownRate, *, keep: float
+        self, changed: Probe, control: Probe, known: Baseline, *, keep: float
     ) -> float | None:
-        """By passes that had no part in choosing the change, and so aren't its lucky ones."""
-        budget, is_known = self._budget, known.is_flattered
-        firsts = len(self.passes(changed)), len(self.passes(control))
+        """The speed-up in new passes: those that chose the change may have been lucky."""
+        budget, is_known = self._budget, known.is_buffered
+        firsts = len(self.passes[changed]), len(self.passes[control])
         try:
             for rounds_left in range(ROUNDS, 0, -1):
                 self.time(changed, budget.pass_seconds(2 * rounds_left + 0.5, keep=keep))
@@ -171,7 +161,7 @@ class Referee:
                     break
         except NoElementsError:
             pass
-        after, before = self.passes(changed)[firsts[0] :], self.passes(control)[firsts[1] :]
+        after, before = self.passes[changed][firsts[0] :], self.passes[control][firsts[1] :]
         if not after:
             return None
         return pooled_rate(after) / (pooled_rate(before) if before else known.rate)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
@@ -89,7 +89,7 @@ class LoaderFixes:
             )
 
     def _moves(self) -> Proposals:
-        if len(self._current.laps()) < 4:  # Loading, collating, and two transforms to swap.
+        if len(self._current.stage_times()) < 4:  # Loading, collating, and two transforms to swap.
             return
         if (sample := self._sample(self._settings)) is None:
             yield Hint(
@@ -116,19 +116,16 @@ class LoaderFixes:
                 if earlier in barriers or not _keeps_shape(effects[earlier]):
                     break
                 earliest -= 1
-            places = range(earliest, position)
-            for settings, passed in self._sound(
-                written, names, name, places, sample.has_the_form_of
-            ):
-                yield self._candidate(
-                    settings,
-                    kind="resize_first",
-                    change=f"Move {name} ahead of {', '.join(passed)}",
-                    how=f"order the transforms as {', '.join(settings.orders[written])}",
-                    cost="those then work on the smaller image, so check any that is measured in "
-                    "pixels, such as a blur, or that fills in borders",
-                    functions=(name, *passed),
-                )
+            yield from self._move(
+                written,
+                names,
+                name,
+                range(earliest, position),
+                sample.has_the_form_of,
+                kind="resize_first",
+                cost="those then work on the smaller image, so check any that is measured in "
+                "pixels, such as a blur, or that fills in borders",
+            )
 
     def _cast_later(
         self, sample: LoaderSample, written: Names, effects: Mapping[str, Sequence[Effect]]
@@ -136,30 +133,23 @@ class LoaderFixes:
         names = tuple(effects)
         for position, name in enumerate(names):
             casts = [not before.is_float and after.is_float for before, after in effects[name]]
-            if not (any(casts) and _keeps_shape(effects[name])):
-                continue
-            places = range(len(names) - 1, position, -1)
-            for settings, passed in self._sound(
-                written, names, name, places, sample.has_the_values_of
-            ):
-                yield self._candidate(
-                    settings,
-                    kind="cast_later",
-                    change=f"Move {name} after {', '.join(passed)}",
-                    how=f"order the transforms as {', '.join(settings.orders[written])}",
-                    cost="those then round their results to whole grey levels",
-                    functions=(name, *passed),
+            if any(casts) and _keeps_shape(effects[name]):
+                places, is_alike = range(len(names) - 1, position, -1), sample.has_the_values_of
+                cost = "those then round their results to whole grey levels"
+                yield from self._move(
+                    written, names, name, places, is_alike, kind="cast_later", cost=cost
                 )
 
-    def _sound(
+    def _move(
         self,
         written: Names,
         names: Names,
         moved: str,
         places: Sequence[int],
         is_alike: Callable[[LoaderSample], bool],
-    ) -> Iterator[tuple[LoaderSettings, Names]]:
-        """The first of the places that gives like examples, if any, and what lies on the way."""
+        **words: str,
+    ) -> Proposals:
+        """Moves a transform to the first of the places that gives like examples, if any does."""
         rest, start = [name for name in names if name != moved], names.index(moved)
         for place in places:
             order = (*rest[:place], moved, *rest[place:])
@@ -171,7 +161,15 @@ class LoaderFixes:
             changed = self._sample(settings)
             if changed and is_alike(changed):
                 self._offered.add(order)
-                yield settings, tuple(rest[min(place, start) : max(place, start)])
+                passed = rest[min(place, start) : max(place, start)]
+                where = "ahead of" if place < start else "after"
+                yield self._candidate(
+                    settings,
+                    change=f"Move {moved} {where} {', '.join(passed)}",
+                    how=f"order the transforms as {', '.join(order)}",
+                    functions=(moved, *passed),
+                    **words,
+                )
                 return
 
     def _sample(self, settings: LoaderSettings) -> LoaderSample | None:
@@ -182,7 +180,7 @@ class LoaderFixes:
 
 
 def _warps_in(sample: LoaderSample) -> set[str]:
-    """With the groups that may hold them. A crop after one is there to cut off filled borders."""
+    """The warps, and the groups that may hold them. A crop after one cuts off filled borders."""
     warps = {name for names in sample.effects for name in names if _WARPS.search(name)}
     return warps and warps | sample.groups
 

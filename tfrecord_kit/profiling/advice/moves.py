@@ -24,8 +24,8 @@ _SHRINKERS = ("Resize", "ScaleAndTranslate", "Slice", "StridedSlice", "CropAndRe
 _NEEDS_FLOATS = ("Adjust", "HSV", "Conv", "Resize", "ScaleAndTranslate", "Mean", "PyFunc")
 _IN_PIXELS = "check any step in {} that is measured in pixels, such as a blur or noise"
 
-_Moves = Iterator[tuple[Rewrite, Sequence[Node], dict[str, str]]]
-"""Rival forms of one move, the best first: the rewrite, the maps that it touches, and its words."""
+_Moves = Iterator[tuple[Rewrite, Sequence[Node], dict[str, Any]]]
+"""The forms of one move, the best first: the rewrite, the maps that it touches, and its words."""
 
 
 def propose(bench: Workbench, diagnosis: Diagnosis) -> Proposals:
@@ -49,16 +49,8 @@ def propose(bench: Workbench, diagnosis: Diagnosis) -> Proposals:
                 return
             for rewrite, nodes, words in itertools.islice(forms(run), _MOST_CHECKS):
                 if share(nodes) >= _WORTH_TRYING and run.keeps_output(rewrite, tolerance=tolerance):
-                    probe = bench.changed(run.edits(rewrite))
-                    yield Candidate(
-                        kind=kind,
-                        probe=probe,
-                        functions=names_of(nodes),
-                        share=share(nodes),
-                        change=words["change"],
-                        how=words["how"],
-                        cost=words["cost"],
-                    )
+                    words |= {"functions": names_of(nodes), "share": share(nodes)}
+                    yield Candidate(kind=kind, probe=bench.changed(run.edits(rewrite)), **words)
                     break
         except Exception as error:  # A function may refuse a second trace, in any way.
             text = f"No move of the work in {_listed(run.maps)} was tried, since tracing it again "
@@ -120,7 +112,7 @@ def _map_first(run: MapRun, mover: Node) -> _Moves:
 
 
 def _typed_like(dataset: tf.data.Dataset, function: Any) -> Retraced:
-    """An image's type tells the steps that follow what its range is, so it must not change."""
+    """The function, with its images cast as the dataset's are: a type implies a range."""
 
     def cast(member: Any, spec: Any) -> Any:
         return image_ops.cast_back(member, spec.dtype) if is_image(spec) else member

@@ -223,7 +223,7 @@ class _Fixer:
         most = _CACHE_SAMPLE_BYTES / max(timed.element_bytes_per_image, 1)
         taken = max(1, int(min(count, most, timed.rate * self._budget.left / 20)))
         sample = bench.built(segment.end).take(taken).cache()
-        if drain(sample, self._budget.left, most=taken, patience=self._budget.left):
+        if drain(sample, self._budget.left, most=taken, timeout=self._budget.left):
             repeats = any(node.operation == "repeat" for node in segment.end.upstream())
             yield self._candidate(
                 {segment.end: replaced_by(sample.repeat())},
@@ -256,7 +256,7 @@ class _Fixer:
             moved = functools.partial(_shuffled_before, shuffle, decoder)
             changed = bench.as_written({shuffle: left_out, decoder: moved})
             try:
-                seconds, _ = time_start(changed, patience=self._budget.left / 4)
+                seconds, _ = time_start(changed, timeout=self._budget.left / 4)
             except OverdueError:
                 return
             instead = "" if before is None else f" instead of {before:.2f} s"

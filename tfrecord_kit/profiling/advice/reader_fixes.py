@@ -27,7 +27,7 @@ _ROOM_TO_CROP = 256 / 224
 
 
 class ReaderFixes:
-    """`source` and `asked` are the user's. `setup` has the changes that were made so far."""
+    """Proposes changes. `source` and `asked` are the user's; `setup` has those made so far."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class ReaderFixes:
 
     @property
     def _with_whole_batches(self) -> ReaderSetup:
-        """Batches are cut short for large images, which would hold back a change that is quick."""
+        """The sample at the user's batch size: shortened batches would hide a large gain."""
         return self._on_sample.changed(batch_size=self._batch_size)
 
     @functools.cached_property
@@ -96,14 +96,14 @@ class ReaderFixes:
         return None if self._diagnosis.bottleneck == "read" else self._unchanged_sample
 
     def _ceiling(self, shrinkage: float = 1.0) -> float:
-        """The sample lies on a local disk, and the real storage has only so much bandwidth."""
+        """The most speed-up that the real storage allows, since the sample is on a local disk."""
         is_slow = self._source.on_gcs or self._diagnosis.cause == "storage"
         if self._read and is_slow and not self._is_on_sample:
             return self._read.rate * shrinkage / self._diagnosis.images_per_s
         return math.inf
 
     def _native_engine(self) -> Proposals:
-        """As tf.data, which is what the graph engine's user would get."""
+        """The native engine behind tf.data, which is what the graph engine's user would get."""
         if self._is_native or why_graph(self._options) or native_is_missing():
             return
         # A bucket's long windows would swamp a pass, and a second cache might not fit.

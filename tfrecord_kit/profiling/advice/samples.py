@@ -45,7 +45,7 @@ class StoredSample(NamedTuple):
 
 
 class Sample:
-    """Its images are repeated, so that an epoch isn't so short that starting one counts."""
+    """A few images as a local dataset, repeated so that the start of an epoch hardly counts."""
 
     def __init__(
         self, source: StoredDataset, shards: list[StoredShard], pixel_bytes: int, folder: str

@@ -1,13 +1,13 @@
 """Finds the images in a batch of unknown make."""
 
-import dataclasses
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
 from PIL.Image import Image
+
+from tfrecord_kit.profiling.measuring.probe import leaves
 
 CHANNELS = (1, 3, 4)
 
@@ -31,7 +31,7 @@ class ImageCount:
 
 
 def how_to_count(batch: Any, batch_size: int | None = None) -> ImageCount | None:
-    """None if the batch holds no data at all. `batch_size` is the loader's, if known."""
+    """The rule for batches like this, or None if it has no data. `batch_size` is the loader's."""
     members = leaves(batch)
     position = images_among(members)
     if position is None:
@@ -68,16 +68,6 @@ def images_among(members: list[Any]) -> int | None:
         if hasattr(member, "shape") or isinstance(member, Image | bytes | str | Number)
     ]
     return max(data, key=rank, default=None)
-
-
-def leaves(batch: Any) -> list[Any]:
-    if isinstance(batch, Mapping):
-        batch = list(batch.values())
-    elif dataclasses.is_dataclass(batch):
-        batch = [getattr(batch, field.name) for field in dataclasses.fields(batch)]
-    if isinstance(batch, tuple | list):
-        return [leaf for member in batch for leaf in leaves(member)]
-    return [batch]
 
 
 def shape_of(member: Any) -> tuple[int, ...]:

@@ -7,14 +7,14 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from tfrecord_kit.profiling.loaders.copying import Copier, Orders, Transform, name_of
-from tfrecord_kit.profiling.loaders.laps import (
+from tfrecord_kit.profiling.loaders.clocks import (
     ClockedCollate,
     ClockedDataset,
     ClockedTransform,
-    Lap,
-    LapClock,
+    StageClock,
+    StageTime,
 )
+from tfrecord_kit.profiling.loaders.copying import Copier, Orders, Transform, name_of
 from tfrecord_kit.profiling.loaders.source import BatchSource
 
 
@@ -29,7 +29,7 @@ class DataLoaderCopy(BatchSource):
     owns_workers = True
 
     def __init__(self, loader: DataLoader, settings: LoaderSettings) -> None:
-        self.settings, self._clock = settings, LapClock()
+        self.settings, self._clock = settings, StageClock()
         self._numbers: dict[str, int] = {}
         copier = Copier(settings.orders, self._clocked)
         parts = {
@@ -67,10 +67,10 @@ class DataLoaderCopy(BatchSource):
         return ClockedTransform(transform.call, self._clock, stage)
 
     def opened(self) -> Iterable[Any]:
-        """Persistent workers end with this copy."""
+        """A new copy for one pass, with which its persistent workers end."""
         return copy.copy(self._batches)
 
-    def laps(self) -> dict[str, Lap]:
-        """For each batch so far, by stage, without the transforms that never ran."""
-        laps = zip(self._names, self._clock.per_batch(), strict=False)
-        return {name: lap for name, lap in laps if lap.seconds}
+    def stage_times(self) -> dict[str, StageTime]:
+        """The mean times of a batch, by stage, without the transforms that never ran."""
+        times = zip(self._names, self._clock.per_batch(), strict=False)
+        return {name: took for name, took in times if took.seconds}

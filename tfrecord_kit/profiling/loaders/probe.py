@@ -12,7 +12,11 @@ from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.profiling.loaders.counting import how_to_count
 from tfrecord_kit.profiling.loaders.source import BatchSource, close
-from tfrecord_kit.profiling.loaders.workers import family_memory, stop_workers, workers_cpu_seconds
+from tfrecord_kit.profiling.loaders.workers import (
+    memory_with_workers,
+    stop_workers,
+    workers_cpu_seconds,
+)
 from tfrecord_kit.profiling.measuring.probe import NoElementsError, SelfTimedProbe
 from tfrecord_kit.profiling.measuring.stopwatch import idle_seconds
 from tfrecord_kit.profiling.measuring.timings import (
@@ -34,24 +38,24 @@ class LoaderError(Exception):
     """The user's code raised its `__cause__`."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class LoaderProbe(SelfTimedProbe):
     failures: ClassVar[tuple[type[Exception], ...]] = (LoaderError,)
 
     dataset: BatchSource
 
-    def measure(self, seconds: float, *, patience: float) -> Pass:
-        run = _LoaderPass(self.dataset, seconds, time.perf_counter() + patience)
+    def measure(self, seconds: float, *, timeout: float) -> Pass:
+        run = _LoaderPass(self.dataset, seconds, time.perf_counter() + timeout)
         others = multiprocessing.active_children()
         try:
-            return within(patience + self.grace, run.timed, run.watch_memory)
+            return within(timeout + self.grace, run.timed, run.watch_memory)
         except OverdueError:
             stop_workers(but=others)
             if run.result:
                 return run.result
             seen = f"stopped after {run.batches:,} of its batches, with no more"
             raise NoElementsError(
-                f"{seen if run.batches else 'yielded nothing'} in {patience:.1f} s"
+                f"{seen if run.batches else 'yielded nothing'} in {timeout:.1f} s"
             ) from None
         finally:
             run.deadline = 0.0
@@ -59,7 +63,7 @@ class LoaderProbe(SelfTimedProbe):
                 stop_workers(but=others)
 
 
-def first_batch(source: BatchSource, *, patience: float) -> Any:
+def first_batch(source: BatchSource, *, timeout: float) -> Any:
     def fetch() -> Any:
         with closing(_epochs(source)) as batches:
             for batch, _ in batches:
@@ -68,10 +72,10 @@ def first_batch(source: BatchSource, *, patience: float) -> Any:
 
     others = multiprocessing.active_children()
     try:
-        return within(patience, fetch)
+        return within(timeout, fetch)
     except OverdueError:
         stop_workers(but=others)
-        raise NoElementsError(f"yielded nothing in {patience:.1f} s") from None
+        raise NoElementsError(f"yielded nothing in {timeout:.1f} s") from None
 
 
 def _epochs(source: BatchSource) -> Generator[tuple[Any, bool], None, None]:
@@ -94,7 +98,7 @@ def _epochs(source: BatchSource) -> Generator[tuple[Any, bool], None, None]:
 
 
 class _LoaderPass:
-    """`timed` works on a thread of its own, which the caller may give up on."""
+    """One pass. `timed` works on a thread of its own, which the caller may give up on."""
 
     def __init__(self, source: BatchSource, seconds: float, deadline: float) -> None:
         self._source, self._seconds, self.deadline = source, seconds, deadline
@@ -108,7 +112,7 @@ class _LoaderPass:
     def watch_memory(self) -> None:
         if (now := time.perf_counter()) >= self._next_look:
             cpu_seconds = time.thread_time()
-            self._peak_memory = max(self._peak_memory, family_memory())
+            self._peak_memory = max(self._peak_memory, memory_with_workers())
             self._next_look = now + (time.thread_time() - cpu_seconds) / _MEMORY_WATCH_SHARE
 
     def timed(self) -> Pass:
@@ -149,7 +153,7 @@ class _LoaderPass:
                 first_seconds=first_seconds,
                 idle_cores=idle_cores,
                 images_per_element=self._images / self.batches,
-                peak_memory=max(self._peak_memory, family_memory()),
+                peak_memory=max(self._peak_memory, memory_with_workers()),
             )
         return self.result
 

@@ -12,13 +12,14 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from tfrecord_kit.profiling.loaders.copying import Copier, Names, Orders, Transform
-from tfrecord_kit.profiling.loaders.counting import CHANNELS, images_among, leaves, shape_of
+from tfrecord_kit.profiling.loaders.counting import CHANNELS, images_among, shape_of
+from tfrecord_kit.profiling.measuring.probe import leaves
 
 _EXAMPLES = 4
 _TOLERANCE = 0.03  # Of the values' spread. Working in bytes rounds them.
 
 
-class Picture(NamedTuple):
+class ImageForm(NamedTuple):
     sides: tuple[int, ...]  # Without the channels, wherever those are.
     is_float: bool
 
@@ -28,12 +29,12 @@ class Picture(NamedTuple):
 
 
 class Effect(NamedTuple):
-    before: Picture
-    after: Picture
+    before: ImageForm
+    after: ImageForm
 
 
 class LoaderSample:
-    """Made in this process, from a copy of its own, and with the same draws every time."""
+    """A few examples, made in this process from a copy, with the same draws every time."""
 
     def __init__(self, loader: DataLoader, orders: Orders) -> None:
         self.effects: dict[Names, dict[str, list[Effect]]] = {}  # By list, in the order that ran.
@@ -61,9 +62,9 @@ class LoaderSample:
             self.groups.add(transform.name)
 
         def watched(*args: Any, **keywords: Any) -> Any:
-            before = _picture((args, keywords))
+            before = _image_form((args, keywords))
             result = transform.call(*args, **keywords)
-            effects.append(Effect(before, _picture(result)))
+            effects.append(Effect(before, _image_form(result)))
             return result
 
         return watched
@@ -84,7 +85,7 @@ class LoaderSample:
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
-    """A loader shuffles and augments from the process's own generators."""
+    """Restores the process's random generators, from which a loader shuffles and augments."""
     ours, numpys, torchs = random.getstate(), np.random.get_state(), torch.get_rng_state()
     try:
         yield
@@ -94,9 +95,9 @@ def random_state_kept() -> Iterator[None]:
         torch.set_rng_state(torchs)
 
 
-def _picture(value: Any) -> Picture:
+def _image_form(value: Any) -> ImageForm:
     members = leaves(value)
     position = images_among(members)
     image = None if position is None else members[position]
     sides = tuple(side for side in shape_of(image) if side > max(CHANNELS))
-    return Picture(sides, "float" in str(getattr(image, "dtype", "")))
+    return ImageForm(sides, "float" in str(getattr(image, "dtype", "")))

@@ -41,8 +41,8 @@ class BatchSource:
 class Remade:
     """Starts an iterator again by calling the function that made it."""
 
-    def __init__(self, first: Iterator[Any], make: Callable[[], Iterable[Any]]) -> None:
-        self._unused, self._make = [first], make
+    def __init__(self, make: Callable[[], Iterable[Any]], *unused: Iterator[Any]) -> None:
+        self._make, self._unused = make, [*unused]
 
     def __iter__(self) -> Iterator[Any]:
         return self._unused.pop() if self._unused else iter(self._make())

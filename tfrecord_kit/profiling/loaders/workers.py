@@ -9,7 +9,7 @@ import psutil
 
 
 def workers_cpu_seconds() -> float:
-    """Of all processes below this one. One that has ended counts through its parent."""
+    """The CPU time of all child processes. One that has ended counts through its parent."""
     ours = psutil.Process()
     times = ours.cpu_times()
     seconds = times.children_user + times.children_system
@@ -20,8 +20,8 @@ def workers_cpu_seconds() -> float:
     return float(seconds)
 
 
-def family_memory() -> int:
-    """A worker adds only what it doesn't share, since a fork starts with all its parent's pages."""
+def memory_with_workers() -> int:
+    """The bytes of this process, and those of its workers that they don't share with it."""
     ours = psutil.Process()
     size = ours.memory_info().rss
     for worker in ours.children(recursive=True):

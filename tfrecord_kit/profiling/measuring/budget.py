@@ -18,7 +18,7 @@ class Budget:
         self.seconds = seconds
         self._start = time.monotonic()
 
-    def forgive_all_over(self, seconds: float) -> None:
+    def rewind_to(self, seconds: float) -> None:
         """Counts at most `seconds` of the time that has passed."""
         self._start = max(self._start, time.monotonic() - seconds)
 

@@ -17,7 +17,7 @@ class StillCompilingError(Exception):
 
 
 def once_compiled(time_pass: Callable[[], Pass], budget: Budget) -> Pass:
-    """A pass during which something was compiled is made again, and costs none of the budget."""
+    """Times a pass, and again at no cost to the budget if something was compiled during it."""
     if not sys.modules.get("numba"):
         return time_pass()
     from numba.core.event import install_recorder
@@ -32,19 +32,19 @@ def once_compiled(time_pass: Callable[[], Pass], budget: Budget) -> Pass:
             except NoElementsError:
                 if not compiled.buffer:
                     raise
-        budget.forgive_all_over(spent)
+        budget.rewind_to(spent)
     return time_pass()
 
 
 def compiling_for(seconds: float, time_pass: Callable[[], Pass]) -> Pass:
-    """For a pass that the run can do without: no kernel starts to compile after `seconds`."""
+    """Times a pass that the run can do without: no kernel starts to compile after `seconds`."""
     if not sys.modules.get("numba"):
         return time_pass()
     from numba.core.event import Listener, install_listener
 
     deadline, starts = time.monotonic() + seconds, []
 
-    class Doorman(Listener):
+    class StopAtDeadline(Listener):
         def on_start(self, _event: Any) -> None:
             starts.append(time.monotonic())
             if starts[-1] > deadline:
@@ -53,7 +53,7 @@ def compiling_for(seconds: float, time_pass: Callable[[], Pass]) -> Pass:
         def on_end(self, _event: Any) -> None:
             pass
 
-    with install_listener("numba:compile", Doorman()):
+    with install_listener("numba:compile", StopAtDeadline()):
         try:
             timed = time_pass()
             return time_pass() if starts else timed

@@ -1,4 +1,7 @@
-"""From the timings of a pipeline's cuts to the stage that limits it, and why. No clock here."""
+"""From the timings of a pipeline's cuts to the stage that limits it, and why.
+
+It never reads a clock, so its tests can use recorded timings.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,11 +23,11 @@ class Diagnosis:
     cores: int
     cores_in_use: float
     cores_used_by_others: float
-    flattered_rate: float | None  # What a buffer served, where that is more than can last.
+    buffered_rate: float | None  # What a buffer served, where that is more than can last.
     counted_with: Mapping[str, str] = field(default_factory=dict)  # Stages that share a row.
 
     def share(self, *stage_names: str) -> float:
-        """A stage that wasn't timed apart is suspected of its whole row's."""
+        """These stages' share of the time. One that wasn't timed apart has its whole row's."""
         rows = {self.row_of(name) for name in stage_names}
         return sum(stage.share for stage in self.stages if stage.name in rows)
 
@@ -33,7 +36,7 @@ class Diagnosis:
 
 
 def diagnose(timings: Sequence[StageTiming], cores: int) -> Diagnosis:
-    """`timings` has inputs before their consumers, and the whole pipeline last."""
+    """Finds the bottleneck. `timings` has inputs before their consumers, and the whole last."""
     by_name = {timing.traits.name: timing for timing in timings}
     live = [timing for timing in timings if not timing.traits.first_epoch_only]
     whole = timings[-1]
@@ -83,11 +86,11 @@ def diagnose(timings: Sequence[StageTiming], cores: int) -> Diagnosis:
         cores=cores,
         cores_in_use=in_use,
         cores_used_by_others=by_others,
-        flattered_rate=whole.images_per_s if whole.images_per_s > rate * 1.01 else None,
+        buffered_rate=whole.images_per_s if whole.images_per_s > rate * 1.01 else None,
     )
 
 
-def judge(
+def compare_with_target(
     diagnosis: Diagnosis, rate: float, source: str, bytes_per_image: float | None
 ) -> TargetFigures:
     """Sets the pipeline against a consumer of `rate` images/s that overlaps with it fully."""
@@ -130,7 +133,7 @@ def _never_falling(costs: dict[str, float], by_name: dict[str, StageTiming]) -> 
 
 
 def _own_cpu(by_name: dict[str, StageTiming]) -> dict[str, float]:
-    """CPU time can't fall along a pipeline. Where it seems to, either pass may be the odd one."""
+    """Each stage's own CPU time. Where the total seems to fall, either pass may be off."""
     measured = {name: timing.cpu_seconds_per_image for name, timing in by_name.items()}
     *_, whole = measured.values()
     lowered = _never_falling(measured, by_name)

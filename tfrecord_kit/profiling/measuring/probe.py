@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar
 
 from tfrecord_kit.common.deadline import OverdueError, within
@@ -16,9 +16,9 @@ class NoElementsError(Exception):
     """A dataset ended or fell silent before it could be timed. The message says how."""
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Probe:
-    """Its elements are arrays, alone or in tuples, lists and dicts."""
+    """A pipeline to be timed, whose elements are arrays, alone or nested."""
 
     failures: ClassVar[tuple[type[Exception], ...]] = (TfrecordKitError,)  # What bad data raises.
     # The seconds past a deadline for which its threads are awaited. Closing it joins them.
@@ -58,25 +58,32 @@ class Probe:
 
 
 class SelfTimedProbe(Probe, ABC):
-    """One whose work the stopwatch can't see, since it is done in other processes."""
+    """A probe whose work the stopwatch can't see, since it is done in other processes."""
 
     @abstractmethod
-    def measure(self, seconds: float, *, patience: float) -> Pass: ...
+    def measure(self, seconds: float, *, timeout: float) -> Pass: ...
 
 
-def first_element(dataset: Iterable[Any], *, patience: float) -> Any:
+def first_element(dataset: Iterable[Any], *, timeout: float) -> Any:
     try:
-        element = within(patience, lambda: next(iter(dataset), None))
+        element = within(timeout, lambda: next(iter(dataset), None))
     except OverdueError:
-        raise NoElementsError(f"yielded nothing in {patience:.1f} s") from None
+        raise NoElementsError(f"yielded nothing in {timeout:.1f} s") from None
     if element is None:
         raise NoElementsError("is empty")
     return element
 
 
 def _arrays(element: Any) -> list[Any]:
-    if isinstance(element, Mapping):
-        element = list(element.values())
-    if isinstance(element, tuple | list):
-        return [array for member in element for array in _arrays(member)]
-    return [element] if hasattr(element, "nbytes") else []
+    return [leaf for leaf in leaves(element) if hasattr(leaf, "nbytes")]
+
+
+def leaves(batch: Any) -> list[Any]:
+    """Everything that is nested in a batch's tuples, lists, dicts and dataclasses."""
+    if isinstance(batch, Mapping):
+        batch = list(batch.values())
+    elif is_dataclass(batch):
+        batch = [getattr(batch, field.name) for field in fields(batch)]
+    if isinstance(batch, tuple | list):
+        return [leaf for member in batch for leaf in leaves(member)]
+    return [batch]

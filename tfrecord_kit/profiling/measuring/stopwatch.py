@@ -28,25 +28,25 @@ class _Counters(NamedTuple):
     disk_bytes: int
 
 
-def measure(probe: Probe, seconds: float, *, patience: float) -> Pass:
-    """Takes about `seconds`, more if elements come slowly, and never more than `patience`."""
+def measure(probe: Probe, seconds: float, *, timeout: float) -> Pass:
+    """Times one pass of about `seconds`, longer if elements come slowly, within `timeout`."""
     if isinstance(probe, SelfTimedProbe):
-        return probe.measure(seconds, patience=patience)
-    stopwatch = _Stopwatch(probe, seconds, time.perf_counter() + patience)
+        return probe.measure(seconds, timeout=timeout)
+    stopwatch = _Stopwatch(probe, seconds, time.perf_counter() + timeout)
     try:
-        within(patience + probe.grace, stopwatch.run, stopwatch.note_memory)
+        within(timeout + probe.grace, stopwatch.run, stopwatch.note_memory)
     except OverdueError:
         if stopwatch.result is None:
             seen = f"stopped after {stopwatch.fetched:,} of its elements, with no more"
             seen = seen if stopwatch.fetched else "yielded nothing"
-            raise NoElementsError(f"{seen} in {patience:.1f} s") from None
+            raise NoElementsError(f"{seen} in {timeout:.1f} s") from None
     finally:
         stopwatch.abandon()
     assert stopwatch.result is not None
     return stopwatch.result
 
 
-def time_start(probe: Probe, *, patience: float) -> tuple[float, int]:
+def time_start(probe: Probe, *, timeout: float) -> tuple[float, int]:
     """The seconds to the first element, and the process's memory in bytes at that moment."""
 
     def start() -> tuple[float, int]:
@@ -55,7 +55,7 @@ def time_start(probe: Probe, *, patience: float) -> tuple[float, int]:
         return time.perf_counter() - began, _resident_bytes()
 
     with ExitStack() as on_giving_up:
-        return within(patience + probe.grace, start)
+        return within(timeout + probe.grace, start)
 
 
 def stride_for(elements_per_s: float) -> int:
@@ -146,8 +146,8 @@ class _Stopwatch:
 
     def _widen_stride(self, warm_up: list[Arrival]) -> bool:
         probe = self._probe
-        restart_is_dear = self._first_seconds > self._seconds
-        if probe.stride or probe.step_seconds or restart_is_dear or len(warm_up) < 3:
+        restart_is_slow = self._first_seconds > self._seconds
+        if probe.stride or probe.step_seconds or restart_is_slow or len(warm_up) < 3:
             return False
         later = warm_up[len(warm_up) // 2 :]
         fetches_per_s = (len(later) - 1) / (later[-1].seconds - later[0].seconds)
@@ -191,7 +191,7 @@ class _Stopwatch:
 
 
 def idle_seconds() -> float:
-    """A running total, over the cores that this process may use."""
+    """The idle time so far of the cores that this process may use."""
     cores = psutil.cpu_times(percpu=True)
     ours = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
     # A container may list only its own cores, and number them from 0.

@@ -104,7 +104,7 @@ def spread_of(passes: Sequence[Pass]) -> float:
 
 
 def summarise(traits: StageTraits, passes: Sequence[Pass], scale: float = 1.0) -> StageTiming:
-    """`scale` is the images that the whole pipeline delivers for each that this stage yields."""
+    """The median of a stage's passes. `scale` is the images delivered for each that it yields."""
     rate = statistics.median(each.rate for each in passes)
     cpu_seconds = statistics.median(each.cpu_seconds / each.images for each in passes)
     return StageTiming(

@@ -24,7 +24,7 @@ def page(profile: Findings) -> str:
 
 
 def fragment(profile: Findings) -> str:
-    """Its styles apply only inside it, so that a notebook can show it."""
+    """The report as one element, whose styles apply only inside it, for a notebook."""
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     figures = "".join(
         f"<div><dt>{name}</dt><dd>{value}</dd></div>"
@@ -39,8 +39,7 @@ def fragment(profile: Findings) -> str:
         f"<dl>{figures}</dl>",
         _rates(profile),
         _our_reader(profile),
-        _experiments("Each change alone", profile.advice),
-        _experiments("Tried, with no gain beyond the noise", profile.no_gain),
+        *(_experiments(title, tried) for title, tried in text_report.experiments(profile)),
         *(
             f"<h2>{title}</h2><ul>{''.join(f'<li>{_text(text)}</li>' for text in texts)}</ul>"
             for title, texts in text_report.remarks(profile)
@@ -68,7 +67,7 @@ def _row(cells: Iterable[str], kind: str = "") -> str:
     return f'<tr class="{kind}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 
 
-def _change(change: Change | Experiment) -> str:
+def _change(change: Change) -> str:
     return (
         f"<b>{_text(change.change)}</b><code>{_text(change.how)}</code>"
         f'<span class="muted">Cost: {_text(change.cost)}.</span>'
@@ -125,8 +124,6 @@ def _rates(profile: Findings) -> str:
 
 
 def _experiments(title: str, experiments: tuple[Experiment, ...]) -> str:
-    if not experiments:
-        return ""
     longest = max(2.0, *(experiment.speedup for experiment in experiments))
     rows = (
         _row(

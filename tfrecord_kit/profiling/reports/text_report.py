@@ -43,27 +43,24 @@ def lines(profile: Findings, width: int = 100) -> Iterator[str]:
     if profile.our_reader:
         yield from ("", *wrapped(reader_summary(profile, profile.our_reader)))
         yield printable(f"  {profile.our_reader.call}")
-    yield from _experiments(profile, width)
+    planned = [change.change for change in profile.plan.changes]
+    for heading, tried in experiments(profile):
+        yield from ("", f"{heading}:")
+        for each in tried:
+            yield from wrapped(f"{each.change} {speedup_range(each)}", f"{speedup(each):>7}  ")
+            if tried is profile.advice and each.change not in planned:
+                yield printable(f"{'':9}{each.how}")
+                yield from wrapped(f"Cost: {each.cost}.", " " * 9)
     for heading, texts in remarks(profile):
         yield from ("", f"{heading}:")
         for text in texts:
             yield from wrapped(text, "  - ")
 
 
-def _experiments(profile: Findings, width: int) -> Iterator[str]:
-    wrapped = partial(_wrapped, width)
-    if profile.advice:
-        yield from ("", "Each change alone:")
-    planned = [change.change for change in profile.plan.changes]
-    for gain in profile.advice:
-        yield from wrapped(f"{gain.change} {speedup_range(gain)}", f"{speedup(gain):>7}  ")
-        if gain.change not in planned:
-            yield printable(f"{'':9}{gain.how}")
-            yield from wrapped(f"Cost: {gain.cost}.", " " * 9)
-    if profile.no_gain:
-        yield from ("", "Tried, with no gain beyond the noise:")
-    for tried in profile.no_gain:
-        yield from wrapped(f"{tried.change} {speedup_range(tried)}", f"{speedup(tried):>7}  ")
+def experiments(profile: Findings) -> list[tuple[str, tuple[Experiment, ...]]]:
+    no_gain = "Tried, with no gain beyond the noise"
+    groups = {"Each change alone": profile.advice, no_gain: profile.no_gain}
+    return [(heading, tried) for heading, tried in groups.items() if tried]
 
 
 def plan_summary(profile: Findings) -> str:

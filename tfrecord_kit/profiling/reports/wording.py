@@ -55,9 +55,9 @@ def caveats(diagnosis: Diagnosis, readers: Sequence[Pass]) -> list[str]:
             "The files came from the page cache, not from a disk. A dataset larger than memory "
             "also needs storage that keeps up."
         )
-    if diagnosis.flattered_rate:
+    if diagnosis.buffered_rate:
         notes.append(
-            f"A full buffer served {figure(diagnosis.flattered_rate)} images/s for a while. The "
+            f"A full buffer served {figure(diagnosis.buffered_rate)} images/s for a while. The "
             "rate given is the one at which it is refilled."
         )
     if diagnosis.cores_used_by_others > max(0.4, 0.15 * diagnosis.cores):

@@ -9,16 +9,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import tfrecord_kit
-from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
-from tfrecord_kit.profiling.advice.candidates import Evidence, Proposals
-from tfrecord_kit.profiling.loaders.counting import CHANNELS, images_among, leaves, shape_of
+from tfrecord_kit.errors import DataError, TfrecordKitError
 from tfrecord_kit.profiling.loaders.probe import ONE_SHOT_FIX, LoaderError, LoaderProbe, first_batch
 from tfrecord_kit.profiling.loaders.source import BatchSource
 from tfrecord_kit.profiling.measuring.budget import Budget
+from tfrecord_kit.profiling.measuring.probe import leaves
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
 from tfrecord_kit.profiling.subjects.base import BatchShape, ColdStart, Cut, Subject
 
-_CLASSES_IF_UNKNOWN = 10
 _START_WORTH_A_NOTE = 0.2  # Seconds.
 _LIBRARIES = (
     "<",
@@ -45,24 +43,9 @@ class AnyIterable(Subject):
                 self._source.finish()
 
     def batch_shape(self, budget: Budget) -> BatchShape:
-        members = leaves(first_batch(self._source, patience=budget.left * 0.8))
+        batch = first_batch(self._source, timeout=budget.left * 0.8)
         self._was_started = True
-        shapes = [shape_of(member) for member in members]
-        position = images_among(members)
-        shape = () if position is None else shapes[position]
-        if len(shape) != 4 or not {shape[1], shape[3]} & {*CHANNELS}:
-            raise OptionError(
-                f"{self.name}: --model needs batches of images, with 4 axes, and the largest that "
-                f"this pipeline yields is {list(shape)}. Batch it, or use --target-rate."
-            )
-        size, channels = (shape[1:3], shape[3]) if shape[3] in CHANNELS else (shape[2:], shape[1])
-        classes = (shape[1] for shape in shapes if len(shape) == 2 and shape[1] > 1)
-        return BatchShape(
-            batch_size=shape[0],
-            image_size=(size[0], size[1]),
-            channels=channels,
-            num_classes=next(classes, _CLASSES_IF_UNKNOWN),
-        )
+        return BatchShape.of(leaves(batch), self.name)
 
     def cuts(self) -> list[Cut]:
         return [self._cut]
@@ -71,9 +54,6 @@ class AnyIterable(Subject):
         if self._was_started and self._source.is_one_shot:  # Its start is gone for good.
             return ColdStart(lambda: self._cut.probe, math.inf, 0)
         return None
-
-    def stored_bytes_per_image(self, passes: Mapping[str, Pass]) -> Mapping[str, float]:
-        return {}
 
     def how_it_was_counted(self, first_batch_s: float | None) -> list[str]:
         source = self._source
@@ -96,9 +76,6 @@ class AnyIterable(Subject):
                 "batch of each."
             )
         return notes
-
-    def proposals(self, evidence: Evidence, budget: Budget) -> Proposals:
-        return iter(())
 
     def explain(self, error: LoaderError, where: str, budget: Budget) -> TfrecordKitError:
         cause = error.__cause__

@@ -9,9 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfrecord_kit.common.machine import available_memory, usable_cores
-from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
-from tfrecord_kit.profiling.advice import mistakes, pipeline_fixes, rival
-from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals, Rival
+from tfrecord_kit.errors import DataError, TfrecordKitError
+from tfrecord_kit.profiling.advice import mistakes, our_reader, pipeline_fixes
+from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals, ReaderBuilder
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.probe import first_element
 from tfrecord_kit.profiling.measuring.timings import Pass, StageTraits
@@ -26,7 +26,6 @@ from tfrecord_kit.profiling.tf_data.workbench import Workbench
 _CACHE_FILLING_SHARE = 0.25
 _COUNTING_SECONDS = 0.3
 _CHANGES_COUNT = (*EXPANDING, "filter", "shard", "ignore_errors")
-_CLASSES_IF_UNKNOWN = 10
 
 
 class AnyPipeline(Subject):
@@ -50,24 +49,9 @@ class AnyPipeline(Subject):
                 self._bench.keep_cache(node, node.dataset)
 
     def batch_shape(self, budget: Budget) -> BatchShape:
-        bench = self._bench
-        tensors = tf.nest.flatten(
-            first_element(bench.built(bench.root), patience=budget.left * 0.8)
-        )
-        shapes = [tensor.shape.as_list() for tensor in tensors if isinstance(tensor, tf.Tensor)]
-        images = next((shape for shape in shapes if len(shape) == 4), None)
-        if images is None:
-            raise OptionError(
-                f"{self.name}: --model needs batches of images, [batch, height, width, channels], "
-                f"and this pipeline yields {shapes}. Batch it, or use --target-rate."
-            )
-        classes = (shape[1] for shape in shapes if len(shape) == 2 and shape[1] > 1)
-        return BatchShape(
-            batch_size=images[0],
-            image_size=(images[1], images[2]),
-            channels=images[3],
-            num_classes=next(classes, _CLASSES_IF_UNKNOWN),
-        )
+        batch = first_element(self._bench.built(self._bench.root), timeout=budget.left * 0.8)
+        tensors = [leaf for leaf in tf.nest.flatten(batch) if isinstance(leaf, tf.Tensor)]
+        return BatchShape.of(tensors, self.name)
 
     def prepare(self, budget: Budget) -> None:
         deadline = time.monotonic() + budget.left * _CACHE_FILLING_SHARE
@@ -88,7 +72,7 @@ class AnyPipeline(Subject):
         if cache.dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
             return False
         source = bench.built(cache.inputs[0])
-        element_bytes = DatasetProbe.count_bytes(first_element(source, patience=budget.left * 0.8))
+        element_bytes = DatasetProbe.count_bytes(first_element(source, timeout=budget.left * 0.8))
         most = available_memory() // 3 // max(element_bytes, 1000)
         if source.cardinality() > most:
             return False
@@ -96,8 +80,8 @@ class AnyPipeline(Subject):
         cached = source.cache(bench.scratch_file() if filename else "")
         if not bench.root.can_edit(cache):
             cached = cache.dataset
-        seconds, patience = deadline - time.monotonic(), budget.left * 0.8
-        if drain(bench.with_options(cached), seconds, most=most, patience=patience) is None:
+        seconds, timeout = deadline - time.monotonic(), budget.left * 0.8
+        if drain(bench.with_options(cached), seconds, most=most, timeout=timeout) is None:
             return False
         bench.keep_cache(cache, cached)
         return True
@@ -155,7 +139,7 @@ class AnyPipeline(Subject):
         ):
             return 1.0
         rows_out, rows_in = (
-            probe.count_images(first_element(probe.dataset, patience=budget.left / 2))
+            probe.count_images(first_element(probe.dataset, timeout=budget.left / 2))
             if probe.batch_axes
             else 1
             for probe in map(bench.probe, (segment, source))
@@ -176,7 +160,7 @@ class AnyPipeline(Subject):
                 return tf.identity(more)
 
         sample = node.applied([self._bench.built(node.inputs[0]).take_while(admit)])
-        made = drain(sample, budget.left / 6, most=2**40, patience=budget.left)
+        made = drain(sample, budget.left / 6, most=2**40, timeout=budget.left)
         return made / int(taken) if made else None
 
     def as_written(self, passes: Mapping[str, Pass]) -> ColdStart | None:
@@ -214,8 +198,8 @@ class AnyPipeline(Subject):
             return None
         return AnyPipeline(change.probe.dataset, self.name, self._scratch, caches_are_full=True)
 
-    def rival(self, evidence: Evidence) -> Rival | None:
-        return rival.our_reader_for(self._bench, evidence)
+    def our_reader(self, evidence: Evidence) -> ReaderBuilder | None:
+        return our_reader.our_reader_for(self._bench, evidence)
 
     def explain(self, error: tf.errors.OpError, where: str, budget: Budget) -> TfrecordKitError:
         return DataError(

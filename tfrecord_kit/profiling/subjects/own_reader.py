@@ -85,7 +85,7 @@ class OwnReader(Subject):
         return TrainBatchOptions(**settings)
 
     def _short_batch_size(self) -> int:
-        """A pass needs several batches, and with large images those would take all the time."""
+        """The batch size to time: smaller for large images, as a pass needs several batches."""
         options, size = self._options, self._options.batch_size
         counted = [shard for shard in self._shards if shard.num_records]
         record_bytes = self._source.sampled_record_bytes or (
@@ -101,7 +101,7 @@ class OwnReader(Subject):
         return size
 
     def _make_cuts(self, *, from_sample: bool) -> list[Cut]:
-        """A bucket is read in long runs, so short windows won't do there: a local copy must."""
+        """The reader's stages. A bucket has long windows, so there most use a local sample."""
         setup = self._setup
         engine = setup.options.engine or self.engine
         stages = stage_probes(setup.source, setup.options)

@@ -27,7 +27,7 @@ class FileSurvey:
 
 
 def survey_files(reader: Node) -> FileSurvey | None:
-    """None unless the names come from a list that is known in advance."""
+    """The files that a node reads, or None unless their names are known in advance."""
     listing = next(reader.upstream())
     specs = tf.nest.flatten(listing.dataset.element_spec)
     count = int(listing.dataset.cardinality())

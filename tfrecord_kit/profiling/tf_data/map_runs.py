@@ -25,7 +25,7 @@ _CELLS = 8  # Images are compared by the means of so many cells a side, which ig
 
 
 class MapRun:
-    """Its `nodes` are maps and batches, in order. Nothing between them looks at an element."""
+    """Consecutive maps and batches, between which nothing looks at an element."""
 
     def __init__(self, bench: Workbench, nodes: Sequence[Node]) -> None:
         self.nodes, self._bench = nodes, bench
@@ -54,7 +54,7 @@ class MapRun:
 
     @functools.cached_property
     def _expected(self) -> tuple[list[Any], list[Any]]:
-        """Twice, which shows what is random in a way that no seed holds still."""
+        """The sample's output, twice, which shows what is random whatever the seed."""
         return list(self._unchanged[self.nodes[-1]]), list(self._unchanged[self.nodes[-1]])
 
     @functools.cached_property
@@ -67,7 +67,7 @@ class MapRun:
         return [node for node in self.maps if work(walk(self._unchanged[node])) != work(node)]
 
     def graph(self, node: Node) -> Any:
-        """With the names that its operations get when it is traced again."""
+        """A map's graph, with the names that its operations get when it is traced again."""
         return walk(self._unchanged[node]).graph
 
     def sides(self, node: Node, tensor_name: str) -> np.ndarray:
@@ -91,7 +91,7 @@ class MapRun:
         ]
 
     def keeps_output(self, rewrite: Rewrite, *, tolerance: float) -> bool:
-        """One image may differ by `tolerance` of its range. Labels, boxes and masks may not."""
+        """Whether the output stays, but for one image by `tolerance` of its range."""
         try:
             *_, (_, changed) = self._on_sample(rewrite)
             if changed.element_spec != self._unchanged[self.nodes[-1]].element_spec:
@@ -141,7 +141,7 @@ def _edit(node: Node, steps: Sequence[Step]) -> Edit:
 
 
 def _error(expected: Sequence[Any], again: Sequence[Any], actual: Sequence[Any]) -> float:
-    """Of one member of the elements, as a share of its range, and beyond what chance makes."""
+    """The error in one member of the elements, as a share of its range, beyond chance."""
     if [tensor.shape for tensor in expected] != [tensor.shape for tensor in actual]:
         return np.inf
     if not is_image(expected[0]):

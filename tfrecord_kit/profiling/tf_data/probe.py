@@ -16,7 +16,7 @@ from tfrecord_kit.profiling.measuring.probe import NoElementsError, Probe
 from tfrecord_kit.profiling.tf_data.internals import Interrupter
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class DatasetProbe(Probe):
     failures = (tf.errors.OpError,)
     grace = 0.0  # It is interrupted instead, and its autotuner may sleep on.
@@ -60,7 +60,7 @@ class DatasetProbe(Probe):
         )
 
 
-def drain(dataset: tf.data.Dataset, seconds: float, *, most: int, patience: float) -> int | None:
+def drain(dataset: tf.data.Dataset, seconds: float, *, most: int, timeout: float) -> int | None:
     """Runs a dataset to its end and counts the elements. None if there are too many, or late."""
     deadline = time.time() + seconds
 
@@ -71,9 +71,9 @@ def drain(dataset: tf.data.Dataset, seconds: float, *, most: int, patience: floa
         return total if total <= most and time.time() < deadline else None
 
     try:
-        return within(patience, count)
+        return within(timeout, count)
     except OverdueError:
-        raise NoElementsError(f"fell silent, and didn't finish in {patience:.1f} s") from None
+        raise NoElementsError(f"fell silent, and didn't finish in {timeout:.1f} s") from None
 
 
 def gist(error: tf.errors.OpError) -> str:

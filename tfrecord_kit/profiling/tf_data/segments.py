@@ -26,7 +26,7 @@ class Segment:
 
 
 def segments_of(root: Node) -> list[Segment]:
-    """Inputs come before their consumers, and the whole pipeline is last."""
+    """The pipeline's stages: inputs before their consumers, and the whole pipeline last."""
     segments: list[Segment] = []
     seen: Counter[str] = Counter()
 

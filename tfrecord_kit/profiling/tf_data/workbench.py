@@ -17,7 +17,7 @@ _SHORT_SHUFFLE_OF_BATCHES = 4
 
 
 class Workbench:
-    """Shuffle buffers are short here, and a cache is either full or left out.
+    """A pipeline with short shuffle buffers, and with each cache either full or left out.
 
     A long buffer delays every pass, and then serves it without any work upstream. A cache that
     fills in the middle of the run would make earlier and later passes differ.
@@ -82,7 +82,7 @@ class Workbench:
         return self.probe(self.segments[-1], changes)
 
     def as_written(self, changes: Edits | None = None) -> DatasetProbe:
-        """With its real buffers and empty caches, yet writing none of the user's cache files."""
+        """The pipeline with its real buffers and empty caches, none in the user's files."""
         edits: dict[Node, Edit] = {}
         for node in self.edits:
             if node.operation == "cache":

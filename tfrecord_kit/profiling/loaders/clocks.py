@@ -10,16 +10,16 @@ from torch.utils.data import get_worker_info
 LOADING = 0  # The stage that has whatever the dataset does outside its transforms.
 
 
-class Lap(NamedTuple):
+class StageTime(NamedTuple):
     seconds: float
     cpu_seconds: float
 
 
-class LapClock:
-    """Each worker adds its times to a row of shared memory, whenever it has made a batch."""
+class StageClock:
+    """Times by stage, in shared memory. Each worker adds to its row when it has made a batch."""
 
     def start(self, stages: int, workers: int) -> None:
-        """Not at its creation, since stages are found as they are given the clock."""
+        """Allocates the rows. Stages are known only once each has been given the clock."""
         self._totals = [0.0] * (2 * stages)
         self._width = len(self._totals) + 1  # The last column counts batches.
         self._shared = multiprocessing.RawArray("d", self._width * max(workers, 1))
@@ -42,17 +42,19 @@ class LapClock:
             self._shared[row + column] += total
         self._totals = [0.0] * len(self._totals)
 
-    def per_batch(self) -> list[Lap]:
-        """By stage. Empty if no batch was made."""
+    def per_batch(self) -> list[StageTime]:
+        """The mean times of a batch, by stage. Empty if no batch was made."""
         *totals, batches = (sum(self._shared[n :: self._width]) for n in range(self._width))
         pairs = zip(totals[::2], totals[1::2], strict=True) if batches else ()
-        return [Lap(seconds / batches, cpu_seconds / batches) for seconds, cpu_seconds in pairs]
+        return [
+            StageTime(seconds / batches, cpu_seconds / batches) for seconds, cpu_seconds in pairs
+        ]
 
 
-class _StandIn:
+class _Proxy:
     """Passes for the real object: the user's code may check its class, or use its attributes."""
 
-    def __init__(self, wrapped: Any, clock: LapClock, stage: int = LOADING) -> None:
+    def __init__(self, wrapped: Any, clock: StageClock, stage: int = LOADING) -> None:
         vars(self).update(wrapped=wrapped, clock=clock, stage=stage)
 
     @property  # type: ignore[misc]
@@ -71,7 +73,7 @@ class _StandIn:
         setattr(self.wrapped, name, value)
 
 
-class ClockedTransform(_StandIn):
+class ClockedTransform(_Proxy):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         self.clock.lap(LOADING)
         result = self.wrapped(*args, **keywords)
@@ -86,7 +88,7 @@ class ClockedCollate(ClockedTransform):
         return batch
 
 
-class ClockedDataset(_StandIn):
+class ClockedDataset(_Proxy):
     """Starts the clock at each request, so that a worker's idle time isn't taken for loading."""
 
     def __len__(self) -> int:

@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrecord_kit.profiling.advice.candidates import Evidence, Rival
+from tfrecord_kit.profiling.advice.candidates import Evidence, ReaderBuilder
 from tfrecord_kit.profiling.measuring.probe import Probe
+from tfrecord_kit.profiling.results import ReaderComparison
 from tfrecord_kit.profiling.tf_data.file_survey import survey_files
 from tfrecord_kit.profiling.tf_data.nodes import Node, is_image
 from tfrecord_kit.profiling.tf_data.probe import DatasetProbe
@@ -23,8 +24,8 @@ _NO_STEP = {"Placeholder", "Const", "Identity", "NoOp", "Cast"}
 _NO_STEP |= {"Shape", "EnsureShape", "Reshape", "ExpandDims", "Squeeze"}
 
 
-def our_reader_for(bench: Workbench, evidence: Evidence) -> Rival | None:
-    """None where the pipeline runs from a cache, or yields no batches of one size."""
+def our_reader_for(bench: Workbench, evidence: Evidence) -> ReaderBuilder | None:
+    """Our reader in its place. None if it runs from a cache, or its batches have no one size."""
     nodes = list(bench.root.upstream())
     readers = [node for node in nodes if node.streams_files]
     specs = tf.nest.flatten(bench.root.dataset.element_spec)
@@ -45,7 +46,9 @@ def our_reader_for(bench: Workbench, evidence: Evidence) -> Rival | None:
     if images.dtype.is_floating:
         options["dtype"] = images.dtype.name
 
-    def build(engine: str) -> tuple[str, Probe]:
+    leaves_out = tuple(_left_out(nodes[nodes.index(readers[0]) + 1 :]))
+
+    def build(engine: str) -> tuple[ReaderComparison, Probe]:
         data = open_dataset(list(files.paths))
         split = [] if data.splits == ["train"] else [data.splits]
         keywords = {**options} if engine == "native" else {**options, "engine": engine}
@@ -54,13 +57,14 @@ def our_reader_for(bench: Workbench, evidence: Evidence) -> Rival | None:
         if "://" not in files.paths[0]:
             keywords["shuffle"] = Shuffle(window_bytes=_SHORT_WINDOW_BYTES)
         probe = DatasetProbe(dataset=data.train_batches(data.splits, **keywords))
-        return f"tfrecord_kit.{call}.train_batches({', '.join(arguments)})", probe
+        call = f"tfrecord_kit.{call}.train_batches({', '.join(arguments)})"
+        return ReaderComparison(call=call, leaves_out=leaves_out), probe
 
-    return Rival(build=build, leaves_out=tuple(_left_out(nodes[nodes.index(readers[0]) + 1 :])))
+    return build
 
 
 def _spelled(paths: Sequence[str], count: int) -> str:
-    """As Python: a pattern for just these files, a short list, or else a name to fill in."""
+    """The files as a Python expression: a glob, a short list, or else a name to fill in."""
     if count == 1:
         return repr(paths[0])
     prefix = os.path.commonprefix(paths)  # noqa: RUF071
