@@ -51,14 +51,14 @@ class ImageEncoder:
     def normalise(self, loaded: Any) -> StoredImage:
         admit = self.admission.decoding
         if isinstance(loaded, bytes | ImageFile):
-            return normalise(loaded, self._scaled_options, admit=admit)
-        return normalise_pixels(loaded, self.options, admit=admit)
+            return normalise(loaded, self._scaled_options, reserve=admit)
+        return normalise_pixels(loaded, self.options, reserve=admit)
 
     def deep_extent(self, image: SourceImage) -> Extent | None:
         with self.admission.large_file(image.size or 0):
             loaded = self.load(image)
             admit = self.admission.decoding
-            return deep_extent(loaded, admit=admit) if isinstance(loaded, bytes) else None
+            return deep_extent(loaded, reserve=admit) if isinstance(loaded, bytes) else None
 
     def check_scale(self, image: StoredImage, id: str) -> None:
         """Refuses a deep image that the scale wasn't found from, and that it clips or flattens."""

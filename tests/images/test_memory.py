@@ -14,7 +14,7 @@ def asked_and_used(data, **options):
     steps = []
 
     @contextmanager
-    def admit(num_bytes):
+    def reserve(num_bytes):
         tracemalloc.start()
         try:
             yield
@@ -23,7 +23,7 @@ def asked_and_used(data, **options):
             tracemalloc.stop()
 
     normalise(data, ImageOptions(**options))  # The first image imports its codec.
-    normalise(data, ImageOptions(**options), admit=admit)
+    normalise(data, ImageOptions(**options), reserve=reserve)
     return steps
 
 

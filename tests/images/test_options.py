@@ -175,7 +175,7 @@ def test_pixels_of_another_type_or_shape_are_rejected(pixels):
         ({"resize": (0, 8)}, "not an image size"),
         ({"resize": (20_000, 20_000)}, "too large"),
         ({"resize": (1, 70_000)}, "65,500"),
-        ({"short_side": 0}, "--short-side"),
+        ({"short_side": 0}, "short_side="),
         ({"quality": 101}, "1 to 100"),
         ({"quality": 0.9}, "1 to 100"),
         ({"quality": 90, "encoding": "png"}, "is for JPEG"),

@@ -13,6 +13,7 @@ from tfrecord_kit.images import (
     ImageOptions,
     RejectedImage,
     check_file_size,
+    decode_as_stored,
     decode_pixels,
     normalise,
 )
@@ -175,6 +176,8 @@ def test_over_180_megapixels_is_rejected_from_the_header_alone(data):
 
     assert error.reason == "too_large"
     assert "180 megapixels" in error.detail
+    with pytest.raises(RejectedImage, match="180 megapixels"):  # In a record, too.
+        decode_as_stored(data, 3)
 
 
 def test_over_512_mb_is_rejected_from_the_size_alone():
@@ -193,7 +196,7 @@ def test_over_512_mb_is_rejected_from_the_size_alone():
     ids=["2**29 bytes", "libpng's width", "libjpeg's width"],
 )
 def test_a_size_within_our_limit_but_past_tensorflows_is_not_stored(data, options):
-    with pytest.raises(RejectedImage, match="--resize") as caught:
+    with pytest.raises(RejectedImage, match="resize=") as caught:
         normalise(data, ImageOptions(**options))
 
     assert caught.value.reason == "too_large"

@@ -14,7 +14,7 @@ from google.oauth2.credentials import Credentials
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.storage import storage_for
 from tfrecord_kit.storage.gcs import client as gcs_client
-from tfrecord_kit.storage.gcs import credentials, patience
+from tfrecord_kit.storage.gcs import credentials, retries
 from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
 
 
@@ -49,7 +49,7 @@ def test_a_login_is_sent_with_each_request(gcs):
 def test_a_server_with_an_untrusted_certificate_gets_no_request(gcs, monkeypatch):
     entry = storage_for(gcs.url).stat(gcs.put("file", b"x"))
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", requests.certs.where())
-    monkeypatch.setattr(patience, "_FIRST_CONTACT_SECONDS", 0.1)
+    monkeypatch.setattr(retries, "_FIRST_CONTACT_SECONDS", 0.1)
     gcs_client.forget_connection()
 
     with pytest.raises(StorageError, match="CERTIFICATE_VERIFY_FAILED"):

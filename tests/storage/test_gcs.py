@@ -16,7 +16,7 @@ from tests.support.gcs.server import FAULTS
 from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.gcs import bucket as gcs_module
 from tfrecord_kit.storage.gcs import client as gcs_client
-from tfrecord_kit.storage.gcs import patience
+from tfrecord_kit.storage.gcs import retries
 from tfrecord_kit.storage.gcs.bucket import GcsStorage
 
 storage = GcsStorage()
@@ -29,9 +29,9 @@ def small_chunks(monkeypatch):
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    monkeypatch.setattr(patience, "_RETRY_SECONDS", 0.2)
-    monkeypatch.setattr(patience, "_FIRST_CONTACT_SECONDS", 0.2)
+def short_retries(monkeypatch):
+    monkeypatch.setattr(retries, "_RETRY_SECONDS", 0.2)
+    monkeypatch.setattr(retries, "_FIRST_CONTACT_SECONDS", 0.2)
     gcs_client.forget_connection()
     yield
     gcs_client.forget_connection()
@@ -274,14 +274,14 @@ def test_a_refusal_is_explained_without_retrying(gcs, small_chunks, operation, s
     assert gcs.server.count() == 1
 
 
-def test_an_outage_ends_in_an_error_that_says_to_run_again(gcs, impatient):
+def test_an_outage_ends_in_an_error_that_says_to_run_again(gcs, short_retries):
     gcs.server.fail(1, [503])
 
     with pytest.raises(StorageError, match=r"keeps failing \(503.*\nRun the same command again"):
         storage.read(gcs.path("file"))
 
 
-def test_no_network_is_said_so(gcs, impatient, monkeypatch):
+def test_no_network_is_said_so(gcs, short_retries, monkeypatch):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         port = not_listening.getsockname()[1]

@@ -8,7 +8,7 @@ import pytest
 from tests.support.gcs.relay import Relay
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.storage.gcs import bucket, client, patience
+from tfrecord_kit.storage.gcs import bucket, client, retries
 
 storage = bucket.GcsStorage()
 DATA = os.urandom(2 << 20)
@@ -18,12 +18,12 @@ DATA = os.urandom(2 << 20)
 def line(gcs, monkeypatch):
     """Puts a relay with the given settings between the client and the bucket."""
     monkeypatch.setattr(bucket, "_UPLOAD_CHUNK_BYTES", len(DATA))
-    monkeypatch.setattr(patience, "_CONNECT_SECONDS", 0.5)
-    monkeypatch.setattr(patience, "_FIRST_CONTACT_SECONDS", 0.5)
-    monkeypatch.setattr(patience, "_RETRY_SECONDS", 0.5)
+    monkeypatch.setattr(retries, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(retries, "_FIRST_CONTACT_SECONDS", 0.5)
+    monkeypatch.setattr(retries, "_RETRY_SECONDS", 0.5)
 
     def connect(*, silence, **settings):
-        monkeypatch.setattr(patience, "_SILENCE_SECONDS", silence)
+        monkeypatch.setattr(retries, "_IDLE_SECONDS", silence)
         relay = stack.enter_context(Relay(gcs.server.server_port, **settings))
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", relay.url)
         client.forget_connection()

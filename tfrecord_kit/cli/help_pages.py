@@ -15,7 +15,7 @@ def examples(*commands: str) -> str:
 
 
 class SectionedCommand(click.Command):
-    """`sections` gives each heading's flags, with spaces between them.
+    """A command whose flags are under headings. `sections` gives each one's, with spaces between.
 
     It may name flags that this command lacks, so that related commands can share it.
     """

@@ -36,7 +36,7 @@ def _is_not_tensorflows(line: bytes) -> bool:
 
 @contextmanager
 def tensorflow_hushed(keep: Callable[[bytes], bool] = _is_not_tensorflows) -> Iterator[None]:
-    """For a block that may import TensorFlow. `keep` chooses among the lines of its stderr."""
+    """Hides TensorFlow's logs in a block that may import it. `keep` chooses lines of stderr."""
     if debugging():
         yield
         return

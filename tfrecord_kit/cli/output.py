@@ -57,7 +57,7 @@ def warn(line: str) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
-    """`align` has a < or > for each column; by default only the first is to the left."""
+    """Prints columns. `align` has a < or > for each; by default only the first is to the left."""
     cells = [
         [f"{cell:,}" if type(cell) is int else printable(str(cell)) for cell in row]
         for row in (header, *rows)

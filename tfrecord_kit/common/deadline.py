@@ -64,9 +64,9 @@ def has_abandoned_calls() -> bool:
 
 @atexit.register
 def _let_threads_finish() -> None:
-    """One that returns from TensorFlow while Python is shutting down aborts the process.
+    """Waits for abandoned calls while they compute. One that only waits is taken to hang.
 
-    So they are waited for while they compute. One that only waits is taken to hang.
+    A call that returns from TensorFlow while Python is shutting down aborts the process.
     """
     for _ in range(_MOST_SECONDS_AT_EXIT):
         cpu_seconds, deadline = time.process_time(), time.monotonic() + 1
@@ -78,7 +78,7 @@ def _let_threads_finish() -> None:
 
 
 def _release_locals(error: BaseException | None) -> None:
-    """An iterator's destructor waits for calls that hang, so it must run on the call's thread."""
+    """Frees a traceback's locals on this thread: an iterator's destructor may hang."""
     while error is not None:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__

@@ -89,7 +89,7 @@ class _Cache(FunctionCache):
         return Path(self.cache_path, f"{self._impl.filename_base}.{variant}.kernel")
 
     def _digest(self, sig: Any, payload: bytes) -> bytes:
-        """Of the machine code, and of all that it was compiled from."""
+        """A hash of the machine code, and of all that it was compiled from."""
         fields = [getattr(argument, "fields", None) for argument in sig]  # Of named tuples.
         sources = (numba.__version__, os.getenv("NUMBA_BOUNDSCHECK"), fields, self._compiled)
         digest = hashlib.sha256(payload)

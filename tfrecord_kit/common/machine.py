@@ -30,7 +30,7 @@ def has_tensorflow() -> bool:
 
 
 def require_tensorflow(purpose: str) -> None:
-    """`purpose` starts a sentence: "Training"."""
+    """Raises if TensorFlow isn't installed. `purpose` starts the message: "Training"."""
     if not has_tensorflow():
         raise missing_extra(
             f"{purpose} needs TensorFlow", "tensorflow", remark='    (on a TPU VM: ".[tpu]")'

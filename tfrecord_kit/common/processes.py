@@ -1,7 +1,7 @@
 """Spreads work over processes, for when one interpreter can't keep the cores busy.
 
-multiprocessing would run the caller's script again in each child, and its children outlive a
-parent that is killed. These import only what a call needs, and stop when their input closes.
+multiprocessing would run the caller's script again in each child. Its children, and loky's, outlive
+a parent that is killed. These import only what a call needs, and stop when their input closes.
 """
 
 import os
@@ -119,7 +119,7 @@ def process_map(
 
 
 def serve(descriptor: int) -> None:
-    """The child's side."""
+    """The child's loop: runs each call that arrives, until the parent stops it."""
     channel = Connection(descriptor)
 
     def reply(kind: str, value: object) -> None:

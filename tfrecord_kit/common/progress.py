@@ -15,7 +15,7 @@ def say(line: str) -> None:
 
 
 class Progress:
-    """Counts work done. With `enabled=False` it shows nothing, as a library call should."""
+    """A counter of work done. With `enabled=False` it shows nothing, as a library call should."""
 
     def __init__(
         self, title: str, *, total: int | None = None, unit: str = "images", enabled: bool = True

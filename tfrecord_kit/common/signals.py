@@ -36,7 +36,7 @@ def listen() -> None:
 
 
 def stall_check() -> Callable[[], None]:
-    """For a wait that begins now: a function that raises if it goes on after Ctrl-C."""
+    """A function that raises if the wait which begins now goes on after Ctrl-C."""
     began, before = time.monotonic(), _count_interrupts()
 
     def check() -> None:
@@ -57,7 +57,7 @@ def _count_interrupts() -> int:
 
 
 def _stop_listening() -> None:
-    """A forked child's signals are its own."""
+    """Gives up the descriptor in a forked child, whose signals are its own."""
     global _wakeup
     if _wakeup is not None:
         signal.set_wakeup_fd(-1)

@@ -34,13 +34,13 @@ class _ThisThread(threading.local):
 
 
 _this_thread = _ThisThread()
-_open: set["_Running"] = set()
+_open: set["_SharedGenerator"] = set()
 _inherited: list[object] = []
 _exiting = False
 
 
 class _MapThread(threading.Thread):
-    """A daemon, since at exit Python would let a ThreadPoolExecutor finish its queue first."""
+    """A thread of `ordered_map`. A daemon, since an executor would finish its queue at exit."""
 
     def __init__(self, function: Callable[[Any], Any], calls: SimpleQueue[Any]) -> None:
         super().__init__(name="tfrk-map", daemon=True)
@@ -73,7 +73,7 @@ def ordered_map(
     interrupt: Callable[[], None] = lambda: None,
     may_stall: bool = False,
 ) -> Generator[R, None, None]:
-    """Works ahead of the consumer within both limits, and on one item however large it is.
+    """`map` on threads. It works ahead within both limits, and on one item however large it is.
 
     `max_items` is two for each thread unless given. Closing the generator, like an error, drops
     the calls that haven't begun and waits for the others, which `interrupt` may cut short.
@@ -133,7 +133,7 @@ class ThreadedIterator(Iterator[R]):
     """
 
     def __init__(self, generator: Generator[R, None, None]) -> None:
-        self._running = _Running(generator)
+        self._running = _SharedGenerator(generator)
         self._stopped_by: str | None = None
         self.close = weakref.finalize(self, self._running.close)
         self.close.atexit = False
@@ -153,7 +153,7 @@ class ThreadedIterator(Iterator[R]):
             raise
 
 
-class _Running:
+class _SharedGenerator:
     """A generator that one thread at a time may advance, and any may close."""
 
     def __init__(self, generator: Generator[Any, None, None]) -> None:
@@ -211,7 +211,7 @@ class _Running:
 
 @atexit.register
 def close_iterators() -> None:
-    """For the exit, when a thread that returned from OpenCV or a kernel would abort the process."""
+    """Closes all at exit, when a thread returning from OpenCV or a kernel would abort Python."""
     global _exiting
     _exiting = True
     for running in _open.copy():
@@ -236,7 +236,7 @@ class ByteBudget:
         self.reset()
 
     def reset(self) -> None:
-        """For a forked child, which has none of the threads that held the memory or waited."""
+        """Forgets the holders and the waiters, whose threads a forked child lacks."""
         self._held = 0
         self._queue: deque[object] = deque()
         self._changed = threading.Condition()
@@ -249,14 +249,14 @@ class ByteBudget:
         """
         ticket = object()
 
-        def is_admitted() -> bool:
+        def is_next_and_fits() -> bool:
             fits = not self._held or self._held + num_bytes <= self._limit
             return fits and self._queue[0] is ticket
 
         with self._changed:
             self._queue.append(ticket)
             try:
-                self._changed.wait_for(is_admitted)
+                self._changed.wait_for(is_next_and_fits)
                 self._held += num_bytes
             finally:
                 self._queue.remove(ticket)

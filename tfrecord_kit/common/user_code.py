@@ -63,7 +63,7 @@ def _functions_in(module: Any) -> str:
 
 @contextmanager
 def as_users_fault(where: str) -> Iterator[None]:
-    """Also hides our command line, which a script that parses its own would choke on."""
+    """Reports errors in the user's code, and hides our command line from its argument parser."""
     ours, sys.argv = sys.argv, [where]
     try:
         yield

@@ -6,7 +6,7 @@ from tfrecord_kit.images import colour
 from tfrecord_kit.images.decoders.jpeg_markers import END_OF_IMAGE, read_layout
 from tfrecord_kit.images.image_file import ImageFile
 from tfrecord_kit.images.orientation import turned_size
-from tfrecord_kit.images.rejection import RejectedImage, check_pixel_count
+from tfrecord_kit.images.rejection import RejectedImage
 from tfrecord_kit.images.storing import open_image, probe
 
 _DESCRIPTIONS = {
@@ -28,10 +28,9 @@ class Appearance(NamedTuple):
 
 
 def appearance_of(data: bytes, *, decode: bool = True) -> Appearance | None:
-    """None for no image. Without `decode`, a PNG that could be transparent counts as such."""
+    """How an image looks, or None. Without `decode`, a PNG with alpha counts as transparent."""
     try:
         source = open_image(data)
-        check_pixel_count(source.height, source.width)
         size = turned_size((source.height, source.width), source.orientation)
         return Appearance(source.format, *size, _special(source, data, decode))
     except RejectedImage:  # Decoding it will say why.

@@ -59,4 +59,4 @@ def _decode(work: list[tuple[JpegFile, Crop | None]], images: Any) -> None:
     ends = (jobs["scan_end"] - spans[:, 0]).tolist()
     for (source, crop), image, end in zip(work, images, ends, strict=True):
         if end > 0:
-            source.sound_up_to, source.cropped = end, image if crop else None
+            source.intact_up_to, source.cropped = end, image if crop else None

@@ -23,7 +23,7 @@ _LEAST_CONTRAST = 32
 
 
 def to_srgb(pixels: Pixels, source: ImageFile) -> Pixels:
-    """Grey or RGB."""
+    """The pixels in sRGB, as grey or RGB."""
     channels = pixels.shape[2]
     if channels == 4:
         source.conversions.append("cmyk")
@@ -34,7 +34,7 @@ def to_srgb(pixels: Pixels, source: ImageFile) -> Pixels:
 
 
 def converter_for(source: ImageFile, channels: int) -> _Converter | None:
-    """None for sRGB. Like a viewer, ignores a profile that is damaged or for other channels."""
+    """A function to sRGB, if needed. Like a viewer, ignores a damaged or unfitting profile."""
     if source.profile:
         fits = _CHANNELS.get(source.profile[16:20]) == channels
         return _icc_converter(source.profile, channels) if fits else None
@@ -44,7 +44,7 @@ def converter_for(source: ImageFile, channels: int) -> _Converter | None:
 @functools.lru_cache(maxsize=64)
 def _icc_converter(profile: bytes, channels: int) -> _Converter | None:
     if channels == 3 and (matrix := matrix_profile.from_icc(profile)):
-        return None if matrix.is_like_srgb() or _is_blind(matrix, channels) else matrix
+        return None if matrix.is_like_srgb() or _has_no_contrast(matrix, channels) else matrix
     from PIL import ImageCms
 
     try:
@@ -61,11 +61,11 @@ def _icc_converter(profile: bytes, channels: int) -> _Converter | None:
         return convert
     samples = np.array([list(itertools.product(range(0, 256, 17), repeat=channels))], np.uint8)
     shift = np.abs(convert(samples).astype(int) - samples).mean()
-    return convert if shift > _SRGB_TOLERANCE and not _is_blind(convert, channels) else None
+    return convert if shift > _SRGB_TOLERANCE and not _has_no_contrast(convert, channels) else None
 
 
-def _is_blind(convert: _Converter, channels: int) -> bool:
-    """A profile whose numbers were zeroed still parses, and makes black and white alike."""
+def _has_no_contrast(convert: _Converter, channels: int) -> bool:
+    """Whether black and white come out alike, as from a profile whose numbers were zeroed."""
     black, white = convert(np.array([[[0] * channels, [255] * channels]], np.uint8))[0]
     return bool(abs(white.mean() - black.mean()) < _LEAST_CONTRAST)
 

@@ -18,7 +18,7 @@ class JpegSettings(NamedTuple):
 
 
 class ImageFile(ABC):
-    """Constructors and methods raise RejectedImage."""
+    """An opened image file of any format. Constructors and methods raise RejectedImage."""
 
     format: str
     height: int  # As in the file, before any orientation.
@@ -48,14 +48,14 @@ class ImageFile(ABC):
         return None
 
     def memory_to_check(self) -> int:
-        """About the most that `is_sound` takes, going by the header."""
+        """About the most that `is_intact` takes, going by the header."""
         return self.memory_to_decode(1)
 
     def memory_to_decode(self, shrink: float) -> int:
         """The same for `decode`, and for what is then done to its pixels."""
         return self.height * self.width * self.bytes_per_pixel
 
-    def is_sound(self) -> bool:
+    def is_intact(self) -> bool:
         """Whether TensorFlow would decode its `copy` silently. Only asked with plain channels."""
         return False
 

@@ -57,7 +57,7 @@ class MatrixProfile:
 
 
 def from_icc(profile: bytes) -> MatrixProfile | None:
-    """None for a profile that is damaged, or is made of tables."""
+    """Parses an ICC profile. None for one that is damaged, or is made of tables."""
     try:
         (count,) = struct.unpack_from(">I", profile, 128)
         entries = struct.iter_unpack(">4sII", profile[132 : 132 + 12 * min(count, 100)])
@@ -75,7 +75,7 @@ def from_icc(profile: bytes) -> MatrixProfile | None:
 
 
 def from_coded_primaries(primaries: int) -> MatrixProfile | None:
-    """For HEIC, AVIF and PNG files that give a number in place of a profile."""
+    """The profile for which HEIC, AVIF and PNG files may give only a number."""
     if primaries not in _CODED_PRIMARIES_TO_SRGB:
         return None
     linear = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)

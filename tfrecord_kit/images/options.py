@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from tfrecord_kit.common.text import parse_image_size
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.images.rejection import storage_obstacle
 from tfrecord_kit.images.scale import ValueRange
 
@@ -14,7 +14,7 @@ ImageEncoding = Literal["jpeg", "png", "raw"]
 
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
-    """With no option set, an image is changed only if TensorFlow would not read it correctly."""
+    """How to store images. By default one is changed only if TensorFlow would misread it."""
 
     resize: tuple[int, int] | None = None
     """Fill this (height, width) and crop the centre."""
@@ -33,32 +33,39 @@ class ImageOptions:
 
     def __post_init__(self) -> None:
         if self.encoding not in (None, *get_args(ImageEncoding)):
-            raise OptionError(f"--encoding is jpeg, png or raw, not {self.encoding!r}.")
+            raise _wrong("encoding", "jpeg, png or raw", self.encoding)
         if self.short_side is not None and not _is_whole(self.short_side, 1, 2**31):
-            raise OptionError(f"--short-side is a number of pixels, not {self.short_side!r}.")
+            raise _wrong("short_side", "a number of pixels", self.short_side)
         if self.quality is not None and not _is_whole(self.quality, 1, 100):
-            raise OptionError(f"--quality is a whole number from 1 to 100, not {self.quality!r}.")
+            raise _wrong("quality", "a whole number from 1 to 100", self.quality)
         if self.quality is not None and self.encoding in ("png", "raw"):
-            raise OptionError(f"--quality is for JPEG. Drop it, or --encoding {self.encoding}.")
+            encoding = option("encoding", self.encoding)
+            raise OptionError(f"{option('quality')} is for JPEG. Drop it, or {encoding}.")
         if self.value_range is not None:
             black, white = self.value_range
             if not 0 < white - black < math.inf:
-                raise OptionError(
-                    f"--value-range is a number and a greater one, not {black:g},{white:g}."
-                )
+                raise _wrong("value_range", "a number and a greater one", self.value_range)
             if self.stretch:
-                raise OptionError("--value-range and --stretch both set the scale. Give only one.")
+                raise _clash(option("value_range"), option("stretch", True), "scale")
         self._check_size()
 
     def _check_size(self) -> None:
         if self.resize is None:
             return
         if self.short_side is not None:
-            raise OptionError("--resize and --short-side both set the size. Give only one.")
+            raise _clash(option("resize"), option("short_side"), "size")
         size = parse_image_size(self.resize)
         object.__setattr__(self, "resize", size)
         if obstacle := storage_obstacle(*size, self.encoding or "jpeg"):
-            raise OptionError(f"--resize is too large: {obstacle}.")
+            raise OptionError(f"{option('resize')} is too large: {obstacle}.")
+
+
+def _wrong(name: str, expected: str, value: object) -> OptionError:
+    return OptionError(f"{option(name)} is {expected}, not {value!r}.")
+
+
+def _clash(first: str, second: str, what: str) -> OptionError:
+    return OptionError(f"{first} and {second} both set the {what}. Give only one.")
 
 
 def _is_whole(value: object, least: int, most: int) -> bool:

@@ -11,7 +11,7 @@ _IN_XMP = re.compile(rb"""tiff:Orientation\s*(?:=\s*["']|>)\s*([1-8])\s*["'<]"""
 
 
 def exif_orientation(exif: bytes) -> int | None:
-    """1 to 8, or None if the EXIF gives none. Like a viewer, takes any other value as upright."""
+    """The orientation, 1 to 8, or None. Like a viewer, takes any other value as upright."""
     if not exif:
         return None
     tiff = exif.removeprefix(b"Exif\0\0")

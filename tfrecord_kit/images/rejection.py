@@ -23,7 +23,7 @@ Reason = Literal[
 
 
 class RejectedImage(DataError):  # noqa: N818
-    """`reason` is a stable word to count by, and `detail` is for the person who reads the list."""
+    """An image that can't be stored. `reason` is a stable word to count by; `detail` is prose."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
         super().__init__(reason, detail)

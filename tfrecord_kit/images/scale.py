@@ -28,7 +28,7 @@ class Extent(NamedTuple):
     is_float: bool
 
     def lies_in(self, value_range: ValueRange) -> bool:
-        """To within one level of 255."""
+        """Whether the range holds the values, to within one level of 255."""
         black, white = value_range
         slack = (white - black) / 255
         return black - slack <= self.least and self.greatest <= white + slack
@@ -44,7 +44,7 @@ class NoScaleError(ValueError):
 
 
 def extent_of(values: NDArray[Any]) -> Extent | None:
-    """None if no value is finite."""
+    """The extent of the finite values, or None if there are none."""
     is_float = values.dtype.kind == "f"
     flat = values[np.isfinite(values)] if is_float else values.ravel()
     if not flat.size:
@@ -56,7 +56,7 @@ def extent_of(values: NDArray[Any]) -> Extent | None:
 
 
 def merged(extents: Iterable[Extent]) -> list[Extent]:
-    """One for the integers and one for the floats, at most. Results may be merged again."""
+    """The integers' joint extent and the floats', if any. Results may be merged again."""
     extents = list(extents)
     kinds = ([e for e in extents if e.is_float == is_float] for is_float in (False, True))
     return [_union(kind) for kind in kinds if kind]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
+from tfrecord_kit.errors import option
 from tfrecord_kit.images import colour, resizing
 from tfrecord_kit.images.decoders.jpeg import JpegFile
 from tfrecord_kit.images.decoders.jpeg_markers import read_layout
@@ -28,10 +29,12 @@ from tfrecord_kit.images.scale import Extent, ValueRange
 _DEFAULT_JPEG = JpegSettings(quality=90, sampling="420")
 _BYTES_PER_PIXEL_TO_ENCODE = 10
 
-_Admit = Callable[[int], AbstractContextManager[object]]
+_Reserve = Callable[[int], AbstractContextManager[object]]
 
 
 class StoredImage(NamedTuple):
+    """An image as a record holds it, and what was done to make it so."""
+
     data: bytes
     encoding: ImageEncoding
     height: int
@@ -43,32 +46,31 @@ class StoredImage(NamedTuple):
 
 
 def normalise(
-    file: bytes | ImageFile, options: ImageOptions, *, admit: _Admit = nullcontext
+    file: bytes | ImageFile, options: ImageOptions, *, reserve: _Reserve = nullcontext
 ) -> StoredImage:
     """Makes an image file upright, opaque, 8-bit and sRGB, or raises RejectedImage.
 
     A grey JPEG or PNG stays grey, for the reader to widen. Raw pixels always have 3 channels.
-    The work is done within `admit(num_bytes)`, which hears how much memory it will take.
+    The work is done within `reserve(num_bytes)`, which hears how much memory it will take.
     """
     source = open_image(file) if isinstance(file, bytes) else file
-    check_pixel_count(source.height, source.width)
     source.stretch, source.value_range = options.stretch, options.value_range
     upright = turned_size((source.height, source.width), source.orientation)
     size = resizing.stored_size(upright, options)
     resized = bool(options.resize) or size != upright
     encoding = _choose_encoding(size, options, lossless=source.lossless and not resized)
     if not resized and may_copy(source, encoding, options):
-        with admit(source.memory_to_check()):
-            if source.is_sound():
+        with reserve(source.memory_to_check()):
+            if source.is_intact():
                 keep = options.keep_metadata
                 copy = source.copy(keep_metadata=keep)
                 return StoredImage(copy, encoding, *size, _distinct(source.conversions), not keep)
     crop = resizing.stored_crop(upright, options)
-    with admit(max(source.memory_to_decode(crop.jpeg_scale), _memory_to_encode(size))):
+    with reserve(max(source.memory_to_decode(crop.jpeg_scale), _memory_to_encode(size))):
         pixels = resizing.render(source, crop)
         pixels = _with_channels(pixels, 3) if encoding == "raw" else pixels
         stored = _encode(pixels, encoding, _jpeg_settings(options, None if resized else source))
-        del pixels  # Within the memory that was admitted.
+        del pixels  # Within the memory that was reserved.
     if source.orientation != 1:
         source.conversions.append("orientation")
     if size != upright:
@@ -82,9 +84,9 @@ def normalise(
 
 
 def normalise_pixels(
-    pixels: Pixels, options: ImageOptions, *, admit: _Admit = nullcontext
+    pixels: Pixels, options: ImageOptions, *, reserve: _Reserve = nullcontext
 ) -> StoredImage:
-    """The same for uint8 pixels, height × width × (1 or 3). One channel stays one."""
+    """`normalise` for uint8 pixels, height × width × (1 or 3). One channel stays one."""
     if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((1,), (3,)) or not pixels.size:
         raise RejectedImage(
             "unsupported",
@@ -94,7 +96,7 @@ def normalise_pixels(
     size = resizing.stored_size(original, options)
     resized = bool(options.resize) or size != original
     encoding = _choose_encoding(size, options, lossless=not resized)
-    with admit(_memory_to_encode(size)):
+    with reserve(_memory_to_encode(size)):
         pixels = (
             resizing.cropped(pixels, resizing.stored_crop(original, options)) if resized else pixels
         )
@@ -114,19 +116,18 @@ def without_metadata(data: bytes) -> bytes:
     return data
 
 
-def deep_extent(data: bytes, *, admit: _Admit = nullcontext) -> Extent | None:
+def deep_extent(data: bytes, *, reserve: _Reserve = nullcontext) -> Extent | None:
     """The values in an image file of over 8 bits, for `find_range`. None for any other file."""
     with suppress(RejectedImage):
         if may_be_deep(data) and (source := open_image(data)).is_deep:
-            check_pixel_count(source.height, source.width)
-            with admit(source.memory_to_decode(1)):
+            with reserve(source.memory_to_decode(1)):
                 source.decode(1)
             return source.extent
     return None
 
 
 def may_be_deep(first_bytes: bytes) -> bool:
-    """Going by a file's first SNIFF_BYTES."""
+    """Whether a file may have over 8 bits for each value, going by its first SNIFF_BYTES."""
     format_name = sniff_format(first_bytes)
     is_deep_png = format_name == "png" and first_bytes[24:25] == b"\x10"
     return is_deep_png or format_name in ("tiff", "pnm", "jpeg2000")
@@ -136,12 +137,11 @@ def decode_pixels(data: bytes, *, value_range: ValueRange | None = None) -> Pixe
     """An image file as upright RGB, or RejectedImage."""
     source = open_image(data)
     source.value_range = value_range
-    check_pixel_count(source.height, source.width)
     return _with_channels(resizing.render(source), 3)
 
 
 def decode_as_stored(data: bytes, channels: int, *, crop: Crop | None = None) -> Pixels:
-    """As our own records are read: with no regard to its orientation or its colour profile."""
+    """An image file's pixels with no regard to its orientation or colour profile, as in ours."""
     source = open_image(data)
     source.profile, source.primaries = None, 0
     source.exif_orientation = source.text_orientation = None
@@ -180,13 +180,20 @@ def probe(data: bytes) -> tuple[str, int, int] | None:
                 return "jpeg", layout.height, layout.width
             case "png":
                 return "png", *png_size(data)
-        source = open_image(data)
+        source = _read_header(data)
     except RejectedImage:
         return None
     return source.format, source.height, source.width
 
 
 def open_image(data: bytes) -> ImageFile:
+    """Reads a file's header. Raises RejectedImage, also for an image too large to decode."""
+    source = _read_header(data)
+    check_pixel_count(source.height, source.width)
+    return source
+
+
+def _read_header(data: bytes) -> ImageFile:
     check_file_size(len(data))
     format_name = sniff_format(data)
     if format_name is None:
@@ -211,7 +218,7 @@ def _choose_encoding(
         raise RejectedImage(
             "too_large",
             f"The image would be {size[1]:,} wide and {size[0]:,} high, and {obstacle}. "
-            "Give --resize, or a smaller --short-side.",
+            f"Give {option('resize')}, or a smaller {option('short_side')}.",
         )
     return encoding
 

@@ -51,8 +51,6 @@ def map_requests(
 
 @functools.cache
 def _gcs() -> Storage:
-    from tfrecord_kit.storage.gcs.bucket import (
-        GcsStorage,  # Late: Google's client is slow to import.
-    )
+    from tfrecord_kit.storage.gcs.bucket import GcsStorage  # Late: Google's client imports slowly.
 
     return GcsStorage()

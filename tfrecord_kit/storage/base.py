@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
 
 class Storage(ABC):
-    """Reading a missing file raises FileNotFoundError; other failures raise StorageError."""
+    """A disk or GCS. A missing file raises FileNotFoundError, and other failures StorageError."""
 
     parallel_requests: int
     """How many small requests are worth having in flight at once."""

@@ -12,7 +12,7 @@ _SYSTEM_NAMES = {
 
 
 def is_hidden(path: str) -> bool:
-    """For a name, or a path below the folder that the user gave. What is inside is hidden too."""
+    """Whether any part of a name, or of a path below the user's folder, is hidden."""
     return any(name.startswith(".") or name.lower() in _SYSTEM_NAMES for name in path.split("/"))
 
 

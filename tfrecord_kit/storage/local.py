@@ -163,7 +163,7 @@ def _publish_if_absent(temporary: str, path: str) -> None:
 
 
 class _SyncingFile(io.FileIO):
-    """Goes to the disk while it is being written, which leaves little to wait for at its end."""
+    """A file that is synced while it is written, which leaves little to wait for at its end."""
 
     def __init__(self, path: str) -> None:
         self._syncer = ThreadPoolExecutor(1)

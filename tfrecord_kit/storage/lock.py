@@ -31,7 +31,7 @@ class Holder(NamedTuple):
 
 
 class Lock:
-    """A holder that has a `name` is shown to each contender's `on_held`, which may raise."""
+    """A lease on a folder. A named holder is shown to contenders' `on_held`, which may raise."""
 
     def __init__(
         self, folder: str, *, name: str = "", on_held: Callable[[Holder], None] | None = None
@@ -68,7 +68,7 @@ class Lock:
         _retry(self._is_alone)
 
     def check(self) -> None:
-        """Call before each change: a job that was suspended may have lost the lock."""
+        """Raises if the lock was lost, as by a suspended job. Call it before each change."""
         if not self._is_valid():
             self._renew()
         if not self._is_valid():
@@ -103,7 +103,7 @@ class Lock:
 
     def _is_alone(self) -> bool:
         alone, now = True, time.monotonic()
-        for entry in self._lock_files():
+        for entry in self._other_lock_files():
             name = base_name(entry.path)
             unchanged_for = now - self._first_seen.setdefault((name, entry.version), now)
             if unchanged_for > _SECONDS_UNTIL_ABANDONED or _holder_has_died(name):
@@ -126,19 +126,18 @@ class Lock:
                 self._renew()
 
     def _renew(self) -> None:
-        """After a stall the lock is still ours if our file is there: a taker deletes it."""
+        """Extends the lease. After a stall it is ours if our file is there: a taker deletes it."""
         with self._renewing:
             started, has_stalled = time.time(), not self._is_valid()
             if has_stalled and (self._is_lost or self._storage.stat(self._path) is None):
                 return
             self._storage.write(self._path, self._name)
             if not self._is_valid():
-                self._is_lost = bool(self._lock_files())
+                self._is_lost = bool(self._other_lock_files())
             if not self._is_lost:
                 self._renewed = started
 
-    def _lock_files(self) -> list[Entry]:
-        """Those of others."""
+    def _other_lock_files(self) -> list[Entry]:
         return [
             entry
             for entry in self._storage.list_dir(self._folder)
@@ -154,7 +153,7 @@ def _retry(succeeds: Callable[[], bool]) -> None:
 
 
 def _machine() -> str:
-    """Equal for two processes only if each can see the other's process id."""
+    """An id that two processes share only if each can see the other's process id."""
     marks = [socket.gethostname()]
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         marks += [boot.read(), os.readlink("/proc/self/ns/pid")]
@@ -173,13 +172,13 @@ def _holder_has_died(lock_name: str) -> bool:
 
 
 def _holder_runs_here(lock_name: str) -> bool:
-    """Its start tells it from a later process that got the same id."""
+    """Whether the holder is running. Its start tells it from a later process with its id."""
     process = _process_here(lock_name)
     return process is not None and str(_start_of(process[0])) == process[1]
 
 
 def _start_of(process_id: int) -> int | None:
-    """In milliseconds. None for a process that has ended, and -1 for one that is hidden."""
+    """When a process started, in milliseconds. None if it has ended, and -1 if it is hidden."""
     import psutil  # Late: a lock with no name needs it only when contended.
 
     try:

@@ -20,7 +20,7 @@ def join(folder: str, *names: str) -> str:
 
 
 def parent(path: str) -> str:
-    """A bucket, like the root of a disk, is its own parent."""
+    """The folder above. A bucket, like the root of a disk, is its own parent."""
     path = path.rstrip("/") or path
     return path if is_gcs(path) and path.count("/") == 2 else posixpath.dirname(path)
 

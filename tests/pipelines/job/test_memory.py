@@ -130,7 +130,7 @@ admit, kept = Admission(check_running=lambda: None).decoding, []
 turn, end = threading.Semaphore(0), threading.Event()
 
 def decode_and_stay():
-    kept.append(normalise(stream.getvalue(), ImageOptions(resize=(64, 64)), admit=admit))
+    kept.append(normalise(stream.getvalue(), ImageOptions(resize=(64, 64)), reserve=admit))
     turn.release()
     end.wait()
 

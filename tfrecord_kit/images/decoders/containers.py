@@ -32,7 +32,7 @@ def coded_primaries(heif: bytes) -> int:
 
 
 def is_camera_raw(data: bytes, tiff_tags: Mapping[int, Any]) -> bool:
-    """These are TIFFs too, whose first picture is only a preview."""
+    """Whether a TIFF is a camera's raw file, whose first picture is only a preview."""
     is_canons = bool(tiff_tags) and data[8:11] == b"CR\x02"
     return is_canons or _DNG_VERSION in tiff_tags or tiff_tags.get(_SUBFILE_TYPE) == 1
 
@@ -64,7 +64,7 @@ def bit_field_bmp_pixels(data: bytes) -> Pixels:
 
 
 def rle4_bmp_pixels(data: bytes) -> Pixels | None:
-    """Through OpenCV, as Pillow before 13 misreads a run of odd length. None if it's damaged."""
+    """An RLE4 BMP's pixels, or None if damaged. Pillow before 13 misreads a run of odd length."""
     import cv2
 
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)

@@ -30,7 +30,7 @@ def white_in_header(data: bytes, format_name: str) -> int:
 
 
 def without_gaps(values: NDArray[Any], tiff_tags: Mapping[int, Any]) -> NDArray[Any]:
-    """With NaN wherever a float stands for no data."""
+    """The values, with NaN wherever a float stands for no data."""
     if values.dtype.kind != "f":
         return values
     is_data = np.abs(values) < _LEAST_NO_DATA
@@ -56,7 +56,7 @@ def to_8_bit(values: NDArray[Any], source: ImageFile, unsigned_white: int = 6553
 
 @np.errstate(invalid="ignore")
 def scaled(values: NDArray[Any], value_range: ValueRange) -> Pixels:
-    """Values outside the range are clipped, and NaN is black."""
+    """The values as 8-bit pixels. Those outside the range are clipped, and NaN is black."""
     black, white = value_range
     pixels = np.empty(values.shape, np.uint8)
     rows = max(1, _VALUES_AT_ONCE // values[0].size)  # Floats for all would be large.
@@ -80,7 +80,7 @@ def exact_values(data: bytes) -> NDArray[Any] | None:
 
 
 def exact_colours(data: bytes, top_bits: Pixels, white: int) -> NDArray[Any] | None:
-    """Pillow keeps only the top bits. None for a file that OpenCV misreads, as one in CMYK."""
+    """All bits of colours whose top ones Pillow gave. None if OpenCV misreads them, as CMYK."""
     exact = exact_values(data)
     if exact is None or exact.dtype != np.uint16 or exact.shape != top_bits.shape:
         return None

@@ -24,12 +24,12 @@ class JpegFile(ImageFile):
     def __init__(self, data: bytes) -> None:
         self._layout = layout = jpeg_markers.read_layout(data)
         self.conversions = []
-        if layout.mends:
-            data = jpeg_markers.mended(data, layout)
+        if layout.repairs:
+            data = jpeg_markers.repaired(data, layout)
             self._layout = layout = jpeg_markers.read_layout(data)
             self.conversions.append("repaired")
         self.data = data
-        self.sound_up_to = 0  # The scan's end, once the batch decoder has found no flaw.
+        self.intact_up_to = 0  # The scan's end, once the batch decoder has found no flaw.
         self.height, self.width, self.lossless = layout.height, layout.width, layout.lossless
         self.exif_orientation = exif_orientation(layout.exif)
         self.text_orientation = xmp_orientation(layout.xmp)
@@ -55,14 +55,14 @@ class JpegFile(ImageFile):
         factor = 1 if self.lossless else _fast_shrink(shrink)
         return coefficients + pixels * self.bytes_per_pixel // factor**2
 
-    def is_sound(self) -> bool:
+    def is_intact(self) -> bool:
         # The smallest grey decode still reads every coded bit, and does little else.
-        return bool(self.sound_up_to) or self._decode_strictly("GRAY", 8) is not None
+        return bool(self.intact_up_to) or self._decode_strictly("GRAY", 8) is not None
 
     def copy(self, *, keep_metadata: bool) -> bytes:
         if keep_metadata:
             return self.data
-        return jpeg_metadata.stripped(self.data, self._layout, self.sound_up_to)
+        return jpeg_metadata.stripped(self.data, self._layout, self.intact_up_to)
 
     def decode(self, shrink: float) -> Pixels:
         factor = _fast_shrink(shrink)
@@ -74,7 +74,7 @@ class JpegFile(ImageFile):
         return ~pixels if colourspace == "CMYK" else pixels  # Adobe's inverted inks are the norm.
 
     def _decode_strictly(self, colourspace: str, factor: int) -> Pixels | None:
-        """None if the picture is whole, but only a lenient decoder will show it."""
+        """The pixels, or None if the picture is whole but only a lenient decoder will show it."""
         try:
             return self._turbo_decode(self.data, colourspace, factor)
         except ValueError as error:
@@ -110,7 +110,7 @@ class JpegFile(ImageFile):
         return pixels
 
     def _check_is_whole(self) -> None:
-        """For when libjpeg won't say: bytes after the end of a whole picture can't change it."""
+        """Refuses a cut that libjpeg won't report: bytes after a whole picture can't change it."""
         end = jpeg_markers.end_of_last_scan(self.data, self._layout)
         filled = self.data[:end] + _FILLER + self.data[end:]
         plain = self._decode_leniently(self.data, 8)

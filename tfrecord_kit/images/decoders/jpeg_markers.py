@@ -1,4 +1,4 @@
-"""The structure of a JPEG file: what its markers say, and the lossless mends that it needs."""
+"""The structure of a JPEG file: what its markers say, and the lossless repairs that it needs."""
 
 import re
 import struct
@@ -53,7 +53,7 @@ class JpegLayout:
     first_channel_table: int = 0
     scan_headers: list[bytes] = field(default_factory=list)
     last_scan_start: int = 0
-    mends: list[tuple[int, int, bytes]] = field(default_factory=list)  # Start, end, new bytes.
+    repairs: list[tuple[int, int, bytes]] = field(default_factory=list)  # Start, end, new bytes.
 
     @property
     def progressive(self) -> bool:
@@ -88,7 +88,7 @@ def read_layout(data: bytes, *, header_only: bool = False) -> JpegLayout:
         if not marker:
             start = next_marker(data, position)
             if not after_scan and start < size and data[position:start].strip(b"\xff"):
-                layout.mends.append((position, start, b""))
+                layout.repairs.append((position, start, b""))
             marker, body, end = segment_at(data, start)
         if marker in (NO_MARKER, EOI):
             _check_scans_are_complete(layout)
@@ -111,9 +111,9 @@ def next_marker(data: bytes, start: int) -> int:
     return match.start() if match else len(data)
 
 
-def mended(data: bytes, layout: JpegLayout) -> bytes:
+def repaired(data: bytes, layout: JpegLayout) -> bytes:
     pieces, position = [], 0
-    for start, end, replacement in sorted(layout.mends):
+    for start, end, replacement in sorted(layout.repairs):
         pieces += [data[position:start], replacement]
         position = end
     return b"".join([*pieces, data[position:]])
@@ -145,7 +145,7 @@ def _read_tables_or_metadata(layout: JpegLayout, marker: int, body: bytes, end: 
         layout.has_jfif = True
         if body[5] != 1:  # libjpeg warns of any other major version.
             version = end - len(body) + 5
-            layout.mends.append((version, version + 1, b"\x01"))
+            layout.repairs.append((version, version + 1, b"\x01"))
     elif marker == _ADOBE and body.startswith(b"Adobe"):
         layout.adobe_transform = body[11:12] or layout.adobe_transform
     elif marker == _EXIF_OR_XMP and body.startswith(b"Exif\0"):
@@ -158,11 +158,11 @@ def _read_tables_or_metadata(layout: JpegLayout, marker: int, body: bytes, end: 
 
 
 def _drop_broken_profile(layout: JpegLayout) -> None:
-    """libjpeg-turbo refuses the whole file if the parts are misnumbered, or hold nothing."""
+    """Drops a profile that is empty or misnumbered, for which libjpeg-turbo refuses the file."""
     count = len(layout.profile_parts)
     numbers = sorted(tuple(part[:2]) for part in layout.profile_parts)
     if numbers != [(n + 1, count) for n in range(count)] or not layout.profile:
-        layout.mends += [(start, end, b"") for start, end in layout.profile_spans]
+        layout.repairs += [(start, end, b"") for start, end in layout.profile_spans]
 
 
 def _read_frame_header(layout: JpegLayout, marker: int, body: bytes) -> None:
@@ -186,7 +186,7 @@ def _read_scan_header(layout: JpegLayout, body: bytes, end: int) -> None:
     layout.scan_headers.append(body)
     layout.last_scan_start = end
     if not (layout.progressive or layout.lossless or body.endswith(_WHOLE_BLOCKS)):
-        layout.mends.append((end - 3, end, _WHOLE_BLOCKS))  # Some phones leave zeros here.
+        layout.repairs.append((end - 3, end, _WHOLE_BLOCKS))  # Some phones leave zeros here.
 
 
 def _check_scans_are_complete(layout: JpegLayout) -> None:

@@ -14,7 +14,7 @@ _SAMPLINGS = {(2, 1): "422", (1, 2): "440", (2, 2): "420", (4, 1): "411"}
 
 
 def own_settings(layout: JpegLayout, *, transposed: bool) -> JpegSettings | None:
-    """Exact for libjpeg's tables. A camera's own get the least quality that is as fine."""
+    """A JPEG's quality and sampling. A camera's own tables get the least quality as fine."""
     coarseness = _coarseness(layout)
     if coarseness is None:
         return None

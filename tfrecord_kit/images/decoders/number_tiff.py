@@ -51,7 +51,7 @@ def is_number_tiff(tags: dict[int, Any]) -> bool:
 
 
 def tiff_tags(data: bytes) -> dict[int, Any]:
-    """Those of the first page, or none if they are damaged."""
+    """The tags of the first page, or none if they are damaged."""
     with suppress(SyntaxError, KeyError, ValueError, TypeError, OverflowError, struct.error):
         tags = Tiff.ImageFileDirectory_v2(data[: 16 if b"+" in data[:4] else 8])
         stream = io.BytesIO(data)

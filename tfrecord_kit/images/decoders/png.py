@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord_kit.images.decoders.depth import exact_values
 from tfrecord_kit.images.decoders.png_text import TEXT_CHUNKS, text_orientation
@@ -63,7 +64,7 @@ class PngFile(ImageFile):
     def memory_to_check(self) -> int:
         return 2 * self.height * self._row_bytes(self.width)  # zlib joins its pieces at the end.
 
-    def is_sound(self) -> bool:
+    def is_intact(self) -> bool:
         return _holds_exactly(self._stream(), self.height, self._row_bytes(self.width))
 
     def copy(self, *, keep_metadata: bool) -> bytes:
@@ -84,7 +85,7 @@ class PngFile(ImageFile):
         pixels = source.decode(shrink)
         self.extent, self.type_range = source.extent, source.type_range
         self.conversions += source.conversions
-        # Pillow leaves rows blank, and says nothing, when a sound stream holds too few.
+        # Pillow leaves rows blank, and says nothing, when an intact stream holds too few.
         if (pixels[-2:] == pixels[-2:, :1]).all(axis=(1, 2)).any():
             self._check_has_every_row()
         key_bytes = {_GREY: 2, _RGB: 6}.get(self._colour_type)
@@ -102,20 +103,20 @@ class PngFile(ImageFile):
             raise damaged("png", error) from None
 
     def _row_bytes(self, columns: int) -> int:
-        """With the byte that names the row's filter."""
+        """A row's length, with the byte that names its filter."""
         return 1 + (columns * _SAMPLES[self._colour_type] * self._depth + 7) // 8
 
     def _stream(self) -> bytes:
         return b"".join(chunk[8:-4] for chunk in self._pixel_chunks)
 
     def _without_key(self, pixels: Pixels) -> Pixels:
-        """One colour stands for transparent. Pillow compares it at the wrong depth."""
+        """Blends away the colour that stands for transparent. Pillow compares it at 8 bits."""
         from PIL import Image
 
         from tfrecord_kit.images.transparency import flattened
 
         key = np.frombuffer(self._body(b"tRNS"), ">u2").astype(int)
-        samples: np.ndarray = pixels
+        samples: NDArray[np.integer] = pixels
         if self._depth < 8:
             key *= 255 // (2**self._depth - 1)
         elif self._depth == 16:
@@ -148,7 +149,7 @@ def png_size(data: bytes) -> tuple[int, int]:
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
-    """Each sound chunk, whole. A viewer skips a damaged one that the pixels don't depend on."""
+    """Each intact chunk, whole. A viewer skips a damaged one that the pixels don't depend on."""
     view, position = memoryview(data), len(_SIGNATURE)
     for _ in range(_MAX_CHUNKS):
         if position + 12 > len(data):
@@ -175,7 +176,7 @@ def _inflate_profile(body: bytes) -> bytes | None:
 
 
 def _holds_exactly(stream: bytes, rows: int, row_bytes: int) -> bool:
-    """All that libpng asks of the pixel data, at the cost of inflating it and no more."""
+    """Whether libpng would accept the pixel data, at the cost of inflating it and no more."""
     window = 256 << (stream[0] >> 4) if stream else 0
     if window < min(rows * row_bytes, 2**15) or len(stream) > rows * row_bytes + 8_000_000:
         return False  # libpng trusts a window that is too small, and refuses a bloated chunk.

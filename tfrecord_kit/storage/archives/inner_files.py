@@ -15,7 +15,7 @@ _MAX_BYTES = 512_000_000
 
 
 def read_inner_file(path: str, name_encoding: str | None = None) -> bytes | None:
-    """None if the path leads into no archive. It may leave out a lone folder at the top."""
+    """A member's bytes, or None outside an archive. The path may leave out a lone top folder."""
     archive = enclosing_file(path)
     if archive is None or archive.path == path or not (kind := archive_kind(archive.path)):
         return None

@@ -39,7 +39,7 @@ def archive_stem(name: str) -> str | None:
 
 
 def archive_kind(path: str) -> ArchiveKind | None:
-    """Refuses a file that was meant for an archive, and is none that can be read."""
+    """The kind of archive, or None for another file. Refuses an archive that can't be read."""
     start = storage_for(path).read(path, length=512)
     if is_part(path):
         raise split_error(path)

@@ -21,14 +21,14 @@ _MAGIC = slice(257, 262)  # In a header.
 
 
 class TarStream:
-    """Goes only forward, which a compressed file does cheaply. `path` is for messages."""
+    """A tar that is only read forward, as is cheap when compressed. `path` is for messages."""
 
     def __init__(self, source: Any, path: str, *, start: int = 0, end: int | None = None) -> None:
         self._source, self._path, self._position, self._end = source, path, start, end
         self._last_read: bytes = b""
 
     def members(self) -> Iterator[Member]:
-        """Each may be read, with `chunks` or `inner`, until the next is asked for."""
+        """The files and links. Each may be read, with `chunks` or `inner`, until the next."""
         try:
             tar = tarfile.TarFile(fileobj=self, encoding="utf-8")  # type: ignore[arg-type]
             while info := tar.next():
@@ -89,7 +89,7 @@ class TarStream:
         return damaged(self._path, f"{cause} before byte {self._position:,}")
 
     def _check_rest(self) -> None:
-        """Other bytes may follow the end, such as a signature, but no more files.
+        """Refuses more files after the end. Other bytes may follow it, such as a signature.
 
         Reading to the end also makes a decompressor compare its checksum.
         """

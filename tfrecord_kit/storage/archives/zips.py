@@ -53,7 +53,7 @@ def list_zip(path: str, encoding: str | None = None) -> tuple[list[Member], list
 
 
 def read_zip_member(path: str, member: Member, length: int | None = None) -> bytes:
-    """With a `length`, only so many bytes, and unchecked. It never unpacks more than the size."""
+    """A member's checked bytes, or its first `length` unchecked. Never more than its size."""
     wanted = member.size if length is None else min(length, member.size)
     try:
         data = _unpacked(path, member.offset, wanted)
@@ -84,7 +84,7 @@ def _directory(path: str) -> list[zipfile.ZipInfo]:
 
 
 def _unwrap_offsets(infos: list[zipfile.ZipInfo]) -> None:
-    """macOS has written zips over 4 GiB without Zip64, so that their offsets start again at 0.
+    """Repairs offsets that start again at 0, as macOS has written them past 4 GiB without Zip64.
 
     `zipfile` takes the lost multiple of 4 GiB for other bytes before the first member.
     """
@@ -96,7 +96,7 @@ def _unwrap_offsets(infos: list[zipfile.ZipInfo]) -> None:
 
 
 def _name_of(info: zipfile.ZipInfo) -> str | bytes:
-    """Bytes, if the zip doesn't say how to read them."""
+    """A member's name, as bytes if the zip doesn't say how to decode it."""
     if info.flag_bits & _UTF8:
         return info.orig_filename
     name, extra = info.orig_filename.encode("cp437"), info.extra

@@ -50,12 +50,12 @@ class GcsStorage(Storage):
         return _download(path, offset, length)
 
     def read_image_range(self, path: str, offset: int, length: int) -> bytes:
-        data = connection().shortcut.download_range(*split_path(path), offset, length)
+        data = connection().fast_path.download_range(*split_path(path), offset, length)
         return _download(path, offset, length) if data is None else data
 
     def read_unchanged(self, entry: Entry) -> bytes | None:
         generation = int(entry.version)
-        data = connection().shortcut.download(*split_path(entry.path), generation)
+        data = connection().fast_path.download(*split_path(entry.path), generation)
         with suppress(FileNotFoundError):
             return _download(entry.path, generation=generation) if data is None else data
         return None
@@ -196,7 +196,7 @@ def _described(path: str) -> Blob:
 def _download(
     path: str, offset: int = 0, length: int | None = None, generation: int | None = None
 ) -> bytes:
-    """With a `generation`, an object that has been replaced counts as missing."""
+    """An object or a range of it. With a `generation`, one that was replaced counts as missing."""
     if length == 0:
         return b""
     data, encoding = _download_as_stored(path, offset, length, generation)
@@ -247,7 +247,7 @@ def _download_as_stored(
 
 
 def _as_unzipped(entry: Entry) -> Entry:
-    """GCS gives the size and checksum of the compressed bytes. Their last four have the size."""
+    """A gzipped object's entry with its true size, which its last four bytes hold."""
     ending = _download_as_stored(entry.path, max(entry.size - 4, 0), None, None)[0][-4:]
     return entry._replace(size=int.from_bytes(ending, "little"), crc32c=None)
 

@@ -20,8 +20,8 @@ from urllib3.exceptions import HTTPError
 
 from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.gcs.credentials import BILLED_PROJECT, LOG_IN, find_credentials
-from tfrecord_kit.storage.gcs.patience import Patience, send_patiently
-from tfrecord_kit.storage.gcs.shortcut import Shortcut
+from tfrecord_kit.storage.gcs.fast_path import FastPath
+from tfrecord_kit.storage.gcs.retries import RetryPolicy, use_idle_timeout
 
 PARALLEL_REQUESTS = 32
 _FAILURES = (
@@ -47,6 +47,8 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 class Connection:
+    """The client, with its credentials, its retry policy and its fast path."""
+
     def __init__(self, emulator: str | None, billed_project: str | None) -> None:
         self._billed_project = billed_project
         # Otherwise the client fetches each bucket's metadata, for traces that nobody collects.
@@ -65,19 +67,17 @@ class Connection:
         settings = session.merge_environment_settings(self.client.api_endpoint, {}, *[None] * 3)
         session.proxies, session.verify = settings["proxies"], settings["verify"]
         session.trust_env = False
-        patience = Patience()
-        session.hooks["response"].append(patience.note_contact)
-        self.limits = {"retry": patience.retry, "timeout": patience.timeout}  # For every request.
-        self.shortcut = Shortcut(
-            session, self.client.api_endpoint, patience.timeout, billed_project
-        )
-        send_patiently(self.shortcut.pool)
+        policy = RetryPolicy()
+        session.hooks["response"].append(policy.note_contact)
+        self.limits = {"retry": policy.retry, "timeout": policy.timeout}  # For every request.
+        self.fast_path = FastPath(session, self.client.api_endpoint, policy.timeout, billed_project)
+        use_idle_timeout(self.fast_path.pool)
 
     def bucket(self, name: str) -> Bucket:
         return self.client.bucket(name, user_project=self._billed_project)
 
     def repeat_if_damaged(self, transfer: Callable[[], Any]) -> Any:
-        """The library retries failed requests, but not those whose checksum was wrong."""
+        """Retries a transfer whose checksum was wrong, which the library doesn't."""
         for _ in range(2):
             try:
                 return transfer()
@@ -88,7 +88,7 @@ class Connection:
 
     @contextmanager
     def explained(self, path: str, action: str) -> Iterator[None]:
-        """`action` is read, list, write or delete."""
+        """Turns the library's errors into ours. `action` is read, list, write or delete."""
         try:
             yield
         except _FAILURES as error:
@@ -156,7 +156,7 @@ def connection() -> Connection:
 
 
 def forget_connection() -> None:
-    """A forked child must share neither its parent's sockets nor a lock that was held."""
+    """Starts afresh in a forked child, which must not share its parent's sockets or lock."""
     global _connecting
     _connecting = threading.Lock()
     _connect.cache_clear()

@@ -39,7 +39,7 @@ def find_credentials() -> Any | None:
 
 
 def check_tensorflow_can_read(path: str) -> None:
-    """TensorFlow has a GCS client of its own, which meets these cases with minutes of retries."""
+    """Refuses at once what TensorFlow's own GCS client would meet with minutes of retries."""
     if not is_gcs(path):
         return
     if _uses_emulator_without_proxy():
@@ -90,7 +90,7 @@ def _on_google_cloud() -> bool:
 
 
 def _has_machine_account() -> bool:
-    """Colab has a metadata server, which answers 404 until its user logs in."""
+    """Whether the metadata server has an account. Colab's has none until its user logs in."""
     from google.auth.compute_engine import _metadata
     from google.auth.exceptions import TransportError
     from google.auth.transport.requests import Request
@@ -105,7 +105,7 @@ def _has_machine_account() -> bool:
 
 @functools.cache
 def _has_metadata_server() -> bool:
-    """Asks once and briefly. Left to itself, google-auth takes over ten seconds to give up."""
+    """Whether one answers within a moment. google-auth would take over ten seconds to give up."""
     from google.auth.compute_engine import _metadata
     from google.auth.transport.requests import Request
 

@@ -104,9 +104,7 @@ def _fetch(
             fields=_FIELDS,
             **gcs.limits,
         )
-        page = next(
-            listing.pages
-        ).raw_page  # A Blob for each name would cost more than the request.
+        page = next(listing.pages).raw_page  # A Blob for each name costs more than the request.
     repeated = None if span.has_start else span.start
     return Page(
         [item for item in page.get("items", ()) if item["name"] != repeated],

@@ -15,7 +15,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.auth.transport.requests import Request
 
 
-class Shortcut:
+class FastPath:
     def __init__(
         self, session: Any, endpoint: str, timeout: tuple[float, float], billed_project: str | None
     ) -> None:
@@ -39,7 +39,7 @@ class Shortcut:
         return data if f"crc32c={checksum}" in response.headers.get("X-Goog-Hash", "") else None
 
     def download_range(self, bucket: str, name: str, offset: int, length: int) -> bytes | None:
-        """GCS has no checksum for a range."""
+        """A range, unchecked: GCS has no checksum for one."""
         response = self._get(bucket, name, "", {"Range": f"bytes={offset}-{offset + length - 1}"})
         return response.data if response is not None and response.status == 206 else None
 

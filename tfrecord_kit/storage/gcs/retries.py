@@ -11,7 +11,7 @@ from google.api_core.retry import exponential_sleep_generator
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 _CONNECT_SECONDS = 10
-_SILENCE_SECONDS = 60
+_IDLE_SECONDS = 60
 _RETRY_SECONDS = 120
 # Until GCS has answered once, silence more likely means no network than a passing fault.
 _FIRST_CONTACT_SECONDS = 10
@@ -20,11 +20,11 @@ _MOST_UNSENT_BYTES = 256 << 10
 _RETRY_AT_ONCE = DEFAULT_RETRY.with_delay(initial=0, maximum=0).with_timeout(None)
 
 
-class Patience:
-    """`retry` and `timeout` are for the client library's arguments of those names."""
+class RetryPolicy:
+    """When to retry and when to give up: the client library's `retry` and `timeout` arguments."""
 
     def __init__(self) -> None:
-        self.timeout = (_CONNECT_SECONDS, _SILENCE_SECONDS)
+        self.timeout = (_CONNECT_SECONDS, _IDLE_SECONDS)
         self._retry_seconds = _FIRST_CONTACT_SECONDS
 
     def note_contact(self, *_: Any, **__: Any) -> None:
@@ -41,7 +41,7 @@ class Patience:
             def pause_or_give_up(error: Exception) -> None:
                 nonlocal waited, attempt_began
                 if _is_time_out(error):
-                    waited += min(time.monotonic() - attempt_began, _SILENCE_SECONDS)
+                    waited += min(time.monotonic() - attempt_began, _IDLE_SECONDS)
                 waited += (pause := next(pauses))
                 if waited > self._retry_seconds:
                     raise RetryError("Gave up", error) from error  # type: ignore[no-untyped-call]
@@ -53,10 +53,13 @@ class Patience:
         return repeated
 
 
-def send_patiently(pool: Any) -> None:
-    """urllib3 would give the whole body of a request only as long as it gives to connecting."""
+def use_idle_timeout(pool: Any) -> None:
+    """Makes a pool's sends time out only when they stall.
 
-    class PatientConnection(pool.ConnectionCls):
+    urllib3 would give the whole body of a request only as long as it gives to connecting.
+    """
+
+    class IdleTimeoutConnection(pool.ConnectionCls):
         def connect(self) -> None:
             super().connect()
             # Megabytes could still be leaving the kernel while we count the server as silent.
@@ -70,13 +73,13 @@ def send_patiently(pool: Any) -> None:
                 self.connect()
             # A proxy's tunnel and the TLS handshake come after a send, and are part of connecting.
             limit = self.sock.gettimeout()
-            self.sock.settimeout(_SILENCE_SECONDS)
+            self.sock.settimeout(_IDLE_SECONDS)
             rest = memoryview(data)
             while rest:
                 rest = rest[self.sock.send(rest) :]
             self.sock.settimeout(limit)
 
-    pool.ConnectionCls = PatientConnection
+    pool.ConnectionCls = IdleTimeoutConnection
 
 
 def _is_time_out(error: BaseException | None) -> bool:
