@@ -179,7 +179,7 @@ def test_pixels_of_another_type_or_shape_are_rejected(pixels):
         ({"quality": 101}, "1 to 100"),
         ({"quality": 0.9}, "1 to 100"),
         ({"quality": 90, "encoding": "png"}, "is for JPEG"),
-        ({"encoding": "webp"}, "jpeg, png or raw"),
+        ({"encoding": "webp"}, "one of jpeg, png, raw"),
     ],
 )
 def test_wrong_options_are_refused(options, message):

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from tfrecord_kit.common.checks import check_choice, check_whole, wrong_option
 from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.images.rejection import storage_obstacle
@@ -32,19 +33,16 @@ class ImageOptions:
     """Leave a copied file its EXIF, XMP and comments, and a JPEG whatever follows its picture."""
 
     def __post_init__(self) -> None:
-        if self.encoding not in (None, *get_args(ImageEncoding)):
-            raise _wrong("encoding", "jpeg, png or raw", self.encoding)
-        if self.short_side is not None and not _is_whole(self.short_side, 1, 2**31):
-            raise _wrong("short_side", "a number of pixels", self.short_side)
-        if self.quality is not None and not _is_whole(self.quality, 1, 100):
-            raise _wrong("quality", "a whole number from 1 to 100", self.quality)
+        check_choice(self, "encoding", get_args(ImageEncoding))
+        check_whole(self, "short_side", most=2**31)
+        check_whole(self, "quality", most=100)
         if self.quality is not None and self.encoding in ("png", "raw"):
             encoding = option("encoding", self.encoding)
             raise OptionError(f"{option('quality')} is for JPEG. Drop it, or {encoding}.")
         if self.value_range is not None:
             black, white = self.value_range
             if not 0 < white - black < math.inf:
-                raise _wrong("value_range", "a number and a greater one", self.value_range)
+                raise wrong_option("value_range", "a number and a greater one", self.value_range)
             if self.stretch:
                 raise _clash(option("value_range"), option("stretch", True), "scale")
         self._check_size()
@@ -60,13 +58,5 @@ class ImageOptions:
             raise OptionError(f"{option('resize')} is too large: {obstacle}.")
 
 
-def _wrong(name: str, expected: str, value: object) -> OptionError:
-    return OptionError(f"{option(name)} is {expected}, not {value!r}.")
-
-
 def _clash(first: str, second: str, what: str) -> OptionError:
     return OptionError(f"{first} and {second} both set the {what}. Give only one.")
-
-
-def _is_whole(value: object, least: int, most: int) -> bool:
-    return type(value) is int and least <= value <= most
