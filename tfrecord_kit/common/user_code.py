@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
+from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError, option
 
 
 def is_reference(text: str) -> bool:
@@ -79,8 +79,9 @@ def as_users_fault(where: str) -> Iterator[None]:
         theirs = [frame for frame in frames[2:] if not _is_library(frame.filename)]
         place = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
         message = str(error).strip().rpartition("\n")[2].strip()
+        debug = option("debug", True, python="This error's __cause__")
         raise DataError(
-            f"{where}: {type(error).__name__}{place}: {message}\n--debug shows the traceback."
+            f"{where}: {type(error).__name__}{place}: {message}\n{debug} shows the traceback."
         ) from error
     finally:
         sys.argv = ours
