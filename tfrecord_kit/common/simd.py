@@ -23,35 +23,44 @@ Vector: TypeAlias = Any
 _I1, _I32, _I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 _F = TypeVar("_F", bound=Callable[..., Any])
 # With no reference counts, and no way in from Python, there is less to compile and to run.
-_INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER: Any = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 
 
-def subroutine(function: _F) -> _F:
+def subroutine(function: _F, *, forceinline: bool = False) -> _F:
     """A function that only kernels may call. It can't allocate."""
-    return cast(_F, numba.njit(error_model="numpy", **_INNER)(function))
+    compiled = numba.njit(forceinline=forceinline, **_INNER)(function)
+    # Numba would compile it again for each constant that it is called with.
+    template_for = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: template_for([*map(types.unliteral, args)], kws)
+    return cast(_F, compiled)
 
 
 def inlined(function: _F) -> _F:
     """A subroutine that is copied into its callers."""
-    return cast(_F, numba.njit(error_model="numpy", forceinline=True, **_INNER)(function))
+    return subroutine(function, forceinline=True)
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` takes the arguments' types, and gives the result's and a generator of code."""
-    return _intrinsic(prefer_literal=True)(function)  # type: ignore[no-any-return]
+    return cast(Callable[..., Any], _intrinsic(prefer_literal=True)(function))
 
 
 class _VectorType(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         self.llvm = ir.VectorType(ir.IntType(dtype.bitwidth), lanes)
-        super().__init__(f"{dtype}x{lanes}")  # type: ignore[no-untyped-call]
+        super().__init__(f"{dtype}x{lanes}")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _VectorType) -> None:
-        super().__init__(manager, vector, vector.llvm)  # type: ignore[no-untyped-call]
+        super().__init__(manager, vector, vector.llvm)
 
 
 # Memory.
@@ -63,12 +72,12 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any, coun
     array = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for element in index, builder.add(index, builder.sub(count, _I64(1))):
-            cgutils.do_boundscheck(context, builder, element, array.nitems)  # type: ignore[no-untyped-call]
+            cgutils.do_boundscheck(context, builder, element, array.nitems)
     return builder.gep(array.data, [index])
 
 
 def _load(context: Any, builder: Any, sig: Any, arguments: Any, llvm: Any, count: int) -> Any:
-    pointer = _pointer(context, builder, sig.args[0], *arguments[:2], _I64(count))
+    pointer = _pointer(context, builder, sig.args[0], arguments[0], arguments[1], _I64(count))
     return builder.load(builder.bitcast(pointer, llvm.as_pointer()), align=1)
 
 
@@ -111,7 +120,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, sig: Any, arguments: Any) -> None:
         count = _I64(value.lanes if is_vector else 1)
-        pointer = _pointer(context, builder, array, *arguments[:2], count)
+        pointer = _pointer(context, builder, array, arguments[0], arguments[1], count)
         stored = _cast(builder, arguments[2], value.dtype, array.dtype) if is_vector else None
         stored = stored or context.cast(builder, arguments[2], types.int64, array.dtype)
         builder.store(stored, builder.bitcast(pointer, stored.type.as_pointer()), align=1)
@@ -126,7 +135,7 @@ def copy(_: Any, target: Any, to: Any, source: Any, at: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, sig: Any, arguments: Any) -> None:
         into = _pointer(context, builder, target, arguments[0], arguments[1], arguments[4])
         out_of = _pointer(context, builder, source, arguments[2], arguments[3], arguments[4])
-        cgutils.raw_memcpy(builder, into, out_of, arguments[4], 1)  # type: ignore[no-untyped-call]
+        cgutils.raw_memcpy(builder, into, out_of, arguments[4], 1)
 
     return types.none(target, types.int64, source, types.int64, types.int64), generate
 
@@ -215,7 +224,7 @@ def _lanewise(function: Any, emit: Callable[[Any, Any, Any, bool], Any]) -> None
             vectors = [arg for arg in args if isinstance(arg, _VectorType)]
             if len(args) != 2 or len(set(vectors)) != 1:
                 return None
-            return signature(vectors[0], *[a if a in vectors else types.int64 for a in args])  # type: ignore[no-untyped-call]
+            return signature(vectors[0], *[a if a in vectors else types.int64 for a in args])
 
     def generate(context: Any, builder: Any, sig: Any, arguments: Any) -> Any:
         a, b = (_spread(builder, value, sig.return_type.llvm) for value in arguments)

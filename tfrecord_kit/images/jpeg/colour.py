@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numpy import int16, int32, int64, uint8
+from numpy import int16, int32, uint8
 
 from tfrecord_kit.common import simd
 from tfrecord_kit.common.simd import Vector, astype, inlined, load, read, store, subroutine
@@ -42,7 +42,7 @@ def extend_edges(lane: Any) -> None:
 def convert_row(lane: Any, y: int, channels: int, pixels: Bytes, to: int) -> None:
     """Writes columns `lane.left` to `lane.right` of row y, and up to 31 pixels after them."""
     samples, left, right = lane.samples, lane.left, lane.right
-    luma = _row_start(lane, int64(0), y)
+    luma = _row_start(lane, 0, y)
     if lane.components_wanted == 1:
         for x in range(left, right, _PIXELS):
             grey, at = load(samples, luma + x, _PIXELS), to + channels * (x - left)
@@ -59,7 +59,7 @@ def convert_row(lane: Any, y: int, channels: int, pixels: Bytes, to: int) -> Non
     if is_tall:
         near = y >> 1
         far = min(max(near + (reach if y & 1 else -reach), 0), chroma.rows - 1)
-    near, far = _row_start(lane, int64(1), near), _row_start(lane, int64(1), far)
+    near, far = _row_start(lane, 1, near), _row_start(lane, 1, far)
     to_cr, biases = SAMPLE_ROWS * lane.sample_stride, (8, 7) if is_tall else (4, 8)
     for x in range(left, right, _PIXELS):
         if is_wide:

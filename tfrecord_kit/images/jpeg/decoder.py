@@ -207,7 +207,7 @@ def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> boo
     if not lane.mcus_left:
         if not job.checks_all:
             job.scan_end = -1
-        elif huffman.is_at(lane, data, header, int64(markers.EOI)):
+        elif huffman.is_at(lane, data, header, markers.EOI):
             job.scan_end = lane.source
         return False
     if not lane.to_restart and not huffman.restart(lane, data, header):

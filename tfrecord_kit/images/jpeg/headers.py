@@ -102,11 +102,12 @@ def _read_frame(jpeg: Bytes, at: int, end: int, header: Any) -> bool:
     h, v = read(jpeg, at + 7) >> 4, read(jpeg, at + 7) & 15
     if count == 1:  # Its MCU is one block, whatever the factors (A.2.2).
         header.h = header.v = 1
-        return 1 <= h <= 4 and 1 <= v <= 4
+        return bool(1 <= h <= 4 and 1 <= v <= 4)
     header.h, header.v = h, v
     y, cb, cr = read(jpeg, at + 6), read(jpeg, at + 9), read(jpeg, at + 12)
     is_ycbcr = y != cb != cr != y and y << 16 | cb << 8 | cr != _RGB_IDS
-    return is_ycbcr and 1 <= v <= h <= 2 and read(jpeg, at + 10) == read(jpeg, at + 13) == 0x11
+    is_sampled = 1 <= v <= h <= 2 and read(jpeg, at + 10) == read(jpeg, at + 13) == 0x11
+    return bool(is_ycbcr and is_sampled)
 
 
 @subroutine

@@ -15,7 +15,7 @@ has only zeros, which is what ends the loop.
 from typing import Any
 
 import numpy as np
-from numpy import int8, int64, uint16
+from numpy import int8, uint16
 
 from tfrecord_kit.common import simd
 from tfrecord_kit.common.simd import inlined, load, read, shift_right, store, subroutine
@@ -76,7 +76,7 @@ def _build_table(work: Any, table: int, data: Bytes, bits: int, kind: int) -> bo
                 _fill(work.lookups, at, 1 << LOOKUP_BITS - length - 1, entry)
                 at += 1 << LOOKUP_BITS - length - 1
         code, place = code + count << 1, place + count
-    _fill(work.lookups, at, end - at, int64(0))
+    _fill(work.lookups, at, end - at, 0)
     store(work.specifications, specification, kind)
     simd.copy(work.specifications, specification + 1, data, bits, 16 + place)
     return True
@@ -119,8 +119,8 @@ def begin_scan(work: Any, lane: Any, data: Bytes, header: Any) -> bool:
         lane.components[n].dc_table = lane.components[n].ac_table = 0
     for n in range(header.components):
         component = lane.components[n]
-        component.dc_table = _table_for(work, data, header.dc_tables[n], int64(_DC))
-        component.ac_table = _table_for(work, data, header.ac_tables[n], int64(_AC))
+        component.dc_table = _table_for(work, data, header.dc_tables[n], _DC)
+        component.ac_table = _table_for(work, data, header.ac_tables[n], _AC)
         if not (component.dc_table and component.ac_table):
             return False
     slot = 0
@@ -149,7 +149,7 @@ def begin_scan(work: Any, lane: Any, data: Bytes, header: Any) -> bool:
 def make_idle(work: Any, lane: Any) -> None:
     """The lane then stays at one slot, so the loop needs no test for it."""
     if not read(work.lookups, IDLE_TABLE << LOOKUP_BITS):
-        _fill(work.lookups, IDLE_TABLE << LOOKUP_BITS, 1 << LOOKUP_BITS, int64(_STAY))
+        _fill(work.lookups, IDLE_TABLE << LOOKUP_BITS, 1 << LOOKUP_BITS, _STAY)
     lane.job, lane.bit, lane.slot = -1, 0, 1
     store(lane.selectors, 1, IDLE_TABLE << LOOKUP_BITS)
     store(lane.destinations, 0, 0)
@@ -271,11 +271,11 @@ def _decode_symbol(work: Any, lane: Any, at: tuple[int, int]) -> tuple[bool, tup
         if entry == 0:
             return False, at
     # libjpeg too puts a coefficient that is past the block's end in its last place.
-    slot = min(slot + int8(entry >> 8), slot | 63)
+    slot = min(slot + int(int8(entry >> 8)), slot | 63)
     store(
         lane.coefficients, read(lane.destinations, slot), shift_right(bits, entry) + (entry >> 16)
     )
-    return True, (bit - int8(entry), slot + 1)
+    return True, (bit - int(int8(entry)), slot + 1)
 
 
 @inlined

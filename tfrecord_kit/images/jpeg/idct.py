@@ -6,7 +6,7 @@ Two neighbouring blocks are done together: a vector has a row of each. A scaled 
 
 from typing import Any
 
-from numpy import int32, int64, uint8
+from numpy import int32, uint8
 
 from tfrecord_kit.common import simd
 from tfrecord_kit.common.simd import Vector, astype, inlined, load, store, subroutine
@@ -57,23 +57,16 @@ def transform_run(work: Any, lane: Any) -> bool:
 
 
 @inlined
-def _row(coefficients: Any, at: int, quantization: Any, row: int) -> Vector:
-    return astype(load(coefficients, at + row, 16), int32) * load(quantization, row, 16)
+def _row(coefficients: Any, at: int, table: Any, row: int) -> Vector:
+    return astype(load(coefficients, at + 16 * row, 16), int32) * load(table, 16 * row, 16)
 
 
 @inlined
 def _dequantized(coefficients: Any, at: int, table: Any) -> Rows:
-    row = int64(16)
-    return (
-        _row(coefficients, at, table, 0 * row),
-        _row(coefficients, at, table, 1 * row),
-        _row(coefficients, at, table, 2 * row),
-        _row(coefficients, at, table, 3 * row),
-        _row(coefficients, at, table, 4 * row),
-        _row(coefficients, at, table, 5 * row),
-        _row(coefficients, at, table, 6 * row),
-        _row(coefficients, at, table, 7 * row),
-    )
+    a, b = _row(coefficients, at, table, 0), _row(coefficients, at, table, 1)
+    c, d = _row(coefficients, at, table, 2), _row(coefficients, at, table, 3)
+    e, f = _row(coefficients, at, table, 4), _row(coefficients, at, table, 5)
+    return a, b, c, d, e, f, _row(coefficients, at, table, 6), _row(coefficients, at, table, 7)
 
 
 @inlined

@@ -20,7 +20,7 @@ RUN_BLOCKS = 6 * RUN  # 4:2:0 has the most.
 RUN_BYTES = RUN_BLOCKS * 64 * 4  # A coefficient takes 31 bits at most.
 SCAN_BYTES = 16_384
 
-LOOKUP_BITS = 11
+LOOKUP_BITS = 10
 STOP_TABLE, IDLE_TABLE, FIRST_TABLE = 0, 1, 2
 TABLES = FIRST_TABLE + 6 * LANES  # Each of three components may have two of its own.
 SPECIFICATION_BYTES = 1 + 16 + 256  # The class, BITS and HUFFVAL.
