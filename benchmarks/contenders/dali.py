@@ -48,7 +48,9 @@ def _pipeline(shards: list[str], indexes: list[str], augment: str) -> tuple[Any,
         )
     else:
         images = fn.decoders.image(example["image"], device="cpu", use_fast_idct=True)
-    if augment != "none":
+    if augment == "centre":
+        images = fn.resize_crop_mirror(images, resize_shorter=256, crop=[224, 224])
+    if "flip" in augment:
         images = fn.flip(images, horizontal=fn.random.coin_flip())
     if augment == "flip and saturation":
         images = fn.saturation(images, saturation=fn.random.uniform(range=[0, 2]))

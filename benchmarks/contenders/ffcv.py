@@ -24,9 +24,11 @@ _FIELDS = {"image": RGBImageField}
 def batches(beton: str, *, batch_size: int, augment: str, threads: int) -> Iterator[Any]:
     if augment == "crop and flip":
         steps = [decoders.RandomResizedCropRGBImageDecoder((224, 224))]
+    elif augment == "centre":
+        steps = [decoders.CenterCropRGBImageDecoder((224, 224), ratio=0.875)]
     else:
         steps = [decoders.SimpleRGBImageDecoder()]
-    if augment != "none":
+    if "flip" in augment:
         steps.append(transforms.RandomHorizontalFlip())
     if augment == "flip and saturation":
         steps.append(transforms.RandomSaturation(magnitude=1, p=1))

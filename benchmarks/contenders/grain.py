@@ -18,9 +18,13 @@ _SIZE = 224
 cv2.setNumThreads(0)  # Grain's own threads or processes fill the cores.
 
 
-def batches(records: str, *, batch_size: int, threads: int = 0, processes: int = 0) -> Any:
+def batches(
+    records: str, *, batch_size: int, threads: int = 0, processes: int = 0, evaluation: bool = False
+) -> Any:
     source = grain.MapDataset.source(grain.sources.ArrayRecordDataSource(records))
-    examples = source.seed(0).shuffle().repeat().random_map(_crop_and_flip)
+    examples = (
+        source.seed(0).shuffle().repeat().random_map(_centre if evaluation else _crop_and_flip)
+    )
     # Batched first, so that a thread's task is a whole batch.
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
     stream = examples.batch(batch_size).to_iter_dataset(options)
@@ -29,10 +33,20 @@ def batches(records: str, *, batch_size: int, threads: int = 0, processes: int =
     )
 
 
-def _crop_and_flip(record: bytes, random: np.random.Generator) -> tuple[Any, int]:
+def _decoded(record: bytes) -> Any:
     jpeg = np.frombuffer(record, np.uint8, offset=1)
-    image = cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
-    image = cv2.resize(_random_crop(image, random), (_SIZE, _SIZE))
+    return cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
+def _centre(record: bytes, _: np.random.Generator) -> tuple[Any, int]:
+    image = _decoded(record)
+    side = round(min(image.shape[:2]) * 0.875)
+    top, left = ((length - side) // 2 for length in image.shape[:2])
+    return cv2.resize(image[top : top + side, left : left + side], (_SIZE, _SIZE)), record[0]
+
+
+def _crop_and_flip(record: bytes, random: np.random.Generator) -> tuple[Any, int]:
+    image = cv2.resize(_random_crop(_decoded(record), random), (_SIZE, _SIZE))
     return cv2.flip(image, 1) if random.random() < 0.5 else image, record[0]
 
 

@@ -17,11 +17,20 @@ BATCH = 128
 PLAIN: Work = {"batch_size": BATCH, "image_size": 192}
 FLIP_AND_SATURATION: Work = PLAIN | {"augment": ["flip", "saturation"]}
 CROP: Work = {"batch_size": BATCH, "image_size": 224, "augment": ["random_resized_crop", "flip"]}
+CENTRE: Work = {"batch_size": BATCH, "image_size": 224, "crop_fraction": 0.875}
 RAND_AUGMENT: Work = CROP | {"augment": [*CROP["augment"], "rand_augment"]}
 
 
 def arrays(dataset: Path | str, work: Work) -> Stream:
     return _stream("ours.reader:arrays", dataset=dataset, **work)
+
+
+def eval_arrays(dataset: Path, work: Work) -> Stream:
+    return _stream("ours.reader:eval_arrays", dataset=dataset, **work)
+
+
+def batches(dataset: Path | str, work: Work) -> Stream:
+    return _stream("ours.reader:batches", dataset=dataset, **work)
 
 
 def native_batches(dataset: Path | str, work: Work) -> Stream:
@@ -62,14 +71,15 @@ def dali(context: Context, shards: list[Path], augment: str) -> Stream:
     )
 
 
-def torchvision(context: Context, *, rand_augment: bool = False) -> Stream:
-    photos = datasets.original_photos(context)
-    return _peer("torchvision", photos=photos, workers=usable_cores(), rand_augment=rand_augment)
+def torchvision(context: Context, photos: Path | None = None, **work: bool) -> Stream:
+    photos = photos or datasets.original_photos(context)
+    return _peer("torchvision", photos=photos, workers=usable_cores(), **work)
 
 
-def grain(context: Context, workers: str) -> Stream:
+def grain(context: Context, workers: str, photos: Path | None = None, **work: bool) -> Stream:
     """`workers` is "threads" or "processes"."""
-    return _peer("grain", records=datasets.array_record(context), **{workers: usable_cores()})
+    records = datasets.array_record(context, photos or datasets.original_photos(context))
+    return _peer("grain", records=records, **{workers: usable_cores()}, **work)
 
 
 def turboloader(context: Context) -> Stream:
@@ -80,6 +90,10 @@ def ffcv(context: Context, dataset: Path, augment: str) -> Stream:
     beton = datasets.beton(context, dataset)
     stream = _peer("ffcv", beton=beton, augment=augment, threads=usable_cores())
     return replace(stream, python=ffcv_python)
+
+
+def in_batches_of(size: int, stream: Stream) -> Stream:
+    return replace(stream, arguments=stream.arguments | {"batch_size": size})
 
 
 def _stream(function: str, **arguments: Any) -> Stream:

@@ -12,9 +12,16 @@ from torchvision.transforms import v2
 
 
 def batches(
-    photos: str, *, batch_size: int, workers: int, rand_augment: bool = False
+    photos: str,
+    *,
+    batch_size: int,
+    workers: int,
+    rand_augment: bool = False,
+    evaluation: bool = False,
 ) -> Iterator[tuple[Any, Any]]:
     steps = [v2.RandomResizedCrop(224, antialias=False), v2.RandomHorizontalFlip()]
+    if evaluation:
+        steps = [v2.Resize(256), v2.CenterCrop(224)]
     if rand_augment:
         steps.append(v2.RandAugment(num_ops=2, magnitude=10))
     folder = ImageFolder(photos, v2.Compose(steps), loader=partial(decode_image, mode="RGB"))

@@ -50,14 +50,30 @@ def zip_file(context: Context) -> Path:
     return context.prepared("zip", build) / "photos.zip"
 
 
-def array_record(context: Context) -> Path:
-    """Those photos in Grain's format."""
-    source, name = original_photos(context), "photos.array_record"
+def photos_420(context: Context) -> Path:
+    """The photos at 4:2:0, as cameras and most of the web have them."""
+    source = context.source("flowers_original")
+
+    def build(folder: Path) -> None:
+        distinct = context.scratch()
+        run_apart("benchmarks.inputs.synthetic:write_subsampled", source, distinct)
+        _repeat(jpegs_in(distinct), context.sized(FLOWERS, smoke=_SMOKE_PHOTOS), folder)
+
+    return context.prepared("photos_420", build)
+
+
+def sharded(context: Context, photos: Path) -> Path:
+    return _sharded(context, f"{photos.name}_shards", "images", photos)
+
+
+def array_record(context: Context, source: Path) -> Path:
+    """A folder of photos in Grain's format."""
+    name = "photos.array_record"
 
     def build(folder: Path) -> None:
         run(peer_python(), "-m", "benchmarks.contenders.grain", source, folder / name)
 
-    return context.prepared("array_record", build) / name
+    return context.prepared(f"{source.name}_array_record", build) / name
 
 
 def beton(context: Context, dataset: Path) -> Path:
@@ -99,7 +115,7 @@ def tiny_files(context: Context, count: int) -> Path:
 def flowers_192(context: Context) -> Path:
     """A dataset of the flowers at 192 px, of which 19% validate."""
     source = photos(context, _SMOKE_PHOTOS) if context.smoke else context.source("flowers")
-    options = "--resize", 192, "--val-fraction", 0.19
+    options = "--resize", 192, "--val-fraction", 0.19, "--keep-duplicates"
     return _sharded(context, "flowers_192", "images", source, options=options)
 
 

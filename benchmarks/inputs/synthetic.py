@@ -32,6 +32,13 @@ def write_mosaics(source: str, folder: str) -> None:
         mosaic.save(Path(folder, class_folder.name, "mosaic.jpg"), quality=90)
 
 
+def write_subsampled(source: str, folder: str) -> None:
+    for file in Path(source).glob("*/*.jpg"):
+        Path(folder, file.parent.name).mkdir(exist_ok=True)
+        with Image.open(file) as photo:
+            photo.save(Path(folder, file.parent.name, file.name), quality=90, subsampling="4:2:0")
+
+
 def write_tiny_images(folder: str) -> None:
     for label in range(_CLASSES):
         Path(folder, str(label)).mkdir()

@@ -1,9 +1,10 @@
 """Reading: images a second beside each peer."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from benchmarks.contenders import streams
-from benchmarks.contenders.streams import CROP, FLIP_AND_SATURATION, PLAIN, RAND_AUGMENT
+from benchmarks.contenders.streams import CENTRE, CROP, FLIP_AND_SATURATION, PLAIN, RAND_AUGMENT
 from benchmarks.harness.context import Context
 from benchmarks.harness.environments import jax_stack_python, tpu_stack_python
 from benchmarks.harness.residents import Stream
@@ -17,6 +18,8 @@ _CROP_PEERS = (
     *("TPU ResNet", "DALI", "torchvision"),
     *("Grain, threads", "Grain, processes", "TurboLoader", "FFCV"),
 )
+_FEWER_PEERS = "DALI", "FFCV", "Grain, threads", "torchvision"
+_LARGE_BATCH = 8  # So that a turn has many batches of 12-megapixel photos.
 _ENGINES = {"native": streams.native_batches, "graph": streams.graph_batches}
 _FLOATS = ("float32", "float16", "bfloat16")
 _TORCH_LOOPS = {"ours, DataLoader": 0, "ours, DataLoader with 2 workers": 2}
@@ -27,7 +30,7 @@ def _augmented(context: Context) -> dict[str, Stream]:
     shards = datasets.train_shards(flowers)
     return {
         "ours": streams.arrays(flowers, FLIP_AND_SATURATION),
-        "ours, tf.data": streams.native_batches(flowers, FLIP_AND_SATURATION),
+        "ours, tf.data": streams.batches(flowers, FLIP_AND_SATURATION),
         "ours, float32": streams.native_batches(
             flowers, FLIP_AND_SATURATION | {"dtype": "float32"}
         ),
@@ -86,6 +89,28 @@ def _cropped(context: Context) -> dict[str, Stream]:
     }
 
 
+def _beside_crop_peers(context: Context, photos: Path, *, evaluation: bool) -> dict[str, Stream]:
+    """The peers that were quickest at `read-crop`, and torchvision."""
+    dataset, work = datasets.sharded(context, photos), "centre" if evaluation else "crop and flip"
+    ours = streams.eval_arrays(dataset, CENTRE) if evaluation else streams.arrays(dataset, CROP)
+    return {
+        "ours": ours,
+        "DALI": streams.dali(context, datasets.train_shards(dataset), work),
+        "FFCV": streams.ffcv(context, dataset, work),
+        "Grain, threads": streams.grain(context, "threads", photos, evaluation=evaluation),
+        "torchvision": streams.torchvision(context, photos, evaluation=evaluation),
+    }
+
+
+def _evaluated(context: Context) -> dict[str, Stream]:
+    return _beside_crop_peers(context, datasets.photos_420(context), evaluation=True)
+
+
+def _large(context: Context) -> dict[str, Stream]:
+    readers = _beside_crop_peers(context, datasets.large_photos(context, 200), evaluation=False)
+    return {name: streams.in_batches_of(_LARGE_BATCH, stream) for name, stream in readers.items()}
+
+
 def _rand_augmented(context: Context) -> dict[str, Stream]:
     return {
         "ours": streams.arrays(datasets.original_flowers(context), RAND_AUGMENT),
@@ -108,7 +133,7 @@ def _into_torch(context: Context) -> dict[str, Stream]:
 def _on_the_tpu_stack(context: Context) -> dict[str, Stream]:
     flowers = datasets.flowers_192(context)
     readers = {
-        "ours, tf.data": streams.native_batches(flowers, FLIP_AND_SATURATION),
+        "ours, tf.data": streams.batches(flowers, FLIP_AND_SATURATION),
         "ours, graph": streams.graph_batches(flowers, FLIP_AND_SATURATION),
         "codelab": streams.codelab(datasets.train_shards(flowers)),
     }
@@ -152,8 +177,8 @@ ROWS = [
         unit="images/s",
         contenders=_augmented,
         targets=(
-            Speedup(over="codelab", at_least=5, aim=7),
-            Speedup(of="ours, tf.data", over="codelab", at_least=4, aim=6),
+            Speedup(over="codelab", at_least=6, aim=10),
+            Speedup(of="ours, tf.data", over="codelab", at_least=5, aim=8),
             Speedup(of="ours, float32", over="codelab"),
             Speedup(of="ours, graph", over="codelab", at_least=2.5),
             Speedup(over="DALI", at_least=2.5),
@@ -167,8 +192,8 @@ ROWS = [
         contenders=_plain,
         targets=(
             Speedup(over="DALI", at_least=1.15),
-            Speedup(over="libjpeg-turbo", aim=0.95),
-            Speedup(over="FFCV"),
+            Speedup(over="libjpeg-turbo"),
+            Speedup(over="FFCV", at_least=1.8, aim=2.5),
             Speedup(over="TFDS"),
             Speedup(of="ours, graph", over="DALI"),
         ),
@@ -200,9 +225,23 @@ ROWS = [
         unit="images/s",
         contenders=_cropped,
         targets=(
-            Speedup(over=_CROP_PEERS, at_least=1.4, aim=2),
+            Speedup(over=_CROP_PEERS, at_least=2.5, aim=4),
             Speedup(of="ours, graph", over=_CROP_PEERS),
         ),
+    ),
+    Row(
+        name="read-eval",
+        title="Read 4:2:0 photos for evaluation, resized to 256 px and cropped to 224",
+        unit="images/s",
+        contenders=_evaluated,
+        targets=(Speedup(over=_FEWER_PEERS, at_least=1),),
+    ),
+    Row(
+        name="read-large",
+        title="Read photos of 12 megapixels, random resized crop to 224 px and flip",
+        unit="images/s",
+        contenders=_large,
+        targets=(Speedup(over=_FEWER_PEERS, at_least=1),),
     ),
     Row(
         name="read-randaugment",
@@ -227,7 +266,7 @@ ROWS = [
         unit="images/s",
         contenders=_on_the_tpu_stack,
         targets=(
-            Speedup(of="ours, tf.data", over="codelab", at_least=2),
+            Speedup(of="ours, tf.data", over="codelab", at_least=2.5),
             Speedup(of="ours, graph", over="codelab", at_least=2),
         ),
     ),

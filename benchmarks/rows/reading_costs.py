@@ -87,7 +87,11 @@ ROWS = [
         title="First batch of the flowers, in a new process",
         unit="s",
         contenders=_new_process,
-        targets=(Limit(at_most=2, aim=1), Limit(of=_NOTHING_CACHED), Limit(of="ours, graph")),
+        targets=(
+            Limit(at_most=2, aim=1),
+            Limit(of=_NOTHING_CACHED, at_most=20),
+            Limit(of="ours, graph"),
+        ),
     ),
     Row(
         name="read-resume",
@@ -136,7 +140,7 @@ ROWS = [
         title="Share of the threads' time that holds the GIL",
         unit="%",
         contenders=_gil,
-        targets=tuple(Limit(of=name, aim=2) for name in _GIL_CONTENDERS),
+        targets=tuple(Limit(of=name, at_most=1) for name in _GIL_CONTENDERS),
         repeats=1,
     ),
 ]

@@ -3,19 +3,19 @@
 Nothing in the inner loop asks whether a symbol is DC or AC, or which component it is in. Each slot
 names its own table, and a table's entry says all that is to be done:
 
-    bits 0 to 7     minus the number of bits to take: the code's, and the SSSS after them
-    bits 8 to 15    the zeros to skip. The end of a block is a skip so long that it is clamped.
-    bits 16 to 31   what to add to the bits taken to get the coefficient (F.2.2.1's EXTEND)
+    take    minus the number of bits to take: the code's, and the SSSS after them
+    zeros   the zeros to skip. The end of a block is a skip so long that it is clamped.
+    bias    what to add to the bits taken to get the coefficient (F.2.2.1's EXTEND)
 
-That sum depends on the first bit after the code, so the lookup includes it. An entry of 0 stands
-for a code that is too long for the lookup, or for none. The slot after a run names a table that
-has only zeros, which is what ends the loop.
+The bias depends on the first bit after the code, so the lookup includes that bit. An entry is
+missing where a code is too long for the lookup, or invalid. The slot after a run names a table in
+which all are missing, and that is what ends the loop.
 """
 
 from typing import Any
 
 import numpy as np
-from numpy import int8, uint16
+from numpy import uint16
 
 from tfrecord_kit.common import simd
 from tfrecord_kit.common.simd import inlined, load, read, shift_right, store, subroutine
@@ -36,7 +36,10 @@ from tfrecord_kit.images.jpeg.workspace import (
 
 _DC, _AC = 1, 2  # A table's class. An unused table has 0.
 _ZRL = 0xF0  # Sixteen zeros.
-_STAY = 0xFF00  # An entry that takes no bits, and skips back over its own slot.
+
+Entry = tuple[int, int, int]  # Take, zeros and bias. Each has its own array, to save unpacking.
+_MISSING = 1, 0, 0
+_STAY = 0, -1, 0  # It takes no bits, and skips back over its own slot.
 
 # Figure A.6, as places in the left block of a pair.
 _DIAGONALS = sorted(np.ndindex(8, 8), key=lambda at: (sum(at), at[1 - sum(at) % 2]))
@@ -47,12 +50,12 @@ ZIGZAG = np.array([16 * row + column for row, column in _DIAGONALS], uint16)
 
 
 @inlined
-def _entry(code: int, length: int, symbol: int, is_dc: bool, next_bit: int) -> int:
+def _entry(code: int, length: int, symbol: int, is_dc: bool, next_bit: int) -> Entry:
     size, zeros = symbol & 15, symbol >> 4
     if not (is_dc or size or symbol == _ZRL):
         zeros = 63
     bias = -(code << size) - (0 if next_bit else (1 << size) - 1)
-    return -(length + size) & 255 | zeros << 8 | bias << 16
+    return -(length + size), zeros, bias
 
 
 @subroutine
@@ -73,19 +76,21 @@ def _build_table(work: Any, table: int, data: Bytes, bits: int, kind: int) -> bo
                 return False
             for next_bit in range(2 if length < LOOKUP_BITS else 0):
                 entry = _entry(code + n, length, symbol, kind == _DC, next_bit)
-                _fill(work.lookups, at, 1 << LOOKUP_BITS - length - 1, entry)
+                _fill(work, at, 1 << LOOKUP_BITS - length - 1, entry)
                 at += 1 << LOOKUP_BITS - length - 1
         code, place = code + count << 1, place + count
-    _fill(work.lookups, at, end - at, 0)
+    _fill(work, at, end - at, _MISSING)
     store(work.specifications, specification, kind)
     simd.copy(work.specifications, specification + 1, data, bits, 16 + place)
     return True
 
 
 @subroutine
-def _fill(lookups: Any, at: int, count: int, entry: int) -> None:
+def _fill(work: Any, at: int, count: int, entry: Entry) -> None:
     for n in range(count):
-        store(lookups, at + n, entry)
+        store(work.takes, at + n, entry[0])
+        store(work.zeros, at + n, entry[1])
+        store(work.biases, at + n, entry[2])
 
 
 @subroutine
@@ -148,8 +153,9 @@ def begin_scan(work: Any, lane: Any, data: Bytes, header: Any) -> bool:
 @subroutine
 def make_idle(work: Any, lane: Any) -> None:
     """The lane then stays at one slot, so the loop needs no test for it."""
-    if not read(work.lookups, IDLE_TABLE << LOOKUP_BITS):
-        _fill(work.lookups, IDLE_TABLE << LOOKUP_BITS, 1 << LOOKUP_BITS, _STAY)
+    if not read(work.takes, STOP_TABLE << LOOKUP_BITS):  # The workspace is new.
+        _fill(work, STOP_TABLE << LOOKUP_BITS, 1 << LOOKUP_BITS, _MISSING)
+        _fill(work, IDLE_TABLE << LOOKUP_BITS, 1 << LOOKUP_BITS, _STAY)
     lane.job, lane.bit, lane.slot = -1, 0, 1
     store(lane.selectors, 1, IDLE_TABLE << LOOKUP_BITS)
     store(lane.destinations, 0, 0)
@@ -265,21 +271,21 @@ def _decode_symbol(work: Any, lane: Any, at: tuple[int, int]) -> tuple[bool, tup
     bit, slot = at
     bits = simd.read_big_endian(lane.scan, shift_right(bit, 3)) << (bit & 7)
     selector = read(lane.selectors, slot)
-    entry = read(work.lookups, selector + shift_right(bits, 64 - LOOKUP_BITS))
-    if simd.rarely(entry == 0):
-        entry = _long_entry(work, selector >> LOOKUP_BITS, bits) if selector else 0
-        if entry == 0:
+    index = selector + shift_right(bits, 64 - LOOKUP_BITS)
+    take, zeros, bias = read(work.takes, index), read(work.zeros, index), read(work.biases, index)
+    if simd.rarely(take > 0):
+        if selector != STOP_TABLE << LOOKUP_BITS:
+            take, zeros, bias = _long_entry(work, selector >> LOOKUP_BITS, bits)
+        if take > 0:
             return False, at
     # libjpeg too puts a coefficient that is past the block's end in its last place.
-    slot = min(slot + int(int8(entry >> 8)), slot | 63)
-    store(
-        lane.coefficients, read(lane.destinations, slot), shift_right(bits, entry) + (entry >> 16)
-    )
-    return True, (bit - int(int8(entry)), slot + 1)
+    slot = min(slot + zeros, slot | 63)
+    store(lane.coefficients, read(lane.destinations, slot), shift_right(bits, take) + bias)
+    return True, (bit - take, slot + 1)
 
 
 @inlined
-def _long_entry(work: Any, table: int, bits: int) -> int:
+def _long_entry(work: Any, table: int, bits: int) -> Entry:
     """F.2.2.3's search, for the lengths that the lookup leaves out."""
     for length in range(LOOKUP_BITS, 17):
         code = shift_right(bits, 64 - length)
@@ -291,4 +297,4 @@ def _long_entry(work: Any, table: int, bits: int) -> int:
                 read(work.specifications, at + 17 + place),
             )
             return _entry(code, length, symbol, is_dc, shift_right(bits << length, 63))
-    return 0
+    return _MISSING

@@ -9,7 +9,7 @@ import threading
 from typing import Any
 
 import numpy as np
-from numpy import int16, int32, int64, uint8, uint16
+from numpy import int8, int16, int32, int64, uint8, uint16
 from numpy.typing import NDArray
 
 from tfrecord_kit.images.resampling import RESAMPLER
@@ -80,7 +80,9 @@ LANE = _record(
 
 WORKSPACE = _record(
     [
-        ("lookups", int32, TABLES << LOOKUP_BITS),
+        ("takes", int8, TABLES << LOOKUP_BITS),  # The Huffman tables' entries.
+        ("zeros", int8, TABLES << LOOKUP_BITS),
+        ("biases", uint16, TABLES << LOOKUP_BITS),
         ("sums", uint16, 4 * (3 * MAX_COLUMNS + MARGIN)),  # The resampler's scratch.
         ("rows", uint8, 4 * (3 * MAX_COLUMNS + MARGIN)),
         ("block_rows", uint8, 128),  # A pair of blocks' samples, on their way into place.
