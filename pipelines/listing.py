@@ -20,7 +20,7 @@ from pipelines.sources.layout import divide
 from pipelines.sources.opened import OpenedSource, read_part
 from pipelines.sources.packed.archives import ImageArchive, list_archive, open_archive
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.storage import absolute, storage_for
 
 _FOLDERS_PER_BATCH = 32

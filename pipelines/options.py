@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 from pipelines.labels.class_names import clean_class_name
 from tfrecord_kit.common.text import parse_bytes, parse_image_size
 from tfrecord_kit.errors import OptionError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.images import ImageOptions
 
 _DEFAULT_REJECT_SHARE = 0.05

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from pipelines.options import ShardOptions, drawn_splits
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.format.manifest import Changes, Column, Task
+from tfrecord_kit.format.features import Column, Task
+from tfrecord_kit.format.manifest import Changes
 
 _NAMES_SHOWN = 5
 _UNEVEN = 0.25  # A class is this far from its share of a split, and two images at least.

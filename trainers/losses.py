@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from keras import ops
 
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 
 _Tensor: TypeAlias = Any
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from tfrecord_kit.format import naming
+from tfrecord_kit.format import features, naming
+from tfrecord_kit.format.features import ClassLabel, features_of
 from tfrecord_kit.format.index import block_bytes_for, encode_index
 from tfrecord_kit.format.manifest import Counts, Manifest, Shard, Split, StoredFile, encode_manifest
 from tfrecord_kit.format.records import crc32c
@@ -64,10 +65,10 @@ def write_hollow_dataset(folder: str, num_shards: str) -> None:
     manifest = Manifest(
         name="hollow",
         build=build,
-        classes=tuple(map(str, range(_CLASSES))),
-        encoding="jpeg",
-        channels=3,
-        image_size=(192, 192),
+        features=features_of(
+            features.Image(encoding="jpeg", size=(192, 192)),
+            ClassLabel(classes=tuple(map(str, range(_CLASSES)))),
+        ),
         counts=Counts(found=examples, written=examples),
         splits={"train": Split(num_examples=examples, class_counts=class_counts)},
         index=StoredFile(name=naming.index_name(build), num_bytes=len(index), crc32c=crc32c(index)),

@@ -18,11 +18,12 @@ from tfrecord_kit.checking.inspect.head import readable_record
 from tfrecord_kit.checking.scan.record_check import check_record, ids_in
 from tfrecord_kit.checking.scan.stats import RecordStats
 from tfrecord_kit.dataset.foreign.keys import guess_keys
-from tfrecord_kit.dataset.schema import NO_IMAGE_KEYS, RecordSchema
+from tfrecord_kit.dataset.schema import Inference, RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.compression import inflate, new_compressor
-from tfrecord_kit.format.example import BadRecordError, Record, encode_example, features_of
-from tfrecord_kit.format.manifest import Container, LabelStorage, Packing
+from tfrecord_kit.format.example import BadRecordError, Record, encode_example, values_by_key
+from tfrecord_kit.format.features import ClassLabel, FeatureKeys, Image, LabelStorage, features_of
+from tfrecord_kit.format.packing import Container, Packing
 from tfrecord_kit.format.records import HEADER, frame, masked_crc, read_records
 from tfrecord_kit.format.salvage.files import compression_of, parse_record
 from tfrecord_kit.format.salvage.scanner import Damage, Scanner
@@ -30,15 +31,19 @@ from tfrecord_kit.reading.native.kernels.framing import find_records
 
 WORDS = [b"|F", b"|H", b"|", b"\n\x02id\x12", b"image", b"label", b"height", b"\x1f\x8b\x08"]
 
+_RAW = Image(encoding="raw", size_keys=None)
 _SCHEMAS = (
-    RecordSchema(keys=NO_IMAGE_KEYS, kinds={"label": "int64_list", "id": "bytes_list"}),
-    RecordSchema(formats=("any",), name_key="id"),
-    RecordSchema(encoding="raw", size_keys=("height", "width"), classes=("a", "b")),
+    RecordSchema(
+        features={}, inferred=Inference(kinds={"label": "int64_list", "id": "bytes_list"})
+    ),
+    RecordSchema(
+        features=features_of(Image(all_plain=False, size_keys=None), ClassLabel()),
+        inferred=Inference(name_key="id"),
+    ),
+    RecordSchema(features=features_of(Image(encoding="raw"), ClassLabel(classes=("a", "b")))),
     *(
-        RecordSchema(
-            encoding="raw",
-            packing=Packing(container=container, dtype="uint8", size_keys=("height", "width")),
-            label_storage=storage,
+        RecordSchema(features=features_of(_RAW, ClassLabel(storage=storage))).with_image(
+            packing=Packing(container=container, dtype="uint8", size_keys=("height", "width"))
         )
         for container, storage in zip(get_args(Container), get_args(LabelStorage), strict=True)
     ),
@@ -79,7 +84,7 @@ def _stream(data: bytes, _folder: Path) -> None:
     _check_framing(found, bytes(plain))
     for _, item in found[:20]:
         if isinstance(item, Damage):
-            ids_in(item.remains, NO_IMAGE_KEYS)
+            ids_in(item.remains, FeatureKeys())
         else:
             _check_example(item)
 
@@ -125,7 +130,7 @@ def _check_example(payload: bytes) -> None:
     stats.count_features(record)
     readable_record(record)
     with suppress(DataError):
-        guess_keys(features_of(record), "fuzz")
+        guess_keys(values_by_key(record), "fuzz")
     for schema in _SCHEMAS:
         with suppress(BadRecordError):
             stats.count(check_record(record, schema, "train", read_header=True))

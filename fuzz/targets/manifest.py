@@ -3,7 +3,7 @@
 import gzip
 import json
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from fuzz.targets import Checks, overwrite
@@ -12,13 +12,12 @@ from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
+from tfrecord_kit.format.features import ClassLabel, Column, Image, Tags, features_of
 from tfrecord_kit.format.index import block_sizes, encode_index, load_index
 from tfrecord_kit.format.manifest import (
     Changes,
-    Column,
     Counts,
     Manifest,
-    Packing,
     Shard,
     Split,
     StoredFile,
@@ -27,6 +26,7 @@ from tfrecord_kit.format.manifest import (
     encode_manifest,
 )
 from tfrecord_kit.format.origins import decode_line, encode_line
+from tfrecord_kit.format.packing import Packing
 from tfrecord_kit.format.records import crc32c
 from tfrecord_kit.format.tfds_folder import (
     tfds_channels,
@@ -44,10 +44,7 @@ WORDS = [
 _MANIFEST = Manifest(
     name="a",
     build="b",
-    classes=("x", "y"),
-    encoding="jpeg",
-    channels=3,
-    image_size=(1, 1),
+    features=features_of(Image(encoding="jpeg", size=(1, 1)), ClassLabel(classes=("x", "y"))),
     counts=Counts(found=3, written=3),
     splits={"t": Split(num_examples=3, class_counts=(2, 1))},
     index=StoredFile(name="i", num_bytes=0, crc32c=0),
@@ -56,16 +53,26 @@ _MANIFEST = Manifest(
         Shard(name="u", num_bytes=50, crc32c=2, split="t", num_records=1, folder="f"),
     ),
 )
-_FORMAT_2 = replace(
+_PACKED = replace(
     _MANIFEST,
-    encoding="raw",
-    packing=Packing(container="list", dtype="float32", size=(1, 1)),
-    task="multilabel",
-    special_images=("alpha",),
-    splits={"t": Split(num_examples=3, class_counts=(2, 1), num_unlabelled=0)},
-    columns={"c": Column(key="c", dtype="category", shape=(2,), categories=("a",))},
+    features=features_of(
+        Image(encoding="raw", packing=Packing(container="list", dtype="float32", size=(1, 1))),
+        Tags(classes=("x", "y")),
+        columns={"c": Column(key="c", dtype="category", shape=(2,), categories=("a",))},
+    ),
     updates=(Update(base="a", build="b", changes=Changes(added=1, new_classes=("y",))),),
 )
+
+
+_FORMAT_2 = {
+    "format_version": 2,
+    "classes": ["x", "y"],
+    "task": "multilabel",
+    "channels": 3,
+    "encoding": "raw",
+    "image_size": None,
+    "packing": {"container": "list", "dtype": "int32"},
+}
 
 
 def _manifest(data: bytes, folder: Path) -> None:
@@ -118,16 +125,19 @@ def _origins(data: bytes, _folder: Path) -> None:
     assert encode_line(decode_line(gzip.decompress(again), shard)) == again
 
 
-def _unchecked(manifest: Manifest) -> bytes:
+def _unchecked(manifest: Manifest, **changes: object) -> bytes:
     """With no checksum, edits get past the parser."""
-    return json.dumps({"format_version": 2, **asdict(manifest)}, separators=(",", ":")).encode()
+    keys = json.loads(encode_manifest(manifest)) | changes
+    del keys["checksum"]
+    return json.dumps(keys, separators=(",", ":")).encode()
 
 
 _INDEX, _TFDS = b"\0" + encode_index([[(0, 1), (40, 1)], [(0, 1)]]), tfds_side_files(_MANIFEST)
 CHECKS: Checks = {
     _manifest: [
         _unchecked(_MANIFEST) + _INDEX,
-        _unchecked(_FORMAT_2),
+        _unchecked(_PACKED),
+        _unchecked(_MANIFEST, **_FORMAT_2),
         _INDEX,
         *(b"".join(_TFDS[name].split()) for name in (naming.TFDS_INFO, naming.TFDS_FEATURES)),
     ],

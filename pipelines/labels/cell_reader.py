@@ -17,7 +17,7 @@ from pipelines.labels.columns import LabelColumns
 from pipelines.labels.table import Table, TableRow
 from pipelines.labels.tags import is_multi_hot, marked_tags
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.text_file import class_name
 
 RowLabel = str | tuple[str, ...] | dict[str, float] | None

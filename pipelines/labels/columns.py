@@ -15,7 +15,7 @@ from pipelines.labels.splits import (
 )
 from pipelines.labels.table import KEYS_ROW, SAMPLE_ROWS, TableRow
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.text_file import class_name
 from tfrecord_kit.images import has_image_extension
 

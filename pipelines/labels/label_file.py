@@ -12,7 +12,7 @@ from pipelines.labels.splits import is_split_word
 from pipelines.labels.table import SAMPLE_ROWS, Table, TableRow
 from pipelines.labels.tags import is_list
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.images import has_image_extension
 
 # So that a small file's conflicts show before any listing. The join with the files finds them all.

@@ -15,7 +15,7 @@ from pipelines.labels.class_names import escape_stray_bytes, sorted_classes
 from pipelines.source_image import SourceImage
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import SIZE_KEYS
-from tfrecord_kit.format.manifest import Column, FeatureKeys
+from tfrecord_kit.format.features import Column, FeatureKeys
 from tfrecord_kit.format.naming import tfds_names_file
 
 ColumnValues = tuple[tuple[str, Any], ...]

@@ -30,8 +30,9 @@ from pipelines.source_image import SourceImage
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import StoredLabel
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.labels import NO_LABEL
-from tfrecord_kit.format.manifest import Split, Task
+from tfrecord_kit.format.manifest import Split
 from tfrecord_kit.format.text_file import class_name
 
 

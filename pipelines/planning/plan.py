@@ -18,8 +18,9 @@ from pipelines.planning.stats import PartitionStats, SplitStats
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.example import StoredLabel
+from tfrecord_kit.format.features import Column
 from tfrecord_kit.format.index import block_bytes_for
-from tfrecord_kit.format.manifest import Changes, Column, Shard, Split
+from tfrecord_kit.format.manifest import Changes, Shard, Split
 from tfrecord_kit.storage import storage_for
 
 K = TypeVar("K")

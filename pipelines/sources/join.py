@@ -22,7 +22,7 @@ from pipelines.sources.folders import SplitDoubt
 from pipelines.sources.label_tables import BY_FOLDERS, SourceTable
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.split_names import declared_split, joined_split, split_rank
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import base_name, join, parent

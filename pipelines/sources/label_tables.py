@@ -11,7 +11,7 @@ from pipelines.labels.label_file import LabelFile, OpenTable
 from pipelines.labels.table import Table
 from pipelines.sources.folders import ImageFolder
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.split_names import declared_split, joined_split
 from tfrecord_kit.format.text_file import encoding_warning
 from tfrecord_kit.storage import base_name, join, parent

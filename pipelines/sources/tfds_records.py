@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from pipelines.source_image import SourceImage
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import parse_features
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import RejectedImage, decode_pixels
 from tfrecord_kit.storage import storage_for

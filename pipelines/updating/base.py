@@ -19,7 +19,8 @@ from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.columns import FEATURE_KINDS
 from tfrecord_kit.format.example import feature_entry, parse_features
-from tfrecord_kit.format.manifest import Column, Manifest, Shard
+from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.manifest import Manifest, Shard
 from tfrecord_kit.format.origins import Origin, OriginsLine, decode_line, labels_hash, placed_in
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import SNIFF_BYTES, sniff_format

@@ -10,7 +10,7 @@ from pipelines.planning.labelling import LabelKey, find_labelling
 from pipelines.planning.rows import unpack_rows
 from pipelines.updating.base import look_at_base
 from tfrecord_kit.format.example import StoredLabel
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 
 
 class LabelsFound(NamedTuple):

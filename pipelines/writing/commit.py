@@ -16,9 +16,10 @@ from pipelines.writing.duplicates import DuplicateSearch
 from pipelines.writing.receipt import Receipt, ReceiptTotals, lost_shard_error, stored_receipt
 from pipelines.writing.report import summarise, summarise_dry_run
 from tfrecord_kit.dataset.publishing import Publication, new_manifest, with_shards
-from tfrecord_kit.dataset.schema import RecordSchema, encoding_of
+from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
+from tfrecord_kit.format.features import Image, encoding_of, features_of, label_for
 from tfrecord_kit.format.manifest import Manifest, Update, find_manifest
 from tfrecord_kit.images.scale import DEEP_CONVERSIONS
 from tfrecord_kit.storage import map_requests
@@ -181,15 +182,13 @@ def _publication(
             f"{NO_SOURCE_NAME}: raw images must all have one size, but there are "
             f"{sizes[0][0]}x{sizes[0][1]} and {sizes[1][0]}x{sizes[1][1]}. Add --resize."
         )
-    schema = RecordSchema(
-        task=job.options.task or "classification",
-        classes=plan.classes,
-        targets=plan.targets,
-        columns=plan.layout.columns,
+    image = Image(
         encoding=encoding_of(encodings),
         channels=job.encoder.loader.channels,
-        image_size=sizes[0] if len(sizes) == 1 else None,
+        size=sizes[0] if len(sizes) == 1 else None,
     )
+    label = label_for(job.options.task or "classification", plan.targets or plan.classes)
+    schema = RecordSchema(features=features_of(image, label, columns=plan.layout.columns))
     rejected, ignored = totals.rejects.total(), sum(plan.ignored.values())
     manifest = new_manifest(
         schema, name=job.name, build=plan.layout.build, rejected=rejected, ignored=ignored

@@ -15,7 +15,8 @@ from tests.support.checking import (
 )
 from tests.support.cli import run, run_json
 from tests.support.datasets import write_dataset
-from tfrecord_kit.format.manifest import FeatureKeys, find_manifest
+from tfrecord_kit.format.features import FeatureKeys
+from tfrecord_kit.format.manifest import find_manifest
 
 
 @pytest.fixture

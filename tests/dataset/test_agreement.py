@@ -11,7 +11,7 @@ from tests.support.datasets import write_dataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.example import features_of
+from tfrecord_kit.format.example import values_by_key
 
 
 @pytest.mark.parametrize(
@@ -68,5 +68,5 @@ def test_written_records_and_tfds_have_the_features_of_the_schema(tmp_path):
     stated = [*asdict(data.schema.keys).values(), *data.schema.size_keys]
     tfds = json.loads(tfds_side_files(data.manifest)["features.json"])
 
-    assert list(features_of(next(data.shards[0].salvage()).record)) == stated
+    assert list(values_by_key(next(data.shards[0].salvage()).record)) == stated
     assert list(tfds["featuresDict"]["features"]) == stated

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -10,10 +8,10 @@ from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.format.manifest import find_manifest
 
 
-def open_with_tfds(folder, **changes):
+def open_with_tfds(folder):
     import tensorflow_datasets as tfds
 
-    manifest = dataclasses.replace(find_manifest(str(folder)), **changes)
+    manifest = find_manifest(str(folder))
     for name, data in tfds_side_files(manifest).items():
         (folder / name).write_bytes(data)
     return tfds.builder_from_directory(str(folder))
@@ -67,7 +65,7 @@ def test_a_split_with_no_examples_leaves_the_others_readable(tmp_path):
 def test_tfds_keeps_odd_class_names_in_order(tmp_path):
     classes = ("10", "2", "café, crème", "猫", '#"[*]\t\\n')
 
-    builder = open_with_tfds(write_dataset(tmp_path, classes=5), classes=classes)
+    builder = open_with_tfds(write_dataset(tmp_path, classes=5, stated={"classes": classes}))
 
     assert builder.info.features["label"].names == list(classes)
 

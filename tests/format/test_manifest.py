@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.datasets import write_dataset
 from tfrecord_kit import TfrecordKitError
-from tfrecord_kit.format.manifest import Column, decode_manifest, encode_manifest
+from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.manifest import decode_manifest, encode_manifest
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -129,7 +128,7 @@ def test_every_other_feature_is_kept_even_one_that_has_our_name(tmp_path):
 def test_joined_datasets_share_their_class_numbers(tmp_path):
     for name, classes, count in [("a", ("cat", "dog"), 2), ("b", ("dog", "eel"), 3)]:
         folder = write_dataset(tmp_path / name, {"train": [count]}, classes=2)
-        manifest = replace(find_manifest(str(folder)), classes=classes)
+        manifest = find_manifest(str(folder)).with_classes(classes)
         (folder / "manifest.json").write_bytes(encode_manifest(manifest))
     data = open_dataset([tmp_path / "a", tmp_path / "b"])
 

@@ -156,10 +156,10 @@ def test_a_bad_tag_or_column_names_its_record(tmp_path, way):
     schema = stored_of(data).schema
     longer = {"age": replace(COLUMNS["age"], shape=(2,))}
     for change, columns, cause in [
-        ({"classes": TAGS[:2]}, None, "record 4 .* has the tag 2, which is no known class"),
-        ({"columns": longer}, "age", "record 0 .* has 1 value in 'age', not 2"),
+        (schema.with_classes(TAGS[:2]), None, "record 4 .* has the tag 2, which is no known class"),
+        (schema.with_columns(longer), "age", "record 0 .* has 1 value in 'age', not 2"),
     ]:
-        wrong = ImageDataset(replace(stored_of(data), schema=replace(schema, **change)))
+        wrong = ImageDataset(replace(stored_of(data), schema=change))
         with pytest.raises(Exception) as raised:  # noqa: PT011  Each engine has its own.
             next(batches(wrong, way, "eval", batch_size=8, columns=columns))
         assert re.search(cause, str(wrong.explain(raised.value)))

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tfrecord_kit.format import naming
+from tfrecord_kit.format import features, naming
 from tfrecord_kit.format.example import encode_example
+from tfrecord_kit.format.features import features_of, label_for
 from tfrecord_kit.format.index import BlockCutter, encode_index
 from tfrecord_kit.format.manifest import (
     Counts,
@@ -56,8 +57,8 @@ def write_dataset(
 ):
     """`splits` maps a name to its shards' record counts. Example n of a split has the id
     `{split}/{n}` and the label n % classes. `size` may be a function of n, and `stated` has
-    further keys of the manifest."""
-    label_of, stated = label_of or (lambda n: n % classes), stated or {}
+    the task, classes, targets or columns, and further keys of the manifest."""
+    label_of, stated = label_of or (lambda n: n % classes), dict(stated or {})
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     shards, blocks, split_info = [], [], {}
@@ -85,13 +86,17 @@ def write_dataset(
             blocks.append(cutter.blocks)
         split_info[split] = _counted([*map(label_of, range(first))], classes, stated.get("task"))
     written = sum(shard.num_records for shard in shards)
+    names = stated.pop("classes", tuple(f"class{label}" for label in range(classes)))
+    label = label_for(stated.pop("task", "classification"), stated.pop("targets", names))
+    stored = features.Image(
+        encoding="mixed" if encoding == "bmp" else encoding,
+        channels=channels,
+        size=None if callable(size) else size,
+    )
     manifest = Manifest(
         name="tiny",
         build=BUILD,
-        classes=tuple(f"class{label}" for label in range(classes)),
-        encoding="mixed" if encoding == "bmp" else encoding,
-        channels=channels,
-        image_size=None if callable(size) else size,
+        features=features_of(stored, label, columns=stated.pop("columns", None)),
         counts=Counts(found=written, written=written),
         splits=split_info,
         index=StoredFile(**_store(folder, naming.index_name(BUILD), encode_index(blocks))),
@@ -114,7 +119,7 @@ def _counted(labels, classes, task):
 def named(folder, classes, splits=None, **options):
     splits = splits or {"train": [5, 4], "validation": [3]}
     write_dataset(folder, splits, classes=len(classes), **options)
-    manifest = replace(find_manifest(str(folder)), classes=tuple(classes))
+    manifest = find_manifest(str(folder)).with_classes(tuple(classes))
     (folder / "manifest.json").write_bytes(encode_manifest(manifest))
     return folder
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.support.datasets import write_dataset
 from tfrecord_kit.format.columns import ColumnEncoder
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 
 ROWS = 21
 TAGS = ("cloud", "road", "water")

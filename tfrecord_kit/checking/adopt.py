@@ -19,7 +19,7 @@ from tfrecord_kit.dataset.members import ambiguities
 from tfrecord_kit.dataset.model import Inventory
 from tfrecord_kit.dataset.own_manifest import own_manifest
 from tfrecord_kit.dataset.publishing import new_manifest, publish
-from tfrecord_kit.dataset.schema import WHOLE, RecordSchema
+from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, OptionError, StorageError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.class_list import read_class_list
@@ -77,12 +77,14 @@ def adopt_records(
         schema = scanned_schema(scan, classes)
         value_range = None if schema.is_raw else _value_range(scan, hints.value_range)
         settings = filter(None, [schema.packing, folds, value_range])
+        special = tuple(sorted(scan.special_images))
+        schema = schema.with_image(
+            value_range=value_range, special_images=special, all_plain=not special, all_whole=True
+        )
         manifest = replace(
             new_manifest(schema, name=_name(inventory)),
             build=build_id(scan, schema.keys, classes, *settings),
-            value_range=value_range,
-            special_images=tuple(sorted(scan.special_images)),
-            options={ADOPTED: "folder" if entry and entry.is_dir else "files", WHOLE: True},
+            options={ADOPTED: "folder" if entry and entry.is_dir else "files"},
             shard_root=None if folder == inventory.root else inventory.root,
         )
         clean = [CleanShard(s, s.file.name, s.file.num_bytes, s.crc32c) for s in scan.shards]
@@ -206,13 +208,13 @@ def _for_class_list(
             )
         return schema
     if schema.label_storage != "text":
-        return replace(schema, classes=None)  # The list is matched once the labels are known.
+        return schema.with_classes(None)  # The list is matched once the labels are known.
     if unlisted := sorted({*(schema.classes or ())} - {*classes}):
         raise DataError(
             f"{inventory.root}: the records have labels that --classes doesn't list, such as "
             f"{unlisted[0]!r}. Add them, spelled the same, or leave out --classes."
         )
-    return replace(schema, classes=classes)
+    return schema.with_classes(classes)
 
 
 def _check_is_sound(scan: DatasetScan) -> None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from tfrecord_kit.checking.scan.scanning import DatasetScan, ShardScan
 from tfrecord_kit.dataset.publishing import Publication, with_shards
-from tfrecord_kit.dataset.schema import RecordSchema, encoding_of
+from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.format.features import encoding_of
 from tfrecord_kit.format.index import BlockCutter, block_bytes_for
 from tfrecord_kit.format.manifest import (
     Manifest,
@@ -33,11 +34,9 @@ def build_id(scan: DatasetScan, *settings: object) -> str:
 def scanned_schema(scan: DatasetScan, classes: tuple[str, ...]) -> RecordSchema:
     """From a scan that read every image's header."""
     total, packing = scan.total(), scan.schema.packing
-    return replace(
-        scan.schema,
-        classes=classes,
+    return scan.schema.with_classes(classes).with_image(
         encoding=encoding_of(total.headers),
-        image_size=total.image_size,
+        size=total.image_size,
         packing=None if packing and packing.is_like_ours and total.image_size else packing,
     )
 

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from tfrecord_kit.checking.describing import scanned_schema
 from tfrecord_kit.checking.scan.record_check import expected_schema
@@ -14,10 +13,11 @@ from tfrecord_kit.dataset.foreign.labels import numbered_classes, target_names
 from tfrecord_kit.dataset.locating import UnusableManifestError, locate_files
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.publishing import new_manifest
-from tfrecord_kit.dataset.schema import STORED_FORMATS, RecordSchema
+from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.example import SIZE_KEYS
+from tfrecord_kit.format.features import ClassLabel, Image, Numbers, Tags
 from tfrecord_kit.format.manifest import FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest
 from tfrecord_kit.format.tfds_folder import tfds_classes
 from tfrecord_kit.storage import base_name, join, storage_for
@@ -56,24 +56,20 @@ def one_build(inventory: Inventory) -> Inventory | None:
 def orphan_schemas(inventory: Inventory) -> Iterator[RecordSchema]:
     """What our shards may hold, the likeliest first: a sample can make tags look like classes."""
     found = expected_schema(inventory)
-    schema = replace(
-        found,
-        formats=found.formats if found.is_raw else STORED_FORMATS,
-        label_storage="int64",
-        columns={key: c for key, c in found.columns.items() if key not in (*SIZE_KEYS, "id")},
-        size_keys=SIZE_KEYS,
-        all_plain=True,
-        assumptions=(),
-    )
+    columns = {key: c for key, c in found.columns.items() if key not in (*SIZE_KEYS, "id")}
+    ours = found.image
+    ours = Image(key=ours.key, encoding=ours.encoding, channels=ours.channels, packing=ours.packing)
+    schema = found.with_feature("image", ours).with_columns(columns) if ours.key else found
+    schema = schema.with_inferred(assumptions=(), holds_images=True)
     key = schema.keys.label or "label"
     if found.targets or "float" in found.label_storage:  # We store only targets as floats.
         width = 1 if found.label_storage == "float" else found.width
-        yield replace(schema, task="regression", targets=target_names(key, width), classes=())
+        yield schema.with_feature("label", Numbers.named(target_names(key, width), key))
         return
     if found.task == "classification":
         # No class list: the label file may be damaged too, and that shouldn't cost records.
-        yield replace(schema, classes=None)
-    yield replace(schema, task="multilabel", classes=numbered_classes(inventory, key))
+        yield schema.with_feature("label", schema.label and ClassLabel(key=key))
+    yield schema.with_feature("label", Tags.named(numbered_classes(inventory, key), key))
 
 
 def recovered_manifest(scan: DatasetScan) -> Manifest:
@@ -83,7 +79,7 @@ def recovered_manifest(scan: DatasetScan) -> Manifest:
     classes = remembered_classes(inventory.root, max(scan.total().labels, default=-1) + 1)
     schema = scanned_schema(scan, () if scan.schema.targets else classes)
     if _was_grey(inventory.root) and not schema.is_raw:
-        schema = replace(schema, channels=1)
+        schema = schema.with_image(channels=1)
     name = base_name(inventory.shards[0].name).partition("-")[0]
     return new_manifest(schema, name=name, rejected=old_rejects(inventory).count(b"\n"))
 

@@ -4,11 +4,10 @@ The files keep the order and the splits that their paths give, as any list of fi
 manifests add the classes, the counts and the index.
 """
 
-import json
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
@@ -18,10 +17,10 @@ from tfrecord_kit.dataset.members import ClassMatch, match_classes, repeats
 from tfrecord_kit.dataset.model import Inventory, StoredDataset
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, DataWarning
+from tfrecord_kit.format.features import Column, Image, features_of
 from tfrecord_kit.format.index import SHARD, Index, blocks_of, load_index
-from tfrecord_kit.format.manifest import Column, Manifest, Split
+from tfrecord_kit.format.manifest import Manifest, Split
 from tfrecord_kit.format.tfds_folder import tfds_channels
-from tfrecord_kit.images.scale import ValueRange
 
 _T = TypeVar("_T")
 
@@ -51,14 +50,17 @@ def shared_schema(
     """What the manifests state together, or None if it must be inferred from the records."""
     schemas = {m.root: RecordSchema.stated_by(m.manifest) for m in members if m.manifest}
     loose = [shard.path for shard in files.shards if not shard.listed]
-    raw = [root for root, schema in schemas.items() if schema.is_raw]
-    # Image files of any size or format go together. Raw pixels go only with their like.
-    _agreed(members, "images are", _stored_as, "Shard them with the same --encoding and --resize.")
-    _agreed(members, "labels are", lambda m: m.keys.label and m.label_storage, "Read them apart.")
+    raw = [root for root, schema in schemas.items() if schema.image.is_raw]
+    alike, apart = "Shard them with the same --encoding and --resize.", "Read them apart."
+    _agreed(members, "images are", lambda m: m.image.description, alike)
+    kind = _agreed(members, "labels are", lambda m: m.label.description if m.label else None, apart)
+    _agreed(members, "labels are", lambda m: m.label.storage if m.label else None, apart)
     scale = _agreed(
-        members, "deep images run over", _scale_of, "Adopt both with one --pixel-range."
+        members,
+        "deep images run over",
+        lambda m: m.image.value_range,
+        "Adopt both with one --pixel-range.",
     )
-    kind = _agreed(members, "labels are", _task_of, "Read them apart.")
     if loose and kind not in (None, "classes"):
         raise DataError(
             f"{next(iter(schemas))} has {kind} for labels, and can't be joined with {loose[0]}, "
@@ -73,24 +75,21 @@ def shared_schema(
     fitting = [s for s in schemas.values() if (s.keys.image, s.keys.label) == wanted]
     if loose or not fitting:
         return None
+    first, images = fitting[0].with_classes(None), [schema.image for schema in schemas.values()]
     if raw:
-        sizes = {schema.image_size for schema in schemas.values()}
-        return replace(
-            fitting[0], classes=None, image_size=sizes.pop() if len(sizes) == 1 else None
-        )
-    # The pixels are those that the same files give as a glob, so grey ones come as RGB.
-    channels = tfds_channels(files.tfds_folder, fitting[0].keys.image) if files.tfds_folder else 3
-    return RecordSchema(
-        keys=fitting[0].keys,
-        channels=channels,
-        packing=fitting[0].packing,
-        all_plain=all(schema.all_plain for schema in schemas.values()),
-        all_whole=all(schema.all_whole for schema in schemas.values()),
+        sizes = {image.size for image in images}
+        return first.with_image(size=sizes.pop() if len(sizes) == 1 else None)
+    image = Image(
+        key=first.image.key,
+        # The pixels are those that the same files give as a glob, so grey ones come as RGB.
+        channels=tfds_channels(files.tfds_folder, first.image.key) if files.tfds_folder else 3,
+        size_keys=None,
+        packing=first.image.packing,
+        all_plain=all(image.all_plain for image in images),
+        all_whole=all(image.all_whole for image in images),
         value_range=scale,
-        label_storage=fitting[0].label_storage,
-        task=fitting[0].task,
-        targets=fitting[0].targets,
     )
+    return RecordSchema(features=features_of(image, first.label, first.keys.id))
 
 
 def join_members(files: StoredDataset, members: Sequence[Inventory]) -> StoredDataset:
@@ -98,8 +97,8 @@ def join_members(files: StoredDataset, members: Sequence[Inventory]) -> StoredDa
     roots = {shard.path: member.root for member in members for shard in member.shards}
     loose = [shard for shard in files.shards if shard.path not in roots]
     unnamed = [*match.unnamed, *(shard.path for shard in loose)]
-    label_maps = match.label_maps
-    if files.schema.label_storage == "text":  # Each record names its class, so none is renumbered.
+    label, label_maps = files.schema.label, match.label_maps
+    if label and label.storage == "text":  # Each record names its class, so none is renumbered.
         classes = tuple(dict.fromkeys((*match.classes, *files.classes)))
         match, unnamed, label_maps = match._replace(classes=classes), [], {}
     labelled = (shard.path for shard in loose if shard.split in files.schema.labelled_splits)
@@ -107,9 +106,10 @@ def join_members(files: StoredDataset, members: Sequence[Inventory]) -> StoredDa
         _check_numbers_agree(place, match)
     for cause in repeats(members):
         raise DataError(cause)
-    special = (kind for m in members if m.manifest for kind in m.manifest.special_images or ())
-    kinds = tuple(sorted({*special, *files.schema.special_images}))
-    schema = _with_shared_columns(replace(files.schema, special_images=kinds), members)
+    special = (kind for m in members if m.manifest for kind in m.manifest.image.special_images)
+    kinds = tuple(sorted({*special, *files.schema.image.special_images}))
+    columns, clashes = _shared_columns(files.schema, members)
+    schema = files.schema.with_image(special_images=kinds).with_columns(columns)
     return replace(
         files,
         members=tuple(members),
@@ -118,8 +118,9 @@ def join_members(files: StoredDataset, members: Sequence[Inventory]) -> StoredDa
             for shard in files.shards
         ),
         schema=schema
-        if unnamed and schema.task == "classification"
-        else replace(schema, classes=match.classes),
+        if unnamed and label and label.is_single_class
+        else schema.with_classes(match.classes),
+        clashing_columns=clashes,
         index=_index(files, members),
         split_counts={} if unnamed else _split_counts(files, members, match),
         sorted_by_class=any(m.manifest.sorted_by_class for m in members if m.manifest),
@@ -142,21 +143,10 @@ def _agreed(
     return next(iter(roots), None)
 
 
-def _scale_of(manifest: Manifest) -> ValueRange | None:
-    return RecordSchema.stated_by(manifest).value_range
-
-
-def _task_of(manifest: Manifest) -> str | None:
-    if manifest.task == "regression":
-        return f"the numbers {list(manifest.targets)}"
-    if manifest.task == "classification":
-        return manifest.keys.label and "classes"
-    is_positional = manifest.label_storage.startswith("one_hot")
-    return f"flags for the tags {list(manifest.classes)}" if is_positional else "tags"
-
-
-def _with_shared_columns(schema: RecordSchema, members: Sequence[Inventory]) -> RecordSchema:
-    """A column that differs is an obstacle only to those who ask for it."""
+def _shared_columns(
+    schema: RecordSchema, members: Sequence[Inventory]
+) -> tuple[dict[str, Column], dict[str, str]]:
+    """The columns that agree, and how the others differ: that stops only those who ask for them."""
     stated = {member.root: member.manifest.columns for member in members if member.manifest}
     columns, clashes = dict(schema.columns), {}
     for first, own in stated.items():
@@ -168,23 +158,11 @@ def _with_shared_columns(schema: RecordSchema, members: Sequence[Inventory]) -> 
                         f"The column {name!r} can't be joined: in {first} it is "
                         f"{_column_text(column)}, and in {other} {_column_text(theirs.get(name))}."
                     )
-    columns = {name: column for name, column in columns.items() if name not in clashes}
-    return replace(schema, columns=columns, clashing_columns=clashes)
+    return {name: column for name, column in columns.items() if name not in clashes}, clashes
 
 
 def _column_text(column: Column | None) -> str:
-    if column is None:
-        return "absent"
-    details = list(column.categories or column.shape)
-    return f"{column.dtype} {details!s:.200}" if details else column.dtype
-
-
-def _stored_as(manifest: Manifest) -> str:
-    if manifest.packing:
-        return f"packed as {json.dumps(asdict(manifest.packing))}"
-    if manifest.encoding != "raw" or manifest.image_size is None:
-        return "JPEG or PNG files"
-    return "raw pixels of {}x{}x{}".format(*manifest.image_size, manifest.channels)
+    return f"{column.feature.description:.200}" if column else "absent"
 
 
 def _check_numbers_agree(unnamed: str, match: ClassMatch) -> None:
@@ -237,11 +215,8 @@ def _split_counts(
                 joined_name = joined_names.pop()
                 labels[joined_name].update({-1: counts.unlabelled, **by_label})
                 examples[joined_name] += picked
-    is_class = files.schema.task == "classification"
     return {
-        name: Split.counting(
-            found, len(match.classes), num_examples=None if is_class else examples[name]
-        )
+        name: Split.counting(found, len(match.classes), num_examples=examples[name])
         for name, found in labels.items()
         if all(shard.listed for shard in files.shards_of(name))
         and examples[name] == sum(shard.num_records or 0 for shard in files.shards_of(name))

@@ -103,6 +103,7 @@ class StoredDataset(Inventory):
     split_counts: dict[str, Split] = field(default_factory=dict)  # Where manifests have them.
     sorted_by_class: bool = False
     members: tuple[Inventory, ...] = ()  # The datasets that it was joined from.
+    clashing_columns: dict[str, str] = field(default_factory=dict)  # Why those weren't joined.
     sampled_record_bytes: float = 0.0  # Where files may be streamed: a record's mean plain size.
 
     @property
@@ -112,12 +113,12 @@ class StoredDataset(Inventory):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.schema.classes or ()
+        return self.schema.classes
 
     @property
     def warnings(self) -> tuple[str, ...]:
         """What was assumed in opening it."""
-        return *self.doubts, *self.schema.assumptions
+        return *self.doubts, *self.schema.inferred.assumptions
 
     def unlabelled(self, split_name: str) -> int:
         """How many of the split's examples are known to have no label."""

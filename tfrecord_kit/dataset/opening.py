@@ -89,14 +89,14 @@ def _from_manifest(
             "image_key and label_key, or pass the shards as a glob to read other features."
         )
     check_whole(inventory.shards)
-    schema, usual_size = RecordSchema.stated_by(manifest), manifest.image_size
-    if not schema.all_plain and manifest.special_images is None:  # The first release adopted it.
+    schema, usual_size = RecordSchema.stated_by(manifest), manifest.image.size
+    if not (schema.image.all_plain or schema.image.special_images):  # Format 1 may not say.
         records = [*chain(*sample_splits(inventory).values())]
         schema, upright_size = _after_a_look(schema, records)
-        schema = replace(schema, columns=columns_in([*map(features_by_key, records)], schema, None))
+        schema = schema.with_columns(columns_in([*map(features_by_key, records)], schema, None))
         usual_size = usual_size and (upright_size or usual_size)
-    if schema.special_images:
-        schema = replace(schema, image_size=None)  # TensorFlow wouldn't see the upright size.
+    if schema.image.special_images:
+        schema = schema.with_image(size=None)  # TensorFlow wouldn't see the upright size.
     return StoredDataset(
         **vars(inventory),
         build=manifest.build,
@@ -129,11 +129,11 @@ def _from_files(
     schema = stated or infer_schema(files, image_key=image_key, label_key=label_key)
     if not schema.has_image_key:
         raise image_keys_error(files)
-    if schema.refusal:
-        raise DataError(f"{files.root}: {schema.refusal}")
-    if schema.label_faults:
+    if schema.inferred.refusal:
+        raise DataError(f"{files.root}: {schema.inferred.refusal}")
+    if schema.inferred.label_faults:
         schema = _without_faulty_labels(schema, files, is_named=bool(label_key))
-    usual_size = schema.image_size
+    usual_size = schema.image.size
     if usual_size is None:
         schema, usual_size = _after_a_look(schema, records)
     identity = repr([(base_name(shard.path), shard.num_bytes) for shard in files.shards])
@@ -150,13 +150,13 @@ def _without_faulty_labels(
     schema: RecordSchema, files: Inventory, *, is_named: bool
 ) -> RecordSchema:
     """The images are still of use, for predictions."""
-    faults = dict.fromkeys(schema.label_faults.values())
-    if schema.label_faults.keys() >= set(files.splits):
+    faults = dict.fromkeys(schema.inferred.label_faults.values())
+    if schema.inferred.label_faults.keys() >= set(files.splits):
         if is_named:
             raise DataError(f"{files.root}: {next(iter(faults))}")
-        schema = replace(schema, keys=replace(schema.keys, label=None))
+        schema = schema.with_feature("label", None)
     notes = (f"Some labels can't be read, and -1 stands in for them: {fault}" for fault in faults)
-    return replace(schema, assumptions=(*schema.assumptions, *notes))
+    return schema.assuming(*notes)
 
 
 def _after_a_look(

@@ -37,16 +37,7 @@ def new_manifest(
     return Manifest(
         name=name,
         build=build,
-        classes=schema.classes or (),
-        encoding=schema.encoding,
-        channels=schema.channels,
-        image_size=schema.image_size,
-        keys=schema.keys,
-        packing=schema.packing,
-        label_storage=schema.label_storage,
-        task=schema.task,
-        targets=schema.targets,
-        columns=schema.columns,
+        features=schema.features,
         counts=Counts(found=rejected + ignored, written=0, rejected=rejected, ignored=ignored),
         splits={},
         index=None,
@@ -75,8 +66,6 @@ def with_shards(
 
 
 def _split(manifest: Manifest, name: str, labels: Counter[int], shards: Sequence[Shard]) -> Split:
-    if manifest.task == "classification":
-        return Split.counting(labels, len(manifest.classes))
     num_examples = sum(shard.num_records for shard in shards if shard.split == name)
     return Split.counting(labels, len(manifest.classes), num_examples=num_examples)
 

@@ -3,23 +3,23 @@
 import json
 from typing import Any
 
-from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format import naming
-from tfrecord_kit.format.manifest import Column, Manifest
-
-_FEATURES = "tensorflow_datasets.core.features"
+from tfrecord_kit.format.features import tfds_json
+from tfrecord_kit.format.manifest import Manifest
 
 
 def tfds_side_files(manifest: Manifest) -> dict[str, bytes]:
     """The contents by file name, for shards that have our names and our record layout."""
-    names_files = {naming.TFDS_LABELS: manifest.classes}
-    for column in manifest.columns.values():
-        if column.dtype == "category" and (file := naming.tfds_names_file(column.key)):
-            names_files.setdefault(file, column.categories)
+    entries, names_files = {}, {naming.TFDS_LABELS: _as_lines(manifest.classes)}
+    for feature in manifest.features.values():
+        entries |= feature.to_tfds()
+        if feature.tfds_names is not None and (file := naming.tfds_names_file(feature.key)):
+            names_files.setdefault(file, _as_lines(feature.tfds_names))
+    features = tfds_json.feature("features_dict.FeaturesDict", featuresDict={"features": entries})
     return {
         naming.TFDS_INFO: _as_json(_dataset_info(manifest)),
-        naming.TFDS_FEATURES: _as_json(_features(RecordSchema.stated_by(manifest))),
-        **{file: _as_lines(names) for file, names in names_files.items()},
+        naming.TFDS_FEATURES: _as_json(features),
+        **names_files,
     }
 
 
@@ -47,62 +47,6 @@ def _split_info(manifest: Manifest, split: str) -> dict[str, Any]:
         "numBytes": str(sum(shard.num_bytes for shard in shards)),
         "shardLengths": [str(shard.num_records) for shard in shards],
     }
-
-
-def _features(schema: RecordSchema) -> dict[str, Any]:
-    features: dict[str | None, Any] = {
-        schema.keys.image: _image(schema),
-        schema.keys.label: _label(schema),
-        schema.keys.id: _text(),
-        **{key: _tensor("int64", []) for key in schema.size_keys or ()},
-        **{column.key: _column(column) for column in schema.columns.values()},
-    }
-    return _feature("features_dict.FeaturesDict", featuresDict={"features": features})
-
-
-def _label(schema: RecordSchema) -> dict[str, Any]:
-    if schema.task == "regression":
-        return _tensor("float32", [len(schema.targets)])
-    label = _class_label(schema.classes or ())
-    if schema.task == "multilabel":
-        return _feature("sequence_feature.Sequence", sequence={"feature": label, "length": "-1"})
-    return label
-
-
-def _column(column: Column) -> dict[str, Any]:
-    if column.dtype == "category":
-        return _class_label(column.categories)
-    return _text() if column.dtype == "text" else _tensor(column.dtype, list(column.shape))
-
-
-def _class_label(names: tuple[str, ...]) -> dict[str, Any]:
-    return _feature("class_label_feature.ClassLabel", classLabel={"numClasses": str(len(names))})
-
-
-def _text() -> dict[str, Any]:
-    return _feature("text_feature.Text", text={})
-
-
-def _image(schema: RecordSchema) -> dict[str, Any]:
-    shape = [*(schema.image_size or (-1, -1)), schema.channels]
-    if schema.is_raw:
-        return _tensor("uint8", shape, encoding="bytes")
-    image = {"dtype": "uint8", "shape": _shape(shape)}
-    encoding = {} if schema.encoding == "mixed" else {"encodingFormat": schema.encoding}
-    return _feature("image_feature.Image", image=image | encoding)
-
-
-def _tensor(dtype: str, shape: list[int], encoding: str = "none") -> dict[str, Any]:
-    tensor = {"dtype": dtype, "encoding": encoding, "shape": _shape(shape)}
-    return _feature("tensor_feature.Tensor", tensor=tensor)
-
-
-def _shape(dimensions: list[int]) -> dict[str, list[str]]:
-    return {"dimensions": [str(dimension) for dimension in dimensions]}
-
-
-def _feature(class_name: str, **content: Any) -> dict[str, Any]:
-    return {"pythonClassName": f"{_FEATURES}.{class_name}", **content}
 
 
 def _as_lines(names: tuple[str, ...]) -> bytes:

@@ -7,12 +7,12 @@ from typing import Any
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.example import (
     BadRecordError,
-    Features,
+    StoredFeatures,
     feature_entry,
     feature_named,
     values_under,
 )
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 
 FEATURE_KINDS = {
     "int64": "int64_list",
@@ -23,7 +23,7 @@ FEATURE_KINDS = {
 NO_CATEGORY = -1
 
 
-def stored_values(features: Features, column: Column) -> list[Any]:
+def stored_values(features: StoredFeatures, column: Column) -> list[Any]:
     """In row-major order. Raises BadRecordError."""
     key, count = column.key, math.prod(column.shape)
     feature_named(features, key)

@@ -6,16 +6,13 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from tfrecord_kit.format.manifest import FeatureKeys
-
-_KEYS = FeatureKeys()
 SIZE_KEYS = ("height", "width")
 KIND_NAMES = {"bytes_list": "bytes", "int64_list": "int64", "float_list": "float"}
 
 StoredLabel = int | tuple[int, ...] | tuple[float, ...]
 """The number of a class, the numbers of the tags, or the values of a regression's targets."""
 
-Features = dict[str, Any]
+StoredFeatures = dict[str, Any]
 """Protobuf's Feature messages, by key."""
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -96,18 +93,18 @@ def example_parts(
 ) -> tuple[bytes, bytes, bytes]:
     """The bytes before the image, the image, and those after. Protobuf would copy it thrice."""
     name = id.encode()
-    head = _bytes_entry_head(_KEYS.image.encode(), len(image))
+    head = bytes_entry_head("image", len(image))
     tail = b"".join(
         (
             _label_entry(label),
-            _id_entry_head(len(name)),
+            bytes_entry_head("id", len(name)),
             name,
-            _int_entry(SIZE_KEYS[0], height),
-            _int_entry(SIZE_KEYS[1], width),
+            int_entry(SIZE_KEYS[0], height),
+            int_entry(SIZE_KEYS[1], width),
             columns,
         )
     )
-    return _field_head(1, len(head) + len(image) + len(tail)) + head, image, tail
+    return field_head(1, len(head) + len(image) + len(tail)) + head, image, tail
 
 
 def feature_entry(key: str, kind: str, values: Sequence[Any]) -> bytes:
@@ -121,12 +118,12 @@ def feature_entry(key: str, kind: str, values: Sequence[Any]) -> bytes:
 
 def _label_entry(label: StoredLabel) -> bytes:
     if not isinstance(label, tuple):
-        return _int_entry(_KEYS.label, label)
+        return int_entry("label", label)
     kind = "float_list" if label and isinstance(label[0], float) else "int64_list"
-    return feature_entry(str(_KEYS.label), kind, label)
+    return feature_entry("label", kind, label)
 
 
-def _field_head(number: int, length: int) -> bytes:
+def field_head(number: int, length: int) -> bytes:
     """The tag of a field that holds bytes or a message, then its length as a varint."""
     head = [number << 3 | 2]
     while length > 0x7F:
@@ -135,21 +132,17 @@ def _field_head(number: int, length: int) -> bytes:
     return bytes((*head, length))
 
 
-def _bytes_entry_head(key: bytes, length: int) -> bytes:
-    """An entry of Features up to its value, built outwards: BytesList, Feature, FeatureEntry."""
-    head = _field_head(1, length)
-    head = _field_head(1, len(head) + length) + head
-    head = _field_head(1, len(key)) + key + _field_head(2, len(head) + length) + head
-    return _field_head(1, len(head) + length) + head
-
-
 @functools.lru_cache(maxsize=1024)
-def _id_entry_head(length: int) -> bytes:
-    return _bytes_entry_head(str(_KEYS.id).encode(), length)
+def bytes_entry_head(key: str, length: int) -> bytes:
+    """An entry of Features up to its value, built outwards: BytesList, Feature, FeatureEntry."""
+    name, head = key.encode(), field_head(1, length)
+    head = field_head(1, len(head) + length) + head
+    head = field_head(1, len(name)) + name + field_head(2, len(head) + length) + head
+    return field_head(1, len(head) + length) + head
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _int_entry(key: str, value: int) -> bytes:
+def int_entry(key: str, value: int) -> bytes:
     return feature_entry(key, "int64_list", [value])
 
 
@@ -158,24 +151,24 @@ def feature_values(feature: Any) -> list[Any]:
     return list(getattr(feature, kind).value) if kind else []
 
 
-def features_by_key(record: Any) -> Features:
+def features_by_key(record: Any) -> StoredFeatures:
     return {entry.key: entry.value for entry in record.features.feature}
 
 
-def feature_named(features: Features, key: str) -> Any:
+def feature_named(features: StoredFeatures, key: str) -> Any:
     if key not in features:
         raise BadRecordError(f"has no feature {key!r}")
     return features[key]
 
 
-def one_value(features: Features, key: str, kind: str) -> Any:
+def one_value(features: StoredFeatures, key: str, kind: str) -> Any:
     values = getattr(feature_named(features, key), kind).value
     if len(values) != 1:
         raise BadRecordError(f"doesn't have exactly one {KIND_NAMES[kind]} value in {key!r}")
     return values[0]
 
 
-def values_under(features: Features, key: str, kind: str) -> list[Any]:
+def values_under(features: StoredFeatures, key: str, kind: str) -> list[Any]:
     """TensorFlow takes an absent feature for an empty list."""
     found = features[key].WhichOneof("kind") if key in features else None
     if found not in (None, kind):
@@ -183,10 +176,10 @@ def values_under(features: Features, key: str, kind: str) -> list[Any]:
     return list(getattr(features[key], kind).value) if found else []
 
 
-def features_of(record: Any) -> dict[str, list[Any]]:
+def values_by_key(record: Any) -> dict[str, list[Any]]:
     """An Example's features, or a SequenceExample's context, as lists of bytes, int or float."""
     return {entry.key: feature_values(entry.value) for entry in record.features.feature}
 
 
 def parse_features(payload: bytes) -> dict[str, list[Any]]:
-    return features_of(Record.FromString(payload))
+    return values_by_key(Record.FromString(payload))

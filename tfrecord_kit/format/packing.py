@@ -2,17 +2,27 @@
 
 import base64
 import zlib
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from tfrecord_kit.format.example import BadRecordError, Features, Tensor, feature_named, one_value
-from tfrecord_kit.format.manifest import Container, Packing
+from tfrecord_kit.format.example import (
+    BadRecordError,
+    StoredFeatures,
+    Tensor,
+    feature_named,
+    one_value,
+)
 from tfrecord_kit.format.records import MAX_RECORD_BYTES
 
 Values = NDArray[Any]
+Container = Literal["bytes", "list", "tensor", "base64", "zlib"]
+PixelType = Literal[
+    "file", "uint8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
+]
 
 OVERSHOOT = 0.15
 """How far values may stray, as a share of their range, and be clipped. Resizing leaves such."""
@@ -38,7 +48,30 @@ _TENSOR_TYPES = {  # By TensorFlow's numbers for them.
 }
 
 
-def unpack(features: Features, key: str, packing: Packing) -> bytes | Values:
+@dataclass(frozen=True, kw_only=True)
+class Packing:
+    """How the image feature holds pixels, or with the type "file" an image file."""
+
+    container: Container
+    dtype: PixelType
+    depth: Literal[1, 3, 4] = 3
+    channels_first: bool = False
+    value_range: tuple[float, float] = (0.0, 255.0)  # Black and white.
+    size: tuple[int, int] | None = None  # Or else each record gives its own:
+    size_keys: tuple[str, ...] = ()  # in these features or, if there are none, in its tensor.
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.dtype, self.value_range) != ("uint8", (0, 255))
+
+    @property
+    def is_like_ours(self) -> bool:
+        """Whether the bytes are those that `--encoding raw` stores."""
+        is_in_order = self.depth == 1 or (self.depth == 3 and not self.channels_first)
+        return self.container == "bytes" and is_in_order and not self.is_scaled
+
+
+def unpack(features: StoredFeatures, key: str, packing: Packing) -> bytes | Values:
     """An image file, or uint8 pixels of height × width × (1 or 3)."""
     held = unwrap(features, key, packing.container)
     if packing.dtype == "file":
@@ -54,7 +87,7 @@ def unpack(features: Features, key: str, packing: Packing) -> bytes | Values:
     return _as_bytes(pixels[..., :3], packing)
 
 
-def unwrap(features: Features, key: str, container: Container) -> bytes | Values:
+def unwrap(features: StoredFeatures, key: str, container: Container) -> bytes | Values:
     if container == "list":
         return _numbers(feature_named(features, key), key)
     data: bytes = one_value(features, key, "bytes_list")
@@ -68,7 +101,9 @@ def unwrap(features: Features, key: str, container: Container) -> bytes | Values
         raise BadRecordError(f"doesn't have {CONTAINER_NAMES[container]} in {key!r}") from None
 
 
-def shape_of(features: Features, held: bytes | Values, size_keys: tuple[str, ...]) -> list[int]:
+def shape_of(
+    features: StoredFeatures, held: bytes | Values, size_keys: tuple[str, ...]
+) -> list[int]:
     """What the record says, in two features, in one, or else in its tensor."""
     if not size_keys:
         return [] if isinstance(held, bytes) else list(held.shape)

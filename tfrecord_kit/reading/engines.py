@@ -16,6 +16,7 @@ from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, InstallError, OptionError
+from tfrecord_kit.format.features import Image
 from tfrecord_kit.images.appearance import describe_special
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.hosts import HostShare, share_of
@@ -196,7 +197,9 @@ def decode_for_evaluation(
 
     images = np.empty((len(stored), *size, channels), np.uint8)
     if stored:
-        schema = RecordSchema(encoding=cast(Any, encoding), channels=cast(Any, channels))
+        schema = RecordSchema(
+            features={"image": Image(encoding=cast(Any, encoding), channels=cast(Any, channels))}
+        )
         native = NativeDecoder(schema, cropping)
         native.decode(native.open(*side_by_side(stored), slots=None, fault=fault), 0, images)
     return images

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.compression import DamagedStreamError
-from tfrecord_kit.format.example import BadRecordError, Features, Record, features_by_key
+from tfrecord_kit.format.example import BadRecordError, Record, StoredFeatures, features_by_key
 from tfrecord_kit.format.labels import MAX_CLASSES
 from tfrecord_kit.format.records import DamagedRecordError
 
@@ -33,7 +33,7 @@ def record_is_missing(path: str, record: int, offset: int) -> DamagedRecordError
     return DamagedRecordError(path, record, offset, f"is missing: {SHORT_SHARD}")
 
 
-def features_in(payload: bytes) -> Features:
+def features_in(payload: bytes) -> StoredFeatures:
     try:
         return features_by_key(Record.FromString(payload))
     except DecodeError:

@@ -8,7 +8,7 @@ import numpy as np
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import OptionError
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 
 _COLUMN_PREFIX = "column/"  # So that no column's name is taken for another field's.
 _COLUMN_TYPES = {"int64": np.int64, "float32": np.float32, "category": np.int32, "text": object}
@@ -25,7 +25,7 @@ def chosen_columns(stored: StoredDataset, names: Iterable[str]) -> dict[str, Col
     """By the name of the field."""
     columns = stored.schema.columns
     for name in names:
-        if clash := stored.schema.clashing_columns.get(name):
+        if clash := stored.clashing_columns.get(name):
             raise OptionError(f"{clash} Leave it out, or shard both from one table.")
         if name not in columns:
             known = f"Name some of: {', '.join(map(repr, columns))}."

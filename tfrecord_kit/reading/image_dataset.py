@@ -11,7 +11,7 @@ from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
-from tfrecord_kit.format.manifest import Column, Task
+from tfrecord_kit.format.features import Column, Task
 from tfrecord_kit.images.geometry import Interpolation
 from tfrecord_kit.reading import engines
 from tfrecord_kit.reading.options import (

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 from trainers.networks.keras_internals import any_input_names
 
 _Tensor: TypeAlias = keras.KerasTensor

@@ -8,7 +8,7 @@ import numpy as np
 from tfrecord_kit import ImageDataset, Shuffle
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 from tfrecord_kit.reading.fields import chosen_columns
 from tfrecord_kit.reading.options import Engine
 from trainers.backends.interface import Array

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from tfrecord_kit import __version__
-from tfrecord_kit.format.manifest import Column, Task
+from tfrecord_kit.format.features import Column, Task
 from trainers.errors import RunError
 from trainers.networks.signature import Scales, Signature
 from trainers.recipes import Schedule

@@ -23,7 +23,7 @@ from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from pipelines.sources.packed.split_files import SplitFiles
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.manifest import Task
+from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.split_names import declared_split, split_rank
 
 _LABEL_KEYS = ("cls", "label", "labels", "class", "category", "target")

@@ -19,7 +19,7 @@ from tests.support.sharding import (
     stored_lists,
 )
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 
 TABLE = """file,tags,x,y,age,sex,height,visit
 0.jpg,red round,0.5,-1,45,f,1.62,20240101123

@@ -23,6 +23,7 @@ from tests.support.sharding import (
 )
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.features import ClassLabel
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.images import decode_pixels
 
@@ -137,7 +138,9 @@ def test_the_search_holds_a_fraction_of_the_marks(monkeypatch):
             marks["label"] = number == 99
             search.add(Receipt(**unused | {"shard": shard, "marks": base64.b64encode(marks)}))
         receipts = [Receipt(**unused | {"shard": shard}) for shard in shards]
-        (warning,) = search.warnings(receipts, RecordSchema(classes=("a", "b")), None)
+        (warning,) = search.warnings(
+            receipts, RecordSchema(features={"label": ClassLabel(classes=("a", "b"))}), None
+        )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 

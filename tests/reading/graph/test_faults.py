@@ -126,7 +126,7 @@ def test_explain_says_so_when_the_data_is_not_at_fault(shard):
 
 def test_a_split_with_no_labels_evaluates_but_does_not_train(shard):
     manifest = find_manifest(str(shard.parent))
-    unlabelled = {"train": Split(num_examples=60, class_counts=(0, 0, 0))}
+    unlabelled = {"train": Split(num_examples=60, class_counts=(0, 0, 0), num_unlabelled=60)}
     contents = encode_manifest(dataclasses.replace(manifest, splits=unlabelled))
     (shard.parent / "manifest.json").write_bytes(contents)
     data = open_dataset(shard.parent)

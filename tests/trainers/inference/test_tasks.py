@@ -18,7 +18,7 @@ from tests.support.training import packages_needed_by, train_tiny, write_tiny
 from tfrecord_kit import augment
 from tfrecord_kit.errors import DataWarning
 from tfrecord_kit.format.columns import ColumnEncoder
-from tfrecord_kit.format.manifest import Column
+from tfrecord_kit.format.features import Column
 from trainers.inference.views import Views
 from trainers.run.run_folder import RunFolder
 

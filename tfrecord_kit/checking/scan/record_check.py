@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tfrecord_kit.dataset.foreign.inference import infer_schema
@@ -12,14 +11,14 @@ from tfrecord_kit.format.columns import NO_CATEGORY, stored_values
 from tfrecord_kit.format.example import (
     KIND_NAMES,
     BadRecordError,
-    Features,
+    StoredFeatures,
     StoredLabel,
     feature_named,
     features_by_key,
     one_value,
 )
+from tfrecord_kit.format.features import Column, FeatureKeys
 from tfrecord_kit.format.labels import MAX_CLASSES, NO_LABEL, is_given
-from tfrecord_kit.format.manifest import Column, FeatureKeys
 from tfrecord_kit.format.records import crc32c
 from tfrecord_kit.images import (
     RejectedImage,
@@ -72,7 +71,7 @@ def expected_schema(inventory: Inventory) -> RecordSchema:
     if schema.label_is_class:
         return schema
     # Other numbers have no range to be checked against, and no classes to be counted in.
-    return replace(schema, keys=replace(schema.keys, label=None), classes=None)
+    return schema.with_feature("label", None)
 
 
 def check_record(
@@ -147,7 +146,7 @@ def ids_in(remains: bytes, keys: FeatureKeys) -> tuple[str, ...]:
     return tuple(ids)
 
 
-def _stated_size(features: Features, schema: RecordSchema) -> tuple[int, int] | None:
+def _stated_size(features: StoredFeatures, schema: RecordSchema) -> tuple[int, int] | None:
     if not schema.size_keys:
         return schema.image_size
     height, width = schema.size_keys
@@ -171,7 +170,7 @@ def _check_kinds(features: dict[str, Any], usual_kinds: dict[str, str]) -> None:
             )
 
 
-def _known_values(features: Features, column: Column, schema: RecordSchema) -> list[Any]:
+def _known_values(features: StoredFeatures, column: Column, schema: RecordSchema) -> list[Any]:
     try:
         values = stored_values(features, column)
         if column.dtype == "category":
@@ -190,7 +189,7 @@ def _check_label(label: StoredLabel, schema: RecordSchema) -> None:
         if not (all(map(math.isfinite, label)) or all(map(math.isnan, label))):
             raise BadRecordError(f"has the targets {list(label)}, some of which aren't finite")
         return
-    count = MAX_CLASSES if schema.classes is None else len(schema.classes)
+    count = MAX_CLASSES if schema.label is None or schema.label.classes is None else schema.width
     if not -1 <= label < count:
         raise BadRecordError(f"has the label {label}, outside the range -1 to {count - 1}")
 

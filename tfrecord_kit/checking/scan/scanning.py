@@ -91,7 +91,7 @@ class DatasetScan:
 
     def classes(self) -> tuple[str, ...]:
         """The known names, or those that the records give, or else the labels' numbers."""
-        if self.schema.classes is not None:
+        if self.schema.label and self.schema.label.classes is not None:
             return self.schema.classes
         total = self.total()
         labels = range(max(total.labels, default=-1) + 1)

@@ -115,6 +115,10 @@ def _warnings(scan: DatasetScan, decode: bool) -> Iterator[str]:
     classes = scan.classes()
     # Where the classes are unknown, a number that no split uses is no class.
     labels = sorted({*scan.total().labels} - {-1})
-    labels = labels if scan.schema.classes is None else [*range(len(classes))]
+    labels = (
+        labels
+        if scan.schema.label and scan.schema.label.classes is None
+        else [*range(len(classes))]
+    )
     counts = {split: [t.labels[n] for n in labels] for split, t in scan.split_stats.items()}
     yield from advice.missing_classes([classes[n] for n in labels], counts)

@@ -10,7 +10,7 @@ from tfrecord_kit.common.text import format_bytes, plural
 
 if TYPE_CHECKING:
     from pipelines import ShardSummary
-    from tfrecord_kit.format.manifest import Column
+    from tfrecord_kit.format.features import Column
 
 _CLASSES_SHOWN = 20
 _SPLITS_SHOWN = 12

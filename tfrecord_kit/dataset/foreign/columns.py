@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from tfrecord_kit.dataset.foreign.votes import commonest
 from tfrecord_kit.dataset.schema import RecordSchema
-from tfrecord_kit.format.example import Features
-from tfrecord_kit.format.manifest import Column, ColumnType
+from tfrecord_kit.format.example import StoredFeatures
+from tfrecord_kit.format.features import Column, ColumnType
 from tfrecord_kit.format.tfds_folder import tfds_classes
 
 _TYPES: dict[str, ColumnType] = {
@@ -17,7 +17,7 @@ _MAX_COLUMNS = 1000  # Some people make up a key for each record.
 
 
 def columns_in(
-    examples: list[Features], schema: RecordSchema, tfds_folder: str | None
+    examples: list[StoredFeatures], schema: RecordSchema, tfds_folder: str | None
 ) -> dict[str, Column]:
     """The features of one type and length, but for one odd record. A split may lack them."""
     forms: dict[str, list[tuple[str, int]]] = defaultdict(list)

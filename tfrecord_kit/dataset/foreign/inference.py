@@ -20,16 +20,16 @@ from tfrecord_kit.dataset.foreign.labels import (
 from tfrecord_kit.dataset.foreign.pixels import PixelHints, with_deep_files, with_images
 from tfrecord_kit.dataset.foreign.votes import commonest, most
 from tfrecord_kit.dataset.model import Inventory, StoredShard
-from tfrecord_kit.dataset.schema import NO_IMAGE_KEYS, RecordSchema
+from tfrecord_kit.dataset.schema import Inference, RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import (
     BadRecordError,
-    Features,
+    StoredFeatures,
     features_by_key,
-    features_of,
+    values_by_key,
 )
+from tfrecord_kit.format.features import ClassLabel, FeatureKeys, Image, Tags, features_of
 from tfrecord_kit.format.labels import has_label
-from tfrecord_kit.format.manifest import FeatureKeys
 from tfrecord_kit.format.salvage.scanner import Damage
 from tfrecord_kit.format.tfds_folder import (
     tfds_channels,
@@ -59,30 +59,35 @@ def infer_schema(
     kinds = _usual_kinds(records)
     keys_by_split = _usual_keys(samples, inventory, image_key, label_key)
     if not keys_by_split:
-        return RecordSchema(keys=NO_IMAGE_KEYS, kinds=kinds)
+        return RecordSchema(features={}, inferred=Inference(kinds=kinds, holds_images=False))
     # Those of the first split that has labels, or else of the first that has images.
     keys = min(keys_by_split.values(), key=lambda keys: keys.label is None)
     examples, tfds = [*map(features_by_key, records)], inventory.tfds_folder
     names = (key for key in NAME_KEYS if key != keys.label and kinds.get(key) == "bytes_list")
-    schema = RecordSchema(
-        keys=keys,
-        kinds=kinds,
+    image = Image(
+        key=keys.image,
+        channels=tfds_channels(tfds, keys.image) if tfds else 3,
+        size_keys=None,
         all_plain=False,
         all_whole=False,
-        range_is_sampled=scale_by_sample,
-        channels=tfds_channels(tfds, keys.image) if tfds else 3,
-        classes=(tfds_classes(tfds, keys.label) or None) if tfds and keys.label else None,
+    )
+    classes = tfds_classes(tfds, keys.label) if tfds and keys.label else None
+    label = ClassLabel(key=keys.label, classes=classes or None) if keys.label else None
+    schema = RecordSchema(
+        features=features_of(image, label, keys.id),
         labelled_splits=frozenset(
             split
             for split, sample in samples.items()
             if keys.label and most([has_label(features_by_key(r), keys.label) for r in sample])
         ),
-        name_key=next(names, None),
+        inferred=Inference(
+            kinds=kinds, name_key=next(names, None), range_is_sampled=scale_by_sample
+        ),
     )
     schema = _with_images(schema, examples, hints, tfds)
-    if not schema.is_raw:
+    if not schema.image.is_raw:
         schema = with_special_images(schema, appearances_in(records, schema))
-    if scale_by_sample and schema.special_images:  # A deep file is special.
+    if scale_by_sample and schema.image.special_images:  # A deep file is special.
         schema = with_deep_files(schema, examples)
     if are_tags:
         schema = with_tags(schema, examples, inventory.root)
@@ -92,11 +97,12 @@ def infer_schema(
         if theirs.label not in (None, keys.label) and split not in schema.labelled_splits:
             cause = f"split {split!r} has its labels in {theirs.label!r}, others in {keys.label!r}"
             schema = refusing_labels(schema, cause, [split])
-    if keys.label and schema.label_storage == "text" and not schema.refusal:
-        schema = replace(schema, classes=text_classes(inventory, keys.label))
-    elif keys.label and schema.task == "multilabel" and not schema.classes:
-        schema = replace(schema, classes=numbered_classes(inventory, keys.label))
-    return replace(schema, columns=columns_in(examples, schema, tfds))
+    found = schema.label
+    if found and found.storage == "text" and not schema.inferred.refusal:
+        schema = schema.with_classes(text_classes(inventory, found.key))
+    elif isinstance(found, Tags) and not found.classes:
+        schema = schema.with_classes(numbered_classes(inventory, found.key))
+    return schema.with_columns(columns_in(examples, schema, tfds))
 
 
 def sample_splits(inventory: Inventory) -> dict[str, list[Any]]:
@@ -113,7 +119,7 @@ def appearances_in(
     found = []
     for features in map(features_by_key, records):
         with suppress(BadRecordError):
-            image = schema.image_in(features)
+            image = schema.image.read(features)
             if not isinstance(image, bytes):
                 found.append(Appearance("raw", *image.shape[:2]))
             elif appearance := appearance_of(image, decode=decode):
@@ -122,15 +128,17 @@ def appearances_in(
 
 
 def with_special_images(schema: RecordSchema, seen: list[Appearance]) -> RecordSchema:
-    kinds = {*schema.special_images, *(image.special for image in seen if image.special)}
-    return schema if schema.all_plain else replace(schema, special_images=tuple(sorted(kinds)))
+    kinds = {*schema.image.special_images, *(image.special for image in seen if image.special)}
+    return (
+        schema if schema.image.all_plain else schema.with_image(special_images=tuple(sorted(kinds)))
+    )
 
 
 def image_keys_error(inventory: Inventory) -> DataError:
     """Says why `infer_schema` found no images."""
     for record in _sample(inventory.present):
         try:
-            guess_keys(features_of(record), inventory.root)
+            guess_keys(values_by_key(record), inventory.root)
         except DataError as error:
             return error
     for shard in inventory.present:
@@ -185,7 +193,7 @@ def _usual_keys(
         guesses = []
         for record in sample:
             try:
-                guesses.append(guess(features_of(record), inventory.root))
+                guesses.append(guess(values_by_key(record), inventory.root))
             except DataError as error:
                 refusals.append(error)
         if guesses and 2 * len(guesses) >= len(sample):
@@ -196,7 +204,7 @@ def _usual_keys(
 
 
 def _with_images(
-    schema: RecordSchema, examples: list[Features], hints: PixelHints, tfds_folder: str | None
+    schema: RecordSchema, examples: list[StoredFeatures], hints: PixelHints, tfds_folder: str | None
 ) -> RecordSchema:
     shape = tfds_shape(tfds_folder, schema.keys.image) if tfds_folder else ()
     if not hints.shape and len(shape) in (2, 3) and min(shape) > 0:

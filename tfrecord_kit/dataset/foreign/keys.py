@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.manifest import FeatureKeys
+from tfrecord_kit.format.features import FeatureKeys
 
 # In order of preference.
 _IMAGE_KEYS = ("image", "image/encoded", "image_raw", "image/image", "img", "jpeg")

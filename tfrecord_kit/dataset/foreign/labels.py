@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +9,9 @@ from tfrecord_kit.dataset.foreign.votes import commonest, most
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.example import Features, feature_values, features_by_key
+from tfrecord_kit.format.example import StoredFeatures, feature_values, features_by_key
+from tfrecord_kit.format.features import Label, LabelStorage, Numbers, Tags
 from tfrecord_kit.format.labels import MAX_CLASSES, NO_LABEL, label_text
-from tfrecord_kit.format.manifest import LabelStorage
 from tfrecord_kit.format.salvage.scanner import Damage
 from tfrecord_kit.storage import map_requests
 
@@ -22,7 +21,7 @@ _SHOWN_VALUES = 6
 
 
 def with_labels(
-    schema: RecordSchema, examples: list[Features], splits: Iterable[str], *, is_named: bool
+    schema: RecordSchema, examples: list[StoredFeatures], splits: Iterable[str], *, is_named: bool
 ) -> RecordSchema:
     """`is_named` says that the user chose the key."""
     key = schema.keys.label
@@ -36,42 +35,50 @@ def with_labels(
     is_classes = storage is not None and len(misfits) <= 1 and len({*storages}) <= 2
     has_lists = sum(len(values) > 1 for values in labels) > 1
     if (not is_classes or (storage == "int64" and has_lists)) and (
-        other := _as_other_task(schema, labels)
+        other := _as_other_label(schema, labels)
     ):
-        return other
+        meaning = "a regression's targets" if other.targets else "tags"
+        return _with_label(schema, other).assuming(
+            f"Feature {key!r} is read as {meaning}, since its values are no single class. If that "
+            "is wrong, name another with label_key= (--label-key for `tfrk adopt`)."
+        )
     if storage is None or (storage != "int64" and len(misfits) > 1):
         return refusing_labels(schema, f"feature {key!r} holds {_describe(misfits[0])}", splits)
-    schema = replace(schema, label_storage=storage, may_be_tags=True)
+    schema = schema.with_label(storage=storage)
     if storage == "int64":
         in_range = most([NO_LABEL <= v[0] < MAX_CLASSES for v in labels if type(v[0]) is int])
-        return replace(schema, label_is_class=is_named or (in_range and not has_lists))
+        return schema.with_inferred(label_is_class=is_named or (in_range and not has_lists))
     if storage.startswith("one_hot") and not schema.classes:
-        return replace(schema, classes=tuple(map(str, range(commonest(map(len, labels))))))
+        return schema.with_classes(tuple(map(str, range(commonest(map(len, labels))))))
     return schema
 
 
-def with_tags(schema: RecordSchema, examples: list[Features], root: str) -> RecordSchema:
+def with_tags(schema: RecordSchema, examples: list[StoredFeatures], root: str) -> RecordSchema:
     """For labels that the user says are tags, however many each of these records has."""
     labels = _labels_under(schema.keys.label, examples)
-    found = _as_other_task(schema, labels, are_tags=True) if labels else None
-    if found is None or found.task != "multilabel":
+    found = _as_other_label(schema, labels, are_tags=True) if labels else None
+    if not isinstance(found, Tags):
         cause = f"{schema.keys.label!r} holds neither" if labels else "the records show no labels"
         raise DataError(
             f"{root}: tags are whole numbers or names, but {cause}. Leave out --task, or name "
             "another feature with --label-key."
         )
-    return replace(found, assumptions=schema.assumptions)
+    return _with_label(schema, found)
 
 
-def _labels_under(key: str | None, examples: list[Features]) -> list[list[Any]]:
+def _with_label(schema: RecordSchema, label: Label) -> RecordSchema:
+    return schema.with_feature("label", label).with_inferred(name_key=None)
+
+
+def _labels_under(key: str | None, examples: list[StoredFeatures]) -> list[list[Any]]:
     if key is None:
         return []
     return [values for e in examples if key in e and (values := feature_values(e[key]))]
 
 
-def _as_other_task(
+def _as_other_label(
     schema: RecordSchema, labels: list[list[Any]], *, are_tags: bool = False
-) -> RecordSchema | None:
+) -> Label | None:
     """Tags or a regression's targets, if all the sample's labels say so."""
     key, lengths = str(schema.keys.label), {*map(len, labels)}
     values = [value for label in labels for value in label]
@@ -81,23 +88,15 @@ def _as_other_task(
         return None
     if len(lengths) == 1 and width > 1 and {*values} <= {0, 1}:
         storage: LabelStorage = "one_hot_int64" if kinds == {int} else "one_hot_float"
-        classes = schema.classes if len(schema.classes or ()) == width else None
-        classes = classes or tuple(map(str, range(width)))
-        found = replace(schema, task="multilabel", label_storage=storage, classes=classes)
-    elif kinds == {float} and len(lengths) == 1:
-        found = replace(schema, task="regression", targets=target_names(key, width), classes=())
-    elif (are_tags or (len(lengths) > 1 and are_sets)) and all(map(_is_class_number, values)):
-        found = replace(schema, task="multilabel")
-    elif kinds == {bytes} and (are_tags or width > 1) and all(map(_is_name, values)):
-        found = replace(schema, task="multilabel", label_storage="text")
-    else:
-        return None
-    meaning = "a regression's targets" if found.targets else "tags"
-    assumption = (
-        f"Feature {key!r} is read as {meaning}, since its values are no single class. If that "
-        "is wrong, name another with label_key= (--label-key for `tfrk adopt`)."
-    )
-    return replace(found, assumptions=(*schema.assumptions, assumption), name_key=None)
+        classes = schema.classes if schema.width == width else tuple(map(str, range(width)))
+        return Tags(key=key, classes=classes, storage=storage)
+    if kinds == {float} and len(lengths) == 1:
+        return Numbers.named(target_names(key, width), key)
+    if (are_tags or (len(lengths) > 1 and are_sets)) and all(map(_is_class_number, values)):
+        return Tags(key=key, classes=schema.classes)
+    if kinds == {bytes} and (are_tags or width > 1) and all(map(_is_name, values)):
+        return Tags(key=key, classes=schema.classes, storage="text")
+    return None
 
 
 def target_names(key: str, width: int) -> tuple[str, ...]:
@@ -110,8 +109,8 @@ def refusing_labels(schema: RecordSchema, cause: str, splits: Iterable[str]) -> 
         'Name another feature with label_key= (--label-key for `tfrk adopt`), or give "" to read '
         "the images with no labels."
     )
-    faults = dict.fromkeys(splits, fault) | schema.label_faults
-    return replace(schema, label_is_class=False, label_faults=faults)
+    faults = dict.fromkeys(splits, fault) | schema.inferred.label_faults
+    return schema.with_inferred(label_is_class=False, label_faults=faults)
 
 
 def text_classes(inventory: Inventory, key: str) -> tuple[str, ...]:

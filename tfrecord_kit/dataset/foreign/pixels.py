@@ -9,10 +9,12 @@ import numpy as np
 
 from tfrecord_kit.dataset.foreign.votes import commonest, most
 from tfrecord_kit.dataset.schema import RecordSchema
-from tfrecord_kit.format.example import SIZE_KEYS, BadRecordError, Features
-from tfrecord_kit.format.manifest import Container, Packing, PixelType
+from tfrecord_kit.format.example import SIZE_KEYS, BadRecordError, StoredFeatures
 from tfrecord_kit.format.packing import (
     CONTAINER_NAMES,
+    Container,
+    Packing,
+    PixelType,
     Values,
     fits_range,
     shape_of,
@@ -53,7 +55,7 @@ class PixelHints:
 
 
 class _Held(NamedTuple):
-    features: Features
+    features: StoredFeatures
     image: bytes | Values
 
 
@@ -61,34 +63,36 @@ class _NoPixelsError(Exception):
     """Its message continues the words "feature 'image' holds 2,304 bytes, and"."""
 
 
-def with_images(schema: RecordSchema, examples: list[Features], hints: PixelHints) -> RecordSchema:
+def with_images(
+    schema: RecordSchema, examples: list[StoredFeatures], hints: PixelHints
+) -> RecordSchema:
     key, causes = schema.keys.image, []
     stored = _unwrapped(examples, key, "bytes")
     if _are_files(stored):
-        return replace(schema, formats=("any",))
+        return schema
     for container in CONTAINER_NAMES:
         held = _unwrapped(examples, key, container)
         if not held or 2 * len(held) < len(examples):
             continue
         if _are_files(held):
             packing = Packing(container=container, dtype="file")
-            return replace(schema, formats=("any",), packing=packing)
+            return schema.with_image(packing=packing)
         try:
             return _with_pixels(schema, container, held, hints)
         except _NoPixelsError as error:
             causes.append(f"{_describe(container, held[0].image)}, and {error}")
     if most([sniff_format(cast(bytes, image)) is not None for _, image in stored]):
-        return replace(schema, formats=("any",))  # They are damaged, as reading them will say.
+        return schema  # They are damaged, as reading them will say.
     refusal = (
         f"feature {key!r} holds no JPEG, PNG or other image file"
         + "".join(f". It holds {cause}" for cause in causes[:1])
         + ". If another feature holds the image, name it with image_key= (--image-key); "
         "`tfrk inspect --head 1` shows them all."
     )
-    return replace(schema, refusal=refusal)
+    return schema.with_inferred(holds_images=False, refusal=refusal)
 
 
-def _unwrapped(examples: list[Features], key: str, container: Container) -> list[_Held]:
+def _unwrapped(examples: list[StoredFeatures], key: str, container: Container) -> list[_Held]:
     held = []
     for features in examples:
         with suppress(BadRecordError):
@@ -144,15 +148,9 @@ def _with_pixels(
     if packing.depth > 1 and hints.channels_first is None and len(usual) < 3:
         packing = replace(packing, channels_first=_is_channels_first(images))
     note = f"The pixels in {schema.keys.image!r} have 4 channels. The first three are read, as RGB."
-    return replace(
-        schema,
-        encoding="raw",
-        formats=("raw",),
-        all_whole=True,
-        channels=1 if packing.depth == 1 else 3,
-        packing=packing,
-        assumptions=(note,) if packing.depth == 4 else (),
-    )
+    channels = 1 if packing.depth == 1 else 3
+    schema = schema.with_image(encoding="raw", all_whole=True, channels=channels, packing=packing)
+    return schema.assuming(note) if packing.depth == 4 else schema
 
 
 def _size_keys(held: list[_Held]) -> tuple[str, ...]:
@@ -241,15 +239,17 @@ def _usual_range(extents: list[Extent]) -> ValueRange | None:
     return None
 
 
-def with_deep_files(schema: RecordSchema, examples: list[Features]) -> RecordSchema:
+def with_deep_files(schema: RecordSchema, examples: list[StoredFeatures]) -> RecordSchema:
     """With the scale of the image files that have over 8 bits, if the sample shows one."""
-    container = schema.packing.container if schema.packing else "bytes"
+    container = schema.image.packing.container if schema.image.packing else "bytes"
     files = (image for _, image in _unwrapped(examples, schema.keys.image, container))
     extents = [e for file in files if isinstance(file, bytes) and (e := deep_extent(file))]
     try:
-        return replace(schema, value_range=_range_in_sample(extents))
+        return schema.with_image(value_range=_range_in_sample(extents))
     except NoScaleError as error:
-        return replace(schema, refusal=f"{error}. `tfrk adopt` reads them all to find their scale.")
+        return schema.with_inferred(
+            refusal=f"{error}. `tfrk adopt` reads them all to find their scale."
+        )
 
 
 def _range_in_sample(extents: list[Extent]) -> ValueRange | None:

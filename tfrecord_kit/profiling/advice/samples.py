@@ -17,8 +17,8 @@ from tfrecord_kit.dataset.model import StoredDataset, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.example import BadRecordError, encode_example
+from tfrecord_kit.format.features import ClassLabel, Encoding, Image, features_of
 from tfrecord_kit.format.index import BlockCutter
-from tfrecord_kit.format.manifest import Encoding, FeatureKeys
 from tfrecord_kit.format.packing import Values
 from tfrecord_kit.format.records import frame, read_records
 from tfrecord_kit.images import (
@@ -75,7 +75,9 @@ class Sample:
         encodings = {image.encoding for image in images}
         encoding: Encoding = encodings.pop() if len(encodings) == 1 else "mixed"
         channels = self._source.schema.channels
-        schema = RecordSchema(encoding=encoding, channels=channels, image_size=options.resize)
+        schema = RecordSchema(
+            features={"image": Image(encoding=encoding, channels=channels, size=options.resize)}
+        )
         return self._store([image.data for image in images], schema)
 
     def _convert(self, image: bytes | Values, options: ImageOptions) -> StoredImage:
@@ -97,8 +99,12 @@ class Sample:
             encode_example(image=image, label=0, id=str(n), height=height, width=width)
             for n, image in enumerate(images)
         ]
-        schema = dataclasses.replace(
-            like, keys=FeatureKeys(), label_storage="int64", classes=self._source.schema.classes
+        schema = RecordSchema(
+            features=features_of(
+                dataclasses.replace(like.image, key="image"),
+                ClassLabel(classes=self._source.classes),
+            ),
+            inferred=like.inferred,
         )
         return StoredSample(self._write(payloads, schema), _mean_length(images))
 

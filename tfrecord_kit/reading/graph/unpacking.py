@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-from tfrecord_kit.format.manifest import Packing
-from tfrecord_kit.format.packing import BASE64_FILLER, OVERSHOOT
+from tfrecord_kit.format.packing import BASE64_FILLER, OVERSHOOT, Packing
 
 BAD_VALUE = "a record holds a value that is unlike the others"
 

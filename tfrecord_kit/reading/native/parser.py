@@ -10,9 +10,9 @@ import numpy as np
 
 from tfrecord_kit.augment.draws import Array
 from tfrecord_kit.format.columns import stored_values
-from tfrecord_kit.format.example import BadRecordError, Features
+from tfrecord_kit.format.example import BadRecordError, StoredFeatures
+from tfrecord_kit.format.features import Column
 from tfrecord_kit.format.labels import NO_LABEL
-from tfrecord_kit.format.manifest import Column
 from tfrecord_kit.format.records import DamagedRecordError
 from tfrecord_kit.reading.faults import (
     NO_EXAMPLE,
@@ -127,7 +127,7 @@ class RowParser:
     def _each_label(self) -> list[Any]:
         return self._each(partial(self._schema.label_in, optional=self._plan.labels_optional))
 
-    def _each(self, read: Callable[[Features], Any]) -> list[Any]:
+    def _each(self, read: Callable[[StoredFeatures], Any]) -> list[Any]:
         values = []
         for row in self._rows:
             try:
