@@ -16,7 +16,7 @@ from fuzz.targets import Checks
 from pipelines.sources.idx import parse_idx
 from tests.support import images as made
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.images import ImageOptions, decode_as_viewed, decode_pixels, normalise, probe
+from tfrecord_kit.images import ImageOptions, decode_pixels, normalise, probe
 from tfrecord_kit.images.appearance import appearance_of
 
 WORDS = [
@@ -45,7 +45,7 @@ def _image(data: bytes, _folder: Path) -> None:
     assert shape == (stored.height, stored.width, 3)
     assert appearance
     assert options.short_side or shape[:2] == (appearance.height, appearance.width)
-    assert decode_as_viewed(data, 1).shape == (appearance.height, appearance.width, 1)
+    assert decode_pixels(data, 1).shape == (appearance.height, appearance.width, 1)
 
 
 def _png_chunks(data: bytes, folder: Path) -> None:

@@ -7,7 +7,7 @@ from tfrecord_kit.format.example import StoredFeatures
 from tfrecord_kit.format.features import Feature, HasFeatures
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import ADOPTED, Manifest
-from tfrecord_kit.images import RejectedImage, decode_as_stored, decode_as_viewed, deep_extent
+from tfrecord_kit.images import RejectedImage, decode_as_stored, decode_pixels, deep_extent
 from tfrecord_kit.images.geometry import Crop
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.scale import Extent
@@ -69,7 +69,7 @@ class RecordSchema(HasFeatures):
                 f"Its values run from {extent.least:g} to {extent.greatest:g}, unlike those of the "
                 "first records. `tfrk adopt` finds one scale for all",
             )
-        return decode_as_viewed(file, image.channels, crop=crop, value_range=image.value_range)
+        return decode_pixels(file, image.channels, crop=crop, value_range=image.value_range)
 
     def _scales(self, extent: Extent) -> bool:
         if self.image.value_range:

@@ -7,7 +7,6 @@ from .rejection import RejectedImage as RejectedImage
 from .rejection import check_file_size as check_file_size
 from .storing import StoredImage as StoredImage
 from .storing import decode_as_stored as decode_as_stored
-from .storing import decode_as_viewed as decode_as_viewed
 from .storing import decode_pixels as decode_pixels
 from .storing import deep_extent as deep_extent
 from .storing import may_be_deep as may_be_deep

@@ -133,31 +133,24 @@ def may_be_deep(first_bytes: bytes) -> bool:
     return is_deep_png or format_name in ("tiff", "pnm", "jpeg2000")
 
 
-def decode_pixels(data: bytes, *, value_range: ValueRange | None = None) -> Pixels:
-    """An image file as upright RGB, or RejectedImage."""
-    source = open_image(data)
-    source.value_range = value_range
-    return _with_channels(resizing.render(source), 3)
-
-
-def decode_as_stored(data: bytes, channels: int, *, crop: Crop | None = None) -> Pixels:
-    """An image file's pixels with no regard to its orientation or colour profile, as in ours."""
-    source = open_image(data)
-    source.profile, source.primaries = None, 0
-    source.exif_orientation = source.text_orientation = None
-    return _with_channels(resizing.render(source, crop), channels)
-
-
-def decode_as_viewed(
+def decode_pixels(
     data: bytes,
-    channels: int,
+    channels: int = 3,
     *,
     crop: Crop | None = None,
     value_range: ValueRange | None = None,
 ) -> Pixels:
-    """The same for other people's records: upright and in sRGB, as `normalise` would store it."""
+    """An image file's pixels as a viewer shows them, upright and in sRGB, or RejectedImage."""
     source = open_image(data)
     source.value_range = value_range
+    return _with_channels(resizing.render(source, crop), channels)
+
+
+def decode_as_stored(data: bytes, channels: int, *, crop: Crop | None = None) -> Pixels:
+    """The pixels with no regard to orientation or colour profile, as our own records are read."""
+    source = open_image(data)
+    source.profile, source.primaries = None, 0
+    source.exif_orientation = source.text_orientation = None
     return _with_channels(resizing.render(source, crop), channels)
 
 
