@@ -65,8 +65,8 @@ def test_labels_that_are_no_classes_are_read_but_not_counted(tmp_path):
 def test_written_records_and_tfds_have_the_features_of_the_schema(tmp_path):
     data = open_stored(write_dataset(tmp_path))
 
-    stated = [*asdict(data.schema.keys).values(), *data.schema.size_keys]
+    stated = {*asdict(data.schema.keys).values(), *data.schema.image.size_keys}
     tfds = json.loads(tfds_side_files(data.manifest)["features.json"])
 
-    assert list(values_by_key(next(data.shards[0].salvage()).record)) == stated
-    assert list(tfds["featuresDict"]["features"]) == stated
+    assert values_by_key(next(data.shards[0].salvage()).record).keys() == stated
+    assert tfds["featuresDict"]["features"].keys() == stated

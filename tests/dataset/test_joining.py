@@ -63,8 +63,9 @@ def test_a_list_keeps_what_fixes_the_order_and_the_pixels_of_its_files(tmp_path)
     assert [(s.path, s.split) for s in data.shards] == [(s.path, s.split) for s in files.shards]
     for name in ("root", "build", "splits", "sampled_record_bytes", "usual_size"):
         assert getattr(data, name) == getattr(files, name)
-    for name in ("keys", "encoding", "channels", "image_size"):
-        assert getattr(data.schema, name) == getattr(files.schema, name)
+    assert data.schema.keys == files.schema.keys
+    for name in ("encoding", "channels", "size"):
+        assert getattr(data.schema.image, name) == getattr(files.schema.image, name)
 
 
 def test_the_joined_index_has_each_shards_blocks_under_its_new_number(weeks):
@@ -123,7 +124,11 @@ def test_raw_datasets_of_one_shape_are_joined(tmp_path):
         [named(tmp_path / n, n, {"train": [len(n)]}, **options) for n in ("b", "ab")]
     )
 
-    assert (data.schema.encoding, data.schema.channels, data.usual_size) == ("raw", 1, (4, 6))
+    assert (data.schema.image.encoding, data.schema.image.channels, data.usual_size) == (
+        "raw",
+        1,
+        (4, 6),
+    )
     assert data.classes == ("b", "a")
 
 
@@ -202,7 +207,7 @@ def with_origins(folder, sources, size=16):
     with open(folder / origins_name(manifest.build), "wb") as stream:
         for shard in manifest.shards:
             examples = [
-                Origin(f"{n}.png", None, None, n, image_hash=n * 1000 + size, height=size)
+                Origin(f"{n}.png", None, None, n, n, image_hash=n * 1000 + size, height=size)
                 for n in sources[shard.split]
             ]
             stream.write(encode_line(OriginsLine(shard.crc32c, None, examples, [], [])))

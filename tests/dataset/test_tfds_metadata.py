@@ -80,9 +80,10 @@ def test_tfds_keeps_odd_class_names_in_order(tmp_path):
 def test_tfds_opens_what_is_written_with_unlabelled_images_or_no_classes(tmp_path, names, labels):
     import tensorflow_datasets as tfds
 
-    for path in (tmp_path / "in" / name for name in names):
+    for n, path in enumerate(tmp_path / "in" / name for name in names):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(saved(picture(8, 8)[..., 0], "png" if path.suffix == ".png" else "jpeg"))
+        pixels = picture(8, 8)[..., 0] // (n + 1)  # Copies would be left out.
+        path.write_bytes(saved(pixels, "png" if path.suffix == ".png" else "jpeg"))
 
     shard_images(tmp_path / "in", tmp_path / "é [1]*")
 

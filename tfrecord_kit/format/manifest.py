@@ -197,6 +197,9 @@ def _manifest(keys: dict[str, Any], path: str) -> Manifest:
     )
     if not manifest.has_image_key:
         raise ValueError("no feature is named 'image'")
+    label = manifest.label
+    if label and not label.is_single_class and label.batch_shape != (label.width,):
+        raise ValueError("the label has no targets")
     if (ends := manifest.value_range) and (len(ends) != 2 or not 0 < ends[1] - ends[0] < math.inf):
         raise ValueError("the value_range is impossible")
     _check_names(manifest)

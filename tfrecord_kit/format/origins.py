@@ -12,7 +12,7 @@ from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.manifest import Shard
 
 _VERSION = 2  # The lines of version 1 don't say so, and lack `content_hash`.
-_FORMER_FIELDS, _EXAMPLE_FIELDS = 5, 14
+_FORMER_FIELDS, _EXAMPLE_FIELDS = 5, 13
 
 
 class Origin(NamedTuple):
@@ -31,7 +31,6 @@ class Origin(NamedTuple):
     encoding: str = ""
     height: int = 0
     width: int = 0
-    unused: bool = False  # Earlier releases expect a value here.
     # Its line, and its place in the line, give the rest.
     split: str = ""
     shard: str = ""  # Empty too if the shard is lost.

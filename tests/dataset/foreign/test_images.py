@@ -13,6 +13,7 @@ from tests.dataset.foreign.support import PIXELS, error_of, evaluated, folder_of
 from tests.support.checking import verdict
 from tests.support.cli import run_json
 from tfrecord_kit import TfrecordKitError, open_dataset
+from tfrecord_kit.format.manifest import find_manifest
 from tfrecord_kit.images import RejectedImage, decode_pixels
 
 
@@ -56,7 +57,7 @@ def test_a_special_image_in_the_sample_selects_the_engine_that_reads_it(tmp_path
     np.testing.assert_array_equal(adopted, loose)
     assert "graph engine" in warning
     assert "record 1 at" in warning
-    assert '"format_version": 2' in (tmp_path / "manifest.json").read_text()
+    assert find_manifest(str(tmp_path)).image.special_images
     assert verdict(tmp_path, "--decode")["ok"]
 
 
@@ -87,7 +88,7 @@ def test_where_graph_must_run_it_refuses_them(tmp_path):
         data.train_batches(batch_size=1, augment=[lambda images, seed: images])
 
 
-def test_images_that_tensorflow_reads_rightly_stay_on_graph_and_in_format_1(tmp_path):
+def test_images_that_tensorflow_reads_rightly_stay_on_graph(tmp_path):
     images = [saved(PIXELS, "png", mode) for mode in ("RGBA", "P", "1", "LA")]
     images += [saved(PIXELS, "jpeg", orientation=1), saved(PIXELS, "jpeg", "CMYK")]
     with_images(tmp_path, images)
@@ -97,7 +98,7 @@ def test_images_that_tensorflow_reads_rightly_stay_on_graph_and_in_format_1(tmp_
 
     assert error_of(seen, [*map(decode_pixels, images)]) < 0.5
     assert run_json("adopt", tmp_path)["warnings"] == []
-    assert '"format_version": 1' in (tmp_path / "manifest.json").read_text()
+    assert find_manifest(str(tmp_path)).image.all_plain
 
 
 @pytest.mark.parametrize("plain_ones", [1, 40])
@@ -105,7 +106,10 @@ def test_what_the_first_release_adopted_is_read_upright(tmp_path, plain_ones):
     turned = saved(PIXELS[::-1, ::-1], "png", orientation=3)
     run_json("adopt", with_images(tmp_path, [PLAIN] * plain_ones + [turned]))
     keys = json.loads((tmp_path / "manifest.json").read_text()) | {"format_version": 1}
-    del keys["special_images"], keys["checksum"]
+    keys |= {"encoding": "png", "channels": 3, "image_size": None}
+    keys |= {"keys": {"image": "image", "label": "label", "id": None}}
+    keys["classes"] = keys.pop("features")["label"]["classes"]
+    del keys["checksum"]
     (tmp_path / "manifest.json").write_text(json.dumps(keys))
 
     engine = None if plain_ones == 1 else "native"  # Past the sample, it must be asked for.

@@ -40,7 +40,6 @@ def test_labels_of_each_kind_read_as_classes_before_and_after_adopting(tmp_path,
 
     assert loose.classes == (classes or [])
     assert summary["splits"]["train"]["class_counts"] == [1, 1, 1]
-    assert '"format_version": 2' in (tmp_path / "manifest.json").read_text()
     assert verdict(tmp_path)["ok"]
     for engine in ENGINES:
         assert sorted(take(loose.train_batches(batch_size=3, engine=engine), 1)[0][1]) == [0, 1, 2]

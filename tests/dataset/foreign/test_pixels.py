@@ -12,6 +12,7 @@ from tests.support.cli import run, run_json
 from tests.support.datasets import encoded
 from tests.support.reading import take
 from tfrecord_kit import TfrecordKitError, open_dataset
+from tfrecord_kit.format.manifest import find_manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .*pixels in")
 
@@ -47,10 +48,6 @@ SAY_THEIR_SHAPE = {
 }
 
 
-def format_of(folder):
-    return json.loads((folder / "manifest.json").read_text())["format_version"]
-
-
 def assert_reads(folder, expected):
     data = open_dataset(folder)
     for engine in ENGINES:
@@ -69,7 +66,7 @@ def test_pixels_that_say_their_shape_read_exactly_before_and_after_adopting(tmp_
     assert_reads(tmp_path, expected)
     assert verdict(tmp_path, "--decode")["ok"]
     is_like_ours = kind in ("raw", "raw grey", "grey as RGB", "raw of 8 bits")
-    assert format_of(tmp_path) == (1 if is_like_ours else 2)
+    assert (find_manifest(str(tmp_path)).image.packing is None) == is_like_ours
 
 
 def test_each_record_has_its_own_size_even_where_the_lengths_agree(tmp_path):

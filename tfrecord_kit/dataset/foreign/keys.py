@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.features import FeatureKeys
 
 # In order of preference.
@@ -12,6 +12,12 @@ _LABEL_KEYS = ("label", "class", "image/class/label", "target", "image/label")
 _ID_KEYS = ("id", "image/filename", "file_name", "image_name", "filename", "image_id")
 NAME_KEYS = ("label", "class_name", "label_name", "image/class/text")
 _KIND_NAMES = {bytes: "bytes", int: "int64", float: "float"}
+
+
+def key_option(role: str) -> str:
+    """The option that names the key of the image or the label. Only one command takes it."""
+    flag = option(f"{role}_key")
+    return f"`tfrk adopt {flag}`" if flag.startswith("--") else flag
 
 
 def guess_keys(
@@ -35,8 +41,8 @@ def guess_keys(
         present = ", ".join(f"{key!r} ({_describe(features[key])})" for key in sorted(features))
         return DataError(
             f"{path}: the records have {cause if asked else 'none of the usual image keys'}. "
-            f"Their keys are: {present or 'none'}. Name the right one with {role}_key= "
-            f"(--{role}-key for `tfrk adopt`)."
+            f"Their keys are: {present or 'none'}. Name the right one with "
+            f"{key_option(role)}."
         )
 
     image_keys = (image_key,) if image_key else (*_IMAGE_KEYS, *supervised[:1])

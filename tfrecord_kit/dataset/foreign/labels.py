@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from tfrecord_kit.dataset.foreign.keys import key_option
 from tfrecord_kit.dataset.foreign.votes import commonest, most
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
@@ -40,7 +41,7 @@ def with_labels(
         meaning = "a regression's targets" if other.targets else "tags"
         return _with_label(schema, other).assuming(
             f"Feature {key!r} is read as {meaning}, since its values are no single class. If that "
-            "is wrong, name another with label_key= (--label-key for `tfrk adopt`)."
+            f"is wrong, name another with {key_option('label')}."
         )
     if storage is None or (storage != "int64" and len(misfits) > 1):
         return refusing_labels(schema, f"feature {key!r} holds {_describe(misfits[0])}", splits)
@@ -106,7 +107,7 @@ def target_names(key: str, width: int) -> tuple[str, ...]:
 def refusing_labels(schema: RecordSchema, cause: str, splits: Iterable[str]) -> RecordSchema:
     fault = (
         f"{cause}. A label is a class, a list of tags or a fixed number of floats, under one key. "
-        'Name another feature with label_key= (--label-key for `tfrk adopt`), or give "" to read '
+        f'Name another feature with {key_option("label")}, or give "" to read '
         "the images with no labels."
     )
     faults = dict.fromkeys(splits, fault) | schema.inferred.label_faults
@@ -131,7 +132,7 @@ def _all_labels(inventory: Inventory, key: str, fits: Callable[[Any], bool]) -> 
         if len(names) > MAX_CLASSES:
             raise DataError(
                 f"{inventory.root}: feature {key!r} holds over {MAX_CLASSES:,} different texts, "
-                "so they are no classes. Name another with label_key= (--label-key)."
+                f"so they are no classes. Name another with {key_option('label')}."
             )
     return names
 

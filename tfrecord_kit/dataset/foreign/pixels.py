@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
+from tfrecord_kit.dataset.foreign.keys import key_option
 from tfrecord_kit.dataset.foreign.votes import commonest, most
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.example import SIZE_KEYS, BadRecordError, StoredFeatures
@@ -86,7 +87,7 @@ def with_images(
     refusal = (
         f"feature {key!r} holds no JPEG, PNG or other image file"
         + "".join(f". It holds {cause}" for cause in causes[:1])
-        + ". If another feature holds the image, name it with image_key= (--image-key); "
+        + f". If another feature holds the image, name it with {key_option('image')}; "
         "`tfrk inspect --head 1` shows them all."
     )
     return schema.with_inferred(holds_images=False, refusal=refusal)
