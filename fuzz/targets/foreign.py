@@ -82,7 +82,7 @@ def _foreign_records(data: bytes, folder: Path) -> None:
     schema, stats, checked = stored.schema, RecordStats(), []
     for record in records:
         with suppress(BadRecordError):
-            checked.append(check_record(record, schema, "train", read_header=True))
+            checked.append(check_record(record, schema, "train"))
             stats.count(checked[-1])
     sizes = [one.header.height * one.header.width for one in checked if one.header]
     if max(sizes, default=0) > _MAX_PIXELS:

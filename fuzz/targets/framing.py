@@ -133,7 +133,7 @@ def _check_example(payload: bytes) -> None:
         guess_keys(values_by_key(record), "fuzz")
     for schema in _SCHEMAS:
         with suppress(BadRecordError):
-            stats.count(check_record(record, schema, "train", read_header=True))
+            stats.count(check_record(record, schema, "train"))
 
 
 CHECKS: Checks = {_stream: list(_seeds())}

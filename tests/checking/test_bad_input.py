@@ -97,7 +97,7 @@ def renamed(name):
     [
         (lambda text: text[:200], "cut off"),
         (lambda text: text.replace('"class1"', '"tulip"'), "was edited"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "Upgrade"),
+        (lambda text: text.replace('"format_version": ', '"format_version": 9'), "Upgrade"),
         (renamed("../secret"), "not a plain file name"),
         (renamed("/etc/passwd"), "not a plain file name"),
     ],

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from tfrecord_kit.checking import audit
 from tfrecord_kit.checking.classes import match_class_list
-from tfrecord_kit.checking.describing import CleanShard, build_id, publication_of, scanned_schema
+from tfrecord_kit.checking.describing import build_id, publication_of, scanned_schema
+from tfrecord_kit.checking.scan.record_check import ScanOptions
 from tfrecord_kit.checking.scan.scanning import DatasetScan, scan_dataset
-from tfrecord_kit.checking.scan.tasks import ScanDepth
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.foreign.inference import image_keys_error, infer_schema
 from tfrecord_kit.dataset.foreign.labels import refusing_labels
@@ -23,6 +23,7 @@ from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, OptionError, StorageError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.class_list import read_class_list
+from tfrecord_kit.format.features import Label
 from tfrecord_kit.format.manifest import ADOPTED, Manifest, find_manifest
 from tfrecord_kit.images.scale import NoScaleError, ValueRange, find_range
 from tfrecord_kit.storage import absolute, base_name, is_gcs, join, parent, storage_for
@@ -62,22 +63,20 @@ def adopt_records(
     names = tuple(read_class_list(absolute(classes_file), text_encoding)) if classes_file else None
     schema = _schema(inventory, image_key, label_key, hints, names, are_tags=are_tags)
     check_one_size(inventory.present, schema)
-    depth = ScanDepth(headers=True, special_images=True, whole_jpegs=True)
-    with scan_dataset(inventory, schema, depth, progress=progress) as scan:
+    options = ScanOptions(headers=True, decode="jpeg")
+    with scan_dataset(inventory, schema, options, progress=progress) as scan:
         _check_is_sound(scan)
         entry = storage_for(path).stat(absolute(path))
         classes, warnings = scan.classes(), [*inventory.doubts, *scan.warnings()]
-        if names and schema.task == "multilabel" and schema.label_storage.startswith("one_hot"):
-            classes = names
-        elif classes_file and names and schema.label_storage != "text":
+        if classes_file and names and schema.label and _is_numbered(schema.label):
             classes, doubts = match_class_list(
-                names, absolute(classes_file), scan.total(), first_label
+                names, absolute(classes_file), scan.total, first_label
             )
             warnings += doubts
         schema = scanned_schema(scan, classes)
-        value_range = None if schema.is_raw else _value_range(scan, hints.value_range)
-        settings = filter(None, [schema.packing, folds, value_range])
-        special = tuple(sorted(scan.special_images))
+        value_range = None if schema.image.is_raw else _value_range(scan, hints.value_range)
+        settings = filter(None, [schema.image.packing, folds, value_range])
+        special = tuple(sorted(scan.total.special_images))
         schema = schema.with_image(
             value_range=value_range, special_images=special, all_plain=not special, all_whole=True
         )
@@ -87,8 +86,7 @@ def adopt_records(
             options={ADOPTED: "folder" if entry and entry.is_dir else "files"},
             shard_root=None if folder == inventory.root else inventory.root,
         )
-        clean = [CleanShard(s, s.file.name, s.file.num_bytes, s.crc32c) for s in scan.shards]
-        publication = publication_of(manifest, scan, clean)
+        publication = publication_of(manifest, scan, scan.shards)
     try:
         publish(folder, publication)
     except StorageError as error:
@@ -101,7 +99,7 @@ def adopt_records(
 
 def _value_range(scan: DatasetScan, given: ValueRange | None) -> ValueRange | None:
     """Black and white for the image files of over 8 bits, if there are any."""
-    root, extents = scan.inventory.root, scan.total().extents
+    root, extents = scan.inventory.root, scan.total.extents
     if given and not extents:
         raise OptionError(f"{root}: no image has over 8 bits. Leave out --pixel-range.")
     try:
@@ -113,7 +111,7 @@ def _value_range(scan: DatasetScan, given: ValueRange | None) -> ValueRange | No
 
 
 def _dealt_into_folds(inventory: Inventory, folds: int) -> Inventory:
-    """The training files go to each fold in turn, in the order of their names."""
+    """The inventory with its training files in folds, each in turn, in the order of their names."""
     files = [file.path for file in inventory.shards if file.split == "train"]
     if not 2 <= folds <= len(files):
         raise OptionError(
@@ -127,7 +125,7 @@ def _dealt_into_folds(inventory: Inventory, folds: int) -> Inventory:
 
 
 def _replaceable_manifest(folder: str, inventory: Inventory) -> Manifest | None:
-    """Only a manifest that an earlier `adopt` wrote for the same place may be replaced."""
+    """The manifest to replace, if any. Raises unless `adopt` wrote it for the same records."""
     try:
         manifest = find_manifest(folder)
     except DataError:
@@ -177,42 +175,46 @@ def _schema(
     )
     if not schema.has_image_key:
         raise image_keys_error(inventory)
-    if not schema.label_is_class and not schema.label_faults:
+    if not schema.inferred.label_is_class and not schema.inferred.label_faults:
         cause = f"feature {schema.keys.label!r} holds int64 values that are no class's number"
         schema = refusing_labels(schema, cause, inventory.splits)
-    if refusal := schema.refusal or next(iter(schema.label_faults.values()), None):
+    if refusal := schema.inferred.refusal or next(
+        iter(schema.inferred.label_faults.values()), None
+    ):
         raise DataError(f"{inventory.root}: {refusal}")
-    if (hints.shape or hints.channels_first is not None) and not schema.is_raw:
+    if (hints.shape or hints.channels_first is not None) and not schema.image.is_raw:
         raise OptionError(
             f"{inventory.root}: feature {schema.keys.image!r} holds image files. Leave out "
             "--shape, --channels-first and --channels-last, which are for raw pixels."
         )
-    if classes and schema.keys.label is None:
+    return schema if classes is None else _for_class_list(schema, classes, inventory.root)
+
+
+def _is_numbered(label: Label) -> bool:
+    """Whether a class list is matched to these labels only once the scan has seen them all."""
+    return label.storage == "int64" or (label.is_single_class and label.storage != "text")
+
+
+def _for_class_list(schema: RecordSchema, classes: tuple[str, ...], root: str) -> RecordSchema:
+    label = schema.label
+    if label is None:
         raise DataError(
-            f"{inventory.root}: --classes names labels, but the records have none of the usual "
-            "label keys. Name the right one with --label-key."
+            f"{root}: --classes names labels, but the records have none of the usual label keys. "
+            "Name the right one with --label-key."
         )
-    return schema if classes is None else _for_class_list(schema, classes, inventory)
-
-
-def _for_class_list(
-    schema: RecordSchema, classes: tuple[str, ...], inventory: Inventory
-) -> RecordSchema:
-    if schema.targets:
-        raise OptionError(f"{inventory.root}: the labels are numbers. Leave out --classes.")
-    if schema.task == "multilabel" and schema.label_storage != "text":
-        if schema.label_storage != "int64" and len(classes) != schema.width:
-            raise DataError(
-                f"{inventory.root}: the records have a flag for each of {schema.width:,} tags, but "
-                f"--classes lists {len(classes):,}. Give one name for each flag."
-            )
-        return schema
-    if schema.label_storage != "text":
-        return schema.with_classes(None)  # The list is matched once the labels are known.
-    if unlisted := sorted({*(schema.classes or ())} - {*classes}):
+    if label.targets:
+        raise OptionError(f"{root}: the labels are numbers. Leave out --classes.")
+    if _is_numbered(label):
+        return schema.with_classes(None) if label.is_single_class else schema
+    if label.storage != "text" and len(classes) != label.width:
         raise DataError(
-            f"{inventory.root}: the records have labels that --classes doesn't list, such as "
-            f"{unlisted[0]!r}. Add them, spelled the same, or leave out --classes."
+            f"{root}: the records have a flag for each of {label.width:,} tags, but --classes "
+            f"lists {len(classes):,}. Give one name for each flag."
+        )
+    if label.storage == "text" and (unlisted := {*schema.classes} - {*classes}):
+        raise DataError(
+            f"{root}: the records have labels that --classes doesn't list, such as "
+            f"{min(unlisted)!r}. Add them, spelled the same, or leave out --classes."
         )
     return schema.with_classes(classes)
 

@@ -40,7 +40,7 @@ def file_problem(folder: str, name: str, error: DataError) -> Problem:
 
 
 def side_file_problems(inventory: Inventory) -> Iterator[Problem]:
-    """TFDS reads these in place of the manifest. They may be absent, but not say otherwise."""
+    """The files for TFDS that disagree with the manifest. They may be absent."""
     manifest = inventory.manifest
     if manifest is None or ADOPTED in manifest.options:
         return
@@ -75,7 +75,7 @@ def missing_shards(inventory: Inventory) -> Iterator[Problem]:
 
 
 def listing_problems(inventory: Inventory) -> Iterator[Problem]:
-    """What shows without reading any shard."""
+    """The problems that show without reading any shard."""
     for file in inventory.present:
         if difference := _size_difference(file):
             yield Problem(file.name, difference)
@@ -84,7 +84,7 @@ def listing_problems(inventory: Inventory) -> Iterator[Problem]:
 
 
 def stray_shards(inventory: Inventory) -> list[str]:
-    """Those that a glob would read and we would not."""
+    """The record files that a glob would read and we would not."""
     return [] if _is_selection(inventory) else unlisted_files(inventory)
 
 
@@ -112,7 +112,7 @@ def shard_problems(scan: DatasetScan, index: Index | None) -> Problems:
     for shard in scan.shards:
         found = by_shard[shard.file.name]
         if not shard.is_torn:
-            found += _unkept_promise(shard, blocks_of(index, positions[shard.file.name]))
+            found += _manifest_mismatch(shard, blocks_of(index, positions[shard.file.name]))
         elif found and (difference := _size_difference(shard.file)):
             found[-1] = found[-1]._replace(reason=f"{found[-1].reason}; the shard {difference}")
         problems.extend(found)
@@ -120,7 +120,7 @@ def shard_problems(scan: DatasetScan, index: Index | None) -> Problems:
 
 
 def count_problems(scan: DatasetScan) -> Iterator[Problem]:
-    """Only worth asking of shards that have no problem."""
+    """Wrong class counts in the manifest. Only worth asking if the shards have no problem."""
     manifest = scan.inventory.manifest
     for name, split in manifest.splits.items() if manifest else ():
         if scan.counts(name, len(split.class_counts)) != split:
@@ -139,8 +139,8 @@ def _size_difference(file: StoredShard) -> str | None:
     return f"is {plural(abs(excess), 'byte')} {comparison} than the manifest says"
 
 
-def _unkept_promise(shard: ShardScan, blocks: Index) -> list[Problem]:
-    """Every record passes its checksums, yet the shard may not be the one that was written."""
+def _manifest_mismatch(shard: ShardScan, blocks: Index) -> list[Problem]:
+    """How a shard whose records all pass their checksums differs from what was written."""
     file, promised = shard.file, shard.file.num_records
     same_bytes = file.listed is None or (file.listed.num_bytes, file.listed.crc32c) == (
         file.num_bytes,
@@ -169,9 +169,9 @@ def _unkept_promise(shard: ShardScan, blocks: Index) -> list[Problem]:
 
 def _first_moved_block(shard: ShardScan, firsts: Index, offsets: Index) -> int | None:
     """The first block whose first record isn't at the offset that the index gives."""
-    for ledger in shard.ledgers if len(firsts) else ():
-        for rows in ledger.rows():
-            records = rows["record"] + ledger.first_record
+    for log in shard.logs if len(firsts) else ():
+        for rows in log.rows():
+            records = rows["record"] + log.first_record
             block = np.searchsorted(firsts, records, side="right") - 1
             moved = block[(firsts[block] == records) & (offsets[block] != rows["offset"])]
             if len(moved):

@@ -56,7 +56,7 @@ def match_class_list(
 def _first_label(
     listed: tuple[str, ...], path: str, labels: set[int], places: dict[int, int]
 ) -> int:
-    """`places` says where the list has the names that the records give their labels."""
+    """The label of the list's first name. `places` has the records' own names' places in it."""
     if not labels or 0 in labels:
         return 0
     if places:
@@ -82,7 +82,7 @@ def placeholder_warnings(classes: Sequence[str], examples_of_class_0: int) -> It
 
 
 def _names_in_records(stats: RecordStats) -> dict[int, str]:
-    """Those that tell labels apart: ImageNet has two classes named "crane"."""
+    """The names that tell labels apart: ImageNet has two classes named "crane"."""
     names = {n: id_text(name) for n, name in stats.class_names.items() if name and n >= 0}
     uses = Counter(names.values())
     return {n: name for n, name in names.items() if uses[name] == 1 and name != str(n)}

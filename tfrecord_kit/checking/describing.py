@@ -2,28 +2,14 @@
 
 import hashlib
 import posixpath
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from tfrecord_kit.checking.scan.scanning import DatasetScan, ShardScan
 from tfrecord_kit.dataset.publishing import Publication, with_shards
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.features import encoding_of
 from tfrecord_kit.format.index import BlockCutter, block_bytes_for
-from tfrecord_kit.format.manifest import (
-    Manifest,
-    Shard,
-)
-
-
-class CleanShard(NamedTuple):
-    """A file that holds the good records of a scanned shard, and nothing else."""
-
-    source: ShardScan
-    name: str
-    num_bytes: int
-    crc32c: int
+from tfrecord_kit.format.manifest import Manifest, Shard
 
 
 def build_id(scan: DatasetScan, *settings: object) -> str:
@@ -32,39 +18,38 @@ def build_id(scan: DatasetScan, *settings: object) -> str:
 
 
 def scanned_schema(scan: DatasetScan, classes: tuple[str, ...]) -> RecordSchema:
-    """From a scan that read every image's header."""
-    total, packing = scan.total(), scan.schema.packing
+    """The schema as a scan that read every image's header found it to be."""
+    size, packing = scan.total.image_size, scan.schema.image.packing
     return scan.schema.with_classes(classes).with_image(
-        encoding=encoding_of(total.headers),
-        size=total.image_size,
-        packing=None if packing and packing.is_like_ours and total.image_size else packing,
+        encoding=encoding_of(scan.total.formats),
+        size=size,
+        packing=None if packing and packing.is_like_ours and size else packing,
     )
 
 
-def publication_of(
-    manifest: Manifest, scan: DatasetScan, clean: Sequence[CleanShard]
-) -> Publication:
-    splits = {file.source.file.split for file in clean}
+def publication_of(manifest: Manifest, scan: DatasetScan, shards: list[ShardScan]) -> Publication:
+    """The manifest and the index for files that hold these shards' good records, and no more."""
+    splits = {shard.file.split for shard in shards}
     labels = {name: stats.labels for name, stats in scan.split_stats.items() if name in splits}
-    block_bytes = block_bytes_for(sum(file.num_bytes for file in clean), len(clean))
+    block_bytes = block_bytes_for(sum(shard.file.num_bytes for shard in shards), len(shards))
     manifest = replace(
         manifest,
-        compression=next(file.source.compression for file in clean if file.source.good),
+        compression=next(shard.compression for shard in shards if shard.good),
         sorted_by_class=bool(scan.sorted_splits()),
     )
-    blocks = (_blocks(file.source, block_bytes) for file in clean)
-    return with_shards(manifest, [*map(_shard, clean)], labels, blocks)
+    blocks = (_blocks(shard, block_bytes) for shard in shards)
+    return with_shards(manifest, [*map(_listed, shards)], labels, blocks)
 
 
-def _shard(file: CleanShard) -> Shard:
-    folder, name = posixpath.split(file.name)
+def _listed(shard: ShardScan) -> Shard:
+    folder, name = posixpath.split(shard.file.name)
     return Shard(
         name=name,
         folder=folder,
-        num_bytes=file.num_bytes,
-        crc32c=file.crc32c,
-        split=file.source.file.split,
-        num_records=file.source.good,
+        num_bytes=shard.file.num_bytes,
+        crc32c=shard.crc32c,
+        split=shard.file.split,
+        num_records=shard.good,
     )
 
 

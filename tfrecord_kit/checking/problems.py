@@ -10,13 +10,9 @@ MAX_LISTED = 100_000
 class Problem(NamedTuple):
     shard: str  # The file's path within the dataset.
     reason: str  # Continues the file's name, or the words "record 7 at byte 123".
-    record: int | None = None  # Counted from 0, with a stretch of damage as one.
+    record: int | None = None  # Counted from 0, with a damaged range as one.
     offset: int | None = None  # In a compressed shard, of the decompressed bytes.
     ids: tuple[str, ...] = ()
-
-    def as_json(self) -> dict[str, Any]:
-        place = {"shard": self.shard, "record": self.record, "offset": self.offset}
-        return place | {"reason": self.reason, "ids": list(self.ids)}
 
     def __str__(self) -> str:
         if self.record is None:
@@ -43,6 +39,9 @@ class Problems:
     @property
     def unlisted(self) -> int:
         return self.count - len(self.listed)
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [problem._asdict() for problem in self.listed]
 
     def lines(self) -> Iterator[str]:
         yield from (f"{problem}." for problem in self.listed)

@@ -17,7 +17,7 @@ from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.example import SIZE_KEYS
-from tfrecord_kit.format.features import ClassLabel, Image, Numbers, Tags
+from tfrecord_kit.format.features import ClassLabel, Encoding, Image, Numbers, Tags
 from tfrecord_kit.format.manifest import FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest
 from tfrecord_kit.format.tfds_folder import tfds_classes
 from tfrecord_kit.storage import base_name, join, storage_for
@@ -57,18 +57,21 @@ def orphan_schemas(inventory: Inventory) -> Iterator[RecordSchema]:
     """What our shards may hold, the likeliest first: a sample can make tags look like classes."""
     found = expected_schema(inventory)
     columns = {key: c for key, c in found.columns.items() if key not in (*SIZE_KEYS, "id")}
-    ours = found.image
-    ours = Image(key=ours.key, encoding=ours.encoding, channels=ours.channels, packing=ours.packing)
-    schema = found.with_feature("image", ours).with_columns(columns) if ours.key else found
-    schema = schema.with_inferred(assumptions=(), holds_images=True)
-    key = schema.keys.label or "label"
-    if found.targets or "float" in found.label_storage:  # We store only targets as floats.
-        width = 1 if found.label_storage == "float" else found.width
+    schema, image = found.with_inferred(assumptions=(), holds_images=True), found.image
+    if found.has_image_key:
+        encoding: Encoding = "raw" if image.is_raw else "mixed"
+        ours = Image(
+            key=image.key, encoding=encoding, channels=image.channels, packing=image.packing
+        )
+        schema = schema.with_feature("image", ours).with_columns(columns)
+    label, key = found.label, found.keys.label or "label"
+    if label and (label.targets or "float" in label.storage):  # We store only targets as floats.
+        width = 1 if label.storage == "float" else label.width
         yield schema.with_feature("label", Numbers.named(target_names(key, width), key))
         return
-    if found.task == "classification":
+    if label is None or label.is_single_class:
         # No class list: the label file may be damaged too, and that shouldn't cost records.
-        yield schema.with_feature("label", schema.label and ClassLabel(key=key))
+        yield schema.with_feature("label", label and ClassLabel(key=key))
     yield schema.with_feature("label", Tags.named(numbered_classes(inventory, key), key))
 
 
@@ -76,9 +79,9 @@ def recovered_manifest(scan: DatasetScan) -> Manifest:
     inventory = scan.inventory
     if not scan.schema.has_image_key:
         raise image_keys_error(inventory)
-    classes = remembered_classes(inventory.root, max(scan.total().labels, default=-1) + 1)
-    schema = scanned_schema(scan, () if scan.schema.targets else classes)
-    if _was_grey(inventory.root) and not schema.is_raw:
+    classes = remembered_classes(inventory.root, max(scan.total.labels, default=-1) + 1)
+    schema = scanned_schema(scan, classes)
+    if _was_grey(inventory.root) and not schema.image.is_raw:
         schema = schema.with_image(channels=1)
     name = base_name(inventory.shards[0].name).partition("-")[0]
     return new_manifest(schema, name=name, rejected=old_rejects(inventory).count(b"\n"))

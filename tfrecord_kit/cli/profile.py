@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
+from tfrecord_kit.cli.key_options import key_options
 from tfrecord_kit.cli.loading import load_tensorflow, tensorflow_hushed
 from tfrecord_kit.cli.output import json_option, remark, show_json
 from tfrecord_kit.cli.training.flags import NAMES, load_trainers
@@ -83,16 +84,7 @@ def _above_zero(text: str) -> float:
     type=click.Choice(["graph", "native"]),
     help="Read with TensorFlow's ops, or with our threads.  [default: native if it can run]",
 )
-@click.option(
-    "--image-key",
-    metavar="KEY",
-    help="The feature that holds the image.  [default: found by its name]",
-)
-@click.option(
-    "--label-key",
-    metavar="KEY",
-    help="The feature that holds the label.  [default: found by its name]",
-)
+@key_options
 @click.option(
     "--model", metavar="NAME|FILE.keras", help="Say whether this model would wait for input."
 )

@@ -148,7 +148,7 @@ def test_the_grid_shows_each_image_over_its_own_label(tmp_path, compression):
 
     assert run("inspect", path, "--grid", tmp_path / "grid.png").exit_code == 0
 
-    captions = [caption for _, caption in stored_tiles(locate(str(path)), None)]
+    captions = [caption for _, caption in stored_tiles(locate(str(path)), "train")]
     assert captions == ["0: red", "1: green", "2: blue"]
     sheet = np.asarray(Image.open(tmp_path / "grid.png"))
     assert (sheet[80, [80, 250, 420]] == colours).all()
@@ -158,7 +158,7 @@ def test_the_grid_shows_each_image_over_its_own_label(tmp_path, compression):
 def test_the_grid_of_sorted_shards_shows_every_class(tmp_path):
     records = [record for label in range(3) for record in labelled([label]) * 50]
 
-    tiles = stored_tiles(locate(str(write_records(tmp_path / "a.tfrec", records))), None)
+    tiles = stored_tiles(locate(str(write_records(tmp_path / "a.tfrec", records))), "train")
 
     assert (len(tiles), {caption for _, caption in tiles}) == (32, {"0", "1", "2"})
 
@@ -166,7 +166,7 @@ def test_the_grid_of_sorted_shards_shows_every_class(tmp_path):
 def test_the_grid_draws_raw_grey_pixels(tmp_path):
     folder = write_dataset(tmp_path, {"train": [4]}, encoding="raw", channels=1)
 
-    assert len(stored_tiles(locate(str(folder)), None)) == 4
+    assert len(stored_tiles(locate(str(folder)), "train")) == 4
 
 
 def test_a_grid_of_records_without_images_lists_their_keys(tmp_path):

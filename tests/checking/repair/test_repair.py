@@ -81,7 +81,7 @@ def test_a_lost_manifest_is_rebuilt_from_what_remains(tmp_path, dest, encoding, 
     folder = write_dataset(tmp_path / "data", encoding=encoding, channels=1)
     old, path = find_manifest(str(folder)), folder / "manifest.json"
     if remains == "half a manifest":
-        path.write_bytes(path.read_bytes()[:400])
+        path.write_bytes(path.read_bytes().partition(b'"counts"')[0])
     else:
         path.unlink()
         for name, data in tfds_side_files(old).items():
@@ -90,7 +90,7 @@ def test_a_lost_manifest_is_rebuilt_from_what_remains(tmp_path, dest, encoding, 
     assert run_json("repair", folder, dest)["kept"] == 51
 
     new = find_manifest(str(dest))
-    for key in ("name", "classes", "encoding", "channels", "image_size", "splits", "counts"):
+    for key in ("name", "classes", "image", "splits", "counts"):
         assert getattr(new, key) == getattr(old, key)
 
 

@@ -28,6 +28,7 @@ from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.format.example import parse_features
 from tfrecord_kit.format.manifest import Split, encode_manifest, find_manifest
 from tfrecord_kit.format.records import frame
+from tfrecord_kit.images.decoders.jpeg import JpegFile
 
 
 @pytest.fixture
@@ -118,12 +119,39 @@ def test_someone_elses_manifest_is_passed_over_but_an_emptied_one_of_ours_is_not
     (theirs / "manifest.json").write_text(text)
     (dataset / "manifest.json").write_text("")
 
-    assert run("verify", theirs).stdout == "OK: 3 records in 1 shard.\n"
+    assert run("verify", theirs).stdout.startswith("OK: 3 records in 1 shard.")
     assert places(verdict(dataset)) == [("manifest.json", None)]
 
 
+def test_the_verdict_says_when_other_peoples_images_were_not_decoded(dataset, tmp_path):
+    cut = {"image": photo(1, size=(64, 64))[:-200] + b"\xff\xd9", "label": 0}
+    theirs = write_records(tmp_path / "train.tfrecord", [*labelled(range(3)), cut])
+
+    assert "images weren't decoded: --decode" in run("verify", theirs).stdout
+    assert verdict(theirs)["images_unchecked"]
+    assert not verdict(theirs, "--decode")["images_unchecked"]
+    assert not verdict(dataset)["images_unchecked"]
+
+
+def test_the_batch_decoder_finds_what_libjpeg_does_and_leaves_it_only_the_rest(
+    tmp_path, monkeypatch
+):
+    whole = photo(1, size=(64, 64))
+    flawed = [whole[:-200] + b"\xff\xd9", whole[:-200], whole[:-200] + bytes(200), whole[:300]]
+    images = [*[whole] * 70, *flawed, whole[:-2], photo(2, "png"), photo(2, "png")[:-30], whole]
+    path = write_records(tmp_path / "train.tfrecord", [{"image": i, "label": 0} for i in images])
+    damage_record(path, 65)
+    one_by_one, decoded, decode = verdict(path, "--decode"), [], JpegFile.decode
+    monkeypatch.setattr(scanning, "WORTH_BULK_BYTES", 0)
+    monkeypatch.setattr(JpegFile, "decode", lambda *args: decoded.append(1) or decode(*args))
+
+    assert verdict(path, "--decode") == one_by_one
+    assert [record for _, record in places(one_by_one)] == [65, 70, 71, 72, 73, 76]
+    assert len(decoded) <= len(flawed) + 1
+
+
 def test_records_of_a_newer_format_are_not_judged(dataset):
-    (dataset / "manifest.json").write_text('{"format_version": 3}')
+    (dataset / "manifest.json").write_text('{"format_version": 99}')
     damage_record(shards_of(dataset)[0], 3)
 
     report = verdict(dataset)
@@ -180,7 +208,7 @@ def test_a_manifest_with_other_class_counts_than_the_records_is_a_problem(datase
     [
         ({"label": [3]}, "has the label 3, outside the range -1 to 2"),
         ({"label": [-2]}, "has the label -2"),
-        ({"label": [1, 2]}, "doesn't have exactly one int64 value in 'label'"),
+        ({"label": [1, 2]}, "has 2 labels in 'label'"),
         ({"label": [b"rose"]}, "doesn't have exactly one int64 value in 'label'"),
         ({"image": None}, "has no feature 'image'"),
         ({"image": [b"<html>"]}, "holds no image"),

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tfrecord_kit.checking.scan.record_check import (
@@ -16,17 +17,19 @@ from tfrecord_kit.checking.scan.record_check import (
     expected_schema,
     id_text,
 )
-from tfrecord_kit.common.text import printable
+from tfrecord_kit.common.text import parse_image_size, printable
 from tfrecord_kit.dataset.foreign.inference import image_keys_error
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.compression import SNIFF_BYTES
-from tfrecord_kit.format.example import BadRecordError, StoredLabel
+from tfrecord_kit.format.example import BadRecordError
+from tfrecord_kit.format.features import Label
 from tfrecord_kit.format.salvage.files import ScannedRecord, compression_of
 from tfrecord_kit.format.salvage.scanner import Damage
 from tfrecord_kit.images import RejectedImage, decode_pixels
-from tfrecord_kit.storage import storage_for
+from tfrecord_kit.images.image_file import Pixels
+from tfrecord_kit.storage import absolute, storage_for
 
 _COLUMNS, _SAMPLES = 8, 32
 _TILE, _CAPTION, _MARGIN = 160, 22, 6
@@ -34,16 +37,16 @@ _TILE, _CAPTION, _MARGIN = 160, 22, 6
 Tile = tuple[Image.Image, str]
 
 
-def stored_tiles(inventory: Inventory, split: str | None) -> list[Tile]:
+def stored_tiles(inventory: Inventory, split: str) -> list[Tile]:
     schema = expected_schema(inventory)
     if not schema.has_image_key:
         raise image_keys_error(inventory)
-    split, tiles = split or inventory.ordered_splits[0], []
+    tiles = []
     for found in _spread(inventory.present_in(split)):
         if not isinstance(found.record, Damage):
             with suppress(BadRecordError, RejectedImage):
-                checked = check_record(found.record, schema, split, read_header=True)
-                caption = _caption(checked.label, schema.classes or (), checked.class_name)
+                checked = check_record(found.record, schema, split)
+                caption = _caption(schema.label, checked.label, checked.class_name)
                 tiles.append(_tile(_pixels(checked, schema), caption))
     if not tiles:
         raise DataError(
@@ -54,17 +57,17 @@ def stored_tiles(inventory: Inventory, split: str | None) -> list[Tile]:
 
 
 def augmented_tiles(
-    path: str, split: str, augment: Sequence[str], image_size: tuple[int, int] | None
+    path: str, split: str, augment: Sequence[str], image_size: str | None
 ) -> list[Tile]:
     """The first training batch, from the real reader."""
-    from tfrecord_kit.reading.image_dataset import open_dataset
+    from tfrecord_kit.reading.image_dataset import open_dataset, stored_of
 
     data = open_dataset(path)
-    size = image_size or data.image_size or (_TILE, _TILE)
+    size = parse_image_size(image_size) if image_size else data.image_size or (_TILE, _TILE)
     batches = data.train_arrays(split, batch_size=_SAMPLES, image_size=size, augment=augment)
     images, labels = next(iter(batches))
     return [
-        _tile(image, _delivered_caption(label, data.classes))
+        _tile(image, _delivered_caption(stored_of(data).schema.label, label))
         for image, label in zip(images, labels, strict=True)
     ]
 
@@ -82,7 +85,7 @@ def save_grid(tiles: list[Tile], out: str) -> None:
         draw.text((left, top + _TILE + 3), caption, "black", font)
     stream = io.BytesIO()
     sheet.save(stream, "png")
-    storage_for(out).write(out, stream.getvalue())
+    storage_for(out).write(absolute(out), stream.getvalue())
 
 
 def _spread(files: list[StoredShard]) -> Iterator[ScannedRecord]:
@@ -102,13 +105,14 @@ def _spread(files: list[StoredShard]) -> Iterator[ScannedRecord]:
                 yield found
 
 
-def _pixels(checked: CheckedRecord, schema: RecordSchema) -> Any:
-    if schema.is_raw and checked.header:
-        return np.frombuffer(checked.image, np.uint8).reshape(*checked.header[1:3], -1)
-    return decode_pixels(checked.image, value_range=schema.value_range)
+def _pixels(checked: CheckedRecord, schema: RecordSchema) -> Pixels:
+    image = checked.image or b""
+    if schema.image.is_raw and checked.header:
+        return np.frombuffer(image, np.uint8).reshape(*checked.header[1:3], -1)
+    return decode_pixels(image, value_range=schema.image.value_range)
 
 
-def _tile(pixels: Any, caption: str) -> Tile:
+def _tile(pixels: Pixels, caption: str) -> Tile:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
     scale = _TILE / max(image.size)
     # Small images keep their pixels visible.
@@ -117,23 +121,18 @@ def _tile(pixels: Any, caption: str) -> Tile:
     return ImageOps.pad(image, (_TILE, _TILE), color="white"), printable(caption)[:80]
 
 
-def _caption(label: StoredLabel, classes: Sequence[str], given_name: bytes = b"") -> str:
-    if isinstance(label, tuple):
-        parts = (f"{n:.4g}" if isinstance(n, float) else _caption(n, classes) for n in label)
-        return ", ".join(parts) or "no tags"
-    if label < 0:
-        return "no label"
-    name = classes[label] if label < len(classes) else id_text(given_name)
-    return str(label) if name in ("", str(label)) else f"{label}: {name}"
+def _caption(label: Label | None, value: Any, given_name: bytes = b"") -> str:
+    if label is None or not (label.is_single_class and label.is_given(value)):
+        return label.caption(value) if label else "no label"
+    name = label.caption(value) if label.classes else id_text(given_name)
+    return str(value) if name in ("", str(value)) else f"{value}: {name}"
 
 
-def _delivered_caption(shares: Any, classes: Sequence[str]) -> str:
-    if not shares.ndim:
-        return _caption(shares, classes)
-    if not classes:  # A regression's targets.
-        return _caption(tuple(shares.tolist()), classes)
-    largest = [label for label in np.argsort(-shares)[:2] if shares[label] >= 0.005]
-    return ", ".join(f"{shares[label]:.0%} {classes[label]}" for label in largest)
+def _delivered_caption(label: Label | None, row: NDArray[Any]) -> str:
+    if not (label and label.classes and row.ndim):
+        return _caption(label, row.tolist())
+    largest = [n for n in np.argsort(-row)[:2] if row[n] >= 0.005]  # Mixed classes, or tags.
+    return ", ".join(f"{row[n]:.0%} {label.classes[n]}" for n in largest)
 
 
 def _font() -> Any:

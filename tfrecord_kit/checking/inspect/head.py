@@ -20,12 +20,9 @@ _MAX_TEXT_BYTES = 1000
 
 
 def first_records(inventory: Inventory, count: int, split: str | None) -> Iterator[dict[str, Any]]:
-    """Raises at damage, once the records before it have been given."""
-    files = [
-        f
-        for name in ([split] if split else inventory.ordered_splits)
-        for f in inventory.present_in(name)
-    ]
+    """Yields up to `count` records, and raises where it meets damage."""
+    splits = [split] if split else inventory.ordered_splits
+    files = [file for name in splits for file in inventory.present_in(name)]
     return islice((record for file in files for record in _records(inventory, file)), count)
 
 

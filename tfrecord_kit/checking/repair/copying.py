@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import BinaryIO
 
-from tfrecord_kit.checking.describing import CleanShard
 from tfrecord_kit.checking.scan.parallel import run_tasks
 from tfrecord_kit.checking.scan.scanning import WORTH_PROCESSES_BYTES, ShardScan
 from tfrecord_kit.common.progress import Progress
@@ -43,17 +43,19 @@ def their_names(shards: Sequence[ShardScan]) -> list[str]:
 
 def copy_shards(
     shards: Sequence[ShardScan], names: Sequence[str], dest: str, *, progress: bool
-) -> list[CleanShard]:
+) -> list[ShardScan]:
+    """Copies the shards, and gives their scans with the copies' names, sizes and checksums."""
     tasks = [(shard, join(dest, name)) for shard, name in zip(shards, names, strict=True)]
-    total, clean = sum(shard.file.num_bytes for shard in shards), []
+    total, copies = sum(shard.file.num_bytes for shard in shards), []
     with (
         Progress("Copying", total=total, unit="bytes", enabled=progress) as bar,
         closing(run_tasks(_copy, tasks, path=dest, heavy=total > WORTH_PROCESSES_BYTES)) as results,
     ):
         for shard, name, (num_bytes, crc) in zip(shards, names, results, strict=True):
-            clean.append(CleanShard(shard, name, num_bytes, crc))
+            file = replace(shard.file, name=name, num_bytes=num_bytes)
+            copies.append(replace(shard, file=file, crc32c=crc))
             bar.advance(shard.file.num_bytes)
-    return clean
+    return copies
 
 
 def _places(groups: Sequence[object]) -> Iterator[tuple[int, int]]:

@@ -11,9 +11,8 @@ from tfrecord_kit.checking.problems import Problems
 from tfrecord_kit.checking.repair import destination
 from tfrecord_kit.checking.repair.copying import copy_shards, our_names, their_names
 from tfrecord_kit.checking.repair.tfds_copy import copy_tfds_files
-from tfrecord_kit.checking.scan.record_check import expected_schema
+from tfrecord_kit.checking.scan.record_check import ScanOptions, expected_schema
 from tfrecord_kit.checking.scan.scanning import DatasetScan, scan_dataset
-from tfrecord_kit.checking.scan.tasks import ScanDepth
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.foreign.inference import unreadable
 from tfrecord_kit.dataset.locating import UnusableManifestError, locate
@@ -36,13 +35,7 @@ class RepairReport:
     warnings: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "kept": self.kept,
-            "lost": self.lost,
-            "lost_is_exact": self.lost_is_exact,
-            "losses": [loss.as_json() for loss in self.losses.listed],
-            "warnings": self.warnings,
-        }
+        return vars(self) | {"losses": self.losses.as_json()}
 
 
 def repair_records(
@@ -58,10 +51,12 @@ def repair_records(
     destination.check_dest(dest, path, inventory)
     # A schema that was guessed from a few records is no reason to drop an intact one.
     keep_misfits = inventory.manifest is None and not drop_misfits
-    depth = ScanDepth(headers=is_orphan, decode=decode, keep_misfits=keep_misfits)
+    options = ScanOptions(
+        headers=is_orphan or decode, decode="all" if decode else None, keep_misfits=keep_misfits
+    )
     for schema in recovery.orphan_schemas(inventory) if is_orphan else [expected_schema(inventory)]:
-        with scan_dataset(inventory, schema, depth, progress=progress) as scan:
-            if is_orphan and scan.misfits:  # The new manifest must describe every record.
+        with scan_dataset(inventory, schema, options, progress=progress) as scan:
+            if is_orphan and scan.total.misfits:  # The new manifest must describe every record.
                 continue
             report = _report(scan, warnings)
             manifest = recovery.recovered_manifest(scan) if is_orphan else inventory.manifest
@@ -76,14 +71,24 @@ def repair_records(
 def _copy(
     scan: DatasetScan, manifest: Manifest | None, report: RepairReport, dest: str, progress: bool
 ) -> None:
-    build = build_id(scan, scan.inventory.manifest and scan.inventory.manifest.build)
+    inventory, shards = scan.inventory, [shard for shard in scan.shards if shard.good]
+    build = build_id(scan, inventory.manifest and inventory.manifest.build)
     destination.claim(dest, build)
-    if manifest is None:
-        _copy_as_it_was(scan, None, dest, progress)
-    elif ADOPTED in manifest.options:
-        _copy_as_it_was(scan, replace(manifest, build=build), dest, progress)
+    manifest = manifest and replace(manifest, build=build, shard_root=None)
+    if manifest is None or ADOPTED in manifest.options:
+        # Other people's code reads these files, so they keep their names and their compression.
+        shards = copy_shards(shards, their_names(shards), dest, progress=progress)
+        copy_tfds_files(inventory.shard_root, dest, shards)
+        publication = manifest and publication_of(manifest, scan, shards)
     else:
-        _copy_as_ours(scan, replace(manifest, build=build), report, dest, progress)
+        names = our_names(shards, naming.dataset_name(manifest.name), build)
+        shards = copy_shards(shards, names, dest, progress=progress)
+        counts = replace(manifest.counts, rejected=manifest.counts.rejected + report.lost)
+        publication = publication_of(replace(manifest, counts=counts), scan, shards)
+        rejects = recovery.old_rejects(inventory) + _rejects(report)
+        write_side_files(dest, publication.manifest, rejects)
+    if publication:
+        publish(dest, publication)
     destination.release(dest)
 
 
@@ -118,7 +123,7 @@ def _report(scan: DatasetScan, warnings: list[str]) -> RepairReport:
         raise DataError(
             f"{inventory.shard_root}: {too_large}. If that is meant, decompress it first."
         )
-    kept = sum(shard.good for shard in scan.shards)
+    kept = scan.total.records
     if not kept:
         raise unreadable(inventory.shard_root, next(iter(losses.listed), None))
     scans = {shard.file.name: shard for shard in scan.shards}
@@ -134,38 +139,14 @@ def _report(scan: DatasetScan, warnings: list[str]) -> RepairReport:
         f"{problem.shard} was damaged or missing; the copy has a new index."
         for problem in index_problems
     ]
-    if scan.misfits:
+    if misfits := scan.total.misfits:
         warnings.append(
-            f"Kept {plural(scan.misfits, 'intact record')} with other features than most have. "
+            f"Kept {plural(misfits, 'intact record')} with other features than most have. "
             "`tfrk verify` lists such records, and `tfrk repair --drop-misfits` leaves them out."
         )
     return RepairReport(
         kept=kept, lost=lost, lost_is_exact=is_exact, losses=losses, warnings=warnings
     )
-
-
-def _copy_as_it_was(
-    scan: DatasetScan, manifest: Manifest | None, dest: str, progress: bool
-) -> None:
-    """Other people's code reads these files, so they keep their names and their compression."""
-    shards = [shard for shard in scan.shards if shard.good]
-    clean = copy_shards(shards, their_names(shards), dest, progress=progress)
-    copy_tfds_files(scan.inventory.shard_root, dest, clean)
-    if manifest:
-        publish(dest, publication_of(replace(manifest, shard_root=None), scan, clean))
-
-
-def _copy_as_ours(
-    scan: DatasetScan, manifest: Manifest, report: RepairReport, dest: str, progress: bool
-) -> None:
-    shards = [shard for shard in scan.shards if shard.good]
-    names = our_names(shards, naming.dataset_name(manifest.name), manifest.build)
-    clean = copy_shards(shards, names, dest, progress=progress)
-    counts = replace(manifest.counts, rejected=manifest.counts.rejected + report.lost)
-    publication = publication_of(replace(manifest, counts=counts, shard_root=None), scan, clean)
-    rejects = recovery.old_rejects(scan.inventory) + _rejects(report)
-    write_side_files(dest, publication.manifest, rejects)
-    publish(dest, publication)
 
 
 def _rejects(report: RepairReport) -> bytes:

@@ -1,13 +1,14 @@
 """Checks one record against a schema, and reads ids out of what is left of damaged ones."""
 
-import math
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from tfrecord_kit.dataset.foreign.inference import infer_schema
 from tfrecord_kit.dataset.model import Inventory
 from tfrecord_kit.dataset.schema import RecordSchema
-from tfrecord_kit.format.columns import NO_CATEGORY, stored_values
 from tfrecord_kit.format.example import (
     KIND_NAMES,
     BadRecordError,
@@ -17,115 +18,107 @@ from tfrecord_kit.format.example import (
     features_by_key,
     one_value,
 )
-from tfrecord_kit.format.features import Column, FeatureKeys
-from tfrecord_kit.format.labels import MAX_CLASSES, NO_LABEL, is_given
+from tfrecord_kit.format.features import FeatureKeys, Image
+from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.records import crc32c
-from tfrecord_kit.images import (
-    RejectedImage,
-    decode_pixels,
-    deep_extent,
-    probe,
-    sniff_format,
-)
+from tfrecord_kit.images import deep_extent, probe, sniff_format
 from tfrecord_kit.images.appearance import Appearance, appearance_of
 from tfrecord_kit.images.scale import Extent
-from tfrecord_kit.images.storing import open_image
 
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _MAX_ID_BYTES, _MAX_IDS = 4096, 1000
 
 
+_Values = tuple[tuple[str, str | int], Sequence[Any]]
+"""Values to take a range of, under ("label", their position) or ("feature", its name)."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions:
+    """What to look at, beyond the checksums and the schema."""
+
+    headers: bool = False  # The images' headers, and the further features' values.
+    features: bool = False  # The type and the length of every feature.
+    decode: Literal["jpeg", "all"] | None = (
+        None  # With `headers`. It also finds the special images.
+    )
+    keep_misfits: bool = False  # Intact records that don't fit the schema count as good.
+
+
+_HEADERS = ScanOptions(headers=True)
+
+
 class CheckedRecord(NamedTuple):
-    image: bytes = b""
-    label: StoredLabel = -1
+    """What a good record holds."""
+
+    image: bytes | None = None
+    label: StoredLabel = NO_LABEL
+    classes: tuple[int, ...] = (NO_LABEL,)  # What it adds to the class counts.
     id: bytes = b""
     header: Appearance | None = None
     class_name: bytes = b""
-    values: tuple[
-        tuple[str, list[Any]], ...
-    ] = ()  # By column. Those that are missing are left out.
+    values: Sequence[_Values] = ()
     extent: Extent | None = None  # Of an image file's values, if it has over 8 bits.
-
-    @property
-    def counted_labels(self) -> tuple[int, ...]:
-        """Its class or its tags, or -1 with no label. A regression's targets count as no tag."""
-        if not isinstance(self.label, tuple):
-            return (self.label,)
-        tags = tuple(value for value in self.label if isinstance(value, int))
-        return tags if is_given(self.label) else (NO_LABEL,)
+    is_misfit: bool = False
 
     @property
     def label_number(self) -> int:
         """The class, or else a hash that tells labels apart."""
         if not isinstance(self.label, tuple):
             return self.label
-        return (
-            NO_LABEL if NO_LABEL in self.counted_labels else crc32c(repr(self.label).encode()) >> 1
-        )
+        return NO_LABEL if NO_LABEL in self.classes else crc32c(repr(self.label).encode()) >> 1
 
 
 def expected_schema(inventory: Inventory) -> RecordSchema:
     if inventory.manifest:
         return RecordSchema.stated_by(inventory.manifest)
     schema = infer_schema(inventory)
-    if schema.label_is_class:
-        return schema
     # Other numbers have no range to be checked against, and no classes to be counted in.
-    return schema.with_feature("label", None)
+    return schema if schema.inferred.label_is_class else schema.with_feature("label", None)
+
+
+def holds_files(schema: RecordSchema) -> bool:
+    """Whether the images are known to be image files."""
+    return schema.has_image_key and schema.inferred.holds_images and not schema.image.is_raw
 
 
 def check_record(
-    record: Any,
-    schema: RecordSchema,
-    split: str,
-    *,
-    read_header: bool = False,
-    find_special: bool = False,
-    check_jpeg: bool = False,
-    decode: bool = False,
+    record: Any, schema: RecordSchema, split: str, options: ScanOptions = _HEADERS
 ) -> CheckedRecord:
-    features = features_by_key(record)
-    if schema.kinds:
-        _check_kinds(features, schema.kinds)
-    keys = schema.keys
+    """A parsed record's contents, or BadRecordError. Its image isn't decoded."""
+    stored, inferred = features_by_key(record), schema.inferred
+    if inferred.kinds:
+        _check_kinds(stored, inferred.kinds)
     if not schema.has_image_key:
         return CheckedRecord()
-    size = _stated_size(features, schema)
-    if schema.refusal and schema.kinds.get(keys.image) != "bytes_list" and not schema.packing:
-        image = feature_named(features, keys.image).SerializeToString()  # Numbers, of no shape.
-    else:
-        image = schema.image_in(features)
-    label = schema.label_in(features, optional=split not in schema.labelled_splits)
-    _check_label(label, schema)
-    if isinstance(image, bytes):
-        header = _check_image(image, size, schema, read_header or decode, find_special or decode)
-    else:
-        header, image = Appearance("raw", *image.shape[:2]), image.tobytes()
-        _check_size(header, size, schema)
-    if decode and header and not schema.is_raw:
-        _decode(image)
-    elif check_jpeg and header and header.format == "jpeg":
-        _decode(image, only_to_check=True)
-    columns = schema.columns.items() if schema.columns_are_promised or read_header else ()
-    values = tuple((name, _known_values(features, column, schema)) for name, column in columns)
-    name = _first_bytes(features, schema.name_key) if read_header else b""
-    extent = deep_extent(image) if find_special and header and header.special else None
-    id = _first_bytes(features, keys.id)
-    return CheckedRecord(image, label, id, header, name, values, extent)
+    image, header = _check_image(stored, schema, options)
+    value = schema.label_in(stored, optional=split not in schema.labelled_splits)
+    classes: tuple[int, ...] = (NO_LABEL,)
+    values: list[_Values] = []
+    if label := schema.label:
+        label.check(value)
+        classes = label.counted(value)
+        values = [(("label", n), [part]) for n, part in enumerate(label.summarised(value))]
+    if schema.columns_are_promised or options.headers:
+        values += _further_values(stored, schema)
+    return CheckedRecord(
+        image,
+        value,
+        classes,
+        _first_bytes(stored, schema.keys.id),
+        header,
+        _first_bytes(stored, inferred.name_key) if options.headers else b"",
+        values,
+        deep_extent(image) if header and header.special else None,
+    )
 
 
-def decoding_fault(record: Any, schema: RecordSchema) -> str:
-    """Why the image file in a record that is unlike the others won't decode, if it has one."""
-    try:
-        image = schema.image_in(features_by_key(record)) if schema.formats else None
-    except BadRecordError:
-        return ""
-    try:
-        if isinstance(image, bytes) and not schema.is_raw:
-            _decode(image)
-    except BadRecordError as error:
-        return str(error)
-    return ""
+def misfit(record: Any, schema: RecordSchema) -> CheckedRecord:
+    """What counts of an intact record that doesn't fit the schema: its image file, if any."""
+    with suppress(BadRecordError):
+        if isinstance(image := schema.image.read(features_by_key(record)), bytes):
+            return CheckedRecord(image, is_misfit=True)
+    return CheckedRecord(is_misfit=True)
 
 
 def id_text(id_bytes: bytes) -> str:
@@ -133,7 +126,7 @@ def id_text(id_bytes: bytes) -> str:
 
 
 def ids_in(remains: bytes, keys: FeatureKeys) -> tuple[str, ...]:
-    """Finds the id feature by its spelling on the wire, since the rest may not parse."""
+    """The ids in damaged bytes, found by their spelling on the wire, as the rest may not parse."""
     key = (keys.id or "id").encode()
     start = re.escape(bytes([10, len(key) & 0x7F]) + key)
     ids: list[str] = []
@@ -146,12 +139,12 @@ def ids_in(remains: bytes, keys: FeatureKeys) -> tuple[str, ...]:
     return tuple(ids)
 
 
-def _stated_size(features: StoredFeatures, schema: RecordSchema) -> tuple[int, int] | None:
-    if not schema.size_keys:
-        return schema.image_size
-    height, width = schema.size_keys
-    size = one_value(features, height, "int64_list"), one_value(features, width, "int64_list")
-    if size != (schema.image_size or size) or min(size) < 1:
+def _stated_size(stored: StoredFeatures, image: Image) -> tuple[int, int] | None:
+    if not image.size_keys:
+        return image.size
+    height, width = image.size_keys
+    size = one_value(stored, height, "int64_list"), one_value(stored, width, "int64_list")
+    if size != (image.size or size) or min(size) < 1:
         raise BadRecordError(f"gives an impossible size for this dataset, {_sides(size)}")
     return size
 
@@ -170,75 +163,58 @@ def _check_kinds(features: dict[str, Any], usual_kinds: dict[str, str]) -> None:
             )
 
 
-def _known_values(features: StoredFeatures, column: Column, schema: RecordSchema) -> list[Any]:
-    try:
-        values = stored_values(features, column)
-        if column.dtype == "category":
-            values = [value for value in values if value != NO_CATEGORY]
-            if not all(0 <= value < len(column.categories) for value in values):
-                raise BadRecordError(f"has {values[0]} in {column.key!r}, which is no category")
-    except BadRecordError:
-        if schema.columns_are_promised:
-            raise
-        return []
-    return values
-
-
-def _check_label(label: StoredLabel, schema: RecordSchema) -> None:
-    if isinstance(label, tuple):
-        if not (all(map(math.isfinite, label)) or all(map(math.isnan, label))):
-            raise BadRecordError(f"has the targets {list(label)}, some of which aren't finite")
-        return
-    count = MAX_CLASSES if schema.label is None or schema.label.classes is None else schema.width
-    if not -1 <= label < count:
-        raise BadRecordError(f"has the label {label}, outside the range -1 to {count - 1}")
+def _further_values(stored: StoredFeatures, schema: RecordSchema) -> Iterator[_Values]:
+    for name, feature in schema.features.items():
+        if name not in ("image", "label", "id"):
+            try:
+                feature.check(value := feature.read(stored))
+                yield ("feature", name), feature.summarised(value)
+            except BadRecordError:
+                if schema.columns_are_promised:
+                    raise
+                yield ("feature", name), ()
 
 
 def _check_image(
-    image: bytes,
-    size: tuple[int, int] | None,
-    schema: RecordSchema,
-    read_header: bool,
-    find_special: bool,
-) -> Appearance | None:
-    if schema.is_raw and size:
-        if len(image) != (expected := size[0] * size[1] * schema.channels):
+    stored: StoredFeatures, schema: RecordSchema, options: ScanOptions
+) -> tuple[bytes, Appearance | None]:
+    feature, inferred = schema.image, schema.inferred
+    size = _stated_size(stored, feature)
+    if inferred.refusal and inferred.kinds.get(feature.key) != "bytes_list" and not feature.packing:
+        image = feature_named(stored, feature.key).SerializeToString()  # Numbers, of no shape.
+    else:
+        image = feature.read(stored)
+    header: Appearance | None = None
+    if not isinstance(image, bytes):
+        header, image = Appearance("raw", *image.shape[:2]), image.tobytes()
+    elif feature.is_raw and size:
+        if len(image) != (expected := size[0] * size[1] * feature.channels):
             raise BadRecordError(f"has {len(image):,} bytes of pixels, not {expected:,}")
-        return Appearance("raw", *size)
-    if not schema.formats:
-        return None
-    found = sniff_format(image)
+        header = Appearance("raw", *size)
+    elif inferred.holds_images:
+        header = _check_file(image, feature, options)
+    if header and size and (found := (header.height, header.width)) != size:
+        may_be_turned = not (feature.all_plain or feature.is_raw)
+        if not (may_be_turned and found[::-1] == size):
+            raise BadRecordError(f"holds an image of {_sides(found)}, not {_sides(size)}")
+    return image, header
+
+
+def _check_file(data: bytes, image: Image, options: ScanOptions) -> Appearance | None:
+    found = sniff_format(data)
     if found is None:
         raise BadRecordError("holds no image in any known format")
-    if found not in schema.formats and "any" not in schema.formats:
-        raise BadRecordError(f"holds a {found} image, not {' or '.join(schema.formats)}")
-    if not read_header:
+    if found not in image.formats and "any" not in image.formats:
+        raise BadRecordError(f"holds a {found} image, not {' or '.join(image.formats)}")
+    if not options.headers:
         return None
-    if find_special and not schema.all_plain:
-        header = appearance_of(image)
+    if options.decode and not image.all_plain:
+        header = appearance_of(data)
     else:
-        header = Appearance(*probed) if (probed := probe(image)) else None
+        header = Appearance(*probed) if (probed := probe(data)) else None
     if header is None:
         raise BadRecordError(f"holds a {found} image whose header is damaged")
-    _check_size(header, size, schema)
     return header
-
-
-def _check_size(header: Appearance, size: tuple[int, int] | None, schema: RecordSchema) -> None:
-    found = header.height, header.width
-    may_be_turned = not (schema.all_plain or schema.is_raw)
-    if size and found != size and not (may_be_turned and found[::-1] == size):
-        raise BadRecordError(f"holds an image of {_sides(found)}, not {_sides(size)}")
-
-
-def _decode(image: bytes, *, only_to_check: bool = False) -> None:
-    try:
-        if only_to_check:  # The smallest size still reads every coded bit.
-            open_image(image).decode(8)
-        else:
-            decode_pixels(image)
-    except RejectedImage as error:
-        raise BadRecordError(f"holds an image that won't decode: {error}".rstrip(".")) from None
 
 
 def _sides(size: tuple[int, int]) -> str:

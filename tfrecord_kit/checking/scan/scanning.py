@@ -1,19 +1,23 @@
-"""Cuts the shards into tasks, runs them, and joins their results in order."""
+"""The scan: one pass over the records, on which inspect, verify, repair and adopt all build.
+
+Uncompressed shards are cut into tasks, to use all the cores. Each starts at the next valid record
+header, and is run again if the one before it ended elsewhere. So the result is that of one thread.
+"""
 
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tfrecord_kit.checking.problems import Problem, Problems
 from tfrecord_kit.checking.scan.crc import concatenated_crc32c
-from tfrecord_kit.checking.scan.ledger import Ledger, Rows
 from tfrecord_kit.checking.scan.parallel import run_tasks, worker_count
-from tfrecord_kit.checking.scan.record_check import id_text
+from tfrecord_kit.checking.scan.record_check import ScanOptions, id_text
+from tfrecord_kit.checking.scan.record_log import RecordLog, Rows
 from tfrecord_kit.checking.scan.stats import RecordStats
-from tfrecord_kit.checking.scan.tasks import ScanDepth, ScanResult, ScanTask, run_task
+from tfrecord_kit.checking.scan.tasks import ScanResult, ScanTask, run_task
 from tfrecord_kit.common.progress import Progress
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
@@ -27,6 +31,7 @@ from tfrecord_kit.storage import storage_for
 
 WORTH_PROCESSES_BYTES = 64_000_000
 MIN_TASK_BYTES = 4_000_000
+WORTH_BULK_BYTES = 200_000_000  # Of JPEGs, which repay each process loading the batch decoder.
 _TASKS_PER_WORKER = 4
 _DECODING_COST = 16  # Roughly how many times slower a byte is to decode, or to inflate.
 
@@ -41,11 +46,11 @@ class ShardScan:
     good: int = 0
     lost: int = 0
     is_torn: bool = False
-    ledgers: list[Ledger] = field(default_factory=list)
+    logs: list[RecordLog] = field(default_factory=list)
 
     def rows(self) -> Iterator[Rows]:
-        for ledger in self.ledgers:
-            yield from ledger.rows()
+        for log in self.logs:
+            yield from log.rows()
 
 
 @dataclass
@@ -54,11 +59,10 @@ class DatasetScan:
     schema: RecordSchema
     split_stats: dict[str, RecordStats]
     shards: list[ShardScan] = field(default_factory=list)  # Those that are there.
-    misfits: int = 0  # Intact records that don't fit the schema, and were kept.
     problems: Problems = field(default_factory=Problems)
-    special_images: Counter[str] = field(default_factory=Counter)
     first_special: dict[str, Problem] = field(default_factory=dict)
 
+    @cached_property
     def total(self) -> RecordStats:
         total = RecordStats()
         for stats in self.split_stats.values():
@@ -66,13 +70,13 @@ class DatasetScan:
         return total
 
     def counts(self, split: str, num_classes: int) -> Split:
-        stats, is_class = self.split_stats[split], self.schema.task == "classification"
-        return Split.counting(
-            stats.labels, num_classes, num_examples=None if is_class else stats.records
-        )
+        stats = self.split_stats[split]
+        return Split.counting(stats.labels, num_classes, num_examples=stats.records)
 
     def sorted_splits(self) -> list[str]:
-        """Those that are sorted by class, but for the ones whose order never matters."""
+        """The splits that are sorted by class, but for those whose order never matters."""
+        if not (self.schema.label and self.schema.label.is_single_class):
+            return []
         return [
             split
             for split, stats in self.split_stats.items()
@@ -81,8 +85,8 @@ class DatasetScan:
 
     def warnings(self) -> Iterator[str]:
         """What was assumed of the records, and what only the native engine reads."""
-        yield from self.schema.assumptions
-        for kind, count in self.special_images.most_common():
+        yield from self.schema.inferred.assumptions
+        for kind, count in self.total.special_images.most_common():
             yield (
                 f"The records hold {describe_special(kind)} ({count:,}), which the native engine "
                 "reads rightly and the graph engine refuses. The first is in "
@@ -91,9 +95,9 @@ class DatasetScan:
 
     def classes(self) -> tuple[str, ...]:
         """The known names, or those that the records give, or else the labels' numbers."""
-        if self.schema.label and self.schema.label.classes is not None:
+        if self.schema.label is None or self.schema.label.classes is not None:
             return self.schema.classes
-        total = self.total()
+        total = self.total
         labels = range(max(total.labels, default=-1) + 1)
         given = [name for label, name in total.class_names.items() if label >= 0]
         # ImageNet has two classes named "crane"; made-up data often has one name for all.
@@ -110,17 +114,17 @@ class DatasetScan:
 
 @contextmanager
 def scan_dataset(
-    inventory: Inventory, schema: RecordSchema, depth: ScanDepth, *, progress: bool = False
+    inventory: Inventory, schema: RecordSchema, options: ScanOptions, *, progress: bool = False
 ) -> Iterator[DatasetScan]:
-    """The scan's ledgers last as long as the block."""
+    """Scans every shard. The logs of the records last as long as the block."""
     scan = DatasetScan(
         inventory, schema, {split: RecordStats() for split in inventory.ordered_splits}
     )
     total = sum(file.num_bytes for file in inventory.shards)
     with tempfile.TemporaryDirectory(prefix="tfrk-") as scratch:
-        tasks = list(_plan(scan, depth, scratch, total))
+        tasks = list(_plan(scan, options, scratch, total))
         is_compressed = any(file.name.endswith("z") for file in inventory.shards)
-        slow = depth.decode or depth.whole_jpegs or depth.features or is_compressed
+        slow = options.decode or options.features or is_compressed
         heavy = total * (_DECODING_COST if slow else 1) > WORTH_PROCESSES_BYTES
         with (
             Progress("Reading", total=total, unit="bytes", enabled=progress) as bar,
@@ -132,7 +136,7 @@ def scan_dataset(
         yield scan
 
 
-def _plan(scan: DatasetScan, depth: ScanDepth, scratch: str, total: int) -> Iterator[ScanTask]:
+def _plan(scan: DatasetScan, options: ScanOptions, scratch: str, total: int) -> Iterator[ScanTask]:
     """A task for each shard, and several for one that would keep the other cores waiting."""
     inventory = scan.inventory
     share = max(MIN_TASK_BYTES, total // (worker_count(inventory.shard_root) * _TASKS_PER_WORKER))
@@ -144,8 +148,9 @@ def _plan(scan: DatasetScan, depth: ScanDepth, scratch: str, total: int) -> Iter
             yield ScanTask(
                 file=file,
                 schema=scan.schema,
-                depth=depth,
-                ledger_path=os.path.join(scratch, f"{number}-{start}"),
+                options=options,
+                in_bulk=total > WORTH_BULK_BYTES and scan.schema.image.encoding != "png",
+                log_path=os.path.join(scratch, f"{number}-{start}"),
                 start=start,
                 stop=stop,
                 starts_at_record=start == 0,
@@ -163,24 +168,21 @@ def _join(scan: DatasetScan, task: ScanTask, result: ScanResult) -> None:
     shard = scan.shards[-1]
     shard.crc32c = concatenated_crc32c(shard.crc32c, result.crc32c, task.stored_bytes)
     if shard.end >= task.stop:
-        return  # The task lies within one record, or within one stretch of damage.
+        return  # The task lies within one record, or within one damaged range.
     if result.begin != shard.end:
         # Its worker skipped a damaged header, or took part of a payload for one.
         result = run_task(replace(task, start=shard.end, starts_at_record=True))
-    scan.problems.extend(
-        (p._replace(record=shard.records + (p.record or 0)) for p in result.problems.listed),
-        unlisted=result.problems.unlisted,
-    )
-    scan.special_images.update(result.special_images)
+
+    def placed(problem: Problem) -> Problem:
+        return problem._replace(record=shard.records + (problem.record or 0))
+
+    scan.problems.extend(map(placed, result.problems.listed), unlisted=result.problems.unlisted)
     for kind, place in result.first_special.items():
-        scan.first_special.setdefault(
-            kind, place._replace(record=shard.records + (place.record or 0))
-        )
+        scan.first_special.setdefault(kind, placed(place))
     scan.split_stats[task.file.split].add(result.stats)
-    shard.ledgers.append(Ledger(task.ledger_path, shard.records))
+    shard.logs.append(RecordLog(task.log_path, shard.records))
     shard.end = result.end
     shard.records += result.records
     shard.good += result.stats.records
     shard.lost += result.lost
-    scan.misfits += result.misfits
     shard.is_torn |= result.is_torn

@@ -1,12 +1,12 @@
-"""Counts that describe some records. Those of several stretches add up to those of the whole."""
+"""Counts and ranges that describe some records. Those of the parts add up to the whole's."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tfrecord_kit.checking.scan.record_check import CheckedRecord
-from tfrecord_kit.checking.scan.value_stats import ValueStats
 from tfrecord_kit.format.example import KIND_NAMES
 from tfrecord_kit.images.scale import Extent, merged
 
@@ -17,39 +17,61 @@ FeatureKey = tuple[str, bool, str]  # Its name, whether it is a sequence, and it
 
 
 @dataclass
+class Range:
+    """The least and the greatest of some values, and how many records lacked any."""
+
+    least: float = math.inf
+    most: float = -math.inf
+    missing: int = 0
+
+    def widen(self, least: float, most: float) -> None:
+        if least < self.least or most > self.most:
+            self.least, self.most = min(self.least, least), max(self.most, most)
+
+    def count(self, values: Sequence[Any]) -> None:
+        known = [v for v in values if (v if isinstance(v, bytes) else math.isfinite(v))]
+        self.missing += len(known) < max(len(values), 1)
+        if known and not isinstance(known[0], bytes):
+            self.widen(min(known), max(known))
+
+    @property
+    def ends(self) -> list[float] | None:
+        return [self.least, self.most] if self.least <= self.most else None
+
+
+@dataclass
 class RecordStats:
     records: int = 0
+    misfits: int = 0  # Intact records that don't fit the schema, and were kept.
     labels: Counter[int] = field(default_factory=Counter)
     label_changes: int = 0  # Between neighbours: few of them mean that shards are sorted.
-    headers: Counter[str] = field(default_factory=Counter)
+    formats: Counter[str] = field(default_factory=Counter)
+    special_images: Counter[str] = field(default_factory=Counter)
     class_names: dict[int, bytes | None] = field(default_factory=dict)  # None: they disagree.
     features: Counter[FeatureKey] = field(default_factory=Counter)
-    # [least, most] of "height", "width", and each feature's (key, "length") and (key, "steps").
-    ranges: dict[Hashable, list[int]] = field(default_factory=dict)
-    columns: dict[str, ValueStats] = field(default_factory=lambda: defaultdict(ValueStats))
-    targets: dict[int, ValueStats] = field(default_factory=lambda: defaultdict(ValueStats))
+    # Of "height", "width", the keys of `CheckedRecord.values`, and each feature's (key, "length")
+    # and (key, "steps").
+    ranges: dict[Hashable, Range] = field(default_factory=lambda: defaultdict(Range))
     extents: list[Extent] = field(default_factory=list)  # Of the image files of over 8 bits.
     _last_label: int | None = None
 
     def count(self, checked: CheckedRecord) -> None:
-        label, is_class = checked.label_number, not isinstance(checked.label, tuple)
+        label = checked.label_number
         self.records += 1
-        for counted in checked.counted_labels:
+        self.misfits += checked.is_misfit
+        for counted in checked.classes:
             self.labels[counted] += 1
-        self.label_changes += not is_class or self._last_label not in (None, label)
-        for name, values in checked.values:
-            self.columns[name].count(values)
-        for position, target in enumerate(
-            checked.label if isinstance(checked.label, tuple) else ()
-        ):
-            if isinstance(target, float):
-                self.targets[position].count([target])
+        self.label_changes += self._last_label not in (None, label)
         self._last_label = label
+        for key, values in checked.values:
+            self.ranges[key].count(values)
         if checked.header:
-            image_format, height, width, _ = checked.header
-            self.headers[image_format] += 1
-            self._widen("height", height, height)
-            self._widen("width", width, width)
+            image_format, height, width, special = checked.header
+            self.formats[image_format] += 1
+            self.ranges["height"].widen(height, height)
+            self.ranges["width"].widen(width, width)
+            if special:
+                self.special_images[special] += 1
         if checked.extent:
             self._add_extents([checked.extent])
         if checked.class_name:
@@ -59,48 +81,41 @@ class RecordStats:
         for entry in record.features.feature:
             kind, length = _kind_and_length(entry.value)
             if self._count_feature(key := (entry.key, False, kind), 1):
-                self._widen((key, "length"), length, length)
+                self.ranges[key, "length"].widen(length, length)
         for entry in record.feature_lists.feature_list:
             steps = [_kind_and_length(feature) for feature in entry.value.feature]
             kind = next((kind for kind, _ in steps if kind != "empty"), "empty")
-            lengths = [length for _, length in steps] or [0]
             if self._count_feature(key := (entry.key, True, kind), 1):
-                self._widen((key, "length"), min(lengths), max(lengths))
-                self._widen((key, "steps"), len(steps), len(steps))
+                self.ranges[key, "length"].count([length for _, length in steps] or [0])
+                self.ranges[key, "steps"].count([len(steps)])
 
     def add(self, other: "RecordStats") -> None:
         self.records += other.records
+        self.misfits += other.misfits
         self.labels.update(other.labels)
         self.label_changes += other.label_changes
-        self.headers.update(other.headers)
+        self.formats += other.formats
+        self.special_images += other.special_images
         self._add_extents(other.extents)
-        for column, values in other.columns.items():
-            self.columns[column].add(values)
-        for position, values in other.targets.items():
-            self.targets[position].add(values)
         for label, name in other.class_names.items():
             self._name_class(label, name)
-        for key, records in other.features.items():
-            self._count_feature(key, records)
-        for what, (least, most) in other.ranges.items():
-            if not isinstance(what, tuple) or what[0] in self.features:
-                self._widen(what, least, most)
+        dropped = {key for key, n in other.features.items() if not self._count_feature(key, n)}
+        for what, found in other.ranges.items():
+            if not (isinstance(what, tuple) and what[0] in dropped):
+                self.ranges[what].widen(found.least, found.most)
+                self.ranges[what].missing += found.missing
 
     @property
     def image_size(self) -> tuple[int, int] | None:
         """The height and width, if all images share them."""
-        heights, widths = (set(self.ranges.get(side, ())) for side in ("height", "width"))
-        return (heights.pop(), widths.pop()) if len(heights) == len(widths) == 1 else None
+        heights, widths = (set(self.ranges[side].ends or ()) for side in ("height", "width"))
+        is_one = len(heights) == len(widths) == 1
+        return (int(heights.pop()), int(widths.pop())) if is_one else None
 
     def _add_extents(self, extents: list[Extent]) -> None:
         self.extents += extents
         if len(self.extents) > _MAX_EXTENTS:
             self.extents = merged(self.extents)
-
-    def _widen(self, what: Hashable, least: int, most: int) -> None:
-        ends = self.ranges.setdefault(what, [least, most])
-        if least < ends[0] or most > ends[1]:
-            ends[:] = min(least, ends[0]), max(most, ends[1])
 
     def _name_class(self, label: int, name: bytes | None) -> None:
         if self.class_names.setdefault(label, name) != name:

@@ -1,17 +1,21 @@
-"""One worker's task: check every record that starts within a stretch of one shard."""
+"""One worker's task: check every record that starts within a range of one shard's bytes."""
 
-from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from tfrecord_kit.checking.problems import Problem, Problems
-from tfrecord_kit.checking.scan.ledger import LedgerWriter
+from tfrecord_kit.checking.scan.decoding import decoding_faults
 from tfrecord_kit.checking.scan.record_check import (
     CheckedRecord,
+    ScanOptions,
     check_record,
-    decoding_fault,
+    holds_files,
     id_text,
     ids_in,
+    misfit,
 )
+from tfrecord_kit.checking.scan.record_log import LogWriter
 from tfrecord_kit.checking.scan.stats import RecordStats
 from tfrecord_kit.dataset.model import StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
@@ -20,26 +24,21 @@ from tfrecord_kit.format.manifest import Compression
 from tfrecord_kit.format.records import FRAMING_BYTES
 from tfrecord_kit.format.salvage.files import NOT_AN_EXAMPLE, FileScanner, parse_record
 from tfrecord_kit.format.salvage.scanner import NO_END, Damage
+from tfrecord_kit.images import sniff_format
 
+_BATCH_RECORDS, _BATCH_BYTES = 64, 4_000_000  # Enough to keep the batch decoder's lanes full.
 
-@dataclass(frozen=True, kw_only=True)
-class ScanDepth:
-    """What to look at, beyond checksums and schema."""
-
-    headers: bool = False
-    special_images: bool = False  # With the headers. Decoding finds them too.
-    whole_jpegs: bool = False  # With the headers. Decoding checks that too.
-    features: bool = False
-    decode: bool = False
-    keep_misfits: bool = False  # Intact records that don't fit the schema count as good.
+_Found = tuple[int, bytes, CheckedRecord | str]
+"""A record's offset, its payload or what is left of it, and its contents or what is wrong."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ScanTask:
     file: StoredShard
     schema: RecordSchema
-    depth: ScanDepth
-    ledger_path: str
+    options: ScanOptions
+    log_path: str
+    in_bulk: bool  # There is enough to repay loading the batch decoder.
     start: int = 0
     stop: int = NO_END
     starts_at_record: bool = True
@@ -56,69 +55,75 @@ class ScanResult:
     crc32c: int = 0  # Of the stored bytes from the task's start to its stop.
     compression: Compression | None = None
     records: int = 0  # Good and bad.
-    lost: int = 0  # A stretch of damage counts once for each id in it.
-    misfits: int = 0  # Those that were kept.
+    lost: int = 0  # A damaged range counts once for each id in it.
     is_torn: bool = False  # Whether any damage is to the framing.
     stats: RecordStats = field(default_factory=RecordStats)
     problems: Problems = field(default_factory=Problems)
-    special_images: Counter[str] = field(default_factory=Counter)
     first_special: dict[str, Problem] = field(default_factory=dict)  # Where each kind first is.
 
 
 def run_task(task: ScanTask) -> ScanResult:
-    with FileScanner(task.file.path, task.file.num_bytes, task.start, task.stop) as scan:
+    file = task.file
+    with (
+        FileScanner(file.path, file.num_bytes, task.start, task.stop) as scan,
+        closing(LogWriter(task.log_path)) as log,
+    ):
         if not task.starts_at_record:
             scan.scanner.skip_to_a_record()
         result = ScanResult(begin=scan.scanner.offset, compression=scan.compression)
-        with LedgerWriter(task.ledger_path) as ledger:
-            for offset, payload in scan.scanner:
-                _check(task, result, ledger, offset, payload)
-                result.records += 1
+        found = (_check(task, result, offset, payload) for offset, payload in scan.scanner)
+        decodes = task.options.decode and holds_files(task.schema)
+        for offset, payload, checked in _decoded(task, found) if decodes else found:
+            if isinstance(checked, str):
+                ids = ids_in(payload, task.schema.keys)
+                result.lost += max(1, len(ids))
+                result.problems.add(Problem(file.name, checked, result.records, offset, ids))
+            else:
+                result.stats.count(checked)
+                log.add(result.records, offset, len(payload) + FRAMING_BYTES, checked)
+                if kind := checked.header and checked.header.special:
+                    ids = (id_text(checked.id),) if checked.id else ()
+                    place = Problem(file.name, "", result.records, offset, ids)
+                    result.first_special.setdefault(kind, place)
+            result.records += 1
         result.end, result.crc32c = scan.scanner.offset, scan.crc32c
         return result
 
 
-def _check(
-    task: ScanTask, result: ScanResult, ledger: LedgerWriter, offset: int, payload: bytes | Damage
-) -> None:
-    depth = task.depth
+def _check(task: ScanTask, result: ScanResult, offset: int, payload: bytes | Damage) -> _Found:
     if isinstance(payload, Damage):
         result.is_torn = True
-        return _note(task, result, offset, payload)
-    record = parse_record(payload)
+        return offset, payload.remains, payload.reason
+    record, schema, options = parse_record(payload), task.schema, task.options
     if record is None:
-        return _note(task, result, offset, Damage(NOT_AN_EXAMPLE, payload))
-    if depth.features:
+        return offset, payload, NOT_AN_EXAMPLE
+    if options.features:
         result.stats.count_features(record)
     try:
-        checked = check_record(
-            record,
-            task.schema,
-            task.file.split,
-            read_header=depth.headers,
-            find_special=depth.special_images,
-            check_jpeg=depth.whole_jpegs,
-            decode=depth.decode,
-        )
+        return offset, payload, check_record(record, schema, task.file.split, options)
     except BadRecordError as error:
-        fault = str(error)
-        if depth.keep_misfits:
-            fault = decoding_fault(record, task.schema) if depth.decode else ""
-        if fault:
-            return _note(task, result, offset, Damage(fault, payload))
-        checked = CheckedRecord()
-        result.misfits += 1
-    result.stats.count(checked)
-    if kind := checked.header and checked.header.special:
-        result.special_images[kind] += 1
-        ids = (id_text(checked.id),) if checked.id else ()
-        result.first_special.setdefault(
-            kind, Problem(task.file.name, "", result.records, offset, ids)
-        )
-    return ledger.add(result.records, offset, len(payload) + FRAMING_BYTES, checked)
+        return offset, payload, misfit(record, schema) if options.keep_misfits else str(error)
 
 
-def _note(task: ScanTask, result: ScanResult, offset: int, damage: Damage) -> None:
-    ids = ids_in(damage.remains, task.schema.keys)
-    result.lost += max(1, len(ids))
-    result.problems.add(Problem(task.file.name, damage.reason, result.records, offset, ids))
+def _decoded(task: ScanTask, found: Iterator[_Found]) -> Iterator[_Found]:
+    """The same records, with those whose images won't decode marked as bad."""
+
+    def file_in(checked: CheckedRecord | str) -> bytes | None:
+        image = None if isinstance(checked, str) else checked.image
+        return image if task.options.decode in ("all", sniff_format(image or b"")) else None
+
+    for batch in _batches(found):
+        faults = decoding_faults([file_in(checked) for *_, checked in batch], in_bulk=task.in_bulk)
+        for (offset, payload, checked), fault in zip(batch, faults, strict=True):
+            yield offset, payload, fault or checked
+
+
+def _batches(found: Iterator[_Found]) -> Iterator[list[_Found]]:
+    batch, size = [], 0
+    for each in found:
+        batch.append(each)
+        size += len(each[1])
+        if len(batch) == _BATCH_RECORDS or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch

@@ -19,7 +19,7 @@ def sorted_warning(what: str) -> str:
 
 
 def missing_classes(classes: Sequence[str], counts: Mapping[str, Sequence[int]]) -> Iterator[str]:
-    """`counts` has each split's examples by class."""
+    """A warning for each split that lacks classes. `counts` has its examples by class."""
     for split, by_class in counts.items():
         absent = [name for name, count in zip(classes, by_class, strict=True) if not count]
         if absent and any(by_class):

@@ -4,32 +4,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfrecord_kit.checking.scan.ledger import ROW, Ledger, Rows
+from tfrecord_kit.checking.scan.record_log import ROW, RecordLog, Rows
 from tfrecord_kit.checking.scan.scanning import DatasetScan, ShardScan
 from tfrecord_kit.common.duplicates import CLASH_KINDS, find_clashes
 
 _MAX_NAMED = 100
 _ROWS_IN_MEMORY = 1_000_000
-_PLACED_ROW = np.dtype([("row", ROW), ("ledger", "<i4"), ("split", "<i4")])
+_PLACED_ROW = np.dtype([("row", ROW), ("log", "<i4"), ("split", "<i4")])
 
 
 def duplicate_warnings(scan: DatasetScan) -> list[str]:
     if not scan.schema.has_image_key:
         return []
-    ledgers = [(shard, ledger) for shard in scan.shards for ledger in shard.ledgers]
+    logs = [(shard, log) for shard in scan.shards for log in shard.logs]
     classes = scan.classes()
     named: dict[str, list[str]] = {kind: [] for kind in CLASH_KINDS}
     counts = dict.fromkeys(CLASH_KINDS, 0)
 
     def describe(placed: np.void) -> str:
-        (shard, ledger), row = ledgers[placed["ledger"]], placed["row"]
-        place = f"{shard.file.name} record {ledger.first_record + row['record']}"
+        (shard, log), row = logs[placed["log"]], placed["row"]
+        place = f"{shard.file.name} record {log.first_record + row['record']}"
         facts = [shard.file.split]
-        if scan.schema.task == "classification":
+        if scan.schema.label and scan.schema.label.is_single_class:
             facts.append(classes[row["label"]] if row["label"] >= 0 else "no label")
-        return f"{ledger.id_of(row) or place} ({', '.join(facts)})"
+        return f"{log.id_of(row) or place} ({', '.join(facts)})"
 
-    for part in _parts(ledgers, scan.inventory.ordered_splits):
+    for part in _parts(scan, logs):
         clashes = find_clashes(part["row"]["digest"], part["row"]["label"], part["split"])
         for kind, firsts in clashes.items():
             counts[kind] += len(firsts)
@@ -44,17 +44,16 @@ def duplicate_warnings(scan: DatasetScan) -> list[str]:
     return named["label"] + named["split"]
 
 
-def _parts(ledgers: list[tuple[ShardScan, Ledger]], splits: list[str]) -> Iterator[Rows]:
-    """Each holds the images whose digests leave one remainder, sorted to put twins together."""
-    total = sum(shard.good for shard, ledger in ledgers if ledger is shard.ledgers[0])
-    count = -(-total // _ROWS_IN_MEMORY)
+def _parts(scan: DatasetScan, logs: list[tuple[ShardScan, RecordLog]]) -> Iterator[Rows]:
+    """The rows, in parts by their digests' remainders, each sorted to put duplicates together."""
+    splits, count = scan.inventory.ordered_splits, -(-scan.total.records // _ROWS_IN_MEMORY)
     for remainder in range(count):
         gathered, size, limit = [np.zeros(0, _PLACED_ROW)], 0, 2 * _ROWS_IN_MEMORY
-        for number, (shard, ledger) in enumerate(ledgers):
-            for rows in ledger.rows():
+        for number, (shard, log) in enumerate(logs):
+            for rows in log.rows():
                 chosen = rows[rows["digest"] % count == remainder]
                 placed = np.zeros(len(chosen), _PLACED_ROW)
-                placed["row"], placed["ledger"] = chosen, number
+                placed["row"], placed["log"] = chosen, number
                 placed["split"] = splits.index(shard.file.split)
                 gathered.append(placed)
                 size += len(placed)

@@ -6,34 +6,43 @@ from typing import Any
 
 from tfrecord_kit.checking import audit, recovery
 from tfrecord_kit.checking.problems import Problem, Problems
-from tfrecord_kit.checking.scan.record_check import expected_schema
+from tfrecord_kit.checking.scan.record_check import ScanOptions, expected_schema, holds_files
 from tfrecord_kit.checking.scan.scanning import DatasetScan, scan_dataset
-from tfrecord_kit.checking.scan.tasks import ScanDepth
 from tfrecord_kit.checking.verify import advice
 from tfrecord_kit.checking.verify.duplicates import duplicate_warnings
+from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.locating import UnusableManifestError, locate
 from tfrecord_kit.dataset.model import Inventory
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import Index
+from tfrecord_kit.format.manifest import ADOPTED
 
 
 @dataclass
 class VerifyReport:
     shards: int = 0
     records: int | None = None  # The good ones. None if none were read.
+    images_unchecked: bool = False  # Someone else's image files weren't decoded.
     problems: Problems = field(default_factory=Problems)
     warnings: list[str] = field(default_factory=list)
 
+    def verdict(self, *, decode: bool) -> str:
+        shards, problems = plural(self.shards, "shard"), plural(self.problems.count, "problem")
+        if self.records is None:
+            return f"Found {problems}." if self.problems.count else f"OK: {shards}, not read."
+        unchecked = self.images_unchecked * (
+            " The images weren't decoded: --decode finds any that are broken or incomplete."
+        )
+        if not self.problems.count:
+            return f"OK: {plural(self.records, 'record')} in {shards}.{unchecked}"
+        command = "tfrk repair --decode" if decode else "tfrk repair"
+        fix = f" Restore the files, or run `{command}` to copy those." if self.records else ""
+        return f"Found {problems}, and {plural(self.records, 'good record')}.{fix}{unchecked}"
+
     def as_json(self) -> dict[str, Any]:
-        return {
-            "ok": not self.problems.count,
-            "shards": self.shards,
-            "records": self.records,
-            "num_problems": self.problems.count,
-            "problems": [problem.as_json() for problem in self.problems.listed],
-            "warnings": self.warnings,
-        }
+        count, listed = self.problems.count, self.problems.as_json()
+        return {"ok": not count, **vars(self), "num_problems": count, "problems": listed}
 
 
 def verify_records(
@@ -52,15 +61,19 @@ def verify_records(
     index, index_problems = audit.checked_index(inventory)
     report.problems.extend(index_problems)
     if quick:
-        report.problems.extend(
-            [*audit.missing_shards(inventory), *audit.listing_problems(inventory)]
-        )
+        report.problems.extend(audit.missing_shards(inventory))
+        report.problems.extend(audit.listing_problems(inventory))
         report.warnings += _warnings_without_reading(inventory)
     else:
-        with scan_dataset(
-            inventory, expected_schema(inventory), ScanDepth(decode=decode), progress=progress
-        ) as scan:
-            _judge(scan, index, report)
+        schema, options = (
+            expected_schema(inventory),
+            ScanOptions(headers=decode, decode="all" if decode else None),
+        )
+        # Ours were decoded or checked when they were written, and the checksums vouch for that.
+        is_ours = inventory.manifest is not None and ADOPTED not in inventory.manifest.options
+        report.images_unchecked = holds_files(schema) and not (decode or is_ours)
+        with scan_dataset(inventory, schema, options, progress=progress) as scan:
+            _report_problems(scan, index, report)
             report.warnings += _warnings(scan, decode)
     report.problems.extend(audit.side_file_problems(inventory))
     report.problems.extend(
@@ -71,10 +84,10 @@ def verify_records(
     return report
 
 
-def _judge(scan: DatasetScan, index: Index | None, report: VerifyReport) -> None:
+def _report_problems(scan: DatasetScan, index: Index | None, report: VerifyReport) -> None:
     found = audit.shard_problems(scan, index)
     report.problems.extend(found.listed, unlisted=found.unlisted)
-    report.records = sum(shard.good for shard in scan.shards)
+    report.records = scan.total.records
     if not report.problems.count:
         report.problems.extend(audit.count_problems(scan))
     if not report.problems.count and not report.records:
@@ -96,17 +109,17 @@ def _warnings_without_reading(inventory: Inventory) -> Iterator[str]:
 
 
 def _warnings(scan: DatasetScan, decode: bool) -> Iterator[str]:
-    inventory = scan.inventory
+    inventory, schema, inferred = scan.inventory, scan.schema, scan.schema.inferred
     if not inventory.manifest and all(naming.build_of(file.name) for file in inventory.shards):
         yield (
             "These shards were checked without their manifest. If it is sound, name the dataset's "
             "folder; if not, `tfrk repair` makes a whole dataset of them."
         )
-    if decode and not scan.schema.formats:
+    if decode and not (schema.has_image_key and inferred.holds_images):
         yield "No feature is known to hold images, so nothing was decoded."
-    if scan.schema.refusal and scan.schema.has_image_key:
-        yield f"The reader refuses these records: {scan.schema.refusal}"
-    for fault in dict.fromkeys(scan.schema.label_faults.values()):
+    if inferred.refusal and schema.has_image_key:
+        yield f"The reader refuses these records: {inferred.refusal}"
+    for fault in dict.fromkeys(inferred.label_faults.values()):
         yield f"The reader refuses these labels: {fault}"
     yield from scan.warnings()
     yield from duplicate_warnings(scan)
@@ -114,11 +127,6 @@ def _warnings(scan: DatasetScan, decode: bool) -> Iterator[str]:
         yield advice.sorted_warning(f"The shards of split {split!r} are")
     classes = scan.classes()
     # Where the classes are unknown, a number that no split uses is no class.
-    labels = sorted({*scan.total().labels} - {-1})
-    labels = (
-        labels
-        if scan.schema.label and scan.schema.label.classes is None
-        else [*range(len(classes))]
-    )
+    labels = range(len(classes)) if schema.classes else sorted({*scan.total.labels} - {-1})
     counts = {split: [t.labels[n] for n in labels] for split, t in scan.split_stats.items()}
     yield from advice.missing_classes([classes[n] for n in labels], counts)

@@ -3,11 +3,13 @@
 import math
 import re
 from contextlib import suppress
+from typing import Any
 
 import click
 
 from tfrecord_kit.cli.checking.summary_text import show_summary
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
+from tfrecord_kit.cli.key_options import key_options
 from tfrecord_kit.cli.output import json_option, show_json, warn
 
 
@@ -46,16 +48,7 @@ def _pixel_range(
     ),
 )
 @click.argument("path")
-@click.option(
-    "--image-key",
-    metavar="KEY",
-    help="The feature that holds the image.  [default: found by its name]",
-)
-@click.option(
-    "--label-key",
-    metavar="KEY",
-    help="The feature that holds the label, or '' for none.  [default: found by its name]",
-)
+@key_options
 @click.option(
     "--task",
     type=click.Choice(["multilabel"]),
@@ -99,18 +92,13 @@ def _pixel_range(
 @json_option
 def adopt(
     path: str,
-    image_key: str | None,
-    label_key: str | None,
     task: str | None,
     classes: str | None,
-    first_label: int | None,
-    text_encoding: str | None,
     shape: tuple[int, ...],
     channels_first: bool | None,
     pixel_range: tuple[float, float] | None,
-    folds: int | None,
-    out: str | None,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Index someone else's image records, where they are.
 
@@ -119,7 +107,7 @@ def adopt(
 
     PATH is a file, a folder or a quoted glob, local or on gs://.
     """
-    if first_label is not None and not classes:
+    if options["first_label"] is not None and not classes:
         raise click.UsageError("--first-label says where a class list starts. Give --classes too.")
     from tfrecord_kit.checking.adopt import adopt_records
     from tfrecord_kit.checking.inspect.summary import summarise
@@ -127,29 +115,20 @@ def adopt(
     from tfrecord_kit.format.text_file import encoding_warning
     from tfrecord_kit.storage import absolute
 
+    hints = PixelHints(shape=shape, channels_first=channels_first, value_range=pixel_range)
     dataset, warnings = adopt_records(
-        path,
-        image_key=image_key,
-        label_key=label_key,
-        are_tags=task == "multilabel",
-        classes_file=classes,
-        first_label=first_label,
-        text_encoding=text_encoding,
-        hints=PixelHints(shape=shape, channels_first=channels_first, value_range=pixel_range),
-        folds=folds,
-        out=out,
-        progress=True,
+        path, are_tags=bool(task), classes_file=classes, hints=hints, progress=True, **options
     )
     summary = summarise(dataset)
     warnings += summary["warnings"]
-    if classes and not text_encoding:
+    if classes and not options["text_encoding"]:
         warnings += filter(None, [encoding_warning(absolute(classes), summary["classes"])])
     if summary["compression"]:
         warnings.append(
             "compressed shards can only stream. They now have counts, but no index, and so no "
             "block shuffle and no resuming. To get those, decompress them and adopt them again."
         )
-    if summary["keys"]["label"] is None and label_key is None:
+    if summary["keys"]["label"] is None and options["label_key"] is None:
         warnings.append(
             "the records have none of the usual label keys. If they have labels, give --label-key."
         )

@@ -1,8 +1,6 @@
 """`tfrk inspect`: what a dataset holds."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -10,10 +8,7 @@ from tfrecord_kit.cli.checking.summary_text import show_record, show_summary
 from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import json_option, remark, show_json, warn
 from tfrecord_kit.cli.training.flags import NAMES
-from tfrecord_kit.common.text import parse_image_size, plural
-
-if TYPE_CHECKING:
-    from tfrecord_kit.dataset.model import Inventory
+from tfrecord_kit.common.text import plural
 
 
 @click.command(
@@ -56,14 +51,23 @@ def inspect(
     from tfrecord_kit.dataset.locating import locate
     from tfrecord_kit.dataset.members import ambiguities
 
-    _check_flags(bool(head), bool(grid), augment is not None, bool(image_size), bool(split))
+    _check_flags(head, grid, augment is not None, image_size, split)
     inventory = locate(path)
     warnings = [*inventory.doubts, *ambiguities(inventory)]
     for warning in warnings:
         warn(warning)
     extras: dict[str, Any] = {}
     if grid:
-        _draw(path, inventory, grid, split, augment, image_size)
+        from tfrecord_kit.checking.inspect.grid import augmented_tiles, save_grid, stored_tiles
+
+        drawn = split or inventory.ordered_splits[0]
+        tiles = (
+            stored_tiles(inventory, drawn)
+            if augment is None
+            else augmented_tiles(path, drawn, augment, image_size)
+        )
+        save_grid(tiles, grid)
+        remark(f"Drew {plural(len(tiles), 'sample')} in {grid}")
         extras["grid"] = grid
     if head:
         from tfrecord_kit.checking.inspect.head import first_records
@@ -88,32 +92,14 @@ def inspect(
         raise SystemExit(1)
 
 
-def _check_flags(head: bool, grid: bool, augment: bool, image_size: bool, split: bool) -> None:
+def _check_flags(
+    head: int | None, grid: str | None, augment: bool, size: str | None, split: str | None
+) -> None:
     if augment and not grid:
         raise click.UsageError("--augment changes the picture, so it needs --grid OUT.png.")
-    if image_size and not augment:
+    if size and not augment:
         raise click.UsageError("--image-size applies only with --augment.")
     if split and not (head or grid):
         raise click.UsageError("--split applies only with --head or --grid.")
-
-
-def _draw(
-    path: str,
-    inventory: Inventory,
-    out: str,
-    split: str | None,
-    augment: tuple[str, ...] | None,
-    size: str | None,
-) -> None:
-    from tfrecord_kit.checking.inspect.grid import augmented_tiles, save_grid, stored_tiles
-    from tfrecord_kit.storage import absolute
-
-    if not out.lower().endswith(".png"):
-        raise click.UsageError(f"--grid writes a PNG, so its name must end in .png, not {out!r}.")
-    if augment is None:
-        tiles = stored_tiles(inventory, split)
-    else:
-        image_size = parse_image_size(size) if size else None
-        tiles = augmented_tiles(path, split or inventory.ordered_splits[0], augment, image_size)
-    save_grid(tiles, absolute(out))
-    remark(f"Drew {plural(len(tiles), 'sample')} in {out}")
+    if grid and not grid.lower().endswith(".png"):
+        raise click.UsageError(f"--grid writes a PNG, so its name must end in .png, not {grid!r}.")

@@ -48,7 +48,7 @@ class ReaderFixes:
         self._stored_bytes = sum(shard.num_bytes for shard in self._shards)
         self._crops_at_random = plan_augmentation(options.augment).crop is not None
         estimate = self._stored_bytes / (
-            source.sampled_record_bytes or sample.unchanged.image_bytes
+            source.sampled_record_bytes or sample.unchanged.record_bytes
         )
         self._count = sum(shard.num_records or 0 for shard in self._shards) or estimate
 
@@ -153,12 +153,12 @@ class ReaderFixes:
                 options, loss = ImageOptions(short_side=side), "; small crops lose detail"
                 change = f"Shrink the images to {side} px in advance"
                 yield from self._rewritten("resize", change, f"--short-side {side}", options, loss)
-        elif self._source.schema.image_size != self._size:
+        elif self._source.schema.image.size != self._size:
             change, options = "Resize the images in advance", ImageOptions(resize=self._size)
             yield from self._rewritten("resize", change, self._resize_flag, options)
 
     def _raw(self) -> Proposals:
-        is_possible = not self._crops_at_random and self._source.schema.encoding != "raw"
+        is_possible = not self._crops_at_random and self._source.schema.image.encoding != "raw"
         if is_possible and self._share("decode", "resize") >= _WORTH_TRYING:
             flags = f"{self._resize_flag} --encoding raw"
             options = ImageOptions(resize=self._size, encoding="raw")
@@ -186,15 +186,15 @@ class ReaderFixes:
             kind=kind,
             change=change,
             how=how,
-            cost=f"about {format_bytes(self._count * stored.image_bytes)} on disk, against "
+            cost=f"about {format_bytes(self._count * stored.record_bytes)} on disk, against "
             f"{format_bytes(self._stored_bytes)} now{loss}",
             control=self._control,
-            ceiling=self._ceiling(self._sample.unchanged.image_bytes / stored.image_bytes),
+            ceiling=self._ceiling(self._sample.unchanged.record_bytes / stored.record_bytes),
         )
 
     def _caches(self) -> Proposals:
         options = self._options
-        pixel_bytes = self._size[0] * self._size[1] * self._source.schema.channels
+        pixel_bytes = self._size[0] * self._size[1] * self._source.schema.image.channels
         decoding = self._share("parse", "decode", "resize")
         if options.cache and self._is_on_sample:  # The plan has its cache.
             return

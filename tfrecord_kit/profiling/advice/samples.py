@@ -16,8 +16,8 @@ from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.dataset.model import StoredDataset, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.compression import open_records
-from tfrecord_kit.format.example import BadRecordError, encode_example
-from tfrecord_kit.format.features import ClassLabel, Encoding, Image, features_of
+from tfrecord_kit.format.example import BadRecordError, Record, features_by_key
+from tfrecord_kit.format.features import Image, encoding_of
 from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.packing import Values
 from tfrecord_kit.format.records import frame, read_records
@@ -41,7 +41,7 @@ _Drawn = tuple[bytes, bytes | Values]  # A record, and its image.
 
 class StoredSample(NamedTuple):
     source: StoredDataset
-    image_bytes: float  # The mean.
+    record_bytes: float  # The mean.
 
 
 class Sample:
@@ -51,64 +51,45 @@ class Sample:
         self, source: StoredDataset, shards: list[StoredShard], pixel_bytes: int, folder: str
     ):
         self._source, self._folder, self._numbers = source, folder, itertools.count()
-        records, self._images = zip(*_draw(source, shards), strict=True)
-        largest = max(pixel_bytes, statistics.fmean(map(len, records)))
+        self._payloads, self._images = zip(*_draw(source, shards), strict=True)
+        largest = max(pixel_bytes, statistics.fmean(map(len, self._payloads)))
         copies = int(min(_BYTES_WRITTEN / largest, _MOST_RECORDS) // len(self._images))
-        self._copies = max(1, copies)
-        if source.schema.packing:  # Unpacking is part of what is timed.
-            self.unchanged = StoredSample(
-                self._write(records, source.schema), _mean_length(records)
-            )
-        else:
-            self.unchanged = self._store(self._images, source.schema)
+        self._copies, self._feature = max(1, copies), source.schema.image
+        self.unchanged = self._write(self._payloads, source.schema)
 
     @property
     def short_side(self) -> float:
         """The median of the images' shorter sides."""
-        if self._source.schema.image_size:
-            return min(self._source.schema.image_size)
+        if self._feature.size:
+            return min(self._feature.size)
         return statistics.median([*filter(None, map(_short_side, self._images))] or [0])
 
     def rewritten(self, options: ImageOptions) -> StoredSample:
+        """The same records, with their images stored as `options` say."""
         convert = functools.partial(self._convert, options=options)
         images = list(ordered_map(convert, self._images, threads=usable_cores()))
-        encodings = {image.encoding for image in images}
-        encoding: Encoding = encodings.pop() if len(encodings) == 1 else "mixed"
-        channels = self._source.schema.channels
-        schema = RecordSchema(
-            features={"image": Image(encoding=encoding, channels=channels, size=options.resize)}
+        key, channels = self._feature.key, self._feature.channels
+        encoding = encoding_of({image.encoding for image in images})
+        feature = Image(
+            key=key, encoding=encoding, channels=channels, size=options.resize, size_keys=None
         )
-        return self._store([image.data for image in images], schema)
+        records = [*map(Record.FromString, self._payloads)]
+        for record, image in zip(records, images, strict=True):
+            features_by_key(record)[key].bytes_list.value[:] = [image.data]
+        payloads = [record.SerializeToString() for record in records]
+        return self._write(payloads, self._source.schema.with_feature("image", feature))
 
     def _convert(self, image: bytes | Values, options: ImageOptions) -> StoredImage:
-        source = self._source
-        if not isinstance(image, bytes):
-            return normalise_pixels(np.ascontiguousarray(image), options)
-        if source.schema.encoding == "raw" and source.schema.image_size:
-            pixels = np.frombuffer(image, np.uint8).reshape(
-                *source.schema.image_size, source.schema.channels
-            )
-            return normalise_pixels(pixels, options)
-        if source.schema.channels == 1:
-            return normalise_pixels(np.ascontiguousarray(decode_pixels(image)[..., :1]), options)
-        return normalise(image, options)
+        feature = self._feature
+        if isinstance(image, bytes) and feature.is_raw and feature.size:
+            image = np.frombuffer(image, np.uint8).reshape(*feature.size, feature.channels)
+        elif isinstance(image, bytes) and feature.channels == 1:
+            image = decode_pixels(image)[..., :1]
+        if isinstance(image, bytes):
+            return normalise(image, options)
+        return normalise_pixels(np.ascontiguousarray(image), options)
 
-    def _store(self, images: Sequence[bytes], like: RecordSchema) -> StoredSample:
-        height, width = like.image_size or (0, 0)
-        payloads = [
-            encode_example(image=image, label=0, id=str(n), height=height, width=width)
-            for n, image in enumerate(images)
-        ]
-        schema = RecordSchema(
-            features=features_of(
-                dataclasses.replace(like.image, key="image"),
-                ClassLabel(classes=self._source.classes),
-            ),
-            inferred=like.inferred,
-        )
-        return StoredSample(self._write(payloads, schema), _mean_length(images))
-
-    def _write(self, payloads: Sequence[bytes], schema: RecordSchema) -> StoredDataset:
+    def _write(self, payloads: Sequence[bytes], schema: RecordSchema) -> StoredSample:
         records = [*map(frame, payloads)]
         path, cutter = os.path.join(self._folder, f"sample-{next(self._numbers)}"), BlockCutter()
         with open(path, "wb") as stream:
@@ -122,7 +103,7 @@ class Sample:
             num_records=len(records) * self._copies,
             compression=None,
         )
-        return dataclasses.replace(
+        source = dataclasses.replace(
             self._source,
             root=self._folder,
             shards=(shard,),
@@ -131,6 +112,7 @@ class Sample:
             manifest=None,
             index=np.array([(0, *block) for block in cutter.blocks], np.int64),
         )
+        return StoredSample(source, statistics.fmean(map(len, payloads)))
 
 
 def _short_side(image: bytes | Values) -> int | None:
@@ -138,10 +120,6 @@ def _short_side(image: bytes | Values) -> int | None:
         return int(min(image.shape[:2]))
     header = probe(image)
     return min(header[1:]) if header else None
-
-
-def _mean_length(items: Sequence[bytes]) -> float:
-    return statistics.fmean(map(len, items))
 
 
 def _draw(source: StoredDataset, shards: list[StoredShard]) -> list[_Drawn]:
@@ -167,4 +145,4 @@ def _images_in(shard: StoredShard, schema: RecordSchema) -> Generator[_Drawn, No
     with open_records(shard.path, shard.compression) as stream:
         for payload in read_records(stream, shard.path):
             with suppress(BadRecordError):
-                yield payload, schema.image_in(features_in(payload))
+                yield payload, schema.image.read(features_in(payload))

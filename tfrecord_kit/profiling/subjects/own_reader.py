@@ -143,14 +143,14 @@ class OwnReader(Subject):
 
     @functools.cached_property
     def _sample(self) -> Sample:
-        pixel_bytes = self._size[0] * self._size[1] * self._source.schema.channels
+        pixel_bytes = self._size[0] * self._size[1] * self._source.schema.image.channels
         return Sample(self._source, self._shards, pixel_bytes, self._scratch)
 
     def batch_shape(self, budget: Budget) -> BatchShape:
         return BatchShape(
             batch_size=self._options.batch_size,
             image_size=self._size,
-            channels=self._source.schema.channels,
+            channels=self._source.schema.image.channels,
             num_classes=len(self._source.classes) or _CLASSES_IF_UNKNOWN,
         )
 

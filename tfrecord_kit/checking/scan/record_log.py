@@ -13,7 +13,7 @@ from tfrecord_kit.checking.scan.record_check import CheckedRecord, id_text
 ROW = np.dtype(
     [
         ("digest", "<u8"),  # Of the image.
-        ("record", "<i8"),  # Counted from the start of the ledger's stretch.
+        ("record", "<i8"),  # Counted from the log's first.
         ("offset", "<i8"),
         ("id_start", "<i8"),
         ("id_bytes", "<i4"),
@@ -27,9 +27,11 @@ _ROWS_AT_ONCE = 1 << 16
 Rows = NDArray[np.void]
 
 
-class Ledger(NamedTuple):
+class RecordLog(NamedTuple):
+    """One task's rows. The index, the repaired copy and the duplicates all come from them."""
+
     path: str
-    first_record: int = 0  # Where in its shard the stretch begins.
+    first_record: int = 0  # Its number in the shard.
 
     def rows(self) -> Iterator[Rows]:
         with open(self.path, "rb") as stream:
@@ -42,13 +44,13 @@ class Ledger(NamedTuple):
             return id_text(stream.read(int(row["id_bytes"])))
 
 
-class LedgerWriter:
+class LogWriter:
     def __init__(self, path: str) -> None:
         self._rows, self._ids = open(path, "wb"), open(path + ".ids", "wb")  # noqa: SIM115
         self._id_start = 0
 
     def add(self, record: int, offset: int, size: int, checked: CheckedRecord) -> None:
-        digest, id_bytes = xxh3_64_intdigest(checked.image), self._ids.write(checked.id)
+        digest, id_bytes = xxh3_64_intdigest(checked.image or b""), self._ids.write(checked.id)
         self._rows.write(
             _PACKED_ROW.pack(
                 digest, record, offset, self._id_start, id_bytes, size, checked.label_number
@@ -56,9 +58,6 @@ class LedgerWriter:
         )
         self._id_start += id_bytes
 
-    def __enter__(self) -> "LedgerWriter":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with self._rows, self._ids:
             pass
