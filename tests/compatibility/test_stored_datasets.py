@@ -11,7 +11,12 @@ from tests.support.sharding import manifest_of, stored_lists
 from tfrecord_kit import Shuffle, open_dataset
 
 FORMAT_1 = Path(__file__).parent / "format-1"
-FORMAT_2 = Path(__file__).parent / "format-2"
+
+
+@pytest.fixture(params=["format-2", "format-3"])
+def stored(request):
+    """The same four datasets, in each later format."""
+    return Path(__file__).parent / request.param
 
 
 def test_format_1_verifies_and_reads_whole():
@@ -33,26 +38,26 @@ def test_format_1_verifies_and_reads_whole():
 @pytest.mark.parametrize(
     ("name", "engine"), [("packed", "graph"), ("packed", "native"), ("special-images", None)]
 )
-def test_format_2_verifies_and_reads_whole(name, engine):
+def test_adopted_records_verify_and_read_whole(stored, name, engine):
     """Each image is black, but for a left half in the colour of its class."""
-    data = open_dataset(FORMAT_2 / name)
+    data = open_dataset(stored / name)
 
     ((images, labels, _),) = take(data.eval_batches("train", batch_size=3, engine=engine))
 
-    assert run_json("verify", FORMAT_2 / name, "--decode")["ok"]
+    assert run_json("verify", stored / name, "--decode")["ok"]
     assert [data.classes[label] for label in labels] == ["red", "green", "blue"]
     expected = np.zeros((3, 4, 6, 3), np.uint8)
     expected[:, :, :3] = 255 * np.eye(3)[:, None, None]
     np.testing.assert_array_equal(images, expected)
 
 
-def test_format_2_keeps_its_tags_numbers_and_columns():
+def test_tags_numbers_and_columns_are_kept(stored):
     """Each image has the colours of its tags at full strength, and its numbers say the same."""
-    tags, numbers = manifest_of(FORMAT_2 / "tags"), manifest_of(FORMAT_2 / "numbers")
+    tags, numbers = manifest_of(stored / "tags"), manifest_of(stored / "numbers")
     ids = ["yellow.png", "blue.png", "black.png", "unknown.png"]
 
     def values(name, key):
-        return [stored_lists(FORMAT_2 / name)[id_][key] for id_ in ids]
+        return [stored_lists(stored / name)[id_][key] for id_ in ids]
 
     assert (tags.task, tags.classes) == ("multilabel", ("blue", "green", "red"))
     assert values("tags", "label") == [[1, 2], [0], [], [-1]]
@@ -79,14 +84,14 @@ def test_format_2_keeps_its_tags_numbers_and_columns():
         ("numbers", [[1, 0], [0, 1], [0, 0], [np.nan, np.nan]]),
     ],
 )
-def test_format_2s_tags_and_numbers_verify_and_read_whole(name, expected, engine):
-    data = open_dataset(FORMAT_2 / name)
+def test_tags_and_numbers_verify_and_read_whole(stored, name, expected, engine):
+    data = open_dataset(stored / name)
 
     ((_, labels, _, ids),) = take(
         data.eval_batches(data.splits, batch_size=4, engine=engine, with_ids=True)
     )
 
-    assert run_json("verify", FORMAT_2 / name, "--decode")["ok"]
+    assert run_json("verify", stored / name, "--decode")["ok"]
     by_id = dict(zip(ids, labels.tolist(), strict=True))
     names = [b"yellow.png", b"blue.png", b"black.png", b"unknown.png"]
     np.testing.assert_equal([by_id[id_] for id_ in names], expected)

@@ -1,6 +1,7 @@
 """Finds the split of each file from its path. A file that may be held out is never in `train`."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from tfrecord_kit.errors import DataError
@@ -9,13 +10,16 @@ from tfrecord_kit.storage import base_name
 
 _TFDS_SHARD = re.compile(r"\w+-([\w-]+)\.tfrecord-\d+-of-\d+(-[0-9a-f]{8})?")
 _SEAM = re.compile(r"(?<=[a-z])(?=[A-Z]|data|set|split|images|imgs)")  # myTestSet, valdata
+_ENDING = re.compile(
+    r"(?<![a-zA-Z])(?!eval)([a-zA-Z][a-z]*?)(train(?:ing)?|test|val(?:id(?:ation)?)?)(?![a-z])"
+)
 
 
 def splits_of(
     paths: list[str], root: str, *, by_tfds: bool
 ) -> tuple[dict[str, str], tuple[str, ...]]:
     """Each file's split, and a warning if some got one that is named after them."""
-    names = {path: path[len(root) :].lstrip("/") for path in paths}
+    names = _with_endings_apart({path: path[len(root) :].lstrip("/") for path in paths})
     stated = {path: _stated_split(base_name(path), by_tfds=by_tfds) for path in paths}
     named = {path: stated[path] or _named_split(name) for path, name in names.items()}
     hinted = {path: named[path] or joined_split(name) for path, name in names.items()}
@@ -47,6 +51,20 @@ def splits_of(
             )
         splits[path] = split or "train"
     return splits, tuple(doubts[:1])
+
+
+def _with_endings_apart(names: dict[str, str]) -> dict[str, str]:
+    """Makes `mnisttest` two words if a name such as `mnisttrain` or `mnist` shows that it is."""
+    endings = {match.groups() for name in names.values() for match in _ENDING.finditer(name)}
+    words = {word for name in names.values() for word in re.findall("[a-zA-Z]+", name)}
+    stems = Counter(stem for stem, _ in endings)
+    has_train = any(ending.startswith("train") for _, ending in endings) and len(endings) > 1
+
+    def apart(match: re.Match[str]) -> str:
+        is_split = has_train or match[1] in words or stems[match[1]] > 1
+        return "_".join(match.groups()) if is_split else match[0]
+
+    return {path: _ENDING.sub(apart, name) for path, name in names.items()}
 
 
 def _stated_split(name: str, *, by_tfds: bool) -> str | None:

@@ -9,14 +9,16 @@ _USUAL = {
 }
 # People hold images out for either purpose, so `holdout` keeps its name.
 _DECLARED = _USUAL | {
-    **dict.fromkeys(("dev", "eval"), "validation"),
+    **dict.fromkeys(("dev", "eval", "vld"), "validation"),
     **dict.fromkeys(("holdout", "heldout"), "holdout"),
-    "evaluation": "test",
+    **dict.fromkeys(("evaluation", "tst"), "test"),
+    "trn": "train",
 }
 _FILLER = re.compile("(data)?(sets?)?|images?|imgs?|files|split")
 _LONGEST_WORD = re.compile(f"^({'|'.join(sorted(_DECLARED, reverse=True))})")
 _RANKS = {"validation": 1, "test": 2, "holdout": 2}
 _TWO_WORDS = re.compile(r"(?i)(h[oe]ld)[ _-](out)")
+_TEST_DEV = re.compile(r"(?i)(?<=test)[ _-]dev")  # A part of COCO's test set.
 _CAMEL_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Not the start of value, valley, valve or device.
 _SPLIT_START = re.compile("train|test|val(?!ue|ley|ve)|eval(uation)?|dev(?=set|data|$)|h[oe]ldout")
@@ -34,7 +36,7 @@ def declared_split(word: str) -> str | None:
 
 def split_in(text: str) -> str | None:
     """The split of the last whole word that declares one, as in `birds_val2017.tar`."""
-    words = re.findall("[a-z]+", _closed_up(text).lower())
+    words = re.findall("[a-z]+", _closed_up(_TEST_DEV.sub("", text)).lower())
     return next(filter(None, map(declared_split, reversed(words))), None)
 
 
@@ -44,7 +46,7 @@ def joined_split(name: str) -> str | None:
     It counts at a word's start or at a capital, so not in `latest`. One such name proves little
     (`train_station`): take them for splits only where they give two or more.
     """
-    words = _CAMEL_WORD.findall(_closed_up(name))
+    words = _CAMEL_WORD.findall(_closed_up(_TEST_DEV.sub("", name)))
     starts = (match[0] for word in reversed(words) if (match := _SPLIT_START.match(word.lower())))
     return next(map(declared_split, starts), None)
 

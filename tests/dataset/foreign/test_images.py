@@ -106,7 +106,7 @@ def test_what_the_first_release_adopted_is_read_upright(tmp_path, plain_ones):
     turned = saved(PIXELS[::-1, ::-1], "png", orientation=3)
     run_json("adopt", with_images(tmp_path, [PLAIN] * plain_ones + [turned]))
     keys = json.loads((tmp_path / "manifest.json").read_text()) | {"format_version": 1}
-    keys |= {"encoding": "png", "channels": 3, "image_size": None}
+    keys |= {"encoding": "png", "channels": 3, "image_size": PIXELS.shape[:2]}
     keys |= {"keys": {"image": "image", "label": "label", "id": None}}
     keys["classes"] = keys.pop("features")["label"]["classes"]
     del keys["checksum"]

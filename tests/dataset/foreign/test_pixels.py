@@ -38,6 +38,10 @@ SAY_THEIR_SHAPE = {
     "float32 grey": ({"image": FLOATS[..., 0].tobytes(), **SIZE}, GREY),
     "float64 to 255": ({"image": PIXELS.astype(float).tobytes(), **SIZE}, PIXELS),
     "uint16": ({"image": (PIXELS.astype("uint16") * 257).tobytes(), **SIZE}, PIXELS),
+    "float16": ({"image": FLOATS.astype("f2").tobytes(), **SIZE}, PIXELS),
+    "float16 to 255": ({"image": PIXELS.astype("f2").tobytes(), **SIZE}, PIXELS),
+    "float16 from -1": ({"image": (FLOATS * 2 - 1).astype("f2").tobytes(), **SIZE}, PIXELS),
+    "14 bits": ({"image": np.rint(PIXELS * (16383 / 255)).astype("u2").tobytes(), **SIZE}, PIXELS),
     "float list": ({"image": (FLOATS * 2 - 1).ravel().tolist(), **SIZE}, PIXELS),
     "int64 list": ({"image": PIXELS.ravel().tolist(), **SIZE}, PIXELS),
     "tensor": ({"image": tensor(PIXELS)}, PIXELS),
@@ -67,6 +71,19 @@ def test_pixels_that_say_their_shape_read_exactly_before_and_after_adopting(tmp_
     assert verdict(tmp_path, "--decode")["ok"]
     is_like_ours = kind in ("raw", "raw grey", "grey as RGB", "raw of 8 bits")
     assert (find_manifest(str(tmp_path)).image.packing is None) == is_like_ours
+
+
+@pytest.mark.parametrize(("black", "step"), [(-1024, 8), (-32768, 257)])
+def test_signed_pixels_are_refused_until_their_range_is_given(tmp_path, black, step):
+    folder_of(
+        tmp_path, [{"image": (GREY * np.int32(step) + black).astype("i2").tobytes(), **SIZE}] * 2
+    )
+
+    with pytest.raises(TfrecordKitError, match=r"run from -.*--pixel-range"):
+        open_dataset(tmp_path)
+    run_json("adopt", tmp_path, f"--pixel-range={black},{black + 255 * step}")
+
+    assert_reads(tmp_path, GREY)
 
 
 def test_each_record_has_its_own_size_even_where_the_lengths_agree(tmp_path):

@@ -53,3 +53,12 @@ def test_listing_adopted_datasets_says_that_their_images_differ(tmp_path):
     with pytest.raises(TfrecordKitError, match="open a list of those datasets"):
         open_dataset(tmp_path)
     assert open_dataset(folders).num_examples() == 12
+
+
+def test_folders_that_are_named_for_two_sizes_are_refused_where_records_have_no_ids(tmp_path):
+    for side in (16, 24):
+        records = [{"image": photo(0, size=(side, side)), "label": 0}]
+        write_records(tmp_path / f"jpeg-{side}x{side}" / "train.tfrec", records)
+
+    with pytest.raises(TfrecordKitError, match=r"16x16 and \S*24x24 are named as one set"):
+        open_dataset(tmp_path)

@@ -13,6 +13,7 @@ from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.example import SIZE_KEYS, BadRecordError, StoredFeatures
 from tfrecord_kit.format.packing import (
     CONTAINER_NAMES,
+    OVERSHOOT,
     Container,
     Packing,
     PixelType,
@@ -145,6 +146,9 @@ def _with_pixels(
             "their shape with `tfrk adopt --shape HxWxC`"
         )
     packing, images = typed
+    if packing.dtype == "uint16" and isinstance(held[0].image, bytes):
+        packing = replace(packing, dtype=_type_of_16_bits(images, hints.value_range))
+        images = [image.view(packing.dtype) for image in images]
     packing = replace(packing, value_range=hints.value_range or _value_range(images))
     if packing.depth > 1 and hints.channels_first is None and len(usual) < 3:
         packing = replace(packing, channels_first=_is_channels_first(images))
@@ -198,6 +202,26 @@ def _typed(
                 raise _NoPixelsError(f"its pixels have {depth} channels, where we read 1, 3 or 4")
             return replace(packing, dtype=dtype, depth=cast(Literal[1, 3, 4], depth)), values
     return None
+
+
+def _type_of_16_bits(images: list[Values], given: ValueRange | None) -> PixelType:
+    """The type of two-byte values, which were taken as uint16. Any bytes pass for all three."""
+    white = given[1] if given else 0
+    bits = np.concatenate([image.ravel() for image in images])
+    floats = np.abs(bits[bits > 0].view(np.float16)).astype(np.float32)
+    if white <= 255 and floats.size and np.isfinite(floats).all():
+        # Integers that are taken for floats spread evenly over the exponents, so most are tiny.
+        top = floats.max()
+        is_usual = 0.5 <= top <= 1 + OVERSHOOT or 128 <= top <= 255 * (1 + OVERSHOOT)
+        if (is_usual or given) and np.quantile(floats, 0.1) > top / 256:
+            return "float16"
+    # With the wrong sign, a picture jumps where it crosses zero. Pure white is -1 to -256 as int16.
+    signed = [image.view(np.int16) for image in images]
+    negatives = np.unique(bits[bits >= 2**15].view(np.int16))
+    if white >= 2**15 or (len(negatives) < 2 and negatives.min(initial=0) >= -256):
+        return "uint16"
+    is_smoother = _CLEARLY_ROUGHER * sum(map(_roughness, signed)) < sum(map(_roughness, images))
+    return "int16" if is_smoother or (given and given[0] < 0) else "uint16"
 
 
 def _num_bytes(image: bytes | Values) -> int:

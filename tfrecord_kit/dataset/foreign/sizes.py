@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, combinations, islice
 from typing import NamedTuple
@@ -31,13 +31,16 @@ class _Seen(NamedTuple):
 def check_one_size(shards: Sequence[StoredShard], schema: RecordSchema) -> None:
     """Refuses a split in which two folders, or two sets of files, have the same ids."""
     by_split = defaultdict(list)
-    for shard in shards if schema.keys.id else ():
+    for shard in shards:
         by_split[shard.split].append(shard)
     for files in by_split.values():
         sets = _sets_of(files)
-        if len(sets) > 1 and (names := _same_ids(sets, schema)):
+        if len(sets) < 2:
+            continue
+        if names := _same_ids(sets, schema) if schema.id else _same_names(sets):
+            hold = "hold the same ids" if schema.id else "are named as one set of images"
             raise DataError(
-                f"{', '.join(names[:-1])} and {names[-1]} hold the same ids at different sizes, so "
+                f"{', '.join(names[:-1])} and {names[-1]} {hold} at different sizes, so "
                 "each image would be read more than once. Name just one of them. If the images "
                 "differ, run `tfrk adopt` on each, and open a list of those datasets."
             )
@@ -56,6 +59,12 @@ def _sets_of(files: list[StoredShard]) -> dict[str, list[StoredShard]]:
             name = "*"
         sets[join(root, name)].append(file)
     return dict(islice(sets.items(), _MAX_SIZES))
+
+
+def _same_names(sets: Iterable[str]) -> list[str]:
+    """Those that differ only in a size, which is the only clue where records have no ids."""
+    plain = {name: _SIZE_IN_NAME.sub("", name) for name in sets}
+    return [name for name in plain if [*plain.values()].count(plain[name]) > 1]
 
 
 def _same_ids(sets: dict[str, list[StoredShard]], schema: RecordSchema) -> list[str]:
