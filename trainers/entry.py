@@ -6,9 +6,9 @@ from typing import Any
 
 from tfrecord_kit.common.text import parse_image_size
 from trainers.backends.choice import prepare_backend
-from trainers.inference.prediction_table import Prediction
 from trainers.options import Hardware, TrainOptions
 from trainers.planning.splits import Data
+from trainers.scoring.prediction import Prediction
 
 _Path = str | os.PathLike[str]
 _Model = (

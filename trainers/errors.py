@@ -1,6 +1,6 @@
 """The expected errors that only training meets."""
 
-from tfrecord_kit.errors import TfrecordKitError
+from tfrecord_kit.errors import TfrecordKitError, option
 
 
 class DeviceError(TfrecordKitError):
@@ -16,7 +16,9 @@ def first_line(error: BaseException) -> str:
 
 
 def out_of_memory() -> DeviceError:
-    return DeviceError("The device ran out of memory. Lower --batch-size or --image-size.")
+    return DeviceError(
+        f"The device ran out of memory. Lower {option('batch_size')} or {option('image_size')}."
+    )
 
 
 def worker_went_away(error: BaseException) -> DeviceError:

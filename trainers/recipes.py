@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tfrecord_kit.common.user_code import is_reference
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 
 _ScheduleShape = Literal["constant", "cosine", "ramp", "own"]
 
@@ -86,7 +86,7 @@ def name_of(model: Any) -> str:
 
 
 def recipe_for(model: Any, *, has_backbone: bool) -> Recipe:
-    """With a backbone, `model` is only the name that the run goes by."""
+    """The model's recipe. With a backbone, `model` is only the name that the run goes by."""
     if is_own_model(model) and not has_backbone:
         return _FINE_TUNING
     if has_backbone:
@@ -94,13 +94,13 @@ def recipe_for(model: Any, *, has_backbone: bool) -> Recipe:
             raise OptionError("A model of your own takes no backbone. Leave one of them out.")
         if model in RECIPES and RECIPES[model].schedule_shape != "ramp":
             raise OptionError(
-                f"{model} is a model of its own, and takes no --backbone. "
-                "Run `tfrk train finetune DATA --backbone FILE.keras`."
+                f"{model} is a model of its own, and takes no {option('backbone')}. Run `tfrk "
+                "train finetune DATA --backbone FILE.keras`."
             )
         return _FINE_TUNING
     if model not in RECIPES:
         raise OptionError(
-            f"There is no model {model!r}. Choose from {', '.join(RECIPES)}, "
-            "or give one of your own: FILE.keras, FILE.py:function, or --backbone FILE.keras."
+            f"There is no model {model!r}. Choose from {', '.join(RECIPES)}, or give one of your "
+            f"own: FILE.keras, FILE.py:function, or {option('backbone')} FILE.keras."
         )
     return RECIPES[model]

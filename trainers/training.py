@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.errors import option
 from tfrecord_kit.format.records import crc32c
 from trainers.backends.choice import introduction, start_backend
 from trainers.backends.interface import Backend, Batches, Execution, Learner, Predictor
@@ -17,18 +18,19 @@ from trainers.planning.plan import RunPlan
 from trainers.planning.planner import left_to_recipe, make_plan
 from trainers.planning.splits import Data, count_examples, opened
 from trainers.recipes import name_of, recipe_for
-from trainers.run import run_folder, run_state
+from trainers.run import run_folder, run_format
 from trainers.run.callbacks import Callbacks
 from trainers.run.checkpoints import restore_checkpoint
 from trainers.run.fingerprints import fingerprint_of
-from trainers.run.hold import Hold
 from trainers.run.reporting import Reporter, describe_early_stop, figures_of
 from trainers.run.results import write_results
 from trainers.run.run_folder import RunFolder
+from trainers.run.run_lock import RunLock
 from trainers.run.run_state import RunState
 from trainers.run.tracker import Tracker
 from trainers.run.trained_images import write_trained_images
-from trainers.scoring.scores import Score, add_batches, new_score, validation_figures
+from trainers.scoring.scores import Score, add_batches, validation_figures
+from trainers.tasks import TASKS
 
 
 def train_model(
@@ -44,10 +46,10 @@ def train_model(
     recipe_for(model, has_backbone=bool(options.backbone))  # A misspelt name shouldn't cost a TPU.
     dataset, folder = opened(data), RunFolder(os.fspath(out))
     reporter = Reporter(progress)
-    hold = Hold(folder.path, name_of(model), reporter)
-    hold.wait_until_free()
+    lock = RunLock(folder.path, name_of(model), reporter)
+    lock.wait_until_free()
     backend = start_backend(hardware)
-    with hold.taken(backend) as folder.lock:
+    with lock.taken(backend) as folder.lock:
         reporter.say(*introduction(hardware, backend))
         if folder.lock:
             folder.remove_partial_files()
@@ -70,7 +72,7 @@ def run_plan(
     execution: Execution,
     reporter: Reporter,
     *,
-    is_trial: bool = False,
+    is_dry_run: bool = False,
 ) -> dict[str, Any]:
     backend, settings, first_step = plan.backend, state.settings, state.step
     devices = backend.devices
@@ -80,7 +82,7 @@ def run_plan(
     learner = _resumed_learner(plan, state, folder, reporter)
     model = plan.own.model if plan.own else learner.model
     predictor = backend.predictor(learner.model, xla=execution.xla)
-    validate = partial(_validate, plan, predictor, validation, reporter, 1 if is_trial else None)
+    validate = partial(_validate, plan, predictor, validation, reporter, 1 if is_dry_run else None)
     has_steps_left = first_step < settings.steps and not state.is_out_of_patience
     # Its scores are those of the model that it saved, whatever the code would build today.
     was_finished = bool(first_step) and folder.has_results_of(first_step)
@@ -103,8 +105,9 @@ def run_plan(
         tracker.follow(partial(backend.train, learner, feed, execution=execution))
     reporter.say(describe_early_stop(state))
     score = tracker.score or validate()
-    if not has_steps_left:
-        _rescore_last_epoch(state, score, only_gaps=was_finished)
+    if not (has_steps_left or was_finished):  # The figures must be those of the model to be saved.
+        last = replace(state.history[-1], **validation_figures(score))
+        state.history = (*state.history[:-1], last)
 
     metrics = {
         "model": settings.model,
@@ -127,8 +130,8 @@ def run_plan(
         **figures_of(state),
     }
     if devices.is_chief:
-        if not is_trial:
-            write_trained_images(folder, plan.data, settings.train_split)
+        if not is_dry_run:
+            write_trained_images(folder, plan.data, settings.train_split, at_any_size=was_finished)
         if has_steps_left or not was_finished:
             write_results(folder, state, plan.preprocessing, model, score)
         folder.write_metrics(metrics)
@@ -171,22 +174,14 @@ def _validate(
         return None
     settings, scored = plan.settings, islice(predictor.over(batches), steps)
     with reporter.bar("Validation", count_examples(plan.data, settings.val_split)) as bar:
-        return add_batches(new_score(settings.task, settings.outputs), scored, bar.advance)
-
-
-def _rescore_last_epoch(state: RunState, score: Score | None, *, only_gaps: bool) -> None:
-    """Gives it the figures of the model that is about to be saved. The first release's has gaps."""
-    figures, last = validation_figures(score), state.history[-1]
-    if only_gaps:
-        figures = {key: value for key, value in figures.items() if getattr(last, key) is None}
-    state.history = (*state.history[:-1], replace(last, **figures))
+        return add_batches(TASKS[settings.task].score(settings.outputs), scored, bar.advance)
 
 
 def _check_workers_agree(state: RunState, folder: RunFolder, backend: Backend) -> None:
-    if len(set(backend.from_every_worker(crc32c(run_state.encode(state))))) > 1:
+    if len(set(backend.from_every_worker(crc32c(run_format.encode(state))))) > 1:
         raise RunError(
             f"{folder.path}: the workers differ in their settings, data or checkpoint. Give each "
-            "the same command, and an --out that all can read, such as gs://."
+            f"the same command, and an {option('out')} that all can read, such as gs://."
         )
 
 

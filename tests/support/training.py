@@ -19,10 +19,9 @@ FLAGS = ("--batch-size", 8, "--augment", "none", "--epochs", 2)
 
 def leave_out_pictures(set_attribute):
     """Drawing takes longer than a tiny run does."""
-    from trainers.run import pictures
+    from trainers.run import results
 
-    for name in "curves", "learning_rate", "confusion", "tags", "scatter", "predictions":
-        set_attribute(pictures, f"draw_{name}", lambda *_: b"")
+    set_attribute(results, "draw_pictures", lambda *_: [])
 
 
 @pytest.fixture

@@ -8,19 +8,19 @@ from sklearn.utils.class_weight import compute_class_weight
 from tests.support.datasets import write_dataset
 from tests.support.tables import ROWS, label_of, make_table_dataset
 from tests.support.training import stored_arrays, train_tiny
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import DataError, OptionError
 from trainers import TrainOptions
-from trainers.losses import Objective
+from trainers.planning.labels import choose_objective
 from trainers.planning.splits import opened
-from trainers.planning.tasks import choose_objective
+from trainers.tasks import TASKS
 
 LOGITS = np.random.default_rng(0).normal(0, 3, (6, 3)).astype(np.float32)
 CLASSES = np.array([0, 1, 2, 2, 0, 0], np.int32)
 
 
-def losses(labels, **settings):
+def losses(labels, task="classification", **settings):
     tensors = map(keras.ops.convert_to_tensor, (labels, LOGITS))
-    return np.asarray(Objective(**settings).losses(*tensors))
+    return np.asarray(TASKS[task].objective(**settings).losses(*tensors))
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +107,7 @@ def test_weight_decay_shrinks_kernels_and_spares_biases(rare, tmp_path):
 @pytest.mark.parametrize(
     ("task", "options", "words"),
     [
-        ("regression", {"class_weights": "balanced"}, "--class-weights is for classes"),
+        ("regression", {"class_weights": "balanced"}, "class_weights= is for classes"),
         ("regression", {"monitor": "val_auc"}, "Choose from val_loss, val_mae, val_rmse"),
         ("multilabel", {"balance": 1, "class_weights": "balanced"}, "Leave one of them out"),
         ("multilabel", {"patience": 1}, "this run has none"),
@@ -120,3 +120,12 @@ def test_weight_decay_shrinks_kernels_and_spares_biases(rare, tmp_path):
 def test_an_option_that_the_task_cant_take_is_refused(tmp_path, task, options, words):
     with pytest.raises(OptionError, match=words):
         train_tiny(make_table_dataset(tmp_path / "data", task), tmp_path / "run", **options)
+
+
+def test_a_task_that_the_table_lacks_is_refused(tmp_path, monkeypatch):
+    monkeypatch.delitem(TASKS, "regression")
+
+    with pytest.raises(
+        DataError, match="its task is regression, and `tfrk train` stays with labels"
+    ):
+        train_tiny(make_table_dataset(tmp_path / "data", "regression"), tmp_path / "run")

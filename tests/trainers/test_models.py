@@ -13,7 +13,7 @@ from trainers.backends.tensorflow.devices import start_devices
 from trainers.backends.tensorflow.fused_normalisation import fuse_batch_normalisation
 from trainers.backends.tensorflow.learner import TapeLearner
 from trainers.backends.tensorflow.predictor import evaluation_step
-from trainers.losses import Objective
+from trainers.losses import ClassObjective
 from trainers.networks import building as networks
 from trainers.networks.signature import Signature
 from trainers.recipes import RECIPES
@@ -59,7 +59,7 @@ def test_both_steps_compile_under_xla_with_static_shapes_as_a_tpu_demands(name):
         model,
         as_on_a_tpu,
         optimizer=optimizer(1e-3),
-        objective=Objective(),
+        objective=ClassObjective(),
         precision="mixed_bfloat16",
     )
     images, labels = tf.constant(noise(2, *model.input_shape[1:])), tf.constant([0, 1])
@@ -80,7 +80,7 @@ def test_xception_from_scratch_lowers_its_loss(xception):
         xception,
         start_devices(Hardware()),
         optimizer=keras.optimizers.Adam(1e-4),
-        objective=Objective(),
+        objective=ClassObjective(),
         precision="float32",
     )
     step = replica_step(learner, xla=False)  # Eagerly: tracing it takes longer than two steps.

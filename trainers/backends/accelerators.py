@@ -17,7 +17,7 @@ def is_installed(module: str) -> bool:
 
 
 def accelerator_only_jax_has() -> str | None:
-    """Where both frameworks are installed: "TPU", "GPU" or None."""
+    """The accelerator that JAX can use and TensorFlow can't: "TPU", "GPU" or None."""
     if os.environ.get("JAX_PLATFORMS") == "cpu":
         return None
     if is_installed("libtpu") and count_tpu_chips():

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 
 from tfrecord_kit.common.machine import require_jax, require_tensorflow
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from trainers.backends.accelerators import accelerator_only_jax_has, is_installed
 from trainers.backends.interface import Backend
 from trainers.backends.tensorflow.environment import prepare_environment
@@ -19,7 +19,7 @@ class Choice:
 
 
 def choose_backend(hardware: Hardware) -> Choice:
-    """Imports no framework: the first to look at a TPU would keep it from the other."""
+    """The back end to use. It imports neither: the first to touch a TPU keeps it from the other."""
     wanted = _preferred(hardware)
     loaded = sys.modules["keras"].config.backend() if "keras" in sys.modules else wanted.name
     if loaded == wanted.name or not is_installed(wanted.name):
@@ -33,7 +33,7 @@ def choose_backend(hardware: Hardware) -> Choice:
 
 
 def prepare_backend(hardware: Hardware, purpose: str) -> str:
-    """Call this before Keras is imported, which fixes its back end. Returns that one's name."""
+    """Sets the environment and returns the back end's name. Call it before Keras is imported."""
     name = choose_backend(hardware).name
     (require_jax if name == "jax" else require_tensorflow)(purpose)
     if name == "tensorflow":
@@ -44,15 +44,17 @@ def prepare_backend(hardware: Hardware, purpose: str) -> str:
 
 
 def prepare_default_backend() -> None:
-    """For a program that imports Keras or TensorFlow itself, before it calls the trainers."""
+    """Sets the environment, for a program that imports Keras or TensorFlow itself."""
     if os.environ.setdefault("KERAS_BACKEND", _preferred(Hardware()).name) == "tensorflow":
         prepare_environment()
 
 
 def start_backend(hardware: Hardware, *, alone: bool = False) -> Backend:
-    """`alone` is for work that several processes can't share."""
+    """The chosen back end, on its devices. `alone` is for work that processes can't share."""
     if alone and hardware.strategy == "multi-worker":
-        raise OptionError("This runs in one process. Leave --strategy multi-worker out.")
+        raise OptionError(
+            f"This runs in one process. Leave {option('strategy', 'multi-worker')} out."
+        )
     if choose_backend(hardware).name == "jax":
         from trainers.backends.jax import backend, devices
 

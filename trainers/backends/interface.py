@@ -53,8 +53,8 @@ class Execution:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Runs of steps that no call may straddle, and whom to tell (steps, loss, accuracy)."""
+class Segments:
+    """Spans of steps that no call may straddle, and a callback for (steps, loss, accuracy)."""
 
     lengths: list[int]
     after_call: Callable[[int, float, float], None]
@@ -68,7 +68,7 @@ class Stretch:
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """Without padding. `local` fetches the images, labels and logits that this process holds."""
+    """A validation batch, unpadded. `local` fetches this process's images, labels and logits."""
 
     labels: Array
     logits: Array
@@ -98,10 +98,10 @@ class Learner(Protocol):
 
 class Predictor(Protocol):
     def logits(self, inputs: Inputs) -> Array:
-        """For a batch on the host, of a size that the replicas divide."""
+        """The logits of a batch on the host, of a size that the replicas divide."""
 
     def over(self, batches: Batches) -> Iterator[ScoredBatch]:
-        """For what `eval_batches` gave."""
+        """The labels and logits of each batch that `eval_batches` gave."""
 
 
 class Backend(Protocol):
@@ -114,24 +114,24 @@ class Backend(Protocol):
         """Whether weights that were made outside `scope` can't be trained."""
 
     def scope(self) -> AbstractContextManager[Any]:
-        """In which a model is built or loaded."""
+        """The context in which to build or load a model."""
 
     def device_names(self) -> list[str]: ...
 
     def input_pipelines(self) -> int:
-        """One for each host."""
+        """The number of input pipelines: one for each host."""
 
     def from_every_worker(self, number: int) -> list[int]:
         """Waits for all of the job's processes, and collects a number from each."""
 
     def product(self, left: Array, right: Array) -> Array:
-        """Of two matrices, on the first device."""
+        """The product of two matrices, on the first device."""
 
     def products(self, left: Array, right: Array) -> Array:
-        """The same on each replica, plus its number, so that none can answer for another."""
+        """Each replica's product plus its number, so that none can answer for another."""
 
     def engine(self, asked: Engine | None, augment: Sequence[Any]) -> tuple[Engine, str | None]:
-        """The one that will feed the devices, and why it isn't the native one, if unasked."""
+        """The engine that will feed the devices, and why it isn't the native one, if unasked."""
 
     def feed(
         self, data: StoredDataset, keywords: Keywords, engine: Engine, steps_per_call: int
@@ -154,9 +154,9 @@ class Backend(Protocol):
         augment: Sequence[Any] = (),
         seed: int = 0,
     ) -> Learner:
-        """The optimiser is unbuilt, and from the scope too. `augment` runs in the training step."""
+        """A learner, from an unbuilt optimiser made in `scope`. `augment` runs in its step."""
 
-    def train(self, learner: Any, feed: Feed, stretch: Stretch, execution: Execution) -> None: ...
+    def train(self, learner: Any, feed: Feed, segments: Segments, execution: Execution) -> None: ...
 
     def modes(self, learner: Any, execution: Execution) -> dict[str, RunSteps]:
         """The ways to run steps that `tfrk bench` times. `multi_step` is how training runs them."""

@@ -17,10 +17,10 @@ from tfrecord_kit.storage import absolute, is_gcs, storage_for
 from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
 from trainers.backends.choice import start_backend
 from trainers.backends.interface import Backend
-from trainers.diagnostics.probe import check_writable
-from trainers.diagnostics.versions import installed_versions, misfits
+from trainers.diagnostics.versions import conflicts, installed_versions
 from trainers.errors import DeviceError, first_line
 from trainers.options import Hardware
+from trainers.probe import check_writable
 
 _STORAGE_SECONDS = 60
 _FILES_TO_LOOK_AT = 100
@@ -39,7 +39,7 @@ class Check:
 def run_checks(
     path: str | None, hardware: Hardware, backend_name: str, load_backend: Callable[[], object]
 ) -> Iterator[Check]:
-    problems = list(misfits(installed_versions()))
+    problems = list(conflicts(installed_versions()))
     yield from (Check("versions", "failed", problem) for problem in problems)
     if not problems:
         yield Check("versions", "ok", "they fit together")
@@ -105,9 +105,9 @@ def _device_checks(hardware: Hardware) -> Generator[Check, None, Backend | None]
 def _training_checks(path: str | None, backend: Backend) -> Iterator[Check]:
     with ExitStack() as temporary:
         try:
-            from trainers.diagnostics import rehearsal
+            from trainers.diagnostics import dry_run
 
-            data = within(_STORAGE_SECONDS, partial(rehearsal.dataset_at, path)) if path else None
+            data = within(_STORAGE_SECONDS, partial(dry_run.dataset_at, path)) if path else None
             if data:
                 yield Check("dataset", "ok", f"{data.root}, with {', '.join(data.splits)}")
             elif backend.devices.is_remote:
@@ -115,17 +115,17 @@ def _training_checks(path: str | None, backend: Backend) -> Iterator[Check]:
                 yield Check("dataset", "warning", f"There is none to try training on. {fix}")
                 return
             else:
-                data = temporary.enter_context(rehearsal.made_up_dataset(backend.devices.replicas))
+                data = temporary.enter_context(dry_run.synthetic_dataset(backend.devices.replicas))
                 lack = f"{path} holds none" if path else "there is no path to read"
                 yield Check("dataset", "warning" if path else "ok", f"made up, because {lack}")
-            plan = rehearsal.plan_one_step(data, backend)
+            plan = dry_run.plan_one_step(data, backend)
         except Exception as error:
             yield Check("training set-up", "failed", _detail_of(error))
             return
-        batch = _attempt("augmented batch", partial(rehearsal.read_a_batch, plan))
+        batch = _attempt("augmented batch", partial(dry_run.read_a_batch, plan))
         yield batch
         if batch.status == "ok":
-            yield _attempt("training step", partial(rehearsal.take_a_step, plan))
+            yield _attempt("training step", partial(dry_run.take_a_step, plan))
 
 
 def _storage_checks(path: str, *, with_tensorflow: bool) -> Generator[Check, None, bool]:

@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from trainers.backends.choice import introduction, start_backend
 from trainers.backends.interface import Batches, RunSteps
-from trainers.losses import Objective
+from trainers.losses import ClassObjective
 from trainers.networks import building as networks
 from trainers.networks.signature import Signature
 from trainers.options import Hardware, TrainOptions
@@ -55,12 +55,12 @@ def rate_without_input(
             network = networks.build_named(model, signature)
     execution, precision = backend.execution(options), choose_precision(options, devices)
     learner = backend.learner(
-        network, optimizer=optimizer, objective=Objective(), precision=precision
+        network, optimizer=optimizer, objective=ClassObjective(), precision=precision
     )
     run_steps = backend.modes(learner, execution)["multi_step"]
     share = batch_size // devices.replicas
     labels = np.arange(share, dtype=np.int32) % num_classes
-    batches = backend.repeated(signature.made_up_inputs(share), labels)
+    batches = backend.repeated(signature.synthetic_inputs(share), labels)
     with backend.faults_explained(None):
         return batch_size * _steps_per_s(run_steps, batches, execution.steps_per_execution, seconds)
 
@@ -76,7 +76,7 @@ def bench(
 ) -> dict[str, Any]:
     """Times the custom loop in each mode for `seconds`, and for one call at least."""
     if not 0 < seconds < float("inf"):
-        raise OptionError(f"--seconds must be a number above 0, not {seconds}.")
+        raise OptionError(f"{option('seconds')} must be a number above 0, not {seconds}.")
     recipe_for(model, has_backbone=bool(options.backbone))
     backend, reporter = start_backend(hardware, alone=True), Reporter(progress)
     reporter.say(*introduction(hardware, backend))
@@ -86,7 +86,7 @@ def bench(
     many = options.steps_per_execution or max(execution.steps_per_execution, _MANY_STEPS)
 
     synthetic = backend.repeated(
-        *plan.made_up_batch(settings.batch_size // backend.devices.replicas)
+        *plan.synthetic_batch(settings.batch_size // backend.devices.replicas)
     )
     inputs = {"synthetic": synthetic, "real": plan.feed(0, many).batches}
     learner = plan.learner(plan.build_model(with_weights=False), _IDLE_RATE)

@@ -25,7 +25,7 @@ def compile_for(
     reporter.say(f"Compiling {model} for {topology}, which can take minutes.")
 
     learner: Any = plan.learner(plan.build_model(with_weights=False))
-    memory = memory_of(learner, plan.made_up_batch(rows), execution.steps_per_execution)
+    memory = memory_of(learner, plan.synthetic_batch(rows), execution.steps_per_execution)
     return {
         "model": model,
         "backend": backend.name,

@@ -23,7 +23,7 @@ def installed_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {k: v for k, v in versions.items() if v}
 
 
-def misfits(versions: Mapping[str, str]) -> Iterator[str]:
+def conflicts(versions: Mapping[str, str]) -> Iterator[str]:
     """Each conflict, with its fix."""
     builds = [name for name in _TENSORFLOW_BUILDS if name in versions]
     is_for_tpus = "libtpu" in versions and "jax" not in versions  # Else JAX drives the chips.
@@ -50,7 +50,7 @@ def misfits(versions: Mapping[str, str]) -> Iterator[str]:
 
 
 def _unmet_requirements(name: str) -> Iterator[str]:
-    """Only of packages that are there: a notebook may have left Beam out on purpose."""
+    """The unmet requirements among installed packages. A notebook may lack Beam on purpose."""
     extra = "tensorflow" if name == "tfrecord-kit" else ""
     for requirement in map(Requirement, metadata.requires(name) or ()):
         if requirement.marker and not requirement.marker.evaluate({"extra": extra}):

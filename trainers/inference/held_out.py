@@ -9,11 +9,11 @@ import numpy as np
 
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from trainers.backends.interface import Array
 from trainers.planning.splits import Names, count_examples, has_labels, splits_to_predict
 from trainers.run.run_folder import TRAINED, RunFolder
-from trainers.run.run_state import Settings
+from trainers.run.run_state import FinishedRun
 from trainers.run.trained_images import hashes_of, read_trained_images
 
 
@@ -26,36 +26,41 @@ class Selection:
 
 
 def select_examples(
-    data: StoredDataset, asked: str | Sequence[str] | None, settings: Settings, folder: RunFolder
+    data: StoredDataset, asked: str | Sequence[str] | None, run: FinishedRun, folder: RunFolder
 ) -> Selection:
-    """Training splits are scored whole, if asked for. The others lose any trained images."""
+    """The examples to score: a training split whole, and any other less its trained images."""
+    settings = run.settings
     is_runs_data = data.build == settings.data_build
     trained_splits = set(settings.train_split if is_runs_data else ())
     usual = ((name,) for name in ("validation", "test") if name not in trained_splits)
     splits = splits_to_predict(data, asked, settings.val_split, *usual)
     if not has_labels(data, splits):
         raise DataError(
-            f"{data.root}: {', '.join(splits)} has no labelled examples to score. "
-            "Choose another --split, or run `tfrk predict`."
+            f"{data.root}: {', '.join(splits)} has no labelled examples to score. Choose another "
+            f"{option('split')}, or run `tfrk predict`."
         )
     whole = [split for split in splits if split in {"train", *trained_splits}]
     if whole and asked is None and not (is_runs_data and splits == settings.val_split):
         raise DataError(
-            f"{data.root}: has no held-out split. Shard it with --val-fraction before training "
-            f"or, to score its training split, give --split {','.join(splits)}."
+            f"{data.root}: has no held-out split. Shard it with {option('val_fraction')} before "
+            f"training or, to score its training split, give {option('split', ','.join(splits))}."
         )
 
     warnings = []
     seen: dict[str, Any] = {}
     if (trained := read_trained_images(folder)) is not None:
-        # In the run's own data the splits' names tell, and no record is read twice.
-        hashes = hashes_of(data, splits, max_bytes=0 if is_runs_data else math.inf)
+        others = [split for split in splits if split not in trained_splits]
+        hashes = hashes_of(data, others, max_bytes=math.inf) if others else {}
         seen = {split: np.isin(rows, trained).any(axis=1) for split, rows in hashes.items()}
     elif not is_runs_data:
-        warnings.append(
+        doubt = (
             f"{folder.path} has no {TRAINED} and trained on other data, so nothing tells "
-            "whether it trained on these images."
+            "whether it trained on these images. To make that file, run its `tfrk train` command "
+            "once more, in one process."
         )
+        if not run.is_from_earlier_release:
+            raise DataError(doubt)
+        warnings.append(doubt)
     for split in trained_splits.intersection(splits):
         seen[split] = np.ones(count_examples(data, (split,)), bool)
     trained_on = sum(int(seen.pop(split).sum()) for split in whole if split in seen)

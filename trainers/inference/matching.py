@@ -6,20 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import DataError, DataWarning
+from tfrecord_kit.errors import DataError, DataWarning, option
 from trainers.backends.interface import Array
 from trainers.inference.prediction_inputs import InputBatch
 from trainers.planning.splits import Names
 from trainers.run.run_state import Settings
+from trainers.tasks import TASKS
 
 
 class Matcher:
-    """Where `scores` is set, every label must be one that the model can give."""
+    """Renumbers batches for the model. With `scores`, it refuses a label that the model lacks."""
 
     def __init__(
         self, data: StoredDataset, splits: Names, settings: Settings, run: str, *, scores: bool
     ) -> None:
         self._data, self._settings, self._scores = data, settings, scores
+        self._task = TASKS[settings.task]
         ours = {name: number for number, name in enumerate(settings.outputs)}
         theirs = data.schema.targets or data.classes or settings.outputs
         self._numbers = np.array([ours.get(name, -1) for name in theirs])
@@ -29,8 +31,10 @@ class Matcher:
                 f"{data.root}: the model in {run} {obstacle}, so it can't be scored here. "
                 "Run `tfrk predict` instead."
             )
-        is_comparable = settings.task == data.schema.task == "classification" or not obstacle
-        self._has_labels = is_comparable and data.schema.keys.label is not None
+        is_comparable = not obstacle or (
+            self._task.is_single_class and settings.task == data.schema.task
+        )
+        self._has_labels = is_comparable and data.schema.label is not None
         self._categories = {name: self._category_numbers(name) for name in settings.columns}
 
     def matched(self, batch: InputBatch) -> InputBatch:
@@ -44,7 +48,7 @@ class Matcher:
         task, targets = self._data.schema.task, self._settings.targets
         if task != self._settings.task:
             return f"is for a {self._settings.task} task, and this is a {task} task"
-        if task == "regression":
+        if not self._task.has_classes:
             return (
                 None if {*names} == {*targets} else f"predicts {list(targets)}, not {list(names)}"
             )
@@ -59,8 +63,7 @@ class Matcher:
         if labels.ndim == 2:
             ours = np.zeros((len(labels), len(self._settings.outputs)), np.float32)
             ours[:, numbers[numbers >= 0]] = labels[:, numbers >= 0]
-            if self._settings.task == "multilabel":
-                ours[~(labels[:, 0] >= 0)] = -1
+            ours[~self._task.score.is_labelled(labels)] = self._task.score.missing
             return ours
         if self._scores and (labels >= len(numbers)).any():
             raise DataError(
@@ -75,12 +78,12 @@ class Matcher:
         return values.astype(np.float32) if numbers is None else np.asarray(numbers[values])
 
     def _category_numbers(self, name: str) -> Array | None:
-        """The model's for each of the data's, and last for a missing one. None for numbers."""
+        """The model's number for each of the data's categories, and last for a missing one."""
         root, ours = self._data.root, self._settings.columns[name]
         if (theirs := self._data.schema.columns.get(name)) is None:
             raise DataError(
-                f"{root}: has no column {name!r}, which the model takes. "
-                f"Shard it with --columns {','.join(self._settings.columns)}."
+                f"{root}: has no column {name!r}, which the model takes. Shard it with "
+                f"{option('columns', ','.join(self._settings.columns))}."
             )
         is_category = ours.dtype == "category"
         kinds = ("category",) if is_category else ("int64", "float32")

@@ -2,19 +2,23 @@
 
 import math
 import os
+import shutil
+import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
 from tfrecord_kit import ImageDataset
-from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.storage import absolute, storage_for
+from tfrecord_kit.errors import DataError, OptionError, option
+from tfrecord_kit.storage import absolute, is_gcs, storage_for
 from trainers.inference import prediction_inputs
 from trainers.inference.held_out import select_examples
-from trainers.inference.prediction_table import Prediction, PredictionTable
+from trainers.inference.prediction_table import PredictionTable
 from trainers.inference.trained_model import Rows, TrainedModel
 from trainers.planning.splits import Data, opened, splits_to_predict
-from trainers.run import pictures
+from trainers.probe import check_writable
+from trainers.scoring import pictures
+from trainers.scoring.prediction import Prediction
+from trainers.tasks import TASKS
 
 _Path = str | os.PathLike[str]
 
@@ -29,9 +33,11 @@ def evaluate_model(
     with_labels: bool,
 ) -> dict[str, Any]:
     if with_labels and not csv:
-        raise OptionError("--with-labels adds a column to the table. Add --csv OUT.")
+        raise OptionError(
+            f"{option('with_labels', True)} adds a column to the table. Add {option('csv', 'OUT')}."
+        )
     dataset, settings, score = opened(data), model.run.settings, model.score
-    selection = select_examples(dataset, split, settings, model.folder)
+    selection = select_examples(dataset, split, model.run, model.folder)
     splits, table = selection.splits, PredictionTable(settings.outputs, settings.task, with_labels)
     rows = model.on_dataset(dataset, splits, scores=True, left_out=selection.left_out)
     rows = _written(rows, model, table, csv, grid)
@@ -52,7 +58,7 @@ def evaluate_model(
         "trained_on": selection.trained_on,
         **score.figures(),
         "loss": score.loss,
-        "targets" if settings.targets else "classes": score.by_name(),
+        TASKS[settings.task].outputs: score.by_name(),
         "warnings": warnings,
     }
 
@@ -78,7 +84,9 @@ def _rows_for(
         names = [os.fspath(path) for path in paths]
         if len(names) != 1 or not prediction_inputs.is_dataset(names[0]):
             if split is not None:
-                raise OptionError("--split is for a dataset, and these are images. Leave it out.")
+                raise OptionError(
+                    f"{option('split')} is for a dataset, and these are images. Leave it out."
+                )
             return model.on_files(names)
         inputs = names[0]
     data = opened(inputs)
@@ -89,19 +97,20 @@ def _rows_for(
 def _written(
     rows: Rows, model: TrainedModel, table: PredictionTable, csv: _Path | None, grid: _Path | None
 ) -> Rows:
-    """Passes the rows on. The files appear whole at the end, or not at all."""
-    with ExitStack() as files:
-        lines, picture = (
-            files.enter_context(storage_for(absolute(path)).writer(absolute(path)))
-            if path
-            else None
-            for path in (csv, grid)
-        )
-        if lines:
-            lines.write(table.header())
+    """Passes the rows on, and then writes the files, each whole or not at all."""
+    for path in map(absolute, filter(None, (csv, grid))):
+        if not is_gcs(path):
+            check_writable(os.path.dirname(path))
+    with tempfile.TemporaryFile() as lines:  # It has no name, so a killed process leaves nothing.
+        lines.write(table.header())
         for row in rows:
-            if lines:
+            if csv:
                 lines.write(table.row(*row))
             yield row
-        if picture:
-            picture.write(pictures.draw_predictions(model.score.sample))
+        if csv:
+            lines.seek(0)
+            with storage_for(absolute(csv)).writer(absolute(csv)) as stream:
+                shutil.copyfileobj(lines, stream)
+    if grid:
+        picture = pictures.draw_predictions(model.score.sample)
+        storage_for(absolute(grid)).write(absolute(grid), picture)

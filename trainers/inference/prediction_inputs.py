@@ -34,7 +34,7 @@ _HEAD_BYTES = 4096
 
 @dataclass(frozen=True)
 class InputBatch:
-    """Without padding."""
+    """A batch to predict on, without padding."""
 
     ids: list[str]
     images: Array  # Like the labels and the columns, only for the ids that aren't rejected.
@@ -51,15 +51,15 @@ def dataset_batches(
     engine: Engine,
     left_out: Mapping[str, Array],
 ) -> Iterator[InputBatch]:
-    """`left_out` has a flag for each example of any of the splits."""
-    if data.schema.channels != run.preprocessing.channels:
+    """The splits' batches, less the examples that `left_out` flags, and then their rejects."""
+    if data.schema.image.channels != run.preprocessing.channels:
         kinds = {1: "grey", 3: "colour"}
         raise DataError(
-            f"{data.root}: its images are {kinds[data.schema.channels]}, and the model takes "
+            f"{data.root}: its images are {kinds[data.schema.image.channels]}, and the model takes "
             f"{kinds[run.preprocessing.channels]} ones. Run `tfrk predict` on the image files."
         )
-    check_same_scale(data, run.preprocessing)
-    has_ids, columns = data.schema.keys.id is not None, list(run.settings.columns)
+    check_same_scale(data, run)
+    has_ids, columns = data.schema.id is not None, list(run.settings.columns)
     dataset = ImageDataset(data, own_loop=True)
     read: Any = dataset.eval_arrays if engine == "native" else dataset.eval_batches
     for split in splits:
@@ -106,7 +106,7 @@ def _rejected_in(data: StoredDataset, splits: Names) -> Iterator[tuple[str, str]
 
 
 def is_dataset(path: str) -> bool:
-    """As against an image file, or a folder of them."""
+    """Whether the path is a dataset, and not an image file or a folder of them."""
     storage, path = storage_for(path), absolute(path)
     entry = storage.stat(path)
     if entry is None:

@@ -1,4 +1,4 @@
-"""What is predicted for an image, and its form in a CSV file."""
+"""Predictions as the rows of a CSV file."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,21 +6,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from tfrecord_kit.common.csv_text import as_text, csv_line, formula_warnings
-from trainers.backends.interface import Array
-
-_VERDICT_COLUMNS = {"classification": ["class"], "multilabel": ["tags"], "regression": []}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """Each task fills in its own fields. An image that was rejected has only the reason."""
-
-    id: str
-    class_name: str | None = None
-    tags: tuple[str, ...] | None = None  # Those with a probability over 0.5.
-    probabilities: Array | None = None  # In the order of the run's classes.txt,
-    values: Array | None = None  # as a regression's numbers are.
-    rejected: str | None = None
+from trainers.scoring.prediction import Prediction
+from trainers.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -29,9 +16,13 @@ class PredictionTable:
     task: str = "classification"
     with_labels: bool = False
 
+    @property
+    def _verdict_columns(self) -> tuple[str, ...]:
+        return TASKS[self.task].verdicts[:1]
+
     def header(self) -> bytes:
-        """No two headings are alike: a reader would take a class called `id` for the ids."""
-        first, last = ["id", *_VERDICT_COLUMNS[self.task]], ["label"] * self.with_labels
+        """The first line. No two headings are alike, even if a class is called `id`."""
+        first, last = ["id", *self._verdict_columns], ["label"] * self.with_labels
         headings, taken = [], {*first, *last, *self.names}
         for name in self.names:
             heading = as_text(name)
@@ -48,10 +39,9 @@ class PredictionTable:
             numbers = [f"{share:.6g}" for share in prediction.probabilities]
         elif prediction.values is not None:
             numbers = list(map(str, prediction.values))
-        verdict = [verdict_of(prediction)] * len(_VERDICT_COLUMNS[self.task])
-        if label is None and self.task == "multilabel":
-            label = "NA"  # An empty cell is a label: no tags.
-        return csv_line([prediction.id, *verdict, *numbers, *[label or ""] * self.with_labels])
+        verdict = [verdict_of(prediction)] * len(self._verdict_columns)
+        label = TASKS[self.task].unlabelled_cell if label is None else label
+        return csv_line([prediction.id, *verdict, *numbers, *[label] * self.with_labels])
 
     def warnings(
         self, path: str | os.PathLike[str], rows: Iterable[tuple[Prediction, str | None]]

@@ -8,20 +8,20 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfrecord_kit.common.checks import whole_number
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from trainers.backends.choice import start_backend
 from trainers.backends.interface import Array, Predictor
 from trainers.inference import prediction_inputs
 from trainers.inference.matching import Matcher
 from trainers.inference.prediction_inputs import InputBatch
-from trainers.inference.prediction_table import Prediction
 from trainers.inference.views import Views
 from trainers.networks import own_models
 from trainers.networks.building import load_weights
 from trainers.networks.files import load_keras_file
 from trainers.networks.signature import IMAGE
-from trainers.options import Hardware, check_count
+from trainers.options import Hardware
 from trainers.planning.planner import check_batch_divides
 from trainers.planning.splits import Names, count_examples
 from trainers.recipes import name_of
@@ -29,11 +29,12 @@ from trainers.run import run_folder
 from trainers.run.fingerprints import fingerprint_of
 from trainers.run.reporting import Reporter, graph_remark
 from trainers.run.run_folder import RunFolder
-from trainers.scoring.scores import ClassScore, TagScore, new_score
+from trainers.scoring.prediction import Prediction
+from trainers.tasks import TASKS
 
 Rows = Iterator[tuple[Prediction, str | None]]  # With the true label, where there is one.
 
-_GIVE_THE_SAME_MODEL = "Give the --model that the run trained."
+_GIVE_THE_SAME_MODEL = "Give the model that the run trained."
 
 
 class TrainedModel:
@@ -48,31 +49,30 @@ class TrainedModel:
         builder: Any,
         progress: bool,
     ) -> None:
-        check_count("batch_size", batch_size)
-        check_count("tta", tta)
+        if batch_size is not None:
+            batch_size = whole_number("batch_size", batch_size, most=2**31 - 1)
         self.folder, self._reporter = RunFolder(os.fspath(run)), Reporter(progress)
         self.run, self._builder = self.folder.finished_run(), builder
         self._settings = settings = self.run.settings
         self._signature = settings.signature(self.run.preprocessing.channels)
         if best and not settings.monitor:
             raise OptionError(
-                f"{self.folder.path}: the run kept no best epoch. Leave --best out, or train "
-                "with --monitor."
+                f"{self.folder.path}: the run kept no best epoch. Leave {option('best', True)} "
+                f"out, or train with {option('monitor')}."
             )
         if best and self.folder.found_no_best_epoch():
             raise OptionError(
                 f"{self.folder.path}: the run has no best epoch, because {settings.monitor} had "
-                "no value in any epoch. Leave --best out, or train again with --monitor val_loss."
+                f"no value in any epoch. Leave {option('best', True)} out, or train again with "
+                f"{option('monitor', 'val_loss')}."
             )
         self._path = self.folder.file(run_folder.BEST if best else run_folder.MODEL)
-        self._views = Views(settings, tta)
+        self._views = Views(settings, whole_number("tta", tta))
         if self._views.left_out:
-            self._reporter.say(f"--tta leaves out {', '.join(self._views.left_out)}.")
-        self.score = new_score(settings.task, settings.outputs)
+            self._reporter.say(f"{option('tta')} leaves out {', '.join(self._views.left_out)}.")
+        self.score = TASKS[settings.task].score(settings.outputs)
         self.backend = start_backend(hardware, alone=True)
-        # The engines resize a little differently, so the run's own repeats its validation best.
-        keeps_graph = self.run.preprocessing.engine == "graph" and self.backend.name == "tensorflow"
-        self.engine, why_graph = self.backend.engine("graph" if keeps_graph else None, ())
+        self.engine, why_graph = self.backend.engine(None, ())
         self._reporter.say(graph_remark(why_graph))
         self._replicas = replicas = self.backend.devices.replicas
         self._batch_size = batch_size or replicas * math.ceil(settings.batch_size / replicas)
@@ -92,8 +92,8 @@ class TrainedModel:
     def on_files(self, paths: Sequence[str]) -> Rows:
         if columns := ",".join(self._settings.columns):
             raise OptionError(
-                f"{self.folder.path}: the model takes columns, which image files lack. Shard "
-                f"them with --labels TABLE --columns {columns}, and give that dataset."
+                f"{self.folder.path}: the model takes columns, which image files lack. Shard them "
+                f"with {option('labels')} {option('columns', columns)}, and give that dataset."
             )
         files = prediction_inputs.image_files(paths)
         self._batch_size = min(self._batch_size, self._replicas * max(len(files), 1))
@@ -109,21 +109,20 @@ class TrainedModel:
         predictor, score = self.backend.predictor(network), self.score
         with self._reporter.bar("Predicting", total) as bar:
             for batch in batches:
-                count, logits = len(batch.images), self._logits(predictor, batch)
-                labels = score.no_labels(count) if batch.labels is None else batch.labels
+                logits, labels = self._logits(predictor, batch), batch.labels
+                if labels is None:
+                    labels = np.full_like(score.predicted(logits), score.missing, float)
                 if scores:
                     score.add(labels, logits)
                 score.show(batch.images, labels, logits)
-                bar.advance(count)
-                found = zip(
-                    score.values(logits), score.predicted(logits), score.texts(labels), strict=True
-                )
+                bar.advance(len(logits))
+                found = zip(logits, score.texts(labels), strict=True)
                 for place, name in enumerate(batch.ids):
                     if place in batch.rejects:
                         yield Prediction(id=name, rejected=batch.rejects[place]), None
                     else:
-                        values, predicted, label = next(found)
-                        yield self._prediction(name, values.astype(np.float32), predicted), label
+                        row, label = next(found)
+                        yield score.prediction(name, row), label
 
     def _network(self) -> keras.Model:
         signature = self._signature
@@ -132,7 +131,7 @@ class TrainedModel:
             own = own_models.build_own(own_models.find_model(self._builder), name, signature)
             load_weights(own.model, self._path, name, fix=_GIVE_THE_SAME_MODEL)
             return own.adapted
-        fix = "If it has layers of your own, add --model FILE.py:function, as in training."
+        fix = f"If it has layers of your own, add {option('model', 'FILE.py:function')}."
         model = load_keras_file(self._path, fix=fix if self._settings.architecture else None)
         try:
             return own_models.adapt(model, self._path, signature)
@@ -156,7 +155,7 @@ class TrainedModel:
             return np.empty((0, len(self._settings.outputs)))
 
         def padded(rows: Array) -> Array:
-            """So that one static shape serves every batch."""
+            """The rows of a full batch, so that one static shape serves all."""
             return np.pad(rows, [(0, self._batch_size - count), *[(0, 0)] * (rows.ndim - 1)])
 
         views = []
@@ -164,11 +163,3 @@ class TrainedModel:
             inputs = {IMAGE: images, **batch.columns} if batch.columns else images
             views.append(predictor.logits(keras.tree.map_structure(padded, inputs))[:count])
         return views[0] if len(views) == 1 else self.score.averaged(np.stack(views))
-
-    def _prediction(self, name: str, values: Array, predicted: Array) -> Prediction:
-        if isinstance(self.score, ClassScore):
-            class_name = self.score.names[int(predicted)]
-            return Prediction(id=name, class_name=class_name, probabilities=values)
-        if isinstance(self.score, TagScore):
-            return Prediction(id=name, tags=self.score.tags(predicted), probabilities=values)
-        return Prediction(id=name, values=values)

@@ -7,14 +7,13 @@ from contextlib import contextmanager, redirect_stdout, suppress
 
 import keras
 
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from trainers import models
 from trainers.errors import RunError, first_line
 from trainers.networks.files import load_keras_file, local_copy
 from trainers.networks.signature import Signature, with_head
 
 _DOWNLOAD_TIMEOUT_SECONDS = 30
-_OTHER_WEIGHTS = "Give a .keras or .h5 file that fits, or --weights none."
 
 
 def load_backbone(path: str) -> keras.Model:
@@ -36,8 +35,8 @@ def build_on_backbone(backbone: keras.Model, path: str, signature: Signature) ->
     except ValueError as error:
         raise OptionError(
             f"{path}: the backbone, whose input is {backbone.input_shape[1:]}, can't take images "
-            f"of {signature.shape} ({first_line(error)}). Change --image-size, or save it with "
-            "another input."
+            f"of {signature.shape} ({first_line(error)}). Change {option('image_size')}, or save "
+            "it with another input."
         ) from error
 
 
@@ -49,9 +48,11 @@ def build_named(name: str, signature: Signature, *, weights: str = "none") -> ke
     return model
 
 
-def load_weights(model: keras.Model, weights: str, name: str, *, fix: str = _OTHER_WEIGHTS) -> None:
+def load_weights(model: keras.Model, weights: str, name: str, *, fix: str = "") -> None:
     if weights == "imagenet":
-        raise OptionError(f"{name} has no ImageNet weights. Use xception, or --weights none.")
+        raise OptionError(
+            f"{name} has no ImageNet weights. Use xception, or {option('weights', 'none')}."
+        )
     if weights != "none":
         with _weights_file(weights, name, fix) as local:
             model.load_weights(local)
@@ -82,11 +83,12 @@ def _load_xception_weights(local: str, base: keras.Model, model: keras.Model) ->
 
 
 @contextmanager
-def _weights_file(path: str, name: str, fix: str = _OTHER_WEIGHTS) -> Iterator[str]:
+def _weights_file(path: str, name: str, fix: str = "") -> Iterator[str]:
     with local_copy(path) as local:
         try:
             yield local
         except Exception as error:  # Keras, h5py and zipfile each have errors of their own.
+            fix = fix or f"Give a .keras or .h5 file that fits, or {option('weights', 'none')}."
             raise DataError(
                 f"{path}: these aren't weights of {name} for this image size and these classes "
                 f"({first_line(error)}). {fix}"
@@ -105,9 +107,9 @@ def _download_explained(*, enabled: bool) -> Iterator[None]:
             yield
     except Exception as error:  # Keras raises a bare Exception.
         raise RunError(
-            f"Xception's ImageNet weights can't be fetched: {first_line(error)}\n"
-            "Download them elsewhere and pass --weights FILE, or start from scratch with "
-            "--weights none."
+            f"Xception's ImageNet weights can't be fetched: {first_line(error)}\nDownload them "
+            f"elsewhere and pass {option('weights')}, or start from scratch with "
+            f"{option('weights', 'none')}."
         ) from error
     finally:
         socket.setdefaulttimeout(before)

@@ -13,7 +13,7 @@ _PASS_ON = ("Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze")
 
 
 def layers_in(model: keras.Layer) -> list[keras.Layer]:
-    """`Model.layers` would miss those inside a custom layer, and Keras has no public walk."""
+    """Every layer, also inside custom ones, which `Model.layers` would miss."""
     return list(model._flatten_layers())
 
 
@@ -34,14 +34,14 @@ def _passes_on(operation: Any) -> bool:
 
 @contextmanager
 def any_input_names() -> Iterator[None]:
-    """Keras warns of an input that isn't named as its key in a dict, but goes by the key."""
+    """Silences Keras's warning of an input that isn't named as its key: it goes by the key."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         yield
 
 
 def own_schedule(optimizer: keras.Optimizer | None) -> Any:
-    """None for a plain rate. `learning_rate` would give only the schedule's present value."""
+    """The optimiser's schedule, or None. `learning_rate` gives only its present value."""
     rate = getattr(optimizer, "_learning_rate", None)
     return None if isinstance(rate, keras.Variable) else rate
 
@@ -62,6 +62,6 @@ def seed_states(model: keras.Model) -> list[keras.Variable]:
 
 
 def variables_by_role(optimizer: keras.Optimizer) -> dict[str, list[keras.Variable]]:
-    """Keras ends a variable's name with its role."""
+    """The optimiser's variables by role, with which Keras ends their names."""
     variables = optimizer.variables
     return {role: [v for v in variables if v.name.endswith(role)] for role in _OPTIMISER_ROLES}

@@ -26,7 +26,10 @@ class Normalisation:
     def measure(
         self, updated_by: Callable[[Any], Sequence[ArrayLike]], batches: Iterable[Any]
     ) -> None:
-        """`updated_by(batch)` gives `statistics` as a training pass would leave them."""
+        """Sets the statistics to those of the batches.
+
+        `updated_by(batch)` gives `statistics` as a training pass would leave them.
+        """
         momenta = [layer.momentum for layer in self._layers]
         try:
             for layer in self._layers:

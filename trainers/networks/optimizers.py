@@ -32,7 +32,7 @@ def make_optimizer(
 
 
 def describe_optimizer(own: Any) -> str:
-    """By the settings that are switched on, since Keras's releases add others."""
+    """The optimiser in words. Only settings that are on count, as Keras's releases add others."""
     if not isinstance(own, keras.Optimizer):
         raise OptionError(
             f"optimizer= takes one of Keras's, such as keras.optimizers.SGD(0.1), not {own!r}."

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from tfrecord_kit.common.user_code import as_users_fault, find_object, is_reference
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.records import crc32c
 from trainers.errors import first_line
 from trainers.networks.files import load_keras_file
@@ -55,7 +55,10 @@ def find_model(given: Any) -> Any:
 
 
 def build_own(found: Any, name: str, signature: Signature, *, copy: bool = False) -> OwnModel:
-    """`copy` is for a model that has weights from outside the back end's scope."""
+    """Builds and adapts the user's model.
+
+    `copy` is for a model that has weights from outside the back end's scope.
+    """
     model = found
     if not isinstance(found, keras.Layer):
         with as_users_fault(f"{name}(shape={signature.shape}, outputs={signature.outputs})"):
@@ -67,15 +70,15 @@ def build_own(found: Any, name: str, signature: Signature, *, copy: bool = False
     classes = {type(layer).__name__: type(layer) for layer in layers_in(model)}
     try:
         with keras.saving.custom_object_scope(classes):
-            twin = type(model).from_config(model.get_config())
+            clone = type(model).from_config(model.get_config())
     except Exception as error:  # The user's own from_config may raise anything.
         raise OptionError(
             f"{name} can't be copied to the replicas ({first_line(error)}). "
             "Give a function(shape, outputs) that builds it."
         ) from error
-    adapted = adapt(twin, name, signature)
-    twin.set_weights(model.get_weights())
-    return OwnModel(twin, adapted, model)
+    adapted = adapt(clone, name, signature)
+    clone.set_weights(model.get_weights())
+    return OwnModel(clone, adapted, model)
 
 
 def adapt(model: keras.Model, name: str, signature: Signature) -> keras.Model:
@@ -97,11 +100,12 @@ def _logits_of(model: keras.Model, name: str, signature: Signature, inputs: Any)
     gives = getattr(logits, "shape", None)
     if gives is None or tuple(gives[1:]) != (signature.outputs,):
         shapes = keras.tree.map_structure(lambda tensor: str(tensor.shape), logits)
+        new_head = f" To put a new head on it, give it as {option('backbone')}."
         raise DataError(
             f"{name} gives {shapes}, but this data needs (None, {signature.outputs}): one logit "
             f"for each class, tag or target. End the model with Dense({signature.outputs})."
             + (" Two classes take two logits." if signature.outputs == 2 else "")
-            + (" To put a new head on it, give it as --backbone." * name.endswith(".keras"))
+            + (new_head if name.endswith(".keras") else "")
         )
     return ops.cast(logits, "float32")
 
@@ -113,9 +117,9 @@ def image_input(model: Any) -> tuple[int | None, ...] | None:
     return None if tensor is None else tuple(tensor.shape[1:])
 
 
-def check_trainable(own: OwnModel, name: str, signature: Signature, task: str) -> None:
+def check_trainable(own: OwnModel, name: str, signature: Signature, *, has_classes: bool) -> None:
     ending = _ending(own, signature)
-    if ending == "softmax" or (ending == "sigmoid" and task != "regression"):
+    if ending == "softmax" or (ending == "sigmoid" and has_classes):
         raise DataError(
             f"{name} ends in a {ending}, but the trainers take logits, so it would hardly learn. "
             "Leave that last activation out."
@@ -137,7 +141,7 @@ def own_code_in(model: keras.Model) -> str | None:
 
 
 def architecture_of(model: keras.Model) -> str:
-    """Layers' names and configs won't do: they differ between processes, and Keras's releases."""
+    """A summary of the layers. Their names and configs differ between processes and releases."""
     layers = [
         [type(layer).__name__, *(_plain(getattr(layer, key, None)) for key in _SHAPING_SETTINGS)]
         for layer in layers_in(model)
@@ -170,7 +174,7 @@ def _check_inputs(model: keras.Model, name: str, signature: Signature) -> None:
     if takes and (signature.columns or len(takes) > 1) and {*takes} != {IMAGE, *signature.columns}:
         raise DataError(
             f"{name} takes {sorted(takes) if len(takes) > 1 else 'one input'}, but the run gives "
-            f"{[IMAGE, *signature.columns]}. With --columns, a model takes a dict of "
+            f"{[IMAGE, *signature.columns]}. With {option('columns')}, a model takes a dict of "
             f"{IMAGE!r} and just those columns."
         )
     fits = shape is None or (
@@ -180,7 +184,7 @@ def _check_inputs(model: keras.Model, name: str, signature: Signature) -> None:
     if not fits:
         raise DataError(
             f"{name} takes images of {shape}, but these are {signature.shape}: height, width and "
-            "channels. Change --image-size, or the model's input."
+            f"channels. Change {option('image_size')}, or the model's input."
         )
 
 
@@ -190,6 +194,6 @@ def _ending(own: OwnModel, signature: Signature) -> str:
     if not _is_own_code(last):
         activation = getattr(last, "activation", None)
         return str(getattr(activation, "__name__", type(last).__name__)).lower()
-    outputs = np.asarray(own.adapted(signature.made_up_inputs(2), training=False))
+    outputs = np.asarray(own.adapted(signature.synthetic_inputs(2), training=False))
     are_shares = (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3)
     return "softmax" if are_shares else ""

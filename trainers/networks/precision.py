@@ -18,7 +18,7 @@ def set_precision(model: keras.Model, precision: str) -> None:
 
 @contextmanager
 def in_float32(model: keras.Model) -> Iterator[None]:
-    """For saving: the weights are float32 anyway, and so the file runs anywhere."""
+    """Makes the model compute in float32 meanwhile, so that a saved file runs anywhere."""
     policies = [(layer, layer.dtype_policy) for layer in _computing_layers(model)]
     set_precision(model, "float32")
     try:
@@ -38,7 +38,7 @@ def _computing_layers(model: keras.Model) -> list[keras.Layer]:
 
 
 def _keep_head_in_float32(model: keras.Model) -> None:
-    """From the last layer that has weights on."""
+    """The layers from the last one that has weights on."""
     model.dtype_policy = "float32"
     for layer in reversed(model.layers):
         if isinstance(layer, keras.Model):

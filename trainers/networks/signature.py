@@ -9,12 +9,20 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from tfrecord_kit.format.features import Column
 from trainers.networks.keras_internals import any_input_names
 
 _Tensor: TypeAlias = keras.KerasTensor
 
 IMAGE = "image"  # The reader's key for them, beside the columns.
+
+
+@dataclass(frozen=True)
+class InputColumn:
+    """A column of the dataset that the model takes beside the image."""
+
+    dtype: str
+    shape: tuple[int, ...] = ()
+    categories: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,10 @@ class Scale:
 
 @dataclass(frozen=True, kw_only=True)
 class Scales:
-    """With these, a network sees and gives numbers near 0, whatever the data's units."""
+    """The statistics that standardise columns and targets.
+
+    With these, a network sees and gives numbers near 0, whatever the data's units.
+    """
 
     columns: dict[str, Scale] = field(default_factory=dict)
     targets: tuple[Scale, ...] = ()
@@ -37,11 +48,14 @@ class Signature:
 
     shape: tuple[int, int, int]
     outputs: int
-    columns: dict[str, Column] = field(default_factory=dict)
+    columns: dict[str, InputColumn] = field(default_factory=dict)
     scales: Scales = field(default_factory=Scales)
 
     def model_of(self, forward: Callable[[Any], _Tensor], name: str | None = None) -> keras.Model:
-        """Keras wants each input named as its key, yet refuses a name that another layer has."""
+        """A model of `forward` on these inputs.
+
+        Keras wants each input named as its key, yet refuses a name that another layer has.
+        """
         inputs = self._inputs()
         outputs = forward(inputs)
         with any_input_names():
@@ -63,7 +77,7 @@ class Signature:
             for number, (key, column) in enumerate(self.columns.items())
         }
 
-    def made_up_inputs(self, rows: int) -> Any:
+    def synthetic_inputs(self, rows: int) -> Any:
         noise = np.random.default_rng(0).integers(0, 256, (rows, *self.shape), dtype=np.uint8)
         zeros = {name: np.zeros((rows, *c.shape), _dtype_of(c)) for name, c in self.columns.items()}
         return {IMAGE: noise, **zeros} if zeros else noise
@@ -92,8 +106,8 @@ def _through_head(body: Callable[[_Tensor], _Tensor], signature: Signature, inpu
     return x
 
 
-def _features(values: _Tensor, column: Column, scale: Scale | None) -> _Tensor:
-    """A category is one-hot. A number is standardised, with a flag that says if it is missing."""
+def _features(values: _Tensor, column: InputColumn, scale: Scale | None) -> _Tensor:
+    """A column's features: one-hot, or standardised with a flag for a missing number."""
     values = ops.reshape(values, (-1, int(np.prod(column.shape))))
     if scale is None:
         return layers.Flatten()(ops.one_hot(ops.add(values, 1), len(column.categories) + 1))
@@ -102,5 +116,5 @@ def _features(values: _Tensor, column: Column, scale: Scale | None) -> _Tensor:
     return ops.concatenate([standard, ops.cast(is_missing, "float32")], axis=1)
 
 
-def _dtype_of(column: Column) -> str:
+def _dtype_of(column: InputColumn) -> str:
     return "int32" if column.dtype == "category" else "float32"

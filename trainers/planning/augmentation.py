@@ -13,11 +13,12 @@ from tfrecord_kit.augment.plan import (
     plan_augmentation,
     title_of,
 )
+from trainers.run.stored_steps import StoredStep
 
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
-    names: tuple[str, ...]  # As a checkpoint records them.
+    stored: tuple[StoredStep, ...]
     on_host: tuple[Any, ...]  # The reader's `augment`.
     on_device: tuple[Step, ...]
     crops: bool
@@ -36,8 +37,11 @@ class Augmentation:
 
 
 def divide_augmentation(augment: Any, *, where: str) -> Augmentation:
-    """Only built-in TensorFlow steps for single examples can move: MixUp and CutMix draw in
-    float64, and a user's function needn't compile. To keep the order, what precedes them stays."""
+    """Moves what steps it can to the device, if that is `where` they are wanted.
+
+    Only built-in TensorFlow steps for single examples can move: MixUp and CutMix draw in float64,
+    and a user's function needn't compile. To keep the order, what precedes those stays too.
+    """
     items = listed(augment)
     plan = plan_augmentation(items)
     crop, steps = [plan.crop] if plan.crop else [], plan.steps
@@ -46,20 +50,13 @@ def divide_augmentation(augment: Any, *, where: str) -> Augmentation:
         moved = len(list(takewhile(_can_move, reversed(steps))))
         remark = _remark(crop, steps[: len(steps) - moved], moved)
     return Augmentation(
-        names=tuple(map(_name_of, items)),
+        stored=tuple(map(StoredStep.of, items)),
         on_host=(*crop, *steps[: len(steps) - moved]),
         on_device=tuple(steps[len(steps) - moved :]),
         crops=plan.crop is not None,
         mixes_labels=plan.mixes_labels,
         remark=remark,
     )
-
-
-def _name_of(step: Any) -> str:
-    """A function goes by its name, since its repr holds an address."""
-    if isinstance(step, str) or hasattr(step, "__dataclass_fields__"):
-        return str(step).strip()
-    return title_of(step)
 
 
 def _can_move(step: Step) -> bool:

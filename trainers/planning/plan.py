@@ -22,6 +22,7 @@ from trainers.run.checkpoints import take_weights
 from trainers.run.learning_rate import LearningRate
 from trainers.run.pixel_scale import scale_of
 from trainers.run.run_state import Preprocessing, Settings
+from trainers.tasks import TASKS
 
 # Random crops make objects look larger in training, and this centre crop matches them.
 _CROP_AFTER_RANDOM_CROPS = 0.875
@@ -43,7 +44,7 @@ class RunPlan:
 
     @property
     def signature(self) -> Signature:
-        return self.settings.signature(self.data.schema.channels)
+        return self.settings.signature(self.data.schema.image.channels)
 
     @property
     def starting_files(self) -> list[str]:
@@ -60,9 +61,8 @@ class RunPlan:
             encoding=sharding.get("encoding"),
             quality=sharding.get("quality"),
             **scale_of(self.data)._asdict(),
-            channels=self.data.schema.channels,
+            channels=self.data.schema.image.channels,
             crop_fraction=_CROP_AFTER_RANDOM_CROPS if self.augmentation.crops else 1.0,
-            engine=self.engine,
         )
 
     def build_model(self, *, with_weights: bool) -> keras.Model:
@@ -101,13 +101,13 @@ class RunPlan:
             seed=settings.seed,
         )
 
-    def made_up_batch(self, rows: int) -> tuple[Any, Array]:
-        """With the shapes of a training batch."""
+    def synthetic_batch(self, rows: int) -> tuple[Any, Array]:
+        """Inputs and labels with the shapes of a training batch."""
         outputs = np.arange(len(self.settings.outputs), dtype=np.int32)
         labels: Array = np.resize(outputs, rows)
-        if self.augmentation.mixes_labels or self.settings.task != "classification":
+        if self.augmentation.mixes_labels or not TASKS[self.settings.task].is_single_class:
             labels = (labels[:, None] == outputs).astype(np.float32)
-        return self.signature.made_up_inputs(rows), labels
+        return self.signature.synthetic_inputs(rows), labels
 
     def feed(self, start_step: int, steps_per_call: int = 1) -> Feed:
         settings, seeks = self.settings, self.data.index is not None
@@ -117,9 +117,8 @@ class RunPlan:
             seed=settings.seed + (0 if seeks else start_step),
             start_step=start_step if seeks else 0,
             shuffle=Shuffle(**asdict(settings.shuffle)),
+            balance=settings.balance or None,
         )
-        if settings.balance:
-            keywords["balance"] = settings.balance
         return self.backend.feed(self.data, keywords, self.engine, steps_per_call)
 
     def normalisation_sample(self, learner: Learner) -> list[Any]:

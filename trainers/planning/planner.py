@@ -10,8 +10,7 @@ import keras
 from tfrecord_kit import Shuffle
 from tfrecord_kit.common.text import parse_image_size, plural
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.reading.image_dataset import check_labelled
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.reading.order.blocks import map_blocks
 from trainers.backends.interface import Backend, Devices
 from trainers.networks import building as networks
@@ -21,7 +20,7 @@ from trainers.networks.keras_internals import own_schedule
 from trainers.networks.optimizers import describe_optimizer
 from trainers.networks.signature import Scales, Signature
 from trainers.options import TrainOptions
-from trainers.planning import tasks
+from trainers.planning import labels
 from trainers.planning.augmentation import divide_augmentation
 from trainers.planning.plan import RunPlan
 from trainers.planning.remarks import remarks_on
@@ -64,23 +63,24 @@ def make_plan(
     augmentation = as_asked if backend.augments_on_device else as_asked.all_on_host()
     engine, why_graph = backend.engine(options.engine, augmentation.on_host)
     if options.balance and engine == "graph":
+        why = why_graph or f"you gave {option('engine', 'graph')}"
         raise OptionError(
-            f"--balance needs the native engine, but {why_graph or 'you gave --engine graph'}. "
-            "Use --class-weights balanced."
+            f"{option('balance')} needs the native engine, but {why}. "
+            f"Use {option('class_weights', 'balanced')}."
         )
     weights = options.weights or (model if is_own and name.endswith(".keras") else recipe.weights)
     train_split = training_splits(data, options.train_split, options.val_split)
+    task = labels.check_labels(data, train_split)
     val_split = validation_splits(
         data, options.val_split, recipe.validates_on, training=train_split
     )
     batch_size = options.batch_size or recipe.batch_size(devices.replicas)
     check_batch_divides(batch_size, devices)
-    check_classes(data, train_split)
     _check_examples(data, train_split, batch_size)
     examples = count_examples(data, train_split)
-    objective = tasks.choose_objective(data, train_split, options)
-    monitor = tasks.choose_monitor(data, val_split, options)
-    columns = tasks.input_columns(data, options.columns)
+    objective = labels.choose_objective(data, train_split, options)
+    monitor = labels.choose_monitor(data, val_split, options)
+    columns = labels.input_columns(data, options.columns)
     optimizer = None if options.optimizer is None else describe_optimizer(options.optimizer)
     _check_callbacks(options)
 
@@ -91,16 +91,17 @@ def make_plan(
         image_size = _image_size(name, recipe, data, options, found if is_own else backbone)
         own = None
         if is_own:
-            signature = Signature((*image_size, data.schema.channels), data.schema.width, columns)
+            outputs = len(getattr(data.schema, task.outputs))
+            signature = Signature((*image_size, data.schema.image.channels), outputs, columns)
             copy = backend.needs_scope and found is model
             own = own_models.build_own(found, name, signature, copy=copy)
     if own:
-        own_models.check_trainable(own, name, signature, data.schema.task)
+        own_models.check_trainable(own, name, signature, has_classes=task.has_classes)
         scales = Scales()
     elif earlier:
         scales = earlier.settings.scales
     else:
-        scales = tasks.measure_scales(data, train_split, columns, engine)
+        scales = labels.measure_scales(data, train_split, columns, engine)
     settings = Settings(
         model=name,
         backbone=fingerprint(options.backbone) if options.backbone else None,
@@ -114,7 +115,7 @@ def make_plan(
         epochs=options.epochs or recipe.epochs,
         steps_per_epoch=options.steps_per_epoch or examples // batch_size,
         lr=_schedule(recipe.schedule(devices.replicas, batch_size), options, earlier),
-        augment=augmentation.names,
+        augment=augmentation.stored,
         augment_on=as_asked.place,  # So that the same command resumes on either back end.
         seed=options.seed,
         shuffle=_shuffle(data, train_split, options, backend, earlier),
@@ -157,7 +158,7 @@ def left_to_recipe(options: TrainOptions) -> tuple[str, ...]:
 
 def choose_precision(options: TrainOptions, devices: Devices) -> str:
     if devices.kind == "TPU" and options.precision == "mixed_float16":
-        raise OptionError("A TPU has no float16. Use --precision mixed_bfloat16.")
+        raise OptionError(f"A TPU has no float16. Use {option('precision', 'mixed_bfloat16')}.")
     return options.precision or ("mixed_bfloat16" if devices.kind == "TPU" else "float32")
 
 
@@ -165,7 +166,7 @@ def check_batch_divides(batch_size: int, devices: Devices) -> None:
     if batch_size % devices.replicas:
         raise OptionError(
             f"{devices.replicas} replicas can't share a batch of {batch_size} evenly. Give a "
-            f"--batch-size such as {batch_size + -batch_size % devices.replicas}."
+            f"{option('batch_size')} such as {batch_size + -batch_size % devices.replicas}."
         )
 
 
@@ -173,34 +174,22 @@ def check_image_size(model: str, recipe: Recipe, size: tuple[int, int]) -> None:
     height, width = size
     if min(size) < recipe.smallest_side:
         raise OptionError(
-            f"Images of {height}x{width} are too small for {model}. "
-            f"Give --image-size {recipe.smallest_side} or more, or choose another model."
+            f"Images of {height}x{width} are too small for {model}. Give "
+            f"{option('image_size', recipe.smallest_side)} or more, or choose another model."
         )
     if recipe.largest_side and height * width > recipe.largest_side**2:
         raise OptionError(
             f"At {height}x{width}, {model} would have hundreds of millions of parameters or more. "
-            f"Give --image-size {recipe.largest_side} or less, or choose another model."
+            f"Give {option('image_size', recipe.largest_side)} or less, or choose another model."
         )
 
 
 def _with_earlier_defaults(options: TrainOptions, earlier: RunState) -> TrainOptions:
-    """What both commands leave out stays as it was, so that the same command always resumes."""
-    was: dict[str, Any] = vars(earlier.settings) | {"lr": earlier.settings.lr.peak}
+    """The options with the run's first defaults, so that the same command always resumes."""
+    augment = [step.rebuilt() for step in earlier.settings.augment]
+    was = vars(earlier.settings) | {"lr": earlier.settings.lr.peak, "augment": augment}
     kept = set(left_to_recipe(options)) & set(earlier.left_to_recipe)
     return replace(options, **{name: was[name] for name in kept})
-
-
-def check_classes(data: StoredDataset, train_split: Names) -> None:
-    check_labelled(data, train_split)
-    if data.schema.task == "regression":
-        return
-    if not data.classes:
-        raise DataError(
-            f"{data.root}: nothing says how many classes these records have. "
-            "Run `tfrk adopt` on them."
-        )
-    if len(data.classes) == 1 and data.schema.task == "classification":
-        raise DataError(f"{data.root}: there is one class, so nothing to learn. Shard two or more.")
 
 
 def _schedule(usual: Schedule, options: TrainOptions, earlier: RunState | None) -> Schedule:
@@ -230,12 +219,12 @@ def _check_examples(data: StoredDataset, train_split: Names, batch_size: int) ->
     if batch_size > (examples := count_examples(data, train_split)):
         raise DataError(
             f"{data.root}: a batch of {batch_size:,} is larger than the "
-            f"{plural(examples, 'example')} to train on. Give a smaller --batch-size."
+            f"{plural(examples, 'example')} to train on. Give a smaller {option('batch_size')}."
         )
     if not has_labels(data, train_split):
         raise DataError(
-            f"{data.root}: {', '.join(train_split)} has no labelled examples to train on. "
-            "Name another with --train-split."
+            f"{data.root}: {', '.join(train_split)} has no labelled examples to train on. Name "
+            f"another with {option('train_split')}."
         )
 
 
@@ -267,7 +256,7 @@ def _shuffle(
     backend: Backend,
     earlier: RunState | None,
 ) -> StoredShuffle:
-    """A resumed run keeps its order, even where the storage, hosts or defaults have changed."""
+    """The run's shuffle. A resumed run keeps its own, whatever storage, hosts or defaults say."""
     if earlier and options.shuffle is None:
         return earlier.settings.shuffle
     shuffle = options.shuffle or Shuffle()

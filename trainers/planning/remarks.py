@@ -1,10 +1,11 @@
 """What a user should hear before a run that will work, but maybe not as they think."""
 
 from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.errors import option
 from trainers.networks.own_models import OwnModel, own_code_in
 from trainers.options import TrainOptions
+from trainers.planning.labels import why_no_auc
 from trainers.planning.splits import known_unlabelled
-from trainers.planning.tasks import why_no_auc
 from trainers.recipes import is_own_model
 from trainers.run.run_state import Settings
 
@@ -16,7 +17,11 @@ def remarks_on(
     validation = ", ".join(settings.val_split)
     if not validation and options.val_split is None:
         others = set(data.splits) - set(settings.train_split)
-        fix = "Name one with --val-split" if others else "Make one with `tfrk shard --val-fraction`"
+        fix = (
+            f"Name one with {option('val_split')}"
+            if others
+            else "Make one with `tfrk shard --val-fraction`"
+        )
         remarks.append(f"There is no validation split, so training goes without. {fix}.")
     elif validation and options.val_split is None and settings.val_split != ("validation",):
         remarks.append(f"There is no validation split, so {validation} stands in for it.")
@@ -32,7 +37,7 @@ def remarks_on(
     if validation and (obstacle := why_no_auc(data, settings.val_split)):
         remarks.append(f"There will be no AUC, because {obstacle}.")
     if options.backbone and is_own_model(settings.model):
-        remarks.append(f"With --backbone, {settings.model} is only the run's name.")
+        remarks.append(f"With {option('backbone')}, {settings.model} is only the run's name.")
     if own and own.has_own_training:
         remarks.append(
             f"The trainers pass over what {settings.model} was compiled with, and any train_step "
@@ -41,6 +46,7 @@ def remarks_on(
     if own and (kind := own_code_in(own.model)):
         remarks.append(
             f"{kind} holds code of your own, which model.keras can't. So `tfrk evaluate` and "
-            "`tfrk predict` will need --model FILE.py:function, to build the model again."
+            f"`tfrk predict` will need {option('model', 'FILE.py:function')}, to build the model "
+            "again."
         )
     return remarks

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tfrecord_kit import ImageDataset
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.reading.image_dataset import stored_of
 from tfrecord_kit.reading.unlabelled import labels_given
 
@@ -27,8 +27,8 @@ def _named(data: StoredDataset, splits: str | Sequence[str]) -> Names:
 
 
 def has_labels(data: StoredDataset, splits: Names) -> bool:
-    """Without a manifest only the records can tell: TFDS labels many a test split with -1."""
-    if data.schema.keys.label is None:
+    """Whether any example has a label. With no manifest the records tell: TFDS may store -1."""
+    if data.schema.label is None:
         return False
     if set(splits) <= data.split_counts.keys():
         return known_unlabelled(data, splits) < count_examples(data, splits)
@@ -42,15 +42,15 @@ def known_unlabelled(data: StoredDataset, splits: Names) -> int:
 def validation_splits(
     data: StoredDataset, asked: str | Sequence[str] | None, usual: Names, *, training: Names
 ) -> Names:
-    """Empty for none. Unless asked to, a run never validates on what it trains on."""
+    """The splits to validate on, if any. By default, never those that the run trains on."""
     if asked is None:
         held_out = [split for split in usual if split in data.splits and split not in training]
         return next(((split,) for split in held_out if has_labels(data, (split,))), ())
     splits = _named(data, asked) if asked else ()
     if splits and not has_labels(data, splits):
         raise DataError(
-            f"{data.root}: {', '.join(splits)} has no labelled examples to validate on. "
-            "Name another with --val-split, or none."
+            f"{data.root}: {', '.join(splits)} has no labelled examples to validate on. Name "
+            f"another with {option('val_split')}, or none."
         )
     return splits
 
@@ -58,7 +58,7 @@ def validation_splits(
 def training_splits(
     data: StoredDataset, asked: str | Sequence[str] | None, validation: str | Sequence[str] | None
 ) -> Names:
-    """Without a train split, holding one fold out means training on the others."""
+    """The splits to train on. With no train split, they are the folds that aren't held out."""
     if asked is not None:
         return _named(data, asked)
     if "train" in data.splits:
@@ -67,22 +67,24 @@ def training_splits(
     folds = tuple(s for s in data.splits if s.startswith("fold") and s not in held_out)
     if held_out and folds:
         return folds
-    hint = ", or hold a fold out with --val-split" if folds else ""
+    hint = f", or hold a fold out with {option('val_split')}" if folds else ""
     raise DataError(
-        f"{data.root}: there is no train split, only {', '.join(data.splits)}. "
-        f"Choose with --train-split{hint}."
+        f"{data.root}: there is no train split, only {', '.join(data.splits)}. Choose with "
+        f"{option('train_split')}{hint}."
     )
 
 
 def splits_to_predict(
     data: StoredDataset, asked: str | Sequence[str] | None, *usual: Names
 ) -> Names:
-    """Unless asked, the first of the `usual` choices that the data has, or its only split."""
+    """The splits asked for, or the first `usual` choice that the data has, or its only split."""
     if asked is not None:
         return _named(data, asked)
     for choice in usual:
         if choice and set(choice) <= set(data.splits):
             return choice
     if len(data.splits) != 1:
-        raise DataError(f"{data.root}: choose one of {', '.join(data.splits)} with --split.")
+        raise DataError(
+            f"{data.root}: choose one of {', '.join(data.splits)} with {option('split')}."
+        )
     return tuple(data.splits)

@@ -9,7 +9,7 @@ from trainers.run.run_state import Settings
 
 
 class Callbacks:
-    """Epochs and batches count from 0, as in Keras. A batch's hooks enclose a whole call."""
+    """The user's callbacks. Counts start at 0, and a batch's hooks enclose a whole call."""
 
     def __init__(
         self,

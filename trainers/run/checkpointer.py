@@ -12,7 +12,7 @@ _SHARE_OF_TIME_FOR_SNAPSHOTS = 0.01
 
 
 class Checkpointer:
-    """Only the chief saves. Any thread may `flush`, even while the devices are in mid-step."""
+    """Saves the chief's checkpoints. Any thread may `flush`, even in the middle of a step."""
 
     def __init__(
         self, state: RunState, learner: Learner, folder: RunFolder, seconds_between: float

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
+from tfrecord_kit.errors import option
 from tfrecord_kit.storage import storage_for
 from trainers.backends.interface import Array, Learner
 from trainers.errors import RunError
 from trainers.networks.keras_internals import variables_by_role
-from trainers.run import run_state
+from trainers.run import run_format
 from trainers.run.run_state import RunState, Settings
 
 _STATE = "state.json"
@@ -32,7 +33,7 @@ class Snapshot(NamedTuple):
 
 def take_snapshot(state: RunState, learner: Learner) -> Snapshot:
     arrays = {name: np.asarray(each.numpy()) for name, each in _variables(learner, state).items()}
-    return Snapshot(state.step, run_state.encode(state), arrays)
+    return Snapshot(state.step, run_format.encode(state), arrays)
 
 
 def save_checkpoint(path: str, snapshot: Snapshot) -> None:
@@ -48,34 +49,36 @@ def save_checkpoint(path: str, snapshot: Snapshot) -> None:
 def read_state(path: str) -> RunState | None:
     try:
         with _opened(path) as archive:
-            return run_state.decode(RunState, archive.read(_STATE), path)
+            return run_format.decode(RunState, archive.read(_STATE), path)
     except FileNotFoundError:
         return None
 
 
 def restore_checkpoint(path: str, state: RunState, learner: Learner) -> None:
     with _opened(path) as archive:
-        if run_state.decode(RunState, archive.read(_STATE), path).step != state.step:
-            raise RunError(f"{path}: another process is training here. Stop it, or change --out.")
+        if run_format.decode(RunState, archive.read(_STATE), path).step != state.step:
+            raise RunError(
+                f"{path}: another process is training here. Stop it, or change {option('out')}."
+            )
         for name, variable in _variables(learner, state).items():
             with archive.open(name) as member:
                 variable.assign(np.lib.format.read_array(member, allow_pickle=False))
 
 
 def take_weights(path: str, model: keras.Model, settings: Settings) -> None:
-    """From another run's checkpoint. The outputs for classes that it lacked stay as they are."""
+    """Loads the weights of another run's checkpoint. Outputs for new classes stay as they are."""
 
-    def misfit(cause: str) -> RunError:
+    def mismatch(cause: str) -> RunError:
         return RunError(
-            f"{path}: {cause}. Give its run's model and options, or leave out --weights."
+            f"{path}: {cause}. Give its run's model and options, or leave out {option('weights')}."
         )
 
     with _opened(path) as archive:
-        classes = run_state.decode(RunState, archive.read(_STATE), path).settings.classes
+        classes = run_format.decode(RunState, archive.read(_STATE), path).settings.classes
         if settings.classes[: len(classes)] != classes:
-            raise misfit("its run had other classes than those that this data starts with")
+            raise mismatch("its run had other classes than those that this data starts with")
         if sum(name.startswith("model/") for name in archive.namelist()) != len(model.variables):
-            raise misfit("it holds a model with other layers")
+            raise mismatch("it holds a model with other layers")
         for number, variable in enumerate(model.variables):
             with archive.open(f"model/{number}.npy") as member:
                 stored = np.lib.format.read_array(member, allow_pickle=False)
@@ -86,12 +89,12 @@ def take_weights(path: str, model: keras.Model, settings: Settings) -> None:
             ):
                 stored = np.concatenate([stored, fresh[..., len(classes) :]], axis=-1)
             if stored.shape != shape:
-                raise misfit(f"it has the shape {stored.shape} for {variable.path}, not {shape}")
+                raise mismatch(f"it has the shape {stored.shape} for {variable.path}, not {shape}")
             variable.assign(stored)
 
 
 def _variables(learner: Learner, state: RunState) -> dict[str, keras.Variable]:
-    """By place and role: Keras's names depend on what else the process has built."""
+    """The variables by member name. Keras's own names depend on what else has been built."""
     named = {f"model/{n}.npy": variable for n, variable in enumerate(learner.model.variables)}
     is_adam = state.settings.optimizer is None
     roles = (
@@ -108,4 +111,4 @@ def _opened(path: str) -> Iterator[zipfile.ZipFile]:
         with storage_for(path).open(path) as stream, zipfile.ZipFile(stream) as archive:
             yield archive
     except (zipfile.BadZipFile, KeyError, ValueError, EOFError, NotImplementedError) as error:
-        raise run_state.damaged(path, error) from error
+        raise run_format.damaged(path, error) from error

@@ -23,7 +23,7 @@ _UNDERFLOW = 1e-25  # Devices differ in what they round to zero.
 
 @dataclass(frozen=True, kw_only=True)
 class Fingerprint:
-    """The logits notice any edit to inference. The constants also cover training, as noise does."""
+    """A model's logits for fixed weights, and its layers' constants, which also cover training."""
 
     constants: dict[str, tuple[float, ...]]  # The layers' settings, such as "Rescaling.scale".
     logits: tuple[tuple[float, ...], ...]  # Under made-up weights. Empty if they are random.
@@ -50,15 +50,15 @@ def fingerprint_of(
     # NumPy promises never to change RandomState's numbers.
     noise = np.random.RandomState(0).standard_normal(_NOISE_LENGTH)
     inputs = keras.tree.map_structure(
-        lambda row: np.repeat(_made_up_input(row, noise), batch_size, axis=0),
-        signature.made_up_inputs(1),
+        lambda row: np.repeat(_synthetic_input(row, noise), batch_size, axis=0),
+        signature.synthetic_inputs(1),
     )
     weights = [weight for weight in model.weights if "float" in weight.dtype]
     seeds, predictor = seed_states(model), backend.predictor(model)
 
     def logits(*, bias: float, seed: int) -> Array:
         for number, weight in enumerate(weights):
-            weight.assign(_made_up_weight(weight, np.roll(noise, 1009 * number), bias))
+            weight.assign(_synthetic_weight(weight, np.roll(noise, 1009 * number), bias))
         for state in seeds:
             state.assign(np.full(state.shape, seed, state.dtype))
         return predictor.logits(inputs)[0, :_LOGITS_KEPT].astype(float)
@@ -80,15 +80,15 @@ def fingerprint_of(
     )
 
 
-def _made_up_input(like: Array, noise: Array) -> Array:
+def _synthetic_input(like: Array, noise: Array) -> Array:
     values = np.resize(noise, like.shape)
     if like.dtype == np.uint8:
         return np.asarray((128 + 64 * values).clip(0, 255), np.uint8)
     return values.astype(np.float32) if like.dtype == np.float32 else like
 
 
-def _made_up_weight(weight: keras.Variable, noise: Array, bias: float) -> Array:
-    """Sized so that activations neither vanish nor overflow."""
+def _synthetic_weight(weight: keras.Variable, noise: Array, bias: float) -> Array:
+    """Fixed values for a weight, sized so that activations neither vanish nor overflow."""
     values = np.resize(noise.astype(np.float32), weight.shape)
     if len(weight.shape) > 1:
         return np.asarray(values / np.sqrt(np.prod(weight.shape[:-1])))

@@ -13,7 +13,7 @@ _DECAY_PER_EPOCH = 0.8
 
 
 class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
-    """Computed on the device, so that it moves within a call of many steps too."""
+    """The rate at a step. It is computed on the device, so it moves within a call too."""
 
     def __init__(self, settings: Settings) -> None:
         self._schedule, self._epochs = settings.lr, settings.epochs

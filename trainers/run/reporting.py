@@ -7,18 +7,18 @@ from typing import Any
 from tfrecord_kit.common.progress import Progress, say
 from tfrecord_kit.common.text import printable
 from trainers.run.run_state import Epoch, RunState
-from trainers.scoring.metrics import validation_keys
+from trainers.tasks import TASKS
 
 # A reader that keeps up has each batch ready, and handing one over takes next to no time.
 _INPUT_BOUND_SHARE = 0.1
-_WORDINGS = {
-    "loss": "loss {:.4f}",
-    "accuracy": "accuracy {:.1%}",
-    "balanced_accuracy": "balanced accuracy {:.1%}",
-    "auc": "AUC {:.4f}",
-    "f1": "F1 {:.4f}",
-    "mae": "MAE {:.5g}",
-    "rmse": "RMSE {:.5g}",
+FIGURES = {  # The title and the format of each.
+    "loss": ("loss", ".4f"),
+    "accuracy": ("accuracy", ".1%"),
+    "balanced_accuracy": ("balanced accuracy", ".1%"),
+    "auc": ("AUC", ".4f"),
+    "f1": ("F1", ".4f"),
+    "mae": ("MAE", ".5g"),
+    "rmse": ("RMSE", ".5g"),
 }
 
 
@@ -41,9 +41,9 @@ def graph_remark(reason: str | None) -> str | None:
 
 
 def describe_figures(figures: Mapping[str, Any], prefix: str = "") -> str:
-    """Those of the loss and the metrics that were measured, and whose keys have that prefix."""
-    known = ((wording, figures.get(prefix + name)) for name, wording in _WORDINGS.items())
-    return ", ".join(wording.format(value) for wording, value in known if value is not None)
+    """The loss and the metrics in words: those that were measured, under keys with that prefix."""
+    known = ((*FIGURES[name], figures.get(prefix + name)) for name in FIGURES)
+    return ", ".join(f"{title} {value:{spec}}" for title, spec, value in known if value is not None)
 
 
 def describe_epoch(epoch: Epoch, epochs: int) -> str:
@@ -73,7 +73,7 @@ def figures_of(state: RunState) -> dict[str, Any]:
             "input_wait": min(waited / seconds, 1.0),
             "bottleneck": "input" if waited / seconds > _INPUT_BOUND_SHARE else "model",
         }
-    figures = ("loss", "accuracy", *validation_keys(state.settings.task))
+    figures = ("loss", "accuracy", *TASKS[state.settings.task].validation_keys)
     shown = ("epoch", *figures, "lr", "images_per_s")
     return {
         "steps": state.step,

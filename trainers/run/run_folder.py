@@ -11,18 +11,20 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event
 
 from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.errors import option
 from tfrecord_kit.format.manifest import Changes
 from tfrecord_kit.format.records import frame
 from tfrecord_kit.storage import absolute, base_name, join, storage_for
 from tfrecord_kit.storage.local import TEMPORARY_PREFIX
 from tfrecord_kit.storage.lock import Lock
 from trainers.errors import RunError
-from trainers.run import run_state
+from trainers.run import run_format
 from trainers.run.checkpoints import read_state
 from trainers.run.fingerprints import Fingerprint
-from trainers.run.hold import LOCK_FOLDER
+from trainers.run.run_lock import LOCK_FOLDER
 from trainers.run.run_state import Epoch, FinishedRun, RunState, Settings
 from trainers.run.updated_data import changes_since, how_to_go_on
+from trainers.tasks import TASKS
 
 CHECKPOINT = "checkpoint.zip"
 MODEL = "model.keras"
@@ -33,16 +35,12 @@ TRAINED = "trained.npy"
 _METRICS = "metrics.json"
 CURVES = "curves.png"
 LEARNING_RATE = "learning_rate.png"
-CONFUSION = "confusion.png"
-TAGS = "tags.png"
-SCATTER = "scatter.png"
 PREDICTIONS = "predictions.png"
 
-_PICTURES = (CURVES, LEARNING_RATE, CONFUSION, TAGS, SCATTER, PREDICTIONS)
+_PICTURES = (CURVES, LEARNING_RATE, PREDICTIONS, *(task.picture for task in TASKS.values()))
 _RESULTS = (RUN, MODEL, BEST, CLASSES, TRAINED, _METRICS, *_PICTURES)
 _TENSORBOARD = "tensorboard"
 _EVENTS_SUFFIX = ".tfrk"
-_WAYS_OUT = "Give another --out, or replace it with --overwrite."
 
 
 class RunFolder:
@@ -69,7 +67,7 @@ class RunFolder:
             return read_state(self.file(CHECKPOINT))
         if found := [name for name in _RESULTS if name in names]:
             raise RunError(
-                f"{self.path}: holds {found[0]}, but no checkpoint to go on from. {_WAYS_OUT}"
+                f"{self.path}: holds {found[0]}, but no checkpoint to go on from. {_ways_out()}"
             )
         return None
 
@@ -88,7 +86,7 @@ class RunFolder:
             lines = (f"{name}: was {was}, now {now}" for name, (was, now) in differences.items())
             raise RunError(
                 "\n".join([f"{self.path}: holds a run with other settings.", *lines])
-                + f"\nRepeat its settings to resume it. {_WAYS_OUT}"
+                + f"\nRepeat its settings to resume it. {_ways_out()}"
             )
         return replace(earlier, settings=settings)
 
@@ -96,7 +94,7 @@ class RunFolder:
         if earlier and (change := now.change_from(earlier)):
             raise RunError(
                 f"{self.path}: the model has changed since this run began: {change}.\n"
-                f"Undo the edit to resume it. {_WAYS_OUT}"
+                f"Undo the edit to resume it. {_ways_out()}"
             )
 
     def clear(self, *, sparing: Iterable[str]) -> None:
@@ -119,7 +117,7 @@ class RunFolder:
         self.write(_METRICS, json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
 
     def found_no_best_epoch(self) -> bool:
-        """False too where metrics.json is no longer there to tell."""
+        """Whether metrics.json is there, and says that no epoch was best."""
         return self._stored_metric("best_epoch") is None
 
     def has_results_of(self, step: int) -> bool:
@@ -128,14 +126,14 @@ class RunFolder:
         return is_whole and self._stored_metric("steps") == step
 
     def _stored_metric(self, key: str) -> object:
-        """False if it can't be read."""
+        """A value of metrics.json, or False if it can't be read."""
         try:
             return json.loads(self._storage.read(self.file(_METRICS)))[key]
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return False
 
     def log_for_tensorboard(self, epoch: Epoch) -> None:
-        """A file for each epoch: a bucket can't append, and a redone epoch replaces its own."""
+        """Writes the epoch's own file: a bucket can't append, and a redone epoch replaces it."""
         rates = {"learning_rate": epoch.lr, "images_per_s": epoch.images_per_s}
         runs = {
             "train": {"loss": epoch.loss, "accuracy": epoch.accuracy, **rates},
@@ -156,10 +154,16 @@ class RunFolder:
 
     def finished_run(self) -> FinishedRun:
         try:
-            return run_state.decode(FinishedRun, self._storage.read(self.file(RUN)), self.file(RUN))
+            return run_format.decode(
+                FinishedRun, self._storage.read(self.file(RUN)), self.file(RUN)
+            )
         except FileNotFoundError:
             if self._storage.stat(self.file(CHECKPOINT)):
                 fix = "The run is unfinished: run its `tfrk train` command again."
             else:
                 fix = "Give the folder that `tfrk train --out` wrote."
             raise RunError(f"{self.path}: holds no {RUN}. {fix}") from None
+
+
+def _ways_out() -> str:
+    return f"Give another {option('out')}, or replace it with {option('overwrite', True)}."

@@ -1,27 +1,16 @@
-"""What a run stores about itself, as JSON. Every later release must go on reading these keys."""
+"""What a run stores about itself. `run_format` writes it as JSON, and reads it back."""
 
-import json
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-import msgspec
-
-from tfrecord_kit import __version__
-from tfrecord_kit.format.features import Column, Task
-from trainers.errors import RunError
-from trainers.networks.signature import Scales, Signature
+from trainers.networks.signature import InputColumn, Scales, Signature
 from trainers.recipes import Schedule
 from trainers.run.fingerprints import Fingerprint
+from trainers.run.stored_steps import StoredStep
 from trainers.scoring.metrics import LOWER_IS_BETTER
+from trainers.tasks import TASKS
 
-_FORMAT_VERSION = 2
-# A reader of format 1 would pass over these, and so go on with another run than the one stored.
-_FORMAT_2_SETTINGS = (
-    *("task", "columns", "architecture", "optimizer", "monitor"),
-    *("class_weights", "balance", "label_smoothing", "weight_decay"),
-)
-
-_T = TypeVar("_T")
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,14 +38,14 @@ class Settings:
     epochs: int
     steps_per_epoch: int
     lr: Schedule
-    augment: tuple[str, ...]
-    augment_on: str = "host"
+    augment: tuple[StoredStep, ...]
+    augment_on: str
     seed: int
     shuffle: StoredShuffle
     precision: str
-    task: Task = "classification"
+    task: str
     targets: tuple[str, ...] = ()
-    columns: dict[str, Column] = field(default_factory=dict)
+    columns: dict[str, InputColumn] = field(default_factory=dict)
     scales: Scales = field(default_factory=Scales)
     architecture: str | None = None  # Of a user's own model.
     optimizer: str | None = None  # None for Adam.
@@ -67,7 +56,11 @@ class Settings:
     monitor: str | None = None
     patience: int | None = None
     # The training batches on which batch normalisation is measured. With 0, its averages stand.
-    normalisation_batches: int = 0
+    normalisation_batches: int
+
+    def __post_init__(self) -> None:
+        if self.task not in TASKS:
+            raise ValueError(f"the task can't be {self.task!r}")
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -82,16 +75,16 @@ class Settings:
         return self.epochs * self.steps_per_epoch
 
     def differences_from(self, earlier: "Settings") -> dict[str, tuple[Any, Any]]:
-        before, now = asdict(earlier), asdict(self)
+        before, now = vars(earlier), vars(self)
         # The scales follow from the rest, and an own model is the same under any name or path.
         unimportant = {"scales", *["model"] * bool(self.architecture and earlier.architecture)}
-        names = (setting.name for setting in fields(self) if setting.name not in unimportant)
+        names = (name for name in now if name not in unimportant)
         return {name: (before[name], now[name]) for name in names if before[name] != now[name]}
 
 
 @dataclass(kw_only=True)
 class EpochTotals:
-    """Of the epoch under way. A process's first step compiles, so it isn't timed."""
+    """The sums of the epoch under way. A process's first step compiles, so it isn't timed."""
 
     loss: float = 0.0
     accuracy: float = 0.0
@@ -132,7 +125,7 @@ class RunState:
 
     @property
     def best_epoch(self) -> int | None:
-        """The first with the best figure. It follows from the history, and so survives a resume."""
+        """The first epoch with the best figure. It follows from the history, so it resumes."""
         if (monitor := self.settings.monitor) is None:
             return None
         figures = {epoch.epoch: getattr(epoch, monitor) for epoch in self.history}
@@ -158,7 +151,6 @@ class Preprocessing:
     value_range: tuple[float, ...] | None = None  # As in the dataset's manifest.
     channels: int
     crop_fraction: float
-    engine: Literal["graph", "native"] = "graph"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,32 +160,9 @@ class FinishedRun:
     settings: Settings
     preprocessing: Preprocessing
     fingerprint: Fingerprint | None = None
+    format_version: int = FORMAT_VERSION
 
-
-def encode(stored: RunState | FinishedRun) -> bytes:
-    """In the oldest format that is read rightly, so that older releases can go on using it."""
-    settings = (getattr(stored.settings, name) for name in _FORMAT_2_SETTINGS)
-    is_new = any(value and value != "classification" for value in settings)
-    is_stretched = isinstance(stored, FinishedRun) and stored.preprocessing.stretch
-    version = 2 if is_new or is_stretched else 1
-    keys = {"format_version": version, "written_by": __version__, **asdict(stored)}
-    return json.dumps(keys, indent=1, allow_nan=False).encode() + b"\n"
-
-
-def decode(kind: type[_T], data: bytes, path: str) -> _T:
-    try:
-        keys = json.loads(data)
-        if (version := keys["format_version"]) > _FORMAT_VERSION:
-            raise RunError(
-                f"{path}: it has format version {version}, and this tfrecord-kit reads up to "
-                f"version {_FORMAT_VERSION}. Upgrade tfrecord-kit."
-            )
-        return msgspec.convert(keys, kind)
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise damaged(path, error) from error
-
-
-def damaged(path: str, cause: object) -> RunError:
-    return RunError(
-        f"{path}: the file is damaged ({cause}). Restore it, or train afresh with --overwrite."
-    )
+    @property
+    def is_from_earlier_release(self) -> bool:
+        """Whether it may lack what `evaluate` needs for its checks."""
+        return self.format_version < 3

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 
 from tfrecord_kit.common.progress import Progress
-from tfrecord_kit.errors import TfrecordKitError
-from trainers.backends.interface import Feed, Learner, Stretch
+from tfrecord_kit.errors import TfrecordKitError, option
+from trainers.backends.interface import Feed, Learner, Segments
 from trainers.errors import RunError
 from trainers.networks.files import save_keras_file
 from trainers.run import run_folder
@@ -22,6 +22,7 @@ from trainers.run.reporting import Reporter, describe_epoch
 from trainers.run.run_folder import RunFolder
 from trainers.run.run_state import Epoch, EpochTotals, RunState
 from trainers.scoring.scores import Score, validation_figures
+from trainers.tasks import TASKS
 
 _GAPS = "A column's gaps reach your model as NaN, or the category -1: does it fill them in?\n"
 
@@ -57,12 +58,12 @@ class Tracker:
         self._progress: Progress | None = None
         self._mark: tuple[float, float] | None = None  # The clocks, when the call under way began.
 
-    def follow(self, loop: Callable[[Stretch], None]) -> None:
+    def follow(self, loop: Callable[[Segments], None]) -> None:
         self._callbacks.call("on_train_begin")
         self._announce_call(begins_epoch=True)
         with self._signals, self._bar, suppress(_EarlyStopError):
             try:
-                loop(Stretch(self._lengths(), self._after_call))
+                loop(Segments(self._lengths(), self._after_call))
             except (_EarlyStopError, RunError):
                 raise
             except Exception:
@@ -72,7 +73,11 @@ class Tracker:
                 raise
 
     def keep_if_best(self) -> None:
-        """After the checkpoint, so that a run killed in between can do it when it resumes."""
+        """Saves best.keras if this epoch is the best.
+
+        Call it after the checkpoint: a run that is killed in between does it on resuming. In the
+        other order, the file could hold an epoch that the checkpoint's history lacks.
+        """
         state = self._state
         is_best = (
             state.best_epoch and state.step == state.best_epoch * state.settings.steps_per_epoch
@@ -81,7 +86,7 @@ class Tracker:
             save_keras_file(self._model, self._folder.file_to_write(run_folder.BEST))
 
     def _lengths(self) -> list[int]:
-        """The first step runs alone, so that compiling it spoils the timing of no other."""
+        """The segments left. The first step runs alone, so that compiling spoils no timing."""
         step, per_epoch = self._state.step + 1, self._settings.steps_per_epoch
         rest_of_epoch = -step % per_epoch
         whole_epochs = (self._settings.steps - step) // per_epoch
@@ -129,7 +134,7 @@ class Tracker:
         self._callbacks.call("on_train_batch_begin", step)
 
     def _means(self, steps: int) -> dict[str, Any]:
-        totals, has_accuracy = self._state.totals, self._settings.task != "regression"
+        totals, has_accuracy = self._state.totals, TASKS[self._settings.task].has_classes
         accuracy = totals.accuracy / steps if has_accuracy else None
         return {"loss": totals.loss / steps, "accuracy": accuracy}
 
@@ -196,9 +201,10 @@ class Tracker:
         self._reporter.say(f"Stopped{where}. The same command resumes.")
 
     def _diverged(self, symptom: str) -> RunError:
+        gaps = _GAPS if self._settings.architecture and self._settings.columns else ""
         return RunError(
             f"{self._folder.path}: stopped at step {self._state.step:,}, because {symptom}. "
-            "No checkpoint holds that step.\n"
-            f"{_GAPS if self._settings.architecture and self._settings.columns else ''}"
-            f"Try an --lr below {self._settings.lr.peak:g}, with --overwrite or another --out."
+            f"No checkpoint holds that step.\n{gaps}Try an {option('lr')} below "
+            f"{self._settings.lr.peak:g}, with {option('overwrite', True)} or another "
+            f"{option('out')}."
         )

@@ -1,6 +1,7 @@
 """A run's record of the images that it trained on, which `evaluate` keeps out of its scores."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -17,18 +18,20 @@ from tfrecord_kit.format.records import read_records
 from tfrecord_kit.reading.faults import features_in
 from tfrecord_kit.storage import storage_for
 from trainers.backends.interface import Array
-from trainers.run import run_state
+from trainers.run import run_format
 from trainers.run.run_folder import TRAINED, RunFolder
 
 _MAX_BYTES_TO_HASH = 10**10  # The other workers wait meanwhile.
 
 
-def write_trained_images(folder: RunFolder, data: StoredDataset, splits: Sequence[str]) -> None:
-    """Does nothing if the record is there, or would take too long to make."""
+def write_trained_images(
+    folder: RunFolder, data: StoredDataset, splits: Sequence[str], *, at_any_size: bool
+) -> None:
+    """Writes the hashes, unless they are there or, without `at_any_size`, would take too long."""
     if storage_for(folder.path).stat(folder.file(TRAINED)):
         return
     with suppress(DataError):  # Damage that training never met shouldn't cost its model.
-        hashes = hashes_of(data, splits, max_bytes=_MAX_BYTES_TO_HASH)
+        hashes = hashes_of(data, splits, max_bytes=math.inf if at_any_size else _MAX_BYTES_TO_HASH)
         if hashes.keys() == set(splits):
             stream = io.BytesIO()
             np.save(stream, np.unique(np.concatenate([*hashes.values()], axis=None)))
@@ -42,7 +45,7 @@ def read_trained_images(folder: RunFolder) -> Array | None:
     except FileNotFoundError:
         return None
     except (ValueError, EOFError) as error:
-        raise run_state.damaged(path, error) from error
+        raise run_format.damaged(path, error) from error
 
 
 def hashes_of(data: StoredDataset, splits: Sequence[str], *, max_bytes: float) -> dict[str, Array]:
@@ -67,6 +70,6 @@ def _stored_hashes(data: StoredDataset, split: str) -> Iterator[int]:
         with open_records(shard.path, shard.compression) as stream:
             for record in read_records(stream, shard.path):
                 try:
-                    yield source_hash(data.schema.image_in(features_in(record)))
+                    yield source_hash(data.schema.image.read(features_in(record)))
                 except BadRecordError:  # The reader will name it.
                     yield source_hash(record)

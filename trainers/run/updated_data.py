@@ -1,13 +1,12 @@
 """What it means for a run that `tfrk shard --update` has changed its data."""
 
-import shlex
-
 from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.errors import option
 from tfrecord_kit.format.manifest import Changes
 
 
 def changes_since(build: str, data: StoredDataset) -> list[Changes]:
-    """Those of each update since `build`. There are none if `data` didn't come from that build."""
+    """The changes of each update since `build`: none if `data` didn't come from that build."""
     updates = data.manifest.updates if data.manifest else ()
     if not updates or updates[-1].build != data.build:  # A repaired copy has another.
         return []
@@ -16,11 +15,8 @@ def changes_since(build: str, data: StoredDataset) -> list[Changes]:
 
 
 def how_to_go_on(changes: list[Changes], data: StoredDataset, checkpoint: str) -> str:
-    lines = (f"  {change}" for change in changes if change != Changes())
-    return "\n".join(
-        [
-            f"{data.root} has been updated since this run began, so the run can't resume:",
-            *lines,
-            f"To go on from its weights, give a new --out and --weights {shlex.quote(checkpoint)}",
-        ]
+    lines = "".join(f"  {change}\n" for change in changes if change != Changes())
+    return (
+        f"{data.root} has been updated since this run began, so the run can't resume:\n{lines}"
+        f"To go on from its weights, give a new {option('out')} and {option('weights', checkpoint)}"
     )

@@ -6,17 +6,7 @@ import numpy as np
 
 from trainers.backends.interface import Array
 
-_OF_DECISIONS = ("accuracy", "balanced_accuracy", "auc", "f1")
-METRICS = {
-    "classification": _OF_DECISIONS,
-    "multilabel": _OF_DECISIONS,
-    "regression": ("mae", "rmse"),
-}
 LOWER_IS_BETTER = ("val_loss", "val_mae", "val_rmse")
-
-
-def validation_keys(task: str) -> list[str]:
-    return [f"val_{name}" for name in ("loss", *METRICS[task])]
 
 
 def auc(is_positive: Array, scores: Array) -> float:
@@ -34,7 +24,7 @@ def ratio(counts: Array, totals: Array) -> Array:
 
 
 def macro_average(figures: Iterable[float]) -> float | None:
-    """Of those that are defined."""
+    """The mean of the figures that are defined."""
     defined = [figure for figure in figures if not np.isnan(figure)]
     return float(np.mean(defined)) if defined else None
 

@@ -1,10 +1,13 @@
-"""What each task's logits mean, and their exact score: the host counts each example once."""
+"""Each task's scores and predictions.
+
+The devices give only logits. They are scored here, on the CPU, so that each example counts once.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +20,7 @@ from trainers.scoring.metrics import (
     macro_average,
     ratio,
 )
+from trainers.scoring.prediction import Prediction
 
 Figures = dict[str, float | None]
 
@@ -25,7 +29,7 @@ _SAMPLE_SIZE = 24
 
 
 @dataclass(frozen=True)
-class Shown:
+class GridImage:
     """An image for the grid of predictions."""
 
     image: Array
@@ -35,11 +39,14 @@ class Shown:
 
 
 class Score(ABC):
-    """Running totals. An unlabelled example counts for nothing."""
+    """The running totals of a task's metrics. An unlabelled example counts for nothing."""
+
+    metrics: ClassVar[tuple[str, ...]]  # The keys of `figures`.
+    missing: ClassVar[float] = -1  # What fills an unlabelled example's label.
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names, self.examples = names, 0
-        self.sample: list[Shown] = []
+        self.sample: list[GridImage] = []
         self._loss_sum = 0.0
 
     @property
@@ -53,38 +60,37 @@ class Score(ABC):
             self._loss_sum += float(self._add(labels[known], logits[known]).sum())
 
     def show(self, images: Array, labels: Array, logits: Array) -> None:
+        """Keeps the first images for the grid of predictions."""
         rows = slice(_SAMPLE_SIZE - len(self.sample))
         guesses, truths = self.texts(self.predicted(logits[rows])), self.texts(labels[rows])
         for image, guess, truth in zip(images[rows], guesses, truths, strict=True):
             label = None if truth == guess else truth
-            is_wrong = label is not None and not isinstance(self, NumberScore)
-            self.sample.append(Shown(image, guess or "", label, is_wrong))
+            is_wrong = label is not None and "accuracy" in self.metrics
+            self.sample.append(GridImage(image, guess or "", label, is_wrong))
 
     def texts(self, labels: Array) -> list[str | None]:
         known = self.is_labelled(labels)
         return [self._text(row) if ok else None for row, ok in zip(labels, known, strict=True)]
 
-    @abstractmethod
-    def no_labels(self, count: int) -> Array: ...
+    @staticmethod
+    def is_labelled(labels: Array) -> Array:
+        return (labels if labels.ndim == 1 else labels[:, 0]) >= 0
 
     @abstractmethod
-    def is_labelled(self, labels: Array) -> Array: ...
-
-    @abstractmethod
-    def values(self, logits: Array) -> Array:
-        """Probabilities, or a regression's numbers."""
+    def prediction(self, image_id: str, logits: Array) -> Prediction:
+        """What one image's logits say."""
 
     @abstractmethod
     def predicted(self, logits: Array) -> Array:
-        """In the form of labels."""
+        """The predictions for a batch, in the form of labels."""
 
     @abstractmethod
     def averaged(self, views: Array) -> Array:
-        """From the logits of several views of a batch to those of their mean `values`."""
+        """The logits of the mean prediction, from those of several views of a batch."""
 
     @abstractmethod
     def figures(self) -> Figures:
-        """The task's `METRICS`."""
+        """The value of each of `metrics`."""
 
     @abstractmethod
     def by_name(self) -> dict[str, dict[str, Any]]:
@@ -92,27 +98,31 @@ class Score(ABC):
 
     @abstractmethod
     def _add(self, labels: Array, logits: Array) -> Array:
-        """Returns the examples' losses."""
+        """Counts labelled examples, and returns their losses."""
 
     @abstractmethod
     def _text(self, label: Array) -> str: ...
 
 
 class _DecisionScore(Score):
-    """Of each class or tag against the rest."""
+    """The totals of each class or tag against the rest."""
+
+    metrics = ("accuracy", "balanced_accuracy", "auc", "f1")
 
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(names)
-        self.present, self.claimed, self.found = np.zeros((3, len(names)), np.int64)
+        self.positives, self.predicted_positives, self.true_positives = np.zeros(
+            (3, len(names)), np.int64
+        )
         self._ranked: list[tuple[Array, Array, Array]] = []
 
     @property
     def recalls(self) -> Array:
-        return ratio(self.found, self.present)
+        return ratio(self.true_positives, self.positives)
 
     @property
     def f1s(self) -> Array:
-        return ratio(2 * self.found, self.present + self.claimed)
+        return ratio(2 * self.true_positives, self.positives + self.predicted_positives)
 
     def aucs(self) -> Array:
         if not self._ranked:
@@ -122,11 +132,11 @@ class _DecisionScore(Score):
         columns = range(len(self.names))
         return np.array([auc(truth[:, n], logits[:, n] - offsets) for n in columns])
 
-    def _count(self, truth: Array, claims: Array, logits: Array, offsets: Array) -> None:
-        """A logit less its example's offset ranks the examples as their probabilities do."""
-        self.present += truth.sum(axis=0)
-        self.claimed += claims.sum(axis=0)
-        self.found += (truth & claims).sum(axis=0)
+    def _count(self, truth: Array, predicted: Array, logits: Array, offsets: Array) -> None:
+        """Counts a batch. A logit less its example's offset ranks as its probability does."""
+        self.positives += truth.sum(axis=0)
+        self.predicted_positives += predicted.sum(axis=0)
+        self.true_positives += (truth & predicted).sum(axis=0)
         self._ranked.append((truth, logits, offsets))
         if self.examples * len(self.names) > MOST_RANKED:
             self._ranked.clear()
@@ -137,14 +147,9 @@ class ClassScore(_DecisionScore):
         super().__init__(names)
         self.confusion: Counter[tuple[int, int]] = Counter()  # By (label, predicted).
 
-    def no_labels(self, count: int) -> Array:
-        return np.full(count, -1)
-
-    def is_labelled(self, labels: Array) -> Array:
-        return labels >= 0
-
-    def values(self, logits: Array) -> Array:
-        return np.asarray(np.exp(log_softmax(logits)))
+    def prediction(self, image_id: str, logits: Array) -> Prediction:
+        shares = np.exp(log_softmax(logits)).astype(np.float32)
+        return Prediction(id=image_id, class_name=self._text(logits.argmax()), probabilities=shares)
 
     def predicted(self, logits: Array) -> Array:
         return np.asarray(logits.argmax(axis=1))
@@ -155,14 +160,14 @@ class ClassScore(_DecisionScore):
     def figures(self) -> Figures:
         scored = slice(1 if len(self.names) == 2 else 0, None)
         return {
-            "accuracy": float(self.found.sum() / self.examples),
+            "accuracy": float(self.true_positives.sum() / self.examples),
             "balanced_accuracy": macro_average(self.recalls),
             "auc": macro_average(self.aucs()[scored]),
             "f1": macro_average(self.f1s[scored]),
         }
 
     def by_name(self) -> dict[str, dict[str, Any]]:
-        rows = zip(self.names, self.present.tolist(), self.recalls.tolist(), strict=True)
+        rows = zip(self.names, self.positives.tolist(), self.recalls.tolist(), strict=True)
         return {name: {"examples": n, "accuracy": recall} for name, n, recall in rows if n}
 
     def _add(self, labels: Array, logits: Array) -> Array:
@@ -179,14 +184,11 @@ class ClassScore(_DecisionScore):
 
 
 class TagScore(_DecisionScore):
-    def no_labels(self, count: int) -> Array:
-        return np.full((count, len(self.names)), -1.0)
-
-    def is_labelled(self, labels: Array) -> Array:
-        return labels[:, 0] >= 0
-
-    def values(self, logits: Array) -> Array:
-        return np.asarray(np.exp(log_sigmoid(logits)))
+    def prediction(self, image_id: str, logits: Array) -> Prediction:
+        shares = np.exp(log_sigmoid(logits)).astype(np.float32)
+        return Prediction(
+            id=image_id, tags=self._tags(self.predicted(logits)), probabilities=shares
+        )
 
     def predicted(self, logits: Array) -> Array:
         return logits > 0
@@ -196,7 +198,7 @@ class TagScore(_DecisionScore):
         return np.asarray(present - absent)
 
     def figures(self) -> Figures:
-        specificities = ratio(self._rightly_absent, self.examples - self.present)
+        specificities = ratio(self._true_negatives, self.examples - self.positives)
         balanced = np.nanmean([self.recalls, specificities], axis=0)
         return {
             "accuracy": float(self._accuracies.mean()),
@@ -209,25 +211,27 @@ class TagScore(_DecisionScore):
         aucs, f1s, accuracies = self.aucs(), self.f1s, self._accuracies
         return {
             name: {
-                "examples": int(self.present[n]),
+                "examples": int(self.positives[n]),
                 "accuracy": float(accuracies[n]),
                 "auc": macro_average([aucs[n]]),
                 "f1": float(f1s[n]),
             }
             for n, name in enumerate(self.names)
-            if self.present[n]
+            if self.positives[n]
         }
 
-    def tags(self, label: Array) -> tuple[str, ...]:
+    def _tags(self, label: Array) -> tuple[str, ...]:
         return tuple(self.names[n] for n in np.flatnonzero(label).tolist())
 
     @property
-    def _rightly_absent(self) -> Array:
-        return np.asarray(self.examples - self.present - self.claimed + self.found)
+    def _true_negatives(self) -> Array:
+        return np.asarray(
+            self.examples - self.positives - self.predicted_positives + self.true_positives
+        )
 
     @property
     def _accuracies(self) -> Array:
-        return np.asarray((self.found + self._rightly_absent) / self.examples)
+        return np.asarray((self.true_positives + self._true_negatives) / self.examples)
 
     def _add(self, labels: Array, logits: Array) -> Array:
         truth = labels > 0
@@ -235,10 +239,13 @@ class TagScore(_DecisionScore):
         return np.asarray(-log_sigmoid(np.where(truth, logits, -logits)).mean(axis=1))
 
     def _text(self, label: Array) -> str:
-        return "|".join(self.tags(label))
+        return "|".join(self._tags(label))
 
 
 class NumberScore(Score):
+    metrics = ("mae", "rmse")
+    missing = np.nan
+
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(names)
         self._pairs: list[Array] = []
@@ -247,14 +254,12 @@ class NumberScore(Score):
         """[2, examples, targets]: the labels, and the predictions."""
         return np.concatenate(self._pairs, axis=1, dtype=np.float64)
 
-    def no_labels(self, count: int) -> Array:
-        return np.full((count, len(self.names)), np.nan)
-
-    def is_labelled(self, labels: Array) -> Array:
+    @staticmethod
+    def is_labelled(labels: Array) -> Array:
         return np.asarray(~np.isnan(labels[:, 0]))
 
-    def values(self, logits: Array) -> Array:
-        return logits
+    def prediction(self, image_id: str, logits: Array) -> Prediction:
+        return Prediction(id=image_id, values=logits.astype(np.float32))
 
     def predicted(self, logits: Array) -> Array:
         return logits
@@ -282,17 +287,6 @@ class NumberScore(Score):
 
     def _text(self, label: Array) -> str:
         return " ".join(map(str, label.astype(np.float32)))
-
-
-_SCORES: dict[str, Callable[[Sequence[str]], Score]] = {
-    "classification": ClassScore,
-    "multilabel": TagScore,
-    "regression": NumberScore,
-}
-
-
-def new_score(task: str, names: Sequence[str]) -> Score:
-    return _SCORES[task](names)
 
 
 def validation_figures(score: Score | None) -> dict[str, Any]:

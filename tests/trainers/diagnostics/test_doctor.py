@@ -148,6 +148,6 @@ def test_versions_that_do_not_fit_are_named_with_the_fix(monkeypatch, installed,
     monkeypatch.setattr(versions, "_version_of", installed.get)
     monkeypatch.setattr(versions.metadata, "requires", needs.get)
 
-    (problem,) = versions.misfits(versions.installed_versions())
+    (problem,) = versions.conflicts(versions.installed_versions())
 
     assert words in problem

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -13,6 +14,7 @@ from tests.support.training import leave_out_pictures, train_tiny, write_tiny
 from tfrecord_kit import open_dataset
 from tfrecord_kit.checking.adopt import adopt_records
 from tfrecord_kit.errors import DataError
+from trainers.run import trained_images
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -63,11 +65,36 @@ def test_a_training_split_that_is_asked_for_is_scored_whole_and_counted(folder):
     assert "no held-out score" in result["warnings"][0]
 
 
-def test_a_run_with_no_record_of_its_images_still_evaluates(folder, tmp_path):
-    run = shutil.copytree(folder / "run", tmp_path / "run")
-    (run / "trained.npy").unlink()
+def test_a_run_with_no_record_of_its_images_is_stopped_until_it_makes_one(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(trained_images, "_MAX_BYTES_TO_HASH", 0)
+    data, run = write_tiny(tmp_path / "data"), tmp_path / "run"
+    train_tiny(data, run, epochs=1)
 
-    assert "nothing tells" in trainers.evaluate(run, folder / "second")["warnings"][0]
+    with pytest.raises(DataError, match=r"nothing tells.*once more"):
+        trainers.evaluate(run, folder / "second")
+    train_tiny(data, run, epochs=1)
+    assert (run / "trained.npy").exists()
+
+
+def test_an_earlier_releases_run_with_no_record_of_its_images_only_warns(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[2] / "compatibility/format-1-run.zip", tmp_path)
+    write_records(tmp_path / "new/test.tfrec", [{"image": photo(0), "label": 0}])
+
+    result = trainers.evaluate(tmp_path / "stopped", tmp_path / "new")
+
+    assert "nothing tells" in result["warnings"][0]
+
+
+def test_a_trained_image_in_another_split_of_the_runs_own_records_is_left_out(tmp_path):
+    for split, numbers in ("train", range(8)), ("validation", [1, 8, 9]):
+        records = [{"image": photo(n), "label": n % 2} for n in numbers]
+        write_records(tmp_path / f"data/{split}.tfrec", records)
+    adopt_records(str(tmp_path / "data"))
+    train_tiny(tmp_path / "data", tmp_path / "run", epochs=1, image_size=8)
+
+    assert trainers.evaluate(tmp_path / "run", tmp_path / "data")["examples"] == 2
 
 
 def test_other_peoples_records_are_known_by_their_images(tmp_path):

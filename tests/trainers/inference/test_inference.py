@@ -16,7 +16,7 @@ from tests.support.datasets import pixels_of
 from tests.support.training import SIZE, leave_out_pictures, numpy_score, train_tiny, write_tiny
 from tfrecord_kit.errors import DataError, OptionError
 from trainers.inference.prediction_table import PredictionTable
-from trainers.run import pictures
+from trainers.scoring import pictures
 from trainers.scoring.scores import ClassScore
 
 CLASSES = ["a,b", "ros\xe9 $x^$"]
@@ -128,6 +128,41 @@ def test_a_dataset_whose_deep_images_were_scaled_otherwise_is_refused(sharded, t
         with pytest.raises(DataError, match=fix):
             evaluate(**scale)
     assert evaluate(value_range=[])["warnings"] == []  # It has no deep images.
+
+
+def test_adopted_deep_images_give_their_range_to_the_run_and_to_predict(tmp_path, no_pictures):
+    def deep_records(folder, value_range):
+        (tmp_path / folder).mkdir()
+        records = []
+        for n in range(8):
+            pixels = np.arange(64, dtype=np.uint16).reshape(8, 8) * (n + 1) * 2
+            Image.fromarray(pixels).save(tmp_path / f"{n}.png")
+            records.append({"image": (tmp_path / f"{n}.png").read_bytes(), "label": n % 2})
+        write_records(tmp_path / folder / "train.tfrec", records)
+        run_json("adopt", tmp_path / folder, "--pixel-range", value_range)
+        return tmp_path / folder
+
+    data = deep_records("data", "0,4095")
+    train_tiny(data, tmp_path / "run", epochs=1)
+
+    (from_file,) = trainers.predict(tmp_path / "run", tmp_path / "7.png")
+    from_record = trainers.predict(tmp_path / "run", data)[7]
+    np.testing.assert_allclose(from_file.probabilities, from_record.probabilities, atol=1e-5)
+    with pytest.raises(DataError, match="0,4095"):
+        trainers.predict(tmp_path / "run", deep_records("other", "0,1023"))
+
+
+def test_no_partial_csv_is_on_disk_while_predicting(finished, data, tmp_path, monkeypatch):
+    seen, row = [], PredictionTable.row
+
+    def watched(*arguments):
+        seen.extend(tmp_path.iterdir())
+        return row(*arguments)
+
+    monkeypatch.setattr(PredictionTable, "row", watched)
+    trainers.predict(finished[0], data, csv=tmp_path / "p.csv")
+
+    assert (seen, len(read_csv(tmp_path / "p.csv"))) == ([], 14)
 
 
 def test_an_unlabelled_split_gives_a_row_for_each_image_and_an_empty_one_for_a_reject(
@@ -248,7 +283,7 @@ def test_wrong_inputs_are_refused_with_their_fix_and_leave_no_csv(finished, data
     assert "absent.jpg: there is no such file" in refusal("predict", out, "absent.jpg")
     assert "--split is for a dataset" in refusal("predict", out, photos, "--split", "test")
     assert "holds no images" in refusal("predict", out, photos, data)
-    with pytest.raises(OptionError, match="--batch-size must be a whole number"):
+    with pytest.raises(OptionError, match="batch_size= must be a whole number"):
         trainers.predict(out, photos, batch_size=-1)
 
 
@@ -264,8 +299,9 @@ def test_the_grid_has_red_only_where_a_prediction_is_wrong():
 
 
 def test_the_confusion_of_many_classes_stays_a_picture_of_a_readable_size():
-    confusion = Counter({(n, n * 7 % 5000): 1 for n in range(5000)})
+    score = ClassScore([f"${n}^$" for n in range(5000)])
+    score.confusion = Counter({(n, n * 7 % 5000): 1 for n in range(5000)})
 
-    png = pictures.draw_confusion(confusion, [f"${n}^$" for n in range(5000)])
+    png = pictures.draw_confusion(score)
 
     assert max(Image.open(io.BytesIO(png)).size) <= 1500

@@ -18,7 +18,7 @@ from trainers import Hardware
 from trainers.backends.tensorflow.custom_loop import replica_step
 from trainers.backends.tensorflow.devices import start_devices
 from trainers.backends.tensorflow.learner import TapeLearner, augment_in_step
-from trainers.losses import Objective
+from trainers.losses import ClassObjective
 from trainers.networks import building as networks
 from trainers.networks.signature import Signature
 from trainers.planning.augmentation import divide_augmentation
@@ -71,7 +71,7 @@ def test_every_step_that_moves_compiles_into_the_training_step_with_static_shape
         networks.build_named("dense", Signature((8, 8, 3), 3)),
         start_devices(Hardware()),
         optimizer=keras.optimizers.Adam(1e-3),
-        objective=Objective(),
+        objective=ClassObjective(),
         precision="mixed_bfloat16",
         augment=divided.on_device,
     )

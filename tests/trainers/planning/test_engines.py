@@ -71,7 +71,10 @@ def test_evaluating_resizes_as_the_runs_validation_did(data, tmp_path, engine):
 
     scored = trainers.evaluate(tmp_path, data)
 
-    assert (scored["engine"], scored["loss"]) == (engine, pytest.approx(metrics["val_loss"], 1e-5))
+    assert scored["engine"] == "native"
+    assert scored["loss"] == pytest.approx(
+        metrics["val_loss"], 1e-5 if engine == "native" else 2e-3
+    )
 
 
 def test_evaluating_falls_back_too(finished, data, monkeypatch):

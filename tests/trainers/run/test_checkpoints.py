@@ -26,7 +26,7 @@ from tests.support.training import (
 from tfrecord_kit import Shuffle, open_dataset
 from trainers.backends.choice import start_backend
 from trainers.errors import RunError
-from trainers.losses import Objective
+from trainers.losses import ClassObjective
 from trainers.networks import building as networks
 from trainers.networks.signature import Signature
 from trainers.recipes import RECIPES
@@ -141,7 +141,7 @@ def test_what_killed_runs_were_writing_is_removed(data, copy):
 def test_a_checkpoint_records_the_build_the_seed_and_the_shuffle(finished):
     state = stored_state(finished[0])
 
-    assert (state["format_version"], state["step"]) == (1, 10)
+    assert (state["format_version"], state["step"]) == (3, 10)
     assert (state["settings"]["data_build"], state["settings"]["seed"]) == (BUILD, 0)
     assert state["settings"]["shuffle"].keys() == {"window_bytes", "block_bytes", "streams"}
     assert all(state["settings"]["shuffle"].values())
@@ -162,7 +162,7 @@ def test_a_version_1_checkpoint_still_restores_and_resumes(data, tmp_path):
     learner = start_backend(trainers.Hardware()).learner(
         model,
         optimizer=keras.optimizers.Adam(1.0),
-        objective=Objective(),
+        objective=ClassObjective(),
         precision="float32",
         augment=(),
         seed=0,
@@ -280,7 +280,7 @@ def test_a_checkpoint_that_cannot_be_read_is_named_and_kept(data, copy, damage):
     path.write_bytes(stored[:1000] if damage == "cut off" else stored)
     if damage == "newer":
         with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr("state.json", '{"format_version": 3}')
+            archive.writestr("state.json", '{"format_version": 4}')
     before = contents(copy)
 
     result = run("train", "dense", data, "--out", copy, *FLAGS)

@@ -6,14 +6,14 @@ from scipy.special import expit, softmax
 from sklearn import metrics
 
 from trainers.scoring import scores
-from trainers.scoring.scores import new_score
+from trainers.tasks import TASKS
 
 ROWS = 300
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 
 
 def scored(task, labels, logits):
-    score = new_score(task, list("abcde"[: logits.shape[1]]))
+    score = TASKS[task].score(list("abcde"[: logits.shape[1]]))
     for rows in np.array_split(np.arange(len(labels)), 7):
         score.add(labels[rows], logits[rows].astype(np.float32))
     return {"loss": score.loss, **score.figures()}
@@ -111,11 +111,15 @@ def test_a_figure_that_is_undefined_or_too_large_to_rank_is_none(monkeypatch):
 
 @pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
 def test_views_average_their_probabilities_and_no_label_counts_for_nothing(task):
-    score = new_score(task, "abc")
+    score = TASKS[task].score("abc")
     views = np.random.default_rng(0).normal(0, 4, (3, 5, 3))
 
-    averaged = score.averaged(views)
-    score.add(score.no_labels(5), averaged)
+    def values(logits):
+        found = (score.prediction("id", row) for row in logits)
+        return [each.probabilities if each.values is None else each.values for each in found]
 
-    np.testing.assert_allclose(score.values(averaged), score.values(views).mean(axis=0))
+    averaged = score.averaged(views)
+    score.add(np.full_like(score.predicted(averaged), score.missing, float), averaged)
+
+    np.testing.assert_allclose(values(averaged), np.mean([*map(values, views)], axis=0), 1e-4)
     assert score.examples == 0

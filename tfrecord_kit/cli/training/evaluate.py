@@ -46,22 +46,20 @@ def evaluate(run: str, data: str, as_json: bool, **flags: Any) -> None:
 
 
 def _show_score(result: dict[str, Any]) -> None:
-    from trainers.run.reporting import describe_figures
+    from trainers.run.reporting import FIGURES, describe_figures
+    from trainers.tasks import TASKS
 
-    examples = plural(result["examples"], "example")
-    if "targets" in result:
-        targets = result["targets"].items()
-        errors = [(name, f"{each['mae']:.5g}", f"{each['rmse']:.5g}") for name, each in targets]
-        show_table(["target", "MAE", "RMSE"], errors)
+    task, examples = TASKS[result["task"]], plural(result["examples"], "example")
+    by_name, formats = result[task.outputs], {"examples": ("examples", ","), **FIGURES}
+    keys = [key for key in formats if any(key in each for each in by_name.values())]
+    rows = [
+        [name, *("" if each[key] is None else format(each[key], formats[key][1]) for key in keys)]
+        for name, each in by_name.items()
+    ]
+    show_table([task.noun, *(formats[key][0] for key in keys)], rows)
+    if "accuracy" not in result:
         show(f"On {examples} of {result['split']}: {describe_figures(result)}.")
         return
-    classes = result["classes"].items()
-    if result["task"] == "multilabel":
-        tags = [(name, each["examples"], describe_figures(each)) for name, each in classes]
-        show_table(["tag", "examples", "figures"], tags, align="<><")
-    else:
-        rows = [(name, each["examples"], f"{each['accuracy']:.1%}") for name, each in classes]
-        show_table(["class", "examples", "accuracy"], rows)
     show(
         f"Accuracy on {result['split']}: {result['accuracy']:.2%} of {examples}, "
         f"with loss {result['loss']:.4f}."

@@ -16,6 +16,7 @@ from tfrecord_kit.common.text import plural
 
 if TYPE_CHECKING:
     from trainers import Prediction
+    from trainers.tasks import Task
 
 
 @click.command(
@@ -42,19 +43,20 @@ def predict(run: str, inputs: tuple[str, ...], as_json: bool, **flags: Any) -> N
     from trainers.backends.choice import choose_backend
     from trainers.inference.prediction_table import PredictionTable
     from trainers.run.run_folder import RunFolder
+    from trainers.tasks import TASKS
 
     predictions = trainers.predict(run, inputs, hardware=hardware, progress=True, **flags)
     rejected = sum(prediction.rejected is not None for prediction in predictions)
-    finished = RunFolder(run).finished_run()
-    task, names = finished.settings.task, finished.settings.outputs
+    settings = RunFolder(run).finished_run().settings
+    task, names = TASKS[settings.task], settings.outputs
     unlabelled = ((prediction, None) for prediction in predictions)
     warnings = PredictionTable(names).warnings(flags["csv"], unlabelled) if flags["csv"] else []
     if rejected:
         warnings.append(f"{plural(rejected, 'image')} could not be read, and got no prediction.")
     if as_json:
         found = {
-            "task": task,
-            "targets" if task == "regression" else "classes": names,
+            "task": settings.task,
+            task.outputs: names,
             "predictions": [_as_row(prediction, task) for prediction in predictions],
             "rejected": rejected,
         }
@@ -62,26 +64,23 @@ def predict(run: str, inputs: tuple[str, ...], as_json: bool, **flags: Any) -> N
     elif flags["csv"]:
         show(f"Wrote {plural(len(predictions), 'row')} to {flags['csv']}")
     else:
-        headings = {"classification": ["class", "probability"], "multilabel": ["tags"]}
-        header = ["id", *headings.get(task, names)]
+        header = ["id", *(task.verdicts or names)]
         cells = ((*_as_cells(each), *[""] * len(header))[: len(header)] for each in predictions)
-        show_table(header, cells, align="<" if task == "regression" else "<<")
+        show_table(header, cells, align="<<" if task.verdicts else "<")
     for warning in warnings:
         warn(warning)
     if rejected == len(predictions):
         raise click.exceptions.Exit(1)
 
 
-def _as_row(prediction: "Prediction", task: str) -> dict[str, Any]:
-    known = prediction.values if task == "regression" else prediction.probabilities
-    numbers = None if known is None else known.tolist()
-    found: dict[str, Any] = {"values": numbers}
-    if task == "multilabel":
-        found = {"tags": prediction.tags, "probabilities": numbers}
-    elif task == "classification":
-        highest = numbers and max(numbers)
-        found = {"class": prediction.class_name, "probability": highest, "probabilities": numbers}
-    return {"id": prediction.id, **found, "rejected": prediction.rejected}
+def _as_row(prediction: "Prediction", task: "Task") -> dict[str, Any]:
+    numbers_key = "probabilities" if task.has_classes else "values"
+    numbers = getattr(prediction, numbers_key)
+    numbers = None if numbers is None else numbers.tolist()
+    highest = numbers and max(numbers)
+    verdicts = {"class": prediction.class_name, "probability": highest, "tags": prediction.tags}
+    found = {key: verdicts[key] for key in task.verdicts}
+    return {"id": prediction.id, **found, numbers_key: numbers, "rejected": prediction.rejected}
 
 
 def _as_cells(prediction: "Prediction") -> list[str]:

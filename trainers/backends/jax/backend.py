@@ -13,7 +13,7 @@ import numpy as np
 
 from tfrecord_kit import ImageDataset
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.frameworks import to_jax
 from tfrecord_kit.reading.options import Engine
 from trainers.backends.interface import (
@@ -24,7 +24,7 @@ from trainers.backends.interface import (
     Inputs,
     Keywords,
     RunSteps,
-    Stretch,
+    Segments,
 )
 from trainers.backends.jax.feed import QueuedFeed
 from trainers.backends.jax.learner import StatelessLearner
@@ -77,8 +77,8 @@ class JaxBackend:
     def engine(self, asked: Engine | None, augment: Sequence[Any]) -> tuple[Engine, None]:
         if asked == "graph":
             raise OptionError(
-                "The graph engine is TensorFlow's, and can't feed JAX. Leave --engine graph out, "
-                "or use --backend tensorflow."
+                "The graph engine is TensorFlow's, and can't feed JAX. Leave "
+                f"{option('engine', 'graph')} out, or use {option('backend', 'tensorflow')}."
             )
         return "native", None
 
@@ -100,7 +100,7 @@ class JaxBackend:
 
     def execution(self, options: TrainOptions) -> Execution:
         if options.xla is False:
-            raise OptionError("JAX runs nothing but XLA. Leave --no-xla out.")
+            raise OptionError(f"JAX runs nothing but XLA. Leave {option('xla', False)} out.")
         usual = 1 if self.devices.kind == "CPU" else _ACCELERATOR_STEPS_PER_EXECUTION
         remark = (
             "Using the custom loop: JAX has no other here." if options.loop == "keras" else None
@@ -122,11 +122,11 @@ class JaxBackend:
         )
 
     def train(
-        self, learner: StatelessLearner, feed: Any, stretch: Stretch, execution: Execution
+        self, learner: StatelessLearner, feed: Any, segments: Segments, execution: Execution
     ) -> None:
         steps_per_call = execution.steps_per_execution
         with closing(iter(feed.batches)) as batches:
-            stretch.run(learner.step_runner(steps_per_call), batches, steps_per_call)
+            segments.run(learner.step_runner(steps_per_call), batches, steps_per_call)
 
     def modes(self, learner: StatelessLearner, execution: Execution) -> dict[str, RunSteps]:
         many = learner.step_runner(execution.steps_per_execution)

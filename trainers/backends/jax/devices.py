@@ -7,7 +7,7 @@ from dataclasses import replace
 import jax
 
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from trainers.backends.cluster import several_workers
 from trainers.backends.interface import Devices
 from trainers.backends.jax.hosts import apart_from_the_pod, join_workers, worker_number
@@ -18,14 +18,17 @@ from trainers.options import Hardware
 
 def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
     """Call this before JAX runs anything: devices can't be changed afterwards."""
-    asked = f"--strategy {hardware.strategy} asks for it"
+    asked = f"{option('strategy', hardware.strategy)} asks for it"
     if hardware.names_a_remote_tpu:
         raise OptionError(
             "JAX can't drive a TPU by its name. Run this command on each of the TPU's hosts, "
-            "without --tpu, --zone and --project, or use --backend tensorflow."
+            f"without {option('tpu')}, {option('zone')} and {option('project')}, or use "
+            f"{option('backend', 'tensorflow')}."
         )
     if hardware.cpu_replicas:
-        return on_mesh(_split_cpu(hardware.cpu_replicas), "mirrored", "--cpu-replicas asks for it")
+        return on_mesh(
+            _split_cpu(hardware.cpu_replicas), "mirrored", f"{option('cpu_replicas')} asks for it"
+        )
     is_listed = hardware.strategy == "auto" and not alone and several_workers()
     if is_listed or hardware.strategy == "multi-worker":
         join_workers()

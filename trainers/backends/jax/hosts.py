@@ -17,7 +17,7 @@ _VISIBLE_GPUS = ("jax_cuda_visible_devices", "jax_rocm_visible_devices")
 
 
 def join_workers() -> None:
-    """Those of TF_CONFIG or, without it, those that JAX finds: a TPU pod's, Slurm's or MPI's."""
+    """Joins the processes of TF_CONFIG, or else those that JAX finds: a pod's, Slurm's, MPI's."""
     if jax.distributed.is_initialized():
         return
     cluster = read_cluster() if os.environ.get("TF_CONFIG") else None
@@ -46,7 +46,7 @@ def join_workers() -> None:
 
 
 def worker_number() -> int:
-    """As the user counts the workers. A TPU numbers JAX's processes by where their chips lie."""
+    """This worker's number, as the user counts. A TPU numbers JAX's processes by their chips."""
     if os.environ.get("TF_CONFIG"):
         return read_cluster().index
     if jax.distributed.is_initialized():

@@ -21,7 +21,10 @@ _Batch: TypeAlias = tuple[Inputs, jax.Array]
 
 
 class StatelessLearner:
-    """The step is written for the whole batch, and XLA divides it among the devices."""
+    """Trains with one program for the whole batch, which XLA divides among any devices.
+
+    It has a loop of its own: with several steps in a call, Keras's `fit` runs too many.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,7 @@ class StatelessLearner:
         return [by_variable[id(each)] for each in self.normalisation.statistics]
 
     def program(self) -> Any:
-        """From a state, batches and how many to use, to the next state and the mean figures."""
+        """The jitted (state, batches, how many to use) -> (next state, mean loss and accuracy)."""
         everywhere = replicated(self.devices)
         return jax.jit(
             self._steps,

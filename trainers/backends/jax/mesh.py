@@ -41,7 +41,7 @@ def from_every_replica(number: int, devices: Devices) -> list[int]:
 
 
 def replicated_values(variables: Any, devices: Devices) -> Any:
-    """For lists of Keras variables. One that is new, or newly restored, is on one device."""
+    """Lists of Keras variables' values, on every device. A new or restored one is on only one."""
     everywhere = replicated(devices)
 
     def value_of(variable: keras.Variable) -> jax.Array:

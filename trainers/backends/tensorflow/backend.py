@@ -23,7 +23,7 @@ from trainers.backends.interface import (
     Inputs,
     Keywords,
     RunSteps,
-    Stretch,
+    Segments,
 )
 from trainers.backends.tensorflow.custom_loop import step_runner, train_with_custom_loop
 from trainers.backends.tensorflow.execution import choose_execution, has_xla
@@ -108,9 +108,9 @@ class TensorFlowBackend:
         return TapeLearner(model, self.devices, **settings)
 
     def train(
-        self, learner: TapeLearner, feed: Feed, stretch: Stretch, execution: Execution
+        self, learner: TapeLearner, feed: Feed, segments: Segments, execution: Execution
     ) -> None:
-        _LOOPS[execution.loop](learner, feed, stretch, execution)
+        _LOOPS[execution.loop](learner, feed, segments, execution)
 
     def modes(self, learner: TapeLearner, execution: Execution) -> dict[str, RunSteps]:
         graph = step_runner(learner, xla=False)

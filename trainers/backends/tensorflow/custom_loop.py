@@ -5,17 +5,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from trainers.backends.interface import Execution, Feed, Inputs, RunSteps, Stretch
+from trainers.backends.interface import Execution, Feed, Inputs, RunSteps, Segments
 from trainers.backends.tensorflow.learner import TapeLearner
 
 _Step = Callable[[Inputs, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
 def train_with_custom_loop(
-    learner: TapeLearner, feed: Feed, stretch: Stretch, execution: Execution
+    learner: TapeLearner, feed: Feed, segments: Segments, execution: Execution
 ) -> None:
     run_steps = step_runner(learner, xla=execution.xla)
-    stretch.run(run_steps, iter(feed.batches), execution.steps_per_execution)
+    segments.run(run_steps, iter(feed.batches), execution.steps_per_execution)
 
 
 def step_runner(learner: TapeLearner, *, xla: bool, eager: bool = False) -> RunSteps:

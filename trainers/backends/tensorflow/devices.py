@@ -6,6 +6,7 @@ from dataclasses import replace
 import tensorflow as tf
 
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.errors import option
 from trainers.backends.cluster import read_cluster, several_workers
 from trainers.backends.interface import Devices
 from trainers.backends.tensorflow.tpu import start_tpu, tpu_in_sight
@@ -15,9 +16,11 @@ from trainers.options import LOCAL_TPU, Hardware
 
 def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
     """Call this before TensorFlow runs anything: devices can't be changed afterwards."""
-    asked = f"--strategy {hardware.strategy} asks for it"
+    asked = f"{option('strategy', hardware.strategy)} asks for it"
     if hardware.cpu_replicas:
-        return _mirrored(_split_cpu(hardware.cpu_replicas), "CPU", "--cpu-replicas asks for it")
+        return _mirrored(
+            _split_cpu(hardware.cpu_replicas), "CPU", f"{option('cpu_replicas')} asks for it"
+        )
     if hardware.strategy == "tpu" or hardware.names_a_tpu:
         return _tpu(*(tpu_in_sight(hardware) or (LOCAL_TPU, asked)), hardware)
     if hardware.strategy == "multi-worker":

@@ -1,7 +1,7 @@
 """How the steps run on the devices at hand: the loop, the steps per call, and XLA."""
 
 from tfrecord_kit.augment.graph.xla import host_has_xla
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from trainers.backends.interface import Devices, Execution
 from trainers.options import TrainOptions
 
@@ -15,7 +15,7 @@ def has_xla(devices: Devices) -> bool:
 def choose_execution(options: TrainOptions, devices: Devices) -> Execution:
     on_tpu = devices.kind == "TPU"
     if on_tpu and options.xla is False:
-        raise OptionError("A TPU runs nothing but XLA. Leave --no-xla out.")
+        raise OptionError(f"A TPU runs nothing but XLA. Leave {option('xla', False)} out.")
     steps = options.steps_per_execution or (_TPU_STEPS_PER_EXECUTION if on_tpu else 1)
     one_gpu = devices.kind == "GPU" and devices.name == "single"
     # A TPU strategy compiles the step itself, and on a CPU XLA's convolutions are the slower.
@@ -23,7 +23,9 @@ def choose_execution(options: TrainOptions, devices: Devices) -> Execution:
     remarks = []
     if xla and not has_xla(devices):
         xla = False
-        remarks.append("Going without --xla: this build of TensorFlow has no XLA for the CPU.")
+        remarks.append(
+            f"Going without {option('xla', True)}: this build of TensorFlow has no XLA for the CPU."
+        )
     obstacle = None
     if devices.name == "multi-worker":
         obstacle = "Keras's fit fails with several workers"

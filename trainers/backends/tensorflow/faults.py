@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrecord_kit import ImageDataset
 from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.errors import option
 from trainers.errors import DeviceError, out_of_memory, worker_went_away
 
 _UNSUPPORTED = re.compile(r"No registered '(\w+)' OpKernel for XLA")
@@ -24,8 +25,8 @@ def faults_explained(data: StoredDataset | None) -> Iterator[None]:
             raise worker_went_away(error) from error
         if found := _UNSUPPORTED.search(error.message):
             raise DeviceError(
-                f"XLA can't compile the model's {found[1]} operation. Add --no-xla or, on a TPU, "
-                "save the backbone without the layer that uses it."
+                f"XLA can't compile the model's {found[1]} operation. Add {option('xla', False)} "
+                "or, on a TPU, save the backbone without the layer that uses it."
             ) from error
         if "platform Host" in error.message:
             raise DeviceError(

@@ -25,7 +25,7 @@ class TimedFeed:
         self.batches = distribute(lambda context: self._timed(pipeline(context)), devices)
 
     def seconds_waited(self) -> float:
-        """So far, on the host that has waited longest."""
+        """The wait so far, on the host that has waited longest."""
         return max(float(clock.numpy()) for clock in self._clocks)
 
     def _timed(self, batches: tf.data.Dataset) -> tf.data.Dataset:

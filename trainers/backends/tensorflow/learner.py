@@ -19,7 +19,7 @@ from trainers.networks.signature import IMAGE
 
 
 class TapeLearner:
-    """`model` and `optimizer` must have been made in the scope of the devices' strategy."""
+    """Trains with a GradientTape. Make `model` and `optimizer` in the strategy's scope."""
 
     def __init__(
         self,
@@ -71,8 +71,11 @@ class TapeLearner:
         self.optimizer.apply_gradients(zip(gradients, self.model.trainable_variables, strict=True))
 
     def average_statistics(self) -> None:
-        """Keras lets each replica keep batch normalisation's moving averages of its own. Left so,
-        validation would score several models, and none of them need be the one that is saved."""
+        """Averages batch normalisation's statistics over the replicas.
+
+        Keras lets each replica keep batch normalisation's moving averages of its own. Left so,
+        validation would score several models, and none of them need be the one that is saved.
+        """
         if self.devices.replicas > 1 and self._statistics:
             self._average_statistics()
 
@@ -113,7 +116,7 @@ class _SharedLossScale(keras.optimizers.LossScaleOptimizer):
 def augment_in_step(
     augment: Sequence[Any], seed: int, images: tf.Tensor, step: tf.Tensor
 ) -> tf.Tensor:
-    """The draws depend only on the seed, the step and the replica, so a run can resume."""
+    """Augments a replica's images. Draws follow from seed, step and replica, so a run resumes."""
     replica = tf.distribute.get_replica_context()
     position = tf.cast(step, tf.int64) * replica.num_replicas_in_sync
     position += tf.cast(replica.replica_id_in_sync_group, tf.int64)

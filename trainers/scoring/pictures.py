@@ -1,4 +1,4 @@
-"""A run's pictures, as PNG bytes. Matplotlib's global state is left alone."""
+"""Pictures of a score, as PNG bytes. Matplotlib's global state is left alone."""
 
 import io
 import math
@@ -9,13 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from tfrecord_kit.common.text import printable
-from trainers.run.learning_rate import LearningRate
-from trainers.run.run_state import RunState
-from trainers.scoring.metrics import METRICS, ratio
-from trainers.scoring.scores import NumberScore, Shown, TagScore
+from trainers.scoring.metrics import ratio
+from trainers.scoring.scores import ClassScore, GridImage, NumberScore, TagScore
 
 _MOST_CLASSES = 30
 _MOST_TARGETS = 9
@@ -25,41 +22,8 @@ _GRID_COLUMNS = 6
 _ERROR_COLOUR = "#ff0000"
 
 
-def draw_curves(state: RunState) -> bytes:
-    metrics, history = ("loss", *METRICS[state.settings.task]), state.history
-    figure, panels = _panels(len(metrics))
-    epochs = [epoch.epoch for epoch in history]
-    for axes, metric in zip(panels, metrics, strict=True):
-        for label, key, colour in ("training", metric, "C0"), ("validation", f"val_{metric}", "C1"):
-            values = np.array([getattr(epoch, key, None) for epoch in history], float)
-            if not np.isnan(values).all():
-                axes.plot(epochs, values, marker=".", label=label, color=colour)
-        if not axes.lines:
-            axes.remove()
-            continue
-        if state.best_epoch:
-            axes.axvline(state.best_epoch, color="grey", linestyle=":", label="best epoch")
-        axes.set(xlabel="epoch", title=metric)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.grid(alpha=0.3)
-        axes.legend()
-    return _png(figure)
-
-
-def draw_learning_rate(state: RunState) -> bytes:
-    settings, figure = state.settings, Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots()
-    if settings.lr.shape == "own":  # Callbacks may have changed it, so only the history knows.
-        axes.plot(*zip(*((each.epoch, each.lr) for each in state.history), strict=True), marker=".")
-    else:
-        steps = np.linspace(0, state.step, 1000)
-        axes.plot(steps / settings.steps_per_epoch, LearningRate(settings)(steps))
-    axes.set(xlabel="epoch", title="learning rate", ylim=(0, 1.05 * axes.dataLim.ymax or 1))
-    axes.grid(alpha=0.3)
-    return _png(figure)
-
-
-def draw_confusion(confusion: Counter[tuple[int, int]], classes: Sequence[str]) -> bytes:
+def draw_confusion(score: ClassScore) -> bytes:
+    confusion, classes = score.confusion, score.names
     errors: Counter[int] = Counter(dict.fromkeys(range(len(classes)), 0))
     for (label, predicted), count in confusion.items():
         if label != predicted:
@@ -79,35 +43,40 @@ def draw_confusion(confusion: Counter[tuple[int, int]], classes: Sequence[str]) 
     for row, column in np.argwhere(counts):
         colour = "white" if counts[row, column] > counts.max() / 2 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
-    return _png(figure)
+    return as_png(figure)
 
 
 def draw_tags(score: TagScore) -> bytes:
     shown = sorted(np.argsort(score.f1s, kind="stable")[:_MOST_CLASSES])
     figure = Figure(figsize=(7, 2 + 0.35 * len(shown)), layout="constrained")
     axes, rows = figure.subplots(), np.arange(len(shown))
-    axes.barh(rows - 0.2, ratio(score.found, score.claimed)[shown], 0.4, label="precision")
+    axes.barh(
+        rows - 0.2,
+        ratio(score.true_positives, score.predicted_positives)[shown],
+        0.4,
+        label="precision",
+    )
     axes.barh(rows + 0.2, score.recalls[shown], 0.4, label="recall")
-    names = [f"{_short(score.names[tag])} ({score.present[tag]:,})" for tag in shown]
+    names = [f"{_short(score.names[tag])} ({score.positives[tag]:,})" for tag in shown]
     axes.set_yticks(rows, names, parse_math=False)
     part = f"the {len(shown)} tags with the lowest F1" if len(shown) < len(score.names) else "tags"
     axes.set(title=part, xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5))
     figure.legend(loc="outside lower center", ncols=2)
-    return _png(figure)
+    return as_png(figure)
 
 
 def draw_scatter(score: NumberScore) -> bytes:
     labels, predictions = score.pairs()[:, :: math.ceil(score.examples / _MOST_POINTS)]
-    figure, panels = _panels(min(len(score.names), _MOST_TARGETS))
+    figure, panels = new_panels(min(len(score.names), _MOST_TARGETS))
     for n, axes in enumerate(panels):
         axes.scatter(labels[:, n], predictions[:, n], s=8, alpha=0.5)
         axes.axline((labels[0, n], labels[0, n]), slope=1, color="grey", linestyle=":")
         axes.set(xlabel="true", ylabel="predicted")
         axes.set_title(_short(score.names[n]), parse_math=False)
-    return _png(figure)
+    return as_png(figure)
 
 
-def draw_predictions(sample: Sequence[Shown]) -> bytes:
+def draw_predictions(sample: Sequence[GridImage]) -> bytes:
     rows = max(1, math.ceil(len(sample) / _GRID_COLUMNS))
     figure = Figure(figsize=(2 * _GRID_COLUMNS, 2.4 * rows))
     figure.subplots_adjust(left=0.01, right=0.99, bottom=0.01, top=1 - 0.2 / rows, hspace=0.28)
@@ -121,10 +90,10 @@ def draw_predictions(sample: Sequence[Shown]) -> bytes:
         if shown.is_wrong:
             colour = _ERROR_COLOUR
         axes.set_title(title, color=colour, size=10, parse_math=False)
-    return _png(figure)
+    return as_png(figure)
 
 
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
+def new_panels(count: int) -> tuple[Figure, list[Axes]]:
     columns = min(count, 3)
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(4.5 * columns, 4 * rows), layout="constrained")
@@ -136,7 +105,7 @@ def _short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 
-def _png(figure: Figure) -> bytes:
+def as_png(figure: Figure) -> bytes:
     stream = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

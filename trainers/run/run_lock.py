@@ -1,4 +1,4 @@
-"""A live run holds its folder, so that a second can't replace its model."""
+"""The lock on a live run's folder, which keeps a second run from replacing its model."""
 
 import os
 import socket
@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from tfrecord_kit.errors import option
 from tfrecord_kit.storage import is_gcs, join, storage_for
 from tfrecord_kit.storage.lock import Holder, Lock
 from trainers.backends.interface import Backend
@@ -15,21 +16,22 @@ from trainers.run.reporting import Reporter
 LOCK_FOLDER = ".tfrk-lock"
 
 
-class Hold:
+class RunLock:
     def __init__(self, folder: str, model: str, reporter: Reporter) -> None:
         self._folder, self._reporter, self._has_waited = folder, reporter, False
         since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
         name = f"{model}, in process {os.getpid()} on {socket.gethostname()}, since {since}"
-        self._lock = Lock(join(folder, LOCK_FOLDER), name=name, on_held=self._meet)
+        self._lock = Lock(join(folder, LOCK_FOLDER), name=name, on_held=self._on_held)
 
     def wait_until_free(self) -> None:
-        """Before the devices start: the first run may have them, and workers mustn't time out."""
+        """Waits for another run's lock to lapse. Every worker does so before its devices start:
+        that run may hold the TPU, and a wait inside a collective operation would time out."""
         self._lock.wait_until_free()
 
     @contextmanager
     def taken(self, backend: Backend) -> Iterator[Lock | None]:
-        """Only the chief writes, so it holds the folder for all of its job's workers."""
-        backend.from_every_worker(0)  # Or a slow worker would take its own chief for a rival.
+        """Takes the lock for all of the job's workers. Only the chief, which writes, gets it."""
+        backend.from_every_worker(0)  # Or a slow worker would take its own chief for another run.
         if not backend.devices.is_chief:
             backend.from_every_worker(0)
             yield None
@@ -44,11 +46,11 @@ class Hold:
                 with suppress(OSError):  # A run that was refused leaves no empty folder.
                     os.rmdir(self._folder)
 
-    def _meet(self, holder: Holder) -> None:
+    def _on_held(self, holder: Holder) -> None:
         if holder.is_alive:
             raise RunError(
-                f"{self._folder}: another run is training here ({holder.name}). "
-                "Stop it, wait for it to end, or give another --out."
+                f"{self._folder}: another run is training here ({holder.name}). Stop it, wait for "
+                f"it to end, or give another {option('out')}."
             )
         if not self._has_waited:
             self._has_waited = True

@@ -7,68 +7,68 @@ import numpy as np
 
 from tfrecord_kit import ImageDataset, Shuffle
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.features import Column
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.reading.fields import chosen_columns
+from tfrecord_kit.reading.image_dataset import check_labelled
 from tfrecord_kit.reading.options import Engine
 from trainers.backends.interface import Array
 from trainers.losses import Objective
-from trainers.networks.signature import Scale, Scales
-from trainers.options import TrainOptions, flag_for
+from trainers.networks.signature import InputColumn, Scale, Scales
+from trainers.options import TrainOptions
 from trainers.planning.splits import Names, count_examples, known_unlabelled
-from trainers.scoring.metrics import validation_keys
 from trainers.scoring.scores import MOST_RANKED
+from trainers.tasks import Task, task_of
 
 _SAMPLE_SIZE = 2048
 _SAMPLE_WINDOW_BYTES = 32_000_000
 
 
-def choose_objective(data: StoredDataset, train_split: Names, options: TrainOptions) -> Objective:
-    task = data.schema.task
-    for name in "class_weights", "label_smoothing", "balance":
-        if getattr(options, name) and task == "regression":
-            raise OptionError(
-                f"{data.root}: the labels are numbers, and {flag_for(name)} is for classes. "
-                "Leave it out."
-            )
-    if options.balance and options.class_weights and task == "multilabel":
-        raise OptionError(
-            "For tags, --class-weights can't allow for what --balance has already evened out. "
-            "Leave one of them out."
-        )
-    if not options.class_weights:
-        return Objective(task=task, smoothing=options.label_smoothing)
-    counts = _class_counts(data, train_split)
-    if counts is None:
+def check_labels(data: StoredDataset, train_split: Names) -> Task:
+    """Refuses labels that no model here can learn, and returns their task."""
+    check_labelled(data, train_split)
+    task = task_of(data)
+    if task.has_classes and not data.classes:
         raise DataError(
-            f"{data.root}: nothing counts these records' classes, which --class-weights needs. "
+            f"{data.root}: nothing says how many classes these records have. "
             "Run `tfrk adopt` on them."
         )
-    if task == "multilabel":
-        absent, present = _evened(np.stack([count_examples(data, train_split) - counts, counts]))
-    else:  # The weights even out only what --balance leaves uneven.
-        absent, present = [], _evened(np.where(counts, counts ** (1.0 - options.balance), 0))
-    return Objective(
-        task=task,
-        smoothing=options.label_smoothing,
-        weights=tuple(present),
-        weights_if_absent=tuple(absent),
-    )
+    if task.is_single_class and len(data.classes) == 1:
+        raise DataError(f"{data.root}: there is one class, so nothing to learn. Shard two or more.")
+    return task
+
+
+def choose_objective(data: StoredDataset, train_split: Names, options: TrainOptions) -> Objective:
+    task = task_of(data)
+    for name in "class_weights", "label_smoothing", "balance":
+        if getattr(options, name) and not task.has_classes:
+            raise OptionError(
+                f"{data.root}: the labels are numbers, and {option(name)} is for classes. "
+                "Leave it out."
+            )
+    objective = task.objective(smoothing=options.label_smoothing)
+    if not options.class_weights:
+        return objective
+    if (counts := _class_counts(data, train_split)) is None:
+        raise DataError(
+            f"{data.root}: nothing counts these records' classes, which {option('class_weights')} "
+            "needs. Run `tfrk adopt` on them."
+        )
+    return objective.weighted(counts, count_examples(data, train_split), options.balance)
 
 
 def choose_monitor(data: StoredDataset, val_split: Names, options: TrainOptions) -> str | None:
     monitor = options.monitor or ("val_loss" if options.patience else None)
     if monitor is None:
         return None
-    if monitor not in (keys := validation_keys(data.schema.task)):
+    if monitor not in (keys := task_of(data).validation_keys):
         raise OptionError(
-            f"--monitor can't be {monitor!r} for a {data.schema.task} task. "
-            f"Choose from {', '.join(keys)}."
+            f"{option('monitor')} can't be {monitor!r} for a {data.schema.task} task. Choose from "
+            f"{', '.join(keys)}."
         )
     if not val_split:
         raise OptionError(
-            "--monitor and --patience follow the validation, and this run has none. "
-            "Name a split with --val-split."
+            f"{option('monitor')} and {option('patience')} follow the validation, and this run "
+            f"has none. Name a split with {option('val_split')}."
         )
     if monitor == "val_auc" and (obstacle := why_no_auc(data, val_split)):
         raise DataError(f"{data.root}: {obstacle}, so it has no AUC. Monitor val_loss.")
@@ -77,7 +77,7 @@ def choose_monitor(data: StoredDataset, val_split: Names, options: TrainOptions)
 
 def why_no_auc(data: StoredDataset, splits: Names) -> str | None:
     counts = _class_counts(data, splits)
-    if counts is None or data.schema.task == "regression":
+    if counts is None or not task_of(data).has_classes:
         return None
     labelled = count_examples(data, splits) - known_unlabelled(data, splits)
     if labelled * len(counts) > MOST_RANKED:
@@ -87,23 +87,23 @@ def why_no_auc(data: StoredDataset, splits: Names) -> str | None:
     return None
 
 
-def input_columns(data: StoredDataset, names: Iterable[str]) -> dict[str, Column]:
-    """In the order of their names, so that the order on the command line changes nothing."""
+def input_columns(data: StoredDataset, names: Iterable[str]) -> dict[str, InputColumn]:
+    """The columns that the model takes, sorted so that the order they're named in is no matter."""
     chosen_columns(data, names)
     columns = {name: data.schema.columns[name] for name in sorted(names)}
     for name, column in columns.items():
         if column.dtype == "text":
             raise OptionError(
                 f"{data.root}: the column {name!r} is free text, and a model takes only numbers "
-                "and categories. Leave it out of --columns."
+                f"and categories. Leave it out of {option('columns')}."
             )
-    return columns
+    return {name: InputColumn(c.dtype, c.shape, c.categories) for name, c in columns.items()}
 
 
 def measure_scales(
-    data: StoredDataset, train_split: Names, columns: dict[str, Column], engine: Engine
+    data: StoredDataset, train_split: Names, columns: dict[str, InputColumn], engine: Engine
 ) -> Scales:
-    """From a fixed sample of the training examples."""
+    """The columns' and targets' means and deviations, in a fixed sample of the training data."""
     numbers = [name for name, column in columns.items() if column.dtype != "category"]
     if not numbers and not data.schema.targets:
         return Scales()
@@ -133,9 +133,3 @@ def _class_counts(data: StoredDataset, splits: Names) -> Array | None:
     if not set(splits) <= data.split_counts.keys():
         return None
     return np.asarray(np.sum([data.split_counts[name].class_counts for name in splits], axis=0))
-
-
-def _evened(counts: Array) -> list[Any]:
-    """Weights that give each kind on the first axis the same total, and average 1 by example."""
-    even_share = counts.sum(axis=0) / (counts > 0).sum(axis=0)
-    return list(np.where(counts, even_share / np.maximum(counts, 1), 0).tolist())

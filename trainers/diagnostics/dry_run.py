@@ -16,8 +16,9 @@ from tfrecord_kit.images.shapes import SIDE, draw_shapes
 from trainers.backends.interface import Backend
 from trainers.inference.prediction_inputs import is_dataset
 from trainers.options import TrainOptions
+from trainers.planning.labels import check_labels
 from trainers.planning.plan import RunPlan
-from trainers.planning.planner import check_classes, make_plan
+from trainers.planning.planner import make_plan
 from trainers.planning.splits import count_examples, known_unlabelled, opened
 from trainers.recipes import RECIPES
 from trainers.run.reporting import Reporter
@@ -26,11 +27,11 @@ from trainers.run.run_state import RunState
 from trainers.training import run_plan
 
 _MODEL = "convnet"  # The quickest to compile of those with convolutions.
-_MADE_UP_IMAGES = 8
+_SYNTHETIC_IMAGES = 8
 
 
 def dataset_at(path: str) -> StoredDataset | None:
-    """None for a path that holds something else, such as photos or a run. Damage is an error."""
+    """The dataset at the path, or None if it holds something else. Damage is an error."""
     try:
         return opened(path) if is_dataset(path) else None
     except NoRecordsError:
@@ -38,10 +39,10 @@ def dataset_at(path: str) -> StoredDataset | None:
 
 
 @contextmanager
-def made_up_dataset(replicas: int) -> Iterator[StoredDataset]:
+def synthetic_dataset(replicas: int) -> Iterator[StoredDataset]:
     records = [
         frame(encode_example(image=jpeg, label=n % 2, id=name, height=SIDE, width=SIDE))
-        for n, (name, jpeg) in enumerate(islice(draw_shapes(), _MADE_UP_IMAGES))
+        for n, (name, jpeg) in enumerate(islice(draw_shapes(), _SYNTHETIC_IMAGES))
     ]
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "shapes")
@@ -53,10 +54,10 @@ def made_up_dataset(replicas: int) -> Iterator[StoredDataset]:
 
 
 def plan_one_step(data: StoredDataset, backend: Backend) -> RunPlan:
-    """With the recipe's settings, but for those that `train` would ask the user to change."""
+    """A plan with the recipe's settings, but for those that `train` would refuse."""
     recipe, replicas = RECIPES[_MODEL], backend.devices.replicas
     split = ("train",) if "train" in data.splits else data.splits[:1]
-    check_classes(data, split)  # Before the counting, which without a manifest reads everything.
+    check_labels(data, split)  # Before the counting, which without a manifest reads everything.
     share = max(1, count_examples(data, split) // replicas)
     too_small = data.usual_size and min(data.usual_size) < recipe.smallest_side
     options = TrainOptions(
@@ -76,12 +77,13 @@ def read_a_batch(plan: RunPlan) -> str:
     with plan.backend.faults_explained(plan.data):
         next(iter(plan.feed(0).batches))
     settings, (height, width) = plan.settings, plan.settings.image_size
-    return f"{settings.batch_size:,} images at {height}x{width}, with {', '.join(settings.augment)}"
+    steps = ", ".join(map(str, settings.augment))
+    return f"{settings.batch_size:,} images at {height}x{width}, with {steps}"
 
 
 def take_a_step(plan: RunPlan) -> str:
     state, execution = RunState(settings=plan.settings), plan.backend.execution(plan.options)
     with tempfile.TemporaryDirectory() as out, plan.backend.faults_explained(plan.data):
-        metrics = run_plan(plan, state, RunFolder(out), execution, Reporter(False), is_trial=True)
+        metrics = run_plan(plan, state, RunFolder(out), execution, Reporter(False), is_dry_run=True)
     how = "{model} in {precision}, with the {engine} engine and the {loop} loop".format(**metrics)
     return f"{how}, to a loss of {metrics['loss']:.3f}"
