@@ -28,7 +28,7 @@ from trainers.run.run_folder import RunFolder
 from trainers.run.run_lock import RunLock
 from trainers.run.run_state import RunState
 from trainers.run.tracker import Tracker
-from trainers.run.trained_images import write_trained_images
+from trainers.run.trained_images import inherited_images, write_trained_images
 from trainers.scoring.scores import Score, add_batches, validation_figures
 from trainers.tasks import TASKS
 
@@ -79,6 +79,7 @@ def run_plan(
     _check_workers_agree(state, folder, backend)
     feed = plan.feed(first_step, execution.steps_per_execution)
     validation = plan.validation_batches()
+    inherited = inherited_images(plan.starting_files)  # Before the folder is cleared.
     learner = _resumed_learner(plan, state, folder, reporter)
     model = plan.own.model if plan.own else learner.model
     predictor = backend.predictor(learner.model, xla=execution.xla)
@@ -131,7 +132,9 @@ def run_plan(
     }
     if devices.is_chief:
         if not is_dry_run:
-            write_trained_images(folder, plan.data, settings.train_split, at_any_size=was_finished)
+            write_trained_images(
+                folder, plan.data, settings.train_split, inherited, at_any_size=was_finished
+            )
         if has_steps_left or not was_finished:
             write_results(folder, state, plan.preprocessing, model, score)
         folder.write_metrics(metrics)

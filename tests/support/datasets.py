@@ -54,6 +54,7 @@ def write_dataset(
     label_of=None,
     columns_of=lambda n: b"",
     stated=None,
+    picture_of=lambda split, n: n,
 ):
     """`splits` maps a name to its shards' record counts. Example n of a split has the id
     `{split}/{n}` and the label n % classes. `size` may be a function of n, and `stated` has
@@ -69,7 +70,8 @@ def write_dataset(
             for n in range(first, first + count):
                 height, width = size(n) if callable(size) else size
                 kind = ("jpeg", "png")[n % 2] if encoding == "mixed" else encoding
-                image = encoded(pixels_of(n, n % classes, (height, width), channels), kind)
+                pixels = pixels_of(picture_of(split, n), n % classes, (height, width), channels)
+                image = encoded(pixels, kind)
                 example = encode_example(
                     image=image,
                     label=label_of(n),

@@ -40,7 +40,13 @@ def xla():
 
 def write_tiny(folder, splits=None, **options):
     splits = splits or {"train": [20, 20], "validation": [VALIDATION_EXAMPLES]}
-    return write_dataset(folder, splits, **{"size": SIZE, "encoding": "raw", **options})
+    usual = {"size": SIZE, "encoding": "raw", "picture_of": picture_of}
+    return write_dataset(folder, splits, **usual | options)
+
+
+def picture_of(split, n):
+    """Differs between splits, since `evaluate` leaves out the images that a run trained on."""
+    return n if split == "train" else [n, *split.encode()]
 
 
 def train_tiny(
@@ -113,7 +119,9 @@ def numpy_score(out):
     import keras
 
     labels = np.arange(VALIDATION_EXAMPLES) % 3
-    images = np.stack([pixels_of(n, label, SIZE) for n, label in enumerate(labels)])
+    images = np.stack(
+        [pixels_of(picture_of("validation", n), label, SIZE) for n, label in enumerate(labels)]
+    )
     logits = np.asarray(keras.saving.load_model(Path(out) / "model.keras")(images), float)
     losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(labels)), labels]
     return losses.mean(), (logits.argmax(axis=1) == labels).mean()

@@ -1,6 +1,6 @@
 """What a run stores about itself. `run_format` writes it as JSON, and reads it back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from trainers.networks.signature import InputColumn, Scales, Signature
@@ -75,11 +75,11 @@ class Settings:
         return self.epochs * self.steps_per_epoch
 
     def differences_from(self, earlier: "Settings") -> dict[str, tuple[Any, Any]]:
-        before, now = vars(earlier), vars(self)
         # The scales follow from the rest, and an own model is the same under any name or path.
         unimportant = {"scales", *["model"] * bool(self.architecture and earlier.architecture)}
-        names = (name for name in now if name not in unimportant)
-        return {name: (before[name], now[name]) for name in names if before[name] != now[name]}
+        names = (setting.name for setting in fields(self) if setting.name not in unimportant)
+        pairs = {name: (getattr(earlier, name), getattr(self, name)) for name in names}
+        return {name: (was, now) for name, (was, now) in pairs.items() if was != now}
 
 
 @dataclass(kw_only=True)

@@ -16,16 +16,29 @@ from tfrecord_kit.format.example import BadRecordError
 from tfrecord_kit.format.origins import source_hash
 from tfrecord_kit.format.records import read_records
 from tfrecord_kit.reading.faults import features_in
-from tfrecord_kit.storage import storage_for
+from tfrecord_kit.storage import absolute, storage_for
 from trainers.backends.interface import Array
 from trainers.run import run_format
-from trainers.run.run_folder import TRAINED, RunFolder
+from trainers.run.run_folder import BEST, CHECKPOINT, MODEL, TRAINED, RunFolder
 
 _MAX_BYTES_TO_HASH = 10**10  # The other workers wait meanwhile.
 
 
+def inherited_images(starting_files: Sequence[str]) -> list[Array]:
+    """The hashes from each run whose model or checkpoint is one of those files."""
+    paths = (absolute(path).rpartition("/") for path in starting_files)
+    runs = {folder for folder, _, name in paths if name in (MODEL, BEST, CHECKPOINT)}
+    found = (read_trained_images(RunFolder(folder)) for folder in runs)
+    return [hashes for hashes in found if hashes is not None]
+
+
 def write_trained_images(
-    folder: RunFolder, data: StoredDataset, splits: Sequence[str], *, at_any_size: bool
+    folder: RunFolder,
+    data: StoredDataset,
+    splits: Sequence[str],
+    inherited: list[Array],
+    *,
+    at_any_size: bool,
 ) -> None:
     """Writes the hashes, unless they are there or, without `at_any_size`, would take too long."""
     if storage_for(folder.path).stat(folder.file(TRAINED)):
@@ -34,7 +47,7 @@ def write_trained_images(
         hashes = hashes_of(data, splits, max_bytes=math.inf if at_any_size else _MAX_BYTES_TO_HASH)
         if hashes.keys() == set(splits):
             stream = io.BytesIO()
-            np.save(stream, np.unique(np.concatenate([*hashes.values()], axis=None)))
+            np.save(stream, np.unique(np.concatenate([*hashes.values(), *inherited], axis=None)))
             folder.write(TRAINED, stream.getvalue())
 
 

@@ -97,6 +97,17 @@ def test_a_trained_image_in_another_split_of_the_runs_own_records_is_left_out(tm
     assert trainers.evaluate(tmp_path / "run", tmp_path / "data")["examples"] == 2
 
 
+def test_images_that_the_first_weights_trained_on_are_left_out_too(finished, data, tmp_path):
+    other = write_tiny(tmp_path / "other", {"more": [8]})
+    seen = write_tiny(
+        tmp_path / "seen", {"test": [6]}, picture_of=lambda _, n: n if n < 2 else 100 + n
+    )
+    weights = finished[0] / "model.keras"
+    train_tiny(other, tmp_path / "run", train_split="more", weights=weights, epochs=1)
+
+    assert trainers.evaluate(tmp_path / "run", seen)["examples"] == 4
+
+
 def test_other_peoples_records_are_known_by_their_images(tmp_path):
     def records(numbers):
         return [{"image": photo(n), "label": n % 2} for n in numbers]
@@ -116,5 +127,5 @@ def test_other_peoples_records_are_known_by_their_images(tmp_path):
 
 
 def test_train_is_never_the_default(finished, tmp_path):
-    with pytest.raises(DataError, match=r"no held-out split.*--split train"):
+    with pytest.raises(DataError, match=r"no held-out split.*split=.train"):
         trainers.evaluate(finished[0], write_tiny(tmp_path, {"train": [8]}))

@@ -119,7 +119,7 @@ def test_a_dataset_whose_deep_images_were_scaled_otherwise_is_refused(sharded, t
         return trainers.evaluate(sharded[0], other, split="train")
 
     was_stretched = json.loads((sharded[0] / "run.json").read_text())["preprocessing"]["stretch"]
-    fix = "again with --stretch" if was_stretched else "again with --value-range 0,4095"
+    fix = "again with stretch=True" if was_stretched else r"again with value_range=\(0,4095"
 
     for scale in (
         {"value_range": [0.0, 1023.0]},

@@ -34,7 +34,7 @@ def test_a_run_is_told_what_changed_and_can_go_on_from_its_weights(tmp_path, upd
 
     with pytest.raises(RunError, match=r"2 images added, 0 removed.*1 new class \(ants\)") as told:
         train_tiny(data, tmp_path / "run", **options)
-    weights = re.search(r"--weights (\S+)", str(told.value))[1]
+    weights = re.search(r'weights="(.+)"', str(told.value))[1]
     train_tiny(data, tmp_path / "next", weights=weights, lr=1e-9, **options)
 
     before, after = stored_arrays(tmp_path / "run"), stored_arrays(tmp_path / "next")

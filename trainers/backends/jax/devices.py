@@ -55,7 +55,7 @@ def _found(platform: str | None, *, local: bool) -> list[jax.Device]:
         raise DeviceError(
             f"JAX's devices didn't start: {first_line(error)}\n"
             'On a TPU VM, run `pip install "jax[tpu]"`, and stop any other process that holds the '
-            "chips. With JAX_PLATFORMS=cpu and --strategy auto, it takes the CPU."
+            f"chips. With JAX_PLATFORMS=cpu and {option('strategy', 'auto')}, it takes the CPU."
         ) from error
 
 
