@@ -101,6 +101,6 @@ def recipe_for(model: Any, *, has_backbone: bool) -> Recipe:
     if model not in RECIPES:
         raise OptionError(
             f"There is no model {model!r}. Choose from {', '.join(RECIPES)}, or give one of your "
-            f"own: FILE.keras, FILE.py:function, or {option('backbone')} FILE.keras."
+            f"own: FILE.keras, FILE.py:function, or {option('backbone', 'FILE.keras')}."
         )
     return RECIPES[model]

@@ -139,7 +139,7 @@ def test_mixed_precision_learns_nearly_the_same_and_saves_a_float32_model(
 
 @pytest.mark.parametrize("loop", ["keras", "custom"])
 def test_a_loss_that_turns_nan_stops_the_run_and_is_not_saved(data, tmp_path, loop):
-    with pytest.raises(RunError, match=r"stopped at step [23], because the loss is NaN(?s:.*)--lr"):
+    with pytest.raises(RunError, match=r"stopped at step [23], because the loss is NaN(?s:.*)lr="):
         train_tiny(data, tmp_path, lr=1e30, loop=loop)
 
     assert list(tmp_path.iterdir()) == []
@@ -150,7 +150,7 @@ def test_a_backbone_that_xla_cannot_compile_is_explained(data, tmp_path):
     save_backbone(tmp_path / "net.keras", keras.layers.RandomRotation(0.1))
     options = {"backbone": tmp_path / "net.keras", "loop": "custom", "xla": True}
 
-    with pytest.raises(DeviceError, match=r"ImageProjectiveTransform.*--no-xla"):
+    with pytest.raises(DeviceError, match=r"ImageProjectiveTransform.*xla=False"):
         train_tiny(data, tmp_path / "run", model="finetune", **options)
 
 

@@ -108,7 +108,7 @@ def _download_explained(*, enabled: bool) -> Iterator[None]:
     except Exception as error:  # Keras raises a bare Exception.
         raise RunError(
             f"Xception's ImageNet weights can't be fetched: {first_line(error)}\nDownload them "
-            f"elsewhere and pass {option('weights')}, or start from scratch with "
+            f"elsewhere and pass {option('weights', 'FILE')}, or start from scratch with "
             f"{option('weights', 'none')}."
         ) from error
     finally:

@@ -87,14 +87,13 @@ def test_evaluate_prints_a_table_and_writes_a_csv_and_a_grid(finished, data, tmp
 
 
 def test_classes_are_matched_by_name_and_not_by_number(finished, tmp_path):
-    data = write_tiny(tmp_path, {"test": [6]})
-    straight = trainers.evaluate(finished[0], data)["accuracy"]
-    manifest = json.loads((data / "manifest.json").read_text())
-    del manifest["checksum"]
-    manifest["classes"] = ["class1", "class2", "class0"]
-    (data / "manifest.json").write_text(json.dumps(manifest))
+    straight = write_tiny(tmp_path / "straight", {"test": [6]})
+    classes = "class1", "class2", "class0"
+    turned = write_tiny(tmp_path / "turned", {"test": [6]}, stated={"classes": classes})
 
-    assert (straight, trainers.evaluate(finished[0], data)["accuracy"]) == (1, 0)
+    scores = [trainers.evaluate(finished[0], data)["accuracy"] for data in (straight, turned)]
+
+    assert scores == [1, 0]
 
 
 def test_an_image_file_gets_the_prediction_that_it_gets_through_sharding(sharded, photos):

@@ -195,7 +195,7 @@ def test_a_version_1_checkpoint_still_restores_and_resumes(data, tmp_path):
 def test_other_settings_never_overwrite_a_run(data, copy, change, named):
     before = contents(copy)
 
-    with pytest.raises(RunError, match=f"{named}(?s:.*)--overwrite"):
+    with pytest.raises(RunError, match=f"{named}(?s:.*)overwrite=True"):
         train_tiny(data, copy, hardware=trainers.Hardware(strategy="single"), **change)
 
     assert contents(copy) == before
@@ -211,7 +211,7 @@ def test_other_data_never_overwrites_a_run(copy, tmp_path, monkeypatch):
 def test_a_model_without_its_checkpoint_is_not_overwritten(data, copy):
     (copy / "checkpoint.zip").unlink()
 
-    with pytest.raises(RunError, match=r"no checkpoint.*--overwrite"):
+    with pytest.raises(RunError, match=r"no checkpoint.*overwrite=True"):
         train_tiny(data, copy)
 
 

@@ -111,7 +111,7 @@ def test_a_named_tpu_is_resolved_connected_and_initialised_before_its_strategy(t
         {"tpu": "mine", "zone": "here", "project": "ours"},
         *(("connect", tpu), ("initialise", tpu), ("strategy", tpu)),
     ]
-    assert devices.describe() == "tpu on 1 TPU replica, because --tpu names it"
+    assert devices.describe() == "tpu on 1 TPU replica, because tpu= names it"
 
 
 def test_tensorflows_resolver_finds_a_pods_workers_with_what_the_extra_installs(tpu, api):
@@ -201,7 +201,7 @@ def test_a_tpu_that_was_asked_for_never_falls_back(tpu, data, tmp_path, flags):
 def test_a_look_up_that_hangs_times_out(tpu):
     tpu.answers.clear()
 
-    with pytest.raises(DeviceError, match=r"no answer within 0.05 s\n.*--tpu-timeout"):
+    with pytest.raises(DeviceError, match=r"no answer within 0.05 s\n.*tpu_timeout="):
         start_devices(Hardware(tpu="mine", tpu_timeout=0.05))
 
 
