@@ -17,7 +17,7 @@ from tests.support.tables import COLUMNS, ROWS, TAGS, label_of, make_table_datas
 from tests.support.training import packages_needed_by, train_tiny, write_tiny
 from tfrecord_kit import augment
 from tfrecord_kit.errors import DataWarning
-from tfrecord_kit.format.features import Numbers, encode_features
+from tfrecord_kit.format.features import Column
 from trainers.inference.views import Views
 from trainers.run.run_folder import RunFolder
 
@@ -131,11 +131,11 @@ def own_with_columns(shape, outputs):
     ids=["built in", "own"],
 )
 def test_a_column_may_have_the_name_of_a_layer(tmp_path, model, names):
-    columns = {name: Numbers(key=name, dtype="float32") for name in names}
+    columns = {name: Column(key=name, dtype="float32") for name in names}
     data = write_tiny(
         tmp_path / "data",
         {"train": [8], "test": [3]},
-        columns_of=lambda n: encode_features(columns, dict.fromkeys(columns, float(n))),
+        columns_of=lambda n: b"".join(c.feature.encode(float(n)) for c in columns.values()),
         stated={"columns": columns},
     )
 
