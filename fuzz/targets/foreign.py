@@ -21,7 +21,6 @@ from tfrecord_kit.checking.scan.record_check import check_record
 from tfrecord_kit.checking.scan.stats import RecordStats
 from tfrecord_kit.dataset.foreign import labels as foreign_labels
 from tfrecord_kit.dataset.opening import open_stored
-from tfrecord_kit.format.columns import stored_values
 from tfrecord_kit.format.example import BadRecordError, Record, Tensor, features_by_key
 from tfrecord_kit.format.records import frame
 from tfrecord_kit.reading.image_dataset import ImageDataset
@@ -98,7 +97,7 @@ def _foreign_records(data: bytes, folder: Path) -> None:
         elif schema.task != "multilabel":
             np.testing.assert_array_equal(labels[row], one.label)
         for name, column in schema.columns.items():
-            values = stored_values(features_by_key(record), column)
+            values = column.feature.read(features_by_key(record))
             delivered = np.ravel(inputs[name][row : row + 1])
             np.testing.assert_array_equal(delivered, np.array(values, delivered.dtype))
 

@@ -208,7 +208,7 @@ def test_a_manifest_with_other_class_counts_than_the_records_is_a_problem(datase
     [
         ({"label": [3]}, "has the label 3, outside the range -1 to 2"),
         ({"label": [-2]}, "has the label -2"),
-        ({"label": [1, 2]}, "has 2 labels in 'label'"),
+        ({"label": [1, 2]}, "doesn't have exactly one int64 value in 'label'"),
         ({"label": [b"rose"]}, "doesn't have exactly one int64 value in 'label'"),
         ({"image": None}, "has no feature 'image'"),
         ({"image": [b"<html>"]}, "holds no image"),

@@ -45,7 +45,7 @@ def with_labels(
         )
     if storage is None or (storage != "int64" and len(misfits) > 1):
         return refusing_labels(schema, f"feature {key!r} holds {_describe(misfits[0])}", splits)
-    schema = schema.with_label(storage=storage)
+    schema = schema.with_label(storage=storage, may_be_tags=True)
     if storage == "int64":
         in_range = most([NO_LABEL <= v[0] < MAX_CLASSES for v in labels if type(v[0]) is int])
         return schema.with_inferred(label_is_class=is_named or (in_range and not has_lists))

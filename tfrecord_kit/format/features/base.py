@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -104,8 +104,9 @@ class Feature:
         return values
 
     def to_json(self) -> dict[str, Any]:
-        """Its entry in the manifest."""
-        return {"kind": self.kind, **asdict(self)}
+        """Its entry in the manifest, which has the fields that it is compared by."""
+        values = asdict(self)
+        return {"kind": self.kind} | {f.name: values[f.name] for f in fields(self) if f.compare}
 
     def to_tfds(self) -> dict[str, Any]:
         """Its entries in TFDS's features.json, by key."""

@@ -1,6 +1,6 @@
 """The feature of kind `class`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class ClassLabel(Classes):
     kind = "class"
     task = "classification"
     is_single_class = True
+
+    may_be_tags: bool = field(default=False, compare=False)  # Only a sample says that they aren't.
 
     @property
     def batch_dtype(self) -> DTypeLike:
@@ -127,7 +129,8 @@ class ClassLabel(Classes):
     def _check_for_tags(self, stored: StoredFeatures) -> None:
         """Raises the true cause where a sample took tags for classes, as each record had one."""
         key, kind = self.key, self.list_kind
-        if self.storage == "float" or key not in stored or stored[key].WhichOneof("kind") != kind:
+        is_list = self.storage != "float" and key in stored and stored[key].HasField(kind)
+        if not (self.may_be_tags and is_list):
             return
         values = values_under(stored, key, kind)
         count = values.count(1) if self.is_one_hot else len(values)
