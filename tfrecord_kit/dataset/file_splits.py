@@ -68,7 +68,7 @@ def _with_endings_apart(names: dict[str, str]) -> dict[str, str]:
 
 
 def _stated_split(name: str, *, by_tfds: bool) -> str | None:
-    """That in the name of a shard of ours, or of TFDS's."""
+    """The split in the name of a shard of ours, or of TFDS's."""
     templated = _TFDS_SHARD.fullmatch(name)
     if templated and (by_tfds or templated[2]):
         return usual_split(templated[1]) or templated[1]
@@ -76,7 +76,7 @@ def _stated_split(name: str, *, by_tfds: bool) -> str | None:
 
 
 def _named_split(name: str) -> str | None:
-    """By a word in the file's name, or in its folders'."""
+    """The split that a word in the file's name gives, or one in its folders'."""
     folders, _, file = name.rpartition("/")
     from_name, from_folder = _split_in(file), declared_split(folders.rpartition("/")[2])
     if from_name and from_folder and from_name != from_folder:

@@ -166,7 +166,7 @@ def _column_text(column: Column | None) -> str:
 
 
 def _check_numbers_agree(unnamed: str, match: ClassMatch) -> None:
-    """Numbers go with other datasets' only if those are named by their numbers too."""
+    """Refuses unnamed classes, unless the other datasets' classes are named by their numbers."""
     if match.label_maps or match.classes != tuple(map(str, range(len(match.classes)))):
         shown = ", ".join(f"{number} is {name!r}" for number, name in enumerate(match.classes[:3]))
         raise DataError(
@@ -200,7 +200,7 @@ def _index(files: Inventory, members: Sequence[Inventory]) -> Index | None:
 def _split_counts(
     files: StoredDataset, members: Sequence[Inventory], match: ClassMatch
 ) -> dict[str, Split]:
-    """For the splits that are made of whole splits of manifests."""
+    """The counts of the splits that are made of whole splits of manifests."""
     split_of = {shard.path: shard.split for shard in files.shards}
     labels: dict[str, Counter[int]] = defaultdict(Counter)
     examples = Counter[str]()

@@ -61,7 +61,7 @@ def locate_listed(folder: str, manifest: Manifest) -> Inventory:
 
 
 def locate_files(where: PathOrPaths) -> Inventory:
-    """Goes by the files' names, and by TFDS's metadata. Any manifest is passed over."""
+    """The inventory by the files' names and TFDS's metadata. Any manifest is passed over."""
     found = find_record_files(where)
     lengths = tfds_shard_lengths(found.tfds_folder) if found.tfds_folder else {}
     counts = {

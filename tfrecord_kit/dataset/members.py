@@ -63,7 +63,7 @@ def members_of(
 
 
 def match_classes(members: Sequence[Inventory], label_key: str | None) -> ClassMatch:
-    """By name: the first dataset keeps its numbers, and new classes come last."""
+    """Matches classes by name. The first dataset keeps its numbers, and new classes come last."""
     stated = {member: _classes_of(member, label_key) for member in members}
     has_words = any(not name.isdecimal() for names in stated.values() for name in names or ())
     classes: list[str] = []
@@ -136,7 +136,7 @@ def _dataset_in(folder: str) -> Inventory | None:
 
 
 def _without_stale_shards(files: Inventory, roots: set[str], listed: set[str]) -> Inventory:
-    """Shards of ours that their folder's manifest doesn't list are left from another build."""
+    """The files, but for shards of another build, which their folder's manifest doesn't list."""
     stale = {
         shard.path: shard
         for shard in files.shards
@@ -162,7 +162,7 @@ def _folders_above(shard: StoredShard, root: str) -> Iterator[str]:
 
 
 def _position(member: Inventory, paths: Sequence[str]) -> int:
-    """That of the first path that names the dataset, a folder above it or some of its files."""
+    """The position of the first path that names the dataset, a folder above it or its files."""
     root = member.root + "/"
     matches = (
         number
@@ -182,6 +182,6 @@ def _classes_of(member: Inventory, label_key: str | None) -> tuple[str, ...] | N
 
 
 def _are_placeholders(names: tuple[str, ...], member: Inventory) -> bool:
-    """`adopt` and TFDS number the classes whose names they don't know."""
+    """Whether the names are only the numbers that `adopt` and TFDS give to unnamed classes."""
     is_theirs = member.manifest is None or ADOPTED in member.manifest.options
     return is_theirs and bool(names) and names == tuple(map(str, range(len(names))))

@@ -65,7 +65,7 @@ class Inventory:
         return sorted(self.splits, key=lambda name: (name != "train", name != "validation", name))
 
     def with_shards(self, shards: Iterable[StoredShard]) -> "Inventory":
-        """For files with no manifest, whose splits are just those that they have."""
+        """A copy with these files, which have no manifest, and just their splits."""
         kept = tuple(shards)
         return replace(self, shards=kept, splits=tuple(sorted({shard.split for shard in kept})))
 

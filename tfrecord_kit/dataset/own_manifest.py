@@ -29,7 +29,7 @@ def own_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest] | None:
 
 
 def _is_someone_elses(folder: str) -> bool:
-    """Other tools write a manifest.json too. Ours shows by its first key, or by its files."""
+    """Whether another tool wrote manifest.json. Ours shows by its first key, or by its files."""
     storage = storage_for(folder)
     data = storage.read(join(folder, naming.MANIFEST), length=MAX_MANIFEST_BYTES)
     return b'"format_version"' not in data and not any(

@@ -33,7 +33,7 @@ class Publication(NamedTuple):
 def new_manifest(
     schema: RecordSchema, *, name: str, build: str = "", rejected: int = 0, ignored: int = 0
 ) -> Manifest:
-    """One that has no shards yet."""
+    """A manifest that has no shards yet."""
     return Manifest(
         name=name,
         build=build,
@@ -51,27 +51,30 @@ def with_shards(
     labels: Mapping[str, Counter[int]],
     blocks: Iterable[Sequence[Sequence[int]]],
 ) -> Publication:
-    """`labels` counts each split's classes, and `blocks` has each shard's (offset, records)."""
+    """The whole manifest and its index, from each split's class counts and each shard's blocks."""
     written, counts = sum(shard.num_records for shard in shards), manifest.counts
     index = None if manifest.compression else encode_index(blocks)
     name = naming.index_name(manifest.build)
+    splits = {
+        split: Split.counting(
+            found,
+            len(manifest.classes),
+            num_examples=sum(shard.num_records for shard in shards if shard.split == split),
+        )
+        for split, found in labels.items()
+    }
     manifest = replace(
         manifest,
         counts=replace(counts, written=written, found=written + counts.rejected + counts.ignored),
-        splits={split: _split(manifest, split, labels[split], shards) for split in labels},
+        splits=splits,
         shards=tuple(shards),
         index=StoredFile(name=name, num_bytes=len(index), crc32c=crc32c(index)) if index else None,
     )
     return Publication(manifest, index)
 
 
-def _split(manifest: Manifest, name: str, labels: Counter[int], shards: Sequence[Shard]) -> Split:
-    num_examples = sum(shard.num_records for shard in shards if shard.split == name)
-    return Split.counting(labels, len(manifest.classes), num_examples=num_examples)
-
-
 def publish(folder: str, publication: Publication, guard: Guard = lambda: None) -> None:
-    """The manifest goes last, so that it never names a file that isn't there."""
+    """Writes the index and then the manifest, which so never names a file that isn't there."""
     manifest, index = publication
     path, data = join(folder, naming.MANIFEST), encode_manifest(manifest)
     decode_manifest(data, path)  # A file's name may be one that no reader would accept.
@@ -84,7 +87,7 @@ def publish(folder: str, publication: Publication, guard: Guard = lambda: None) 
 def write_side_files(
     folder: str, manifest: Manifest, rejects: bytes, guard: Guard = lambda: None
 ) -> None:
-    """Their names have no build, so beside an older dataset they must follow the manifest."""
+    """Writes the files whose names have no build. Over an older dataset, call it after publish."""
     for name, data in {naming.REJECTS: rejects, **tfds_side_files(manifest)}.items():
         guard()
         storage_for(folder).write(join(folder, name), data)

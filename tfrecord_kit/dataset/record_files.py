@@ -52,7 +52,7 @@ def paths_in(where: PathOrPaths) -> list[str]:
 
 
 def find_record_files(where: PathOrPaths) -> Inventory:
-    """Takes a file, a folder, a glob (`**` spans folders), or a list of those.
+    """The records in a file, a folder, a glob (`**` spans folders), or a list of those.
 
     The shards are sorted by path. A gap in a folder's -00001-of-00008 numbering is a missing one.
     """

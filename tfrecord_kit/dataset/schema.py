@@ -54,7 +54,7 @@ class RecordSchema(HasFeatures):
         return self.with_inferred(assumptions=(*self.inferred.assumptions, *assumptions))
 
     def label_in(self, stored: StoredFeatures, *, optional: bool) -> Any:
-        """Raises BadRecordError. Joined datasets may go on to renumber it."""
+        """A record's label, before joined datasets renumber it. Raises BadRecordError."""
         return self.label.read(stored, optional=optional) if self.label else NO_LABEL
 
     def decode(self, file: bytes, *, crop: Crop | None = None) -> Pixels:

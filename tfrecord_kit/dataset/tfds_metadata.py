@@ -10,7 +10,8 @@ from tfrecord_kit.format.manifest import Manifest
 
 def tfds_side_files(manifest: Manifest) -> dict[str, bytes]:
     """The contents by file name, for shards that have our names and our record layout."""
-    entries, names_files = {}, {naming.TFDS_LABELS: _as_lines(manifest.classes)}
+    entries: dict[str, Any] = {}
+    names_files = {naming.TFDS_LABELS: _as_lines(manifest.classes)}
     for feature in manifest.features.values():
         entries |= feature.to_tfds()
         if feature.tfds_names is not None and (file := naming.tfds_names_file(feature.key)):

@@ -53,7 +53,7 @@ _SCHEMA: dict[str, list[tuple[str, Any, Any]]] = {
 
 
 class BadRecordError(Exception):
-    """Its message continues the words "record 7 at byte 123"."""
+    """A record that doesn't fit its schema. The message continues "record 7 at byte 123"."""
 
 
 def _message_classes(*names: str) -> list[Any]:
@@ -169,7 +169,7 @@ def one_value(features: StoredFeatures, key: str, kind: str) -> Any:
 
 
 def values_under(features: StoredFeatures, key: str, kind: str) -> list[Any]:
-    """TensorFlow takes an absent feature for an empty list."""
+    """A feature's values. An absent feature has none, as in TensorFlow."""
     found = features[key].WhichOneof("kind") if key in features else None
     if found not in (None, kind):
         raise BadRecordError(f"has {KIND_NAMES[found]} values in {key!r}, not {KIND_NAMES[kind]}")

@@ -22,7 +22,7 @@ _MAX_ROWS = 1_000_000
 
 
 def block_bytes_for(total_bytes: int, num_shards: int) -> int:
-    """Blocks grow with the dataset, so that its index stays under a million rows."""
+    """The size of a block, which grows so that the index stays under a million rows."""
     # A full block is over half the target, or is followed by one that is; each shard adds a stub.
     return max(_BLOCK_BYTES, -(-2 * total_bytes // max(_MAX_ROWS - num_shards, _MAX_ROWS // 10)))
 

@@ -21,7 +21,7 @@ LABEL_KINDS = {
 
 
 def has_label(features: StoredFeatures, key: str) -> bool:
-    """TensorFlow takes a feature of no type for an absent one."""
+    """Whether the feature is there. One of no type is absent, as in TensorFlow."""
     return key in features and features[key].WhichOneof("kind") is not None
 
 

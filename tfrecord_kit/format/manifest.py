@@ -50,7 +50,7 @@ class Split:
     def counting(
         cls, labels: Counter[int], num_classes: int, *, num_examples: int | None = None
     ) -> "Split":
-        """`labels` counts classes, and -1 for no label. Tags and numbers need `num_examples`."""
+        """A split from its counts by class, with -1 for no label. Tags need `num_examples`."""
         return cls(
             num_examples=labels.total() if num_examples is None else num_examples,
             class_counts=tuple(labels[label] for label in range(num_classes)),
@@ -72,7 +72,7 @@ class Counts:
 
 @dataclass(frozen=True, kw_only=True)
 class Changes:
-    """An image that was edited, renamed, relabelled or moved counts as changed."""
+    """What an update did. An image that was edited, renamed, relabelled or moved is changed."""
 
     added: int = 0
     removed: int = 0
@@ -189,7 +189,7 @@ def _checksum(keys: dict[str, Any]) -> int:
 
 
 def _manifest(keys: dict[str, Any], path: str) -> Manifest:
-    """Raises ValueError where the keys are damaged, or at odds with each other."""
+    """The manifest with these keys. Raises ValueError if they are damaged, or disagree."""
     entries = msgspec.convert(keys.get("features"), dict[str, dict[str, Any]])
     manifest = replace(
         msgspec.convert(keys | {"features": {}}, Manifest),

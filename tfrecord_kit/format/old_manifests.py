@@ -1,7 +1,7 @@
 """Manifests of formats 1 and 2, which had a key for each property of one image and one label."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import msgspec
@@ -76,9 +76,10 @@ def translated(keys: dict[str, Any]) -> dict[str, Any]:
         label = label_for(old.task, old.targets or old.classes, old.keys.label)
         if (label.targets, label.classes) != (old.targets, old.classes):
             raise ValueError("the targets or the classes don't fit the task")
-        label = label if label.targets else replace(label, storage=old.label_storage)
     entries = features_of(image, label, old.keys.id, old.columns)
     features = {name: feature.to_json() for name, feature in entries.items()}
+    if label and not label.targets:
+        features["label"]["storage"] = old.label_storage
     if is_adopted:  # Their range is applied as they are read.
         features["image"]["value_range"] = old.value_range or None
     return keys | {

@@ -56,12 +56,12 @@ class OriginsLine(NamedTuple):
 
     @property
     def knows_contents(self) -> bool:
-        """If not, each `source_hash` stands in for the `content_hash`."""
+        """Whether it has content hashes. If not, each `source_hash` stands in for one."""
         return self.version > 1
 
 
 def source_hash(loaded: Any) -> int:
-    """Of what a loader gave: a file's bytes, or pixels."""
+    """The hash of what a loader gave: a file's bytes, or pixels."""
     return xxh3_64_intdigest(loaded if isinstance(loaded, bytes) else loaded.tobytes())
 
 
@@ -81,7 +81,7 @@ def encode_line(line: OriginsLine) -> bytes:
 
 
 def decode_line(text: bytes, shard: Shard) -> OriginsLine:
-    """Raises ValueError if it isn't that shard's."""
+    """A shard's line. Raises ValueError if it is damaged, or another shard's."""
     try:
         keys = json.loads(text)
         if "version" not in keys:
@@ -103,7 +103,7 @@ def decode_line(text: bytes, shard: Shard) -> OriginsLine:
 
 
 def placed_in(shard: Shard, examples: Iterable[Any]) -> list[Origin]:
-    """`examples` are the fields of a shard's origins, in order."""
+    """A shard's origins with their offsets, from the fields of each in order."""
     origins, offset = [], 0
     for values in examples:
         origin = Origin._make((*values[:_EXAMPLE_FIELDS], shard.split, shard.name, offset))

@@ -54,7 +54,7 @@ def read_lines(path: str, *, max_bytes: int, encoding: str | None = None) -> Ite
 
 
 def encoding_warning(path: str, names: Iterable[str]) -> str | None:
-    """For a file whose encoding wasn't named. `names` are read only if it had to be guessed."""
+    """A warning if the file's encoding had to be guessed. Only then are `names` read."""
     with _open(path) as stream:
         encoding = _detect_encoding(stream, path)
     if encoding in _CERTAIN:
@@ -72,7 +72,7 @@ def encoding_warning(path: str, names: Iterable[str]) -> str | None:
 
 
 def trimmed(text: str) -> str:
-    """Without the spaces and the marks that nobody sees at its ends."""
+    """The text without the spaces and the marks that nobody sees at its ends."""
     return text.strip(_PADDING)
 
 

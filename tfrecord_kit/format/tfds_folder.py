@@ -25,7 +25,7 @@ def tfds_classes(folder: str, label_key: str) -> tuple[str, ...]:
 
 
 def tfds_shape(folder: str, image_key: str) -> tuple[int, ...]:
-    """With -1 for a side that varies. Before version 4, TFDS wrote no features.json."""
+    """The images' shape, with -1 for a side that varies. Before TFDS 4 it is in other files."""
 
     def from_schema() -> list[int]:
         features = _info(folder)["schema"]["feature"]
@@ -104,12 +104,12 @@ def _content(feature: Any) -> Any:
 
 
 def _field(message: Any, name: str) -> Any:
-    """Protobuf reads a field's name in camel case, or with underscores."""
+    """A field of a message, whose name may be in camel case or have underscores."""
     return {key.replace("_", "").lower(): value for key, value in message.items()}[name.lower()]
 
 
 def _side_file(folder: str, key: str, suffix: str) -> str:
-    """TFDS joins nested names with dashes, and writes a slash within one name as a dot."""
+    """A feature's own file. Nested names are joined with dashes, and a slash becomes a dot."""
     parts = key.split("/")
     names = ("-".join([*parts[:n], ".".join(parts[n:])]) for n in reversed(range(len(parts))))
     return next(filter(None, (_read(folder, name + suffix) for name in names)), "")

@@ -53,7 +53,7 @@ def infer_schema(
     are_tags: bool = False,
     scale_by_sample: bool = True,
 ) -> RecordSchema:
-    """Damaged records are passed over, and the others needn't hold images."""
+    """The schema that a sample shows. Damaged records are passed over; none need hold an image."""
     samples = sample_splits(inventory)
     records = [record for sample in samples.values() for record in sample]
     kinds = _usual_kinds(records)
@@ -115,7 +115,7 @@ def sample_splits(inventory: Inventory) -> dict[str, list[Any]]:
 def appearances_in(
     records: Iterable[Any], schema: RecordSchema, *, decode: bool = True
 ) -> list[Appearance]:
-    """Of those that hold a sound image."""
+    """The format, size and kind of each record's image, where it is sound."""
     found = []
     for features in map(features_by_key, records):
         with suppress(BadRecordError):
@@ -185,7 +185,7 @@ def _usual_keys(
     image_key: str | None,
     label_key: str | None,
 ) -> dict[str, FeatureKeys]:
-    """For each split that has images."""
+    """The commonest keys of each split that has images."""
     supervised = tfds_supervised_keys(inventory.tfds_folder) if inventory.tfds_folder else ()
     guess = partial(guess_keys, image_key=image_key, label_key=label_key, supervised=supervised)
     usual, refusals = {}, []

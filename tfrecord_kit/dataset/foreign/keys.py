@@ -28,7 +28,7 @@ def guess_keys(
     label_key: str | None = None,
     supervised: tuple[str, ...] = (),
 ) -> FeatureKeys:
-    """`features` is one record of the file at `path`. A label and an id may be absent.
+    """The keys in one record of the file at `path`. A label and an id may be absent.
 
     An empty `label_key` asks for no label. `supervised` is TFDS's pair of keys, if there is one.
     """

@@ -24,7 +24,7 @@ _SHOWN_VALUES = 6
 def with_labels(
     schema: RecordSchema, examples: list[StoredFeatures], splits: Iterable[str], *, is_named: bool
 ) -> RecordSchema:
-    """`is_named` says that the user chose the key."""
+    """The schema with the label that the sample shows. `is_named`: the user chose its key."""
     key = schema.keys.label
     labels = _labels_under(key, examples)
     if not labels:
@@ -55,7 +55,7 @@ def with_labels(
 
 
 def with_tags(schema: RecordSchema, examples: list[StoredFeatures], root: str) -> RecordSchema:
-    """For labels that the user says are tags, however many each of these records has."""
+    """The schema for labels that the user says are tags, however many these records have."""
     labels = _labels_under(schema.keys.label, examples)
     found = _as_other_label(schema, labels, are_tags=True) if labels else None
     if not isinstance(found, Tags):
@@ -124,7 +124,7 @@ def numbered_classes(inventory: Inventory, key: str) -> tuple[str, ...]:
 
 
 def _all_labels(inventory: Inventory, key: str, fits: Callable[[Any], bool]) -> set[Any]:
-    """Reads every record, since a sample would miss the rare classes."""
+    """The labels of every record, since a sample would miss the rare classes."""
     names: set[Any] = set()
     shards = inventory.present
     for found in map_requests(partial(_labels_in, key=key, fits=fits), shards, near=shards[0].path):

@@ -62,7 +62,7 @@ class _Held(NamedTuple):
 
 
 class _NoPixelsError(Exception):
-    """Its message continues the words "feature 'image' holds 2,304 bytes, and"."""
+    """Why values are no pixels. It continues "feature 'image' holds 2,304 bytes, and"."""
 
 
 def with_images(
@@ -159,7 +159,7 @@ def _with_pixels(
 
 
 def _size_keys(held: list[_Held]) -> tuple[str, ...]:
-    """None where a tensor has a shape of its own."""
+    """The keys that hold an image's shape, or none where a tensor has its own."""
     if most([not isinstance(image, bytes) and image.ndim > 1 for _, image in held]):
         return ()
     has_sides = (k for k in _SIZE_KEYS if most([len(_shape_or_none(one, k)) > 1 for one in held]))
@@ -229,7 +229,7 @@ def _num_bytes(image: bytes | Values) -> int:
 
 
 def _are_likely(values: Values) -> bool:
-    """Bytes that are taken for the wrong type give absurd numbers."""
+    """Whether these could be pixels. Bytes that are taken for the wrong type look absurd."""
     if values.dtype.kind == "u":
         return True
     with np.errstate(all="ignore"):
@@ -265,7 +265,7 @@ def _usual_range(extents: list[Extent]) -> ValueRange | None:
 
 
 def with_deep_files(schema: RecordSchema, examples: list[StoredFeatures]) -> RecordSchema:
-    """With the scale of the image files that have over 8 bits, if the sample shows one."""
+    """The schema with the scale of image files of over 8 bits, if the sample shows one."""
     container = schema.image.packing.container if schema.image.packing else "bytes"
     files = (image for _, image in _unwrapped(examples, schema.keys.image, container))
     extents = [e for file in files if isinstance(file, bytes) and (e := deep_extent(file))]
@@ -278,7 +278,7 @@ def with_deep_files(schema: RecordSchema, examples: list[StoredFeatures]) -> Rec
 
 
 def _range_in_sample(extents: list[Extent]) -> ValueRange | None:
-    """Only a range of whole bits, or a usual one for floats, is likely to suit the other images."""
+    """The sample's range, if it is of whole bits or a usual one, and so should suit the rest."""
     found = find_range(extents) if extents else None
     if found is None or found == (-1, 1) or (found[0] == 0 and math.log2(found[1] + 1) % 1 == 0):
         return found

@@ -62,7 +62,7 @@ def _sets_of(files: list[StoredShard]) -> dict[str, list[StoredShard]]:
 
 
 def _same_names(sets: Iterable[str]) -> list[str]:
-    """Those that differ only in a size, which is the only clue where records have no ids."""
+    """The names that differ only in a size, which is the one clue where records have no ids."""
     plain = {name: _SIZE_IN_NAME.sub("", name) for name in sets}
     return [name for name in plain if [*plain.values()].count(plain[name]) > 1]
 
@@ -87,7 +87,7 @@ def _same_ids(sets: dict[str, list[StoredShard]], schema: RecordSchema) -> list[
 
 
 def _is_resized(one: dict[bytes, _Seen], other: dict[bytes, _Seen]) -> bool:
-    """Ids that only count the records agree too, but their labels and sizes are unrelated."""
+    """Whether these are the same images at two sizes. Ids alone may only count the records."""
     pairs = [(one[id], other[id]) for id in one.keys() & other.keys()]
     growth = {(a.size > b.size) - (a.size < b.size) for a, b in pairs} - {0}
     return len(growth) == 1 and all(a.label == b.label for a, b in pairs)

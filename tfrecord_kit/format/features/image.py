@@ -81,7 +81,9 @@ class Image(Feature):
         sides = (*(self.size or ()), *((packing and packing.size) or ()))
         if not all(0 < side < 2**31 for side in sides) or (is_raw and not (self.size or packing)):
             raise ValueError("its size is missing or impossible")
-        for black, white in filter(None, (self.value_range, packing and packing.value_range)):
+        for black, white in filter(
+            None, (self.value_range, packing.value_range if packing else None)
+        ):
             if not 0 < white - black < math.inf:
                 raise ValueError("a value_range is impossible")
         if packing and (

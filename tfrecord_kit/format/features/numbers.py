@@ -48,7 +48,7 @@ class Numbers(FixedLength, Label):
             raise ValueError("its targets don't fit its shape or type")
 
     def encode(self, value: Any) -> bytes:
-        """`value` is a number, a flat tuple for an array, or None."""
+        """Its entry, for a number, a flat tuple of an array's numbers, or None."""
         if value is None:
             return feature_entry(self.key, self.list_kind, self._missing())
         return feature_entry(self.key, self.list_kind, value if self.shape else [value])

@@ -66,9 +66,10 @@ def features_of(
     id_key: str | None = "id",
     columns: Mapping[str, Column] | None = None,
 ) -> dict[str, Feature]:
+    """The features of an image, its label, its id and further columns, by their names."""
     roles = {"image": image, "label": label, "id": Text(key=id_key) if id_key else None}
     further = {column_feature(name): column.feature for name, column in (columns or {}).items()}
-    return {name: feature for name, feature in roles.items() if feature} | further
+    return {name: feature for name, feature in {**roles, **further}.items() if feature}
 
 
 class HasFeatures:
@@ -78,7 +79,7 @@ class HasFeatures:
 
     @property
     def has_image_key(self) -> bool:
-        """False for records that only the checkers open."""
+        """Whether there is an image. Only the checkers open records that have none."""
         return "image" in self.features
 
     @property

@@ -83,7 +83,7 @@ class ScannedRecord(NamedTuple):
 
 
 def parsed_records(path: str, num_bytes: int, start: int = 0) -> Iterator[ScannedRecord]:
-    """For a look at a few records: those from the first that starts at or after `start`."""
+    """The parsed records, from the first that starts at or after `start`."""
     with FileScanner(path, num_bytes, start) as scan:
         if start:
             scan.scanner.skip_to_a_record()

@@ -52,7 +52,7 @@ class Scanner:
         self._checked_in_vain = 0
 
     def skip_to_a_record(self) -> None:
-        """For a scan that starts in the middle of a file."""
+        """Moves to the next record, for a scan that starts in the middle of a file."""
         self.offset, _ = self._search(self.offset, limit=self._stop)
 
     def __iter__(self) -> Iterator[tuple[int, bytes | Damage]]:
