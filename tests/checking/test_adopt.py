@@ -44,7 +44,11 @@ def test_adopt_adds_a_manifest_and_an_index_and_changes_nothing(folder):
         ("train", "a.tfrec"),
         ("val", "a.tfrec"),
     ]
-    assert (manifest.encoding, manifest.image_size, manifest.shard_root) == ("jpeg", (8, 8), None)
+    assert (manifest.image.encoding, manifest.image.size, manifest.shard_root) == (
+        "jpeg",
+        (8, 8),
+        None,
+    )
     assert contents(folder).items() > before.items()
     assert {path.name for path in contents(folder).keys() - before} == {
         "manifest.json",
@@ -84,7 +88,7 @@ def test_one_odd_image_far_past_the_start_makes_the_encoding_mixed_and_the_size_
 
     manifest = adopted(tmp_path)
 
-    assert (manifest.encoding, manifest.image_size) == ("mixed", None)
+    assert (manifest.image.encoding, manifest.image.size) == ("mixed", None)
 
 
 def test_raw_pixels_are_recognised_by_their_height_and_width(tmp_path):
@@ -93,7 +97,11 @@ def test_raw_pixels_are_recognised_by_their_height_and_width(tmp_path):
 
     manifest = adopted(tmp_path)
 
-    assert (manifest.encoding, manifest.image_size, manifest.channels) == ("raw", (2, 3), 1)
+    assert (manifest.image.encoding, manifest.image.size, manifest.image.channels) == (
+        "raw",
+        (2, 3),
+        1,
+    )
 
 
 def test_the_codelabs_layout_gives_its_keys_and_class_names(tmp_path):

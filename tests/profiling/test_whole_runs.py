@@ -203,7 +203,7 @@ def test_the_run_ends_while_the_pipeline_still_hangs(before_the_hang):
 
     dataset = Dataset.from_generator(rows, output_signature=tf.TensorSpec([]))
     try:
-        with pytest.raises(DataError, match="raise --seconds"):
+        with pytest.raises(DataError, match="raise seconds="):
             profile(dataset, seconds=0.5)
     finally:
         released.set()

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from tfrecord_kit.common.deadline import OverdueError, within
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.profiling import session
 from tfrecord_kit.profiling.loaders.source import BatchSource, Remade
 from tfrecord_kit.profiling.measuring.budget import Budget
@@ -47,7 +47,7 @@ def profile_within(
         except OverdueError:
             raise DataError(
                 f"{name}: building the pipeline took over {budget.spent:.1f} s. If it is only "
-                "slow, raise --seconds."
+                f"slow, raise {option('seconds')}."
             ) from None
         run = partial(session.run, subject, budget, target=target, advice=advice, say=say)
         if not isinstance(subject, AnyIterable):

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from tfrecord_kit.common.deadline import OverdueError, within
+from tfrecord_kit.errors import option
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence
 from tfrecord_kit.profiling.advice.experiments import (
     LEAST_GAIN,
-    NO_TIME,
     ROUNDS,
     Baseline,
     Trial,
@@ -44,7 +44,9 @@ class Planner:
         self._say("Trying changes")
         trials, self.hints, is_complete = self._proposals(subject, timer, evidence)
         if not is_complete:
-            self.notes.append("Time ran out before every change was considered: raise --seconds.")
+            self.notes.append(
+                f"Time ran out before every change was considered: raise {option('seconds')}."
+            )
         self._try_out(trials, timer, evidence)
         if self._choose(trials, evidence):
             self._stack_on(subject, evidence)
@@ -125,8 +127,8 @@ class Planner:
             self._chosen.pop()
         if untried:
             self.notes.append(
-                f"Not tried on top of the plan: {'; '.join(untried)}. A higher --seconds gives "
-                "time for more."
+                f"Not tried on top of the plan: {'; '.join(untried)}. A higher "
+                f"{option('seconds')} gives time for more."
             )
 
     @property
@@ -183,7 +185,8 @@ class Planner:
             elif is_refuted or not _is_untried(trial):
                 self.no_gain.append(trial.outcome())
             elif (trial.candidate.kind, trial.candidate.functions) not in planned:
-                self.hints.append(trial.candidate.untried(trial.failure or NO_TIME))
+                reason = trial.failure or f"time ran out, so raise {option('seconds')}"
+                self.hints.append(trial.candidate.untried(reason))
         self.advice.sort(key=lambda gain: -gain.speedup)
 
 

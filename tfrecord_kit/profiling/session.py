@@ -13,7 +13,7 @@ from functools import partial
 from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.text import format_bytes
-from tfrecord_kit.errors import DataError, TfrecordKitError
+from tfrecord_kit.errors import DataError, TfrecordKitError, option
 from tfrecord_kit.profiling.advice.candidates import Evidence, ReaderBuilder
 from tfrecord_kit.profiling.advice.experiments import TrialRunner
 from tfrecord_kit.profiling.measuring.budget import SHORTEST_PASS, Budget
@@ -68,7 +68,7 @@ def run(
     except NoElementsError as error:
         raise DataError(
             f"{subject.name}: the pipeline {error}. {_locate_failure(subject, budget)}"
-            + ("" if "empty" in str(error) else "If it is only slow, raise --seconds.")
+            + ("" if "empty" in str(error) else f"If it is only slow, raise {option('seconds')}.")
         ) from None
     except subject.failures as error:
         raise subject.explain(error, _locate_failure(subject, budget), budget) from error

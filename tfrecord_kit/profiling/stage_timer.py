@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tfrecord_kit.common.machine import usable_cores
+from tfrecord_kit.errors import option
 from tfrecord_kit.profiling.advice.candidates import Evidence
 from tfrecord_kit.profiling.measuring.budget import SHORTEST_PASS, Budget
 from tfrecord_kit.profiling.measuring.compiling import once_compiled
@@ -86,7 +87,7 @@ class StageTimer:
         if counted_with:
             self.notes.append(
                 f"Not timed apart, and counted with the next stage: {', '.join(self._untimed())}. "
-                "A higher --seconds may separate them."
+                f"A higher {option('seconds')} may separate them."
             )
         return Evidence(
             diagnosis=dataclasses.replace(diagnosis, counted_with=counted_with),

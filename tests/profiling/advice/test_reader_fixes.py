@@ -91,7 +91,7 @@ def test_a_cache_stacks_on_resized_shards_and_nothing_is_stored_twice(tmp_path, 
     assert "resize" not in [cut.traits.name for cut in resized.cuts()]
     (cache,) = proposals(resized, "decode").values()
     assert (cache.kind, cache.control) == ("cache_decoded", None)
-    assert cache.recipe.source.schema.image_size == (8, 8)
+    assert cache.recipe.source.schema.image.size == (8, 8)
 
 
 @on_native

@@ -79,7 +79,7 @@ def test_a_generator_is_timed_while_it_lasts():
     assert result.images_per_s > 0
     assert result.cores_in_use <= result.cores + 1e-6
     assert "give the function that makes it" in str(result.notes)
-    assert "--seconds" not in str(result.notes)
+    assert "seconds=" not in str(result.notes)
 
 
 def test_an_endless_generator_is_closed_at_the_end():
@@ -143,7 +143,7 @@ def test_what_gives_no_batches_is_explained(data, error, message):
 def test_the_run_ends_while_a_generator_hangs():
     released = threading.Event()
     try:
-        with pytest.raises(DataError, match="raise --seconds"):
+        with pytest.raises(DataError, match="raise seconds="):
             profile(iter(released.wait, True), seconds=0.2)
     finally:
         released.set()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tfrecord_kit.images import ImageOptions, RejectedImage
+from tfrecord_kit.images import ImageOptions, RejectedImage, sniff_format
 from tfrecord_kit.images.decoders.jpeg import JpegFile
 from tfrecord_kit.images.image_file import ImageFile
 from tfrecord_kit.images.rejection import check_pixel_count
@@ -12,7 +12,7 @@ from tfrecord_kit.images.storing import open_image
 def decoding_faults(files: Sequence[bytes | None], *, in_bulk: bool) -> Iterator[str]:
     """For each file, why it won't decode, or else "". `in_bulk` changes only the speed."""
     opened = files
-    if in_bulk:
+    if in_bulk and any(data and sniff_format(data) == "jpeg" for data in files):
         from tfrecord_kit.images.bulk import open_together  # Late, since it loads Numba.
 
         opened = open_together(files, ImageOptions())

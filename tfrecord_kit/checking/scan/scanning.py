@@ -31,7 +31,7 @@ from tfrecord_kit.storage import storage_for
 
 WORTH_PROCESSES_BYTES = 64_000_000
 MIN_TASK_BYTES = 4_000_000
-WORTH_BULK_BYTES = 200_000_000  # Of JPEGs, which repay each process loading the batch decoder.
+WORTH_BULK_BYTES = 100_000_000  # For each worker: loading the batch decoder takes it 0.4 s.
 _TASKS_PER_WORKER = 4
 _DECODING_COST = 16  # Roughly how many times slower a byte is to decode, or to inflate.
 
@@ -138,8 +138,8 @@ def scan_dataset(
 
 def _plan(scan: DatasetScan, options: ScanOptions, scratch: str, total: int) -> Iterator[ScanTask]:
     """A task for each shard, and several for one that would keep the other cores waiting."""
-    inventory = scan.inventory
-    share = max(MIN_TASK_BYTES, total // (worker_count(inventory.shard_root) * _TASKS_PER_WORKER))
+    inventory, workers = scan.inventory, worker_count(scan.inventory.shard_root)
+    share = max(MIN_TASK_BYTES, total // (workers * _TASKS_PER_WORKER))
     for number, file in enumerate(inventory.present):
         count = round(file.num_bytes / share)
         count = count if count > 1 and _can_be_cut(file) else 1
@@ -149,7 +149,7 @@ def _plan(scan: DatasetScan, options: ScanOptions, scratch: str, total: int) -> 
                 file=file,
                 schema=scan.schema,
                 options=options,
-                in_bulk=total > WORTH_BULK_BYTES and scan.schema.image.encoding != "png",
+                in_bulk=total > workers * WORTH_BULK_BYTES,
                 log_path=os.path.join(scratch, f"{number}-{start}"),
                 start=start,
                 stop=stop,

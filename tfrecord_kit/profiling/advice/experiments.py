@@ -22,7 +22,6 @@ _PLAIN_GAIN = {1: 2.0, 2: 1.5, 3: 1.18}
 _SOME_GAIN = 1.04
 _BAD_LUCK = 0.85  # A real gain may come out this low in one round.
 _PASSES_FOR_EACH = 8  # What is left is shared out as if each change took so many, later steps too.
-NO_TIME = "time ran out, so raise --seconds"
 
 
 class Baseline(NamedTuple):

@@ -31,7 +31,7 @@ def spot(bench: Workbench, evidence: Evidence) -> Iterator[Hint]:
         yield Hint(
             kind="no_prefetch",
             text=f"{fault}, which leaves it to tf.data's own tuning to overlap input with the "
-            f"training step: {ADD_PREFETCH}. With --target-rate or --model, the gain is measured.",
+            f"training step: {ADD_PREFETCH}. With a target rate or a model, the gain is measured.",
         )
 
 

@@ -12,7 +12,7 @@ from tfrecord_kit.augment.steps.base import NumpyStep
 from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.common.machine import has_tensorflow, usable_cores
 from tfrecord_kit.common.text import parse_image_size
-from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
+from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError, option
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.advice.reader_fixes import ReaderFixes
 from tfrecord_kit.profiling.advice.samples import Sample
@@ -79,7 +79,8 @@ class OwnReader(Subject):
         if size is None and (size := self._source.usual_size) is None:
             size = _IMAGE_SIZE_IF_NONE
             self.notes.append(
-                f"The images differ in size, so they were read at {size} px: see --image-size."
+                f"The images differ in size, so they were read at {size} px: see "
+                f"{option('image_size')}."
             )
         settings: dict[str, Any] = {**defaults, **options, "image_size": size}
         return TrainBatchOptions(**settings)
