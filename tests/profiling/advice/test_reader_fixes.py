@@ -65,7 +65,7 @@ def test_slow_decoding_is_met_with_resized_shards_a_cache_and_raw_pixels(tmp_pat
         "cache_decoded": '--cache decoded, or cache="decoded" in Python',
         "raw": "tfrk shard images SRC DEST --resize 8x12 --encoding raw",
     }
-    assert "3.8 KB on disk" in found["raw"].cost  # 40 images of 8 × 12 bytes.
+    assert "7.3 KB on disk" in found["raw"].cost  # 40 records, each with 8 × 12 bytes of pixels.
     assert {first_shape(candidate.probe) for candidate in found.values()} == {(4, 8, 12, 1)}
 
 

@@ -28,7 +28,6 @@ from tfrecord_kit.images.scale import Extent
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _MAX_ID_BYTES, _MAX_IDS = 4096, 1000
 
-
 _Values = tuple[tuple[str, str | int], Sequence[Any]]
 """Values to take a range of, under ("label", their position) or ("feature", its name)."""
 
@@ -39,9 +38,7 @@ class ScanOptions:
 
     headers: bool = False  # The images' headers, and the further features' values.
     features: bool = False  # The type and the length of every feature.
-    decode: Literal["jpeg", "all"] | None = (
-        None  # With `headers`. It also finds the special images.
-    )
+    decode: Literal["jpeg", "all"] | None = None  # Needs `headers`. It finds special images too.
     keep_misfits: bool = False  # Intact records that don't fit the schema count as good.
 
 
@@ -92,13 +89,15 @@ def check_record(
     if not schema.has_image_key:
         return CheckedRecord()
     image, header = _check_image(stored, schema, options)
-    value = schema.label_in(stored, optional=split not in schema.labelled_splits)
+    value: StoredLabel = NO_LABEL
     classes: tuple[int, ...] = (NO_LABEL,)
     values: list[_Values] = []
     if label := schema.label:
+        value = label.read(stored, optional=split not in schema.labelled_splits)
         label.check(value)
         classes = label.counted(value)
-        values = [(("label", n), [part]) for n, part in enumerate(label.summarised(value))]
+        if parts := label.summarised(value):
+            values = [(("label", n), [part]) for n, part in enumerate(parts)]
     if schema.columns_are_promised or options.headers:
         values += _further_values(stored, schema)
     return CheckedRecord(
@@ -149,12 +148,12 @@ def _stated_size(stored: StoredFeatures, image: Image) -> tuple[int, int] | None
     return size
 
 
-def _first_bytes(features: dict[str, Any], key: str | None) -> bytes:
+def _first_bytes(features: StoredFeatures, key: str | None) -> bytes:
     values = features[key].bytes_list.value if key in features else ()
     return values[0][:_MAX_ID_BYTES] if values else b""
 
 
-def _check_kinds(features: dict[str, Any], usual_kinds: dict[str, str]) -> None:
+def _check_kinds(features: StoredFeatures, usual_kinds: dict[str, str]) -> None:
     for key, feature in features.items():
         kind = feature.WhichOneof("kind")
         if kind and kind != (usual := usual_kinds.get(key, kind)):
