@@ -219,7 +219,8 @@ class _Analysis:
     def _time_our_reader(self, build: ReaderBuilder) -> ReaderComparison | None:
         budget = self._budget
         self._say("Timing our reader on the same files")
-        failures = (StillCompilingError, TfrecordKitError, *self._failures)
+        failures: tuple[type[Exception], ...] = (StillCompilingError, TfrecordKitError)
+        failures += self._failures
         for engine in ("native", "graph"):
             try:
                 reader, probe = within(budget.left, partial(build, engine))
