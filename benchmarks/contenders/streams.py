@@ -93,7 +93,9 @@ def ffcv(context: Context, dataset: Path, augment: str) -> Stream:
 
 
 def in_batches_of(size: int, stream: Stream) -> Stream:
-    return replace(stream, arguments=stream.arguments | {"batch_size": size})
+    return replace(
+        stream, arguments=stream.arguments | {"batch_size": size}, warm_up_images=16 * size
+    )
 
 
 def _stream(function: str, **arguments: Any) -> Stream:

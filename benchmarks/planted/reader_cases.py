@@ -23,7 +23,8 @@ class Reading:
 
     @functools.cached_property
     def _batches(self):
-        return open_dataset(self.folder).train_batches(**self.options)
+        # The faults are planted in the slower engine, so that changing it is among the fixes.
+        return open_dataset(self.folder).train_batches(**{"engine": "graph"} | self.options)
 
 
 @functools.cache

@@ -47,8 +47,8 @@ def resample(
     pixels: Pixels, box: Box, image: Pixels, interpolation: Interpolation = "bilinear"
 ) -> None:
     """Fills `image`, which is contiguous. Pixels beside the box count, within reach."""
-    if pixels.shape[2] == 4:  # The kernel has room for three channels.
-        for channel in range(4):
+    if pixels.shape[2] not in (1, 3):
+        for channel in range(pixels.shape[2]):
             plane = np.empty((*image.shape[:2], 1), uint8)
             resample(pixels[..., channel, None], box, plane, interpolation)
             image[..., channel, None] = plane
@@ -180,7 +180,7 @@ def advance(
 
 @inlined
 def _rounded(total: Vector, shift: int, most: int) -> Vector:
-    return simd.minimum(simd.maximum(total + (1 << shift - 1) >> shift, 0), most)
+    return simd.minimum(simd.maximum((total + (1 << (shift - 1))) >> shift, 0), most)
 
 
 @inlined

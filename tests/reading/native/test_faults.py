@@ -5,6 +5,7 @@ import gzip
 import pytest
 
 from tests.support.datasets import encoded, pixels_of, write_dataset
+from tests.support.images import picture, saved
 from tests.support.reading import first
 from tfrecord_kit import TfrecordKitError, open_dataset
 from tfrecord_kit.format.example import Record, encode_example
@@ -159,3 +160,16 @@ def test_a_record_with_no_label_evaluates_but_never_trains_in_silence(shard):
     assert first(data.eval_arrays("train", batch_size=1), 1)[0][1] == [-1]
     with pytest.raises(TfrecordKitError, match="record 0 at byte 0 has no single int value"):
         first(data.train_arrays(batch_size=1), 1)
+
+
+def test_a_jpeg_that_lacks_whole_scans_is_named(tmp_path):
+    jpeg = saved(picture(32, 32), "jpeg", progressive=True)
+    first_scan = jpeg[: jpeg.index(b"\xff\xc4", jpeg.index(b"\xff\xda"))] + b"\xff\xd9"
+    records = [
+        encode_example(image=image, label=0, id="", height=32, width=32)
+        for image in (jpeg, first_scan)
+    ]
+    (tmp_path / "train.tfrecord").write_bytes(b"".join(map(frame, records)))
+
+    with pytest.raises(TfrecordKitError, match=r"record 1 .* ends before the picture does"):
+        list(open_dataset(tmp_path).eval_arrays("train", batch_size=2, image_size=8))

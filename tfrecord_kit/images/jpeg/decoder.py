@@ -22,6 +22,7 @@ from tfrecord_kit.images.jpeg.headers import HEADER, Bytes
 from tfrecord_kit.images.jpeg.workspace import LANES, MARGIN, MAX_COLUMNS, RUN, workspace
 from tfrecord_kit.images.programs import Program, run_one
 
+DECLINED, STOPPED_BELOW_BOX = 0, -1
 JOB = np.dtype(
     [
         ("header", HEADER),
@@ -30,7 +31,7 @@ JOB = np.dtype(
         ("bicubic", int64),
         ("resamples", int64),  # False only to time the decoding apart.
         ("checks_all", int64),  # Follow the codes to the file's end, also below the box.
-        ("scan_end", int64),  # Set once the job is done: to where EOI is, if it checked all, or -1.
+        ("scan_end", int64),  # The result: where EOI is, or one of the two values above.
     ]
 )
 
@@ -61,8 +62,7 @@ def decode(
 ) -> int:
     """Fills `images[n]` from job n and runs its program, while the pixels are in the CPU's cache.
 
-    Gives the number of jobs that were declined, whose `scan_end` is 0. Images with no rows ask only
-    for the check.
+    Gives the number of jobs that were declined. Images with no rows ask only for the check.
     """
     return _decode(workspace(), data, jobs, images, program, outputs)
 
@@ -84,7 +84,7 @@ def _decode(
         while busy < LANES and started < len(jobs):
             while work.lanes[free].job >= 0:
                 free = (free + 1) % LANES
-            lane, jobs[started].scan_end = work.lanes[free], 0
+            lane, jobs[started].scan_end = work.lanes[free], DECLINED
             if _begin_image(work, lane, data, jobs[started], shape):
                 lane.job, busy = started, busy + 1
             else:
@@ -97,7 +97,7 @@ def _decode(
         if not _next_run(work, lane, data, jobs[n], images[n]):
             huffman.make_idle(work, lane)
             busy -= 1
-            if jobs[n].scan_end:
+            if jobs[n].scan_end != DECLINED:
                 run_one(program, n, images[n], outputs[n])
                 done += 1
 
@@ -151,11 +151,11 @@ def _choose_part(work: Any, lane: Any, job: Any, shape: tuple[int, int, int]) ->
     """Finds the pixels and the MCUs that the box needs. False if they don't fit the workspace."""
     height, width, channels = lane.components[0].rows, lane.components[0].columns, shape[2]
     box, resampler = (job.box[0], job.box[1], job.box[2], job.box[3]), lane.resampler
-    is_whole = (
+    lane.is_whole = (
         not (box[0] or box[1]) and box[2] == height == shape[0] and box[3] == width == shape[1]
     )
-    lane.top, lane.bottom, lane.left, lane.right, lane.pixel_rows = 0, height, 0, width, 0
-    if not is_whole:
+    lane.top, lane.bottom, lane.left, lane.right, lane.pixel_rows = 0, height, 0, width, 1
+    if not lane.is_whole:
         tables, bicubic = lane.resampling_tables, bool(job.bicubic)
         if resampling.begin(resampler, box, height, width, shape, bicubic) > len(tables):
             return False
@@ -173,9 +173,11 @@ def _choose_part(work: Any, lane: Any, job: Any, shape: tuple[int, int, int]) ->
     lane.right_mcu = _divide_up(min(lane.right + wide, width), lane.mcu_width)
     lane.left, lane.is_wide, lane.is_tall = lane.left & ~wide, wide, tall
     columns = (lane.right_mcu - lane.left_mcu) * lane.mcu_width
+    lane.next_row = lane.top
     lane.sample_stride = columns + 2 * MARGIN
     lane.pixel_stride = (lane.right - lane.left) * channels + MARGIN
     fits_ring = lane.pixel_rows * lane.pixel_stride <= len(lane.pixels)
+    # The second bound also keeps `resampling.scratch_lengths` within the workspace.
     return bool(fits_ring and max(columns, shape[1]) <= MAX_COLUMNS)
 
 
@@ -206,7 +208,7 @@ def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> boo
         lane.row, lane.column = lane.row + 1, 0
     if not lane.mcus_left:
         if not job.checks_all:
-            job.scan_end = -1
+            job.scan_end = STOPPED_BELOW_BOX
         elif huffman.is_at(lane, data, header, markers.EOI):
             job.scan_end = lane.source
         return False
@@ -223,20 +225,20 @@ def _deliver_rows(work: Any, lane: Any, job: Any, image: Pixels) -> None:
     end = (lane.row + 1) * lane.mcu_height - (lane.is_tall and lane.row + 1 < lane.bottom_mcu)
     if lane.is_wide:
         colour.extend_edges(lane)
-    while lane.top < min(end, lane.bottom):
-        at = lane.top % lane.pixel_rows * lane.pixel_stride if lane.pixel_rows else 0
-        colour.convert_row(lane, lane.top, channels, lane.pixels, at)
-        if not lane.pixel_rows:
+    while lane.next_row < min(end, lane.bottom):
+        at = lane.next_row % lane.pixel_rows * lane.pixel_stride
+        colour.convert_row(lane, lane.next_row, channels, lane.pixels, at)
+        if lane.is_whole:
             length = lane.right * channels
-            simd.copy(flat, lane.top * length, lane.pixels, 0, length)
-        lane.top += 1
-    if lane.pixel_rows and job.resamples:
+            simd.copy(flat, lane.next_row * length, lane.pixels, 0, length)
+        lane.next_row += 1
+    if not lane.is_whole and job.resamples:
         ring = resampling.Ring(lane.pixels[:], lane.pixel_stride, lane.pixel_rows, lane.left)
         resampling.advance(
             lane.resampler,
             lane.resampling_tables[:],
             ring,
-            lane.top,
+            lane.next_row,
             work.sums[:],
             work.rows[:],
             flat,

@@ -62,7 +62,7 @@ def _entry(code: int, length: int, symbol: int, is_dc: bool, next_bit: int) -> E
 def _build_table(work: Any, table: int, data: Bytes, bits: int, kind: int) -> bool:
     """Annex C. False for a table that libjpeg refuses."""
     specification, code, place = table * SPECIFICATION_BYTES, 0, 0
-    at, end = table << LOOKUP_BITS, table + 1 << LOOKUP_BITS
+    at, end = table << LOOKUP_BITS, (table + 1) << LOOKUP_BITS
     store(work.specifications, specification, 0)
     for length in range(1, 17):
         count = read(data, bits + length - 1)
@@ -76,9 +76,9 @@ def _build_table(work: Any, table: int, data: Bytes, bits: int, kind: int) -> bo
                 return False
             for next_bit in range(2 if length < LOOKUP_BITS else 0):
                 entry = _entry(code + n, length, symbol, kind == _DC, next_bit)
-                _fill(work, at, 1 << LOOKUP_BITS - length - 1, entry)
-                at += 1 << LOOKUP_BITS - length - 1
-        code, place = code + count << 1, place + count
+                _fill(work, at, 1 << (LOOKUP_BITS - length - 1), entry)
+                at += 1 << (LOOKUP_BITS - length - 1)
+        code, place = (code + count) << 1, place + count
     _fill(work, at, end - at, _MISSING)
     store(work.specifications, specification, kind)
     simd.copy(work.specifications, specification + 1, data, bits, 16 + place)
@@ -106,7 +106,7 @@ def _table_for(work: Any, data: Bytes, bits: int, kind: int) -> int:
                 same += 1
             if same == length:
                 return table
-    in_use = 0
+    in_use = 0  # A bit for each table.
     for lane in range(LANES):
         for n in range(3):
             component = work.lanes[lane].components[n]
@@ -156,7 +156,7 @@ def make_idle(work: Any, lane: Any) -> None:
     if not read(work.takes, STOP_TABLE << LOOKUP_BITS):  # The workspace is new.
         _fill(work, STOP_TABLE << LOOKUP_BITS, 1 << LOOKUP_BITS, _MISSING)
         _fill(work, IDLE_TABLE << LOOKUP_BITS, 1 << LOOKUP_BITS, _STAY)
-    lane.job, lane.bit, lane.slot = -1, 0, 1
+    lane.job, lane.bit, lane.slot = -1, 0, 1  # It steps back to slot 0, and writes there.
     store(lane.selectors, 1, IDLE_TABLE << LOOKUP_BITS)
     store(lane.destinations, 0, 0)
 
@@ -198,7 +198,7 @@ def _refill(lane: Any, data: Bytes, end: int) -> None:
 @inlined
 def is_at(lane: Any, data: Bytes, header: Any, marker: int) -> bool:
     """Whether only the last byte's padding is left before that marker."""
-    if not lane.at_marker or lane.bit + 7 >> 3 != lane.filled or lane.source + 1 >= header.end:
+    if not lane.at_marker or (lane.bit + 7) // 8 != lane.filled or lane.source + 1 >= header.end:
         return False
     return bool(read(data, lane.source) == 0xFF and read(data, lane.source + 1) == marker)
 
@@ -221,6 +221,7 @@ def begin_run(lane: Any, data: Bytes, header: Any) -> None:
     """Of `lane.run` MCUs."""
     if not lane.at_marker and lane.filled - (lane.bit >> 3) < RUN_BYTES:
         _refill(lane, data, header.end)
+    # The last run's stop may be the first slot of an MCU in this one.
     store(lane.selectors, lane.stop, read(lane.selectors, 0))
     lane.slot, lane.stop = 0, 64 * lane.blocks_per_mcu * lane.run
     store(lane.selectors, lane.stop, STOP_TABLE << LOOKUP_BITS)

@@ -81,9 +81,9 @@ def _sum_of_magnitudes(rows: Rows) -> Vector:
 def _inverse(rows: Rows, size: int) -> Rows:
     """The samples' columns, before clamping. The first pass keeps two bits more than the last."""
     extra = (size < 8) + (size < 4) + (size < 2)
-    rows = _pass(rows, size, 1 << 10 + extra, 11 + extra)
-    level_shift = 128 << 18 + extra
-    return _pass(_transposed(rows), size, level_shift + (1 << 17 + extra), 18 + extra)
+    rows = _pass(rows, size, 1 << (10 + extra), 11 + extra)
+    level_shift = 128 << (18 + extra)
+    return _pass(_transposed(rows), size, level_shift + (1 << (17 + extra)), 18 + extra)
 
 
 @inlined
@@ -93,7 +93,7 @@ def _pass(rows: Rows, size: int, bias: int, shift: int) -> Rows:
     if size == 8:  # Loeffler, Ligtenberg and Moschytz's factorisation.
         both = (f2 + f6) * 4433
         inner, outer = both - f6 * 15137, both + f2 * 6270
-        total, difference = (f0 + f4 << 13) + bias, (f0 - f4 << 13) + bias
+        total, difference = ((f0 + f4) << 13) + bias, ((f0 - f4) << 13) + bias
         e0, e1, e2, e3 = total + outer, difference + inner, difference - inner, total - outer
         all_odd = (f1 + f3 + f5 + f7) * 9633
         f17, f35 = (f1 + f7) * -7373, (f3 + f5) * -20995
@@ -101,7 +101,8 @@ def _pass(rows: Rows, size: int, bias: int, shift: int) -> Rows:
         o0, o1 = f1 * 12299 + f17 + f15, f3 * 25172 + f35 + f37
         o2, o3 = f5 * 16819 + f35 + f15, f7 * 2446 + f17 + f37
         s0, s1, s2, s3 = e0 + o0, e1 + o1, e2 + o2, e3 + o3
-        f4, f5, f6, f7 = e3 - o3 >> shift, e2 - o2 >> shift, e1 - o1 >> shift, e0 - o0 >> shift
+        f4, f5 = (e3 - o3) >> shift, (e2 - o2) >> shift
+        f6, f7 = (e1 - o1) >> shift, (e0 - o0) >> shift
     elif size == 4:
         mean, even = (f0 << 14) + bias, f2 * 15137 - f6 * 6270
         o0 = f1 * 20995 + f3 * 7373 - f5 * 4926 - f7 * 4176

@@ -73,8 +73,9 @@ LANE = _record(
         *_integers("components_wanted is_wide is_tall"),  # The last two: chroma is upsampled so.
         *_integers("top bottom left right"),  # The pixels that are needed of it.
         *_integers(
-            "sample_stride pixel_stride pixel_rows"
-        ),  # Of the rings, or 0 for no resampling.
+            "next_row is_whole"
+        ),  # The first that isn't delivered, and if none is resampled.
+        *_integers("sample_stride pixel_stride pixel_rows"),  # Of the two rings.
     ],
 )
 

@@ -22,7 +22,7 @@ from tfrecord_kit.images import RejectedImage, probe
 from tfrecord_kit.images.appearance import appearance_of
 from tfrecord_kit.images.geometry import JPEG_SCALES, Crop, whole
 from tfrecord_kit.images.image_file import Pixels
-from tfrecord_kit.images.jpeg import decoder, markers
+from tfrecord_kit.images.jpeg import decoder
 from tfrecord_kit.images.jpeg.headers import HEADER, Bytes, read_headers
 from tfrecord_kit.images.programs import Program, empty_program, no_outputs, run
 from tfrecord_kit.images.rejection import MAX_PIXELS
@@ -35,8 +35,9 @@ from tfrecord_kit.reading.native.kernels.png import find_pngs
 Fault = Callable[[Any, str], TfrecordKitError]
 """Makes the error for the nth image, given what is wrong with its record."""
 
-# What an image is decoded as. OTHER has every image that its metadata changes.
-OTHER, JPEG, PROGRESSIVE_JPEG, PNG, RAW = range(5)
+# What an image is decoded as. A JPEG is one that the batch decoder takes, and OTHER goes to the
+# writer's decoders: it is rare, or changed by its metadata, or may lack some of its scans.
+OTHER, JPEG, OTHER_JPEG, PNG, RAW = range(5)
 _PEAK_BYTES_PER_PIXEL = 20, 3, 9, 6, 0
 # For whole images on their way to a smaller size, shared by every reader in the process.
 _DECODING = ByteBudget(1_200_000_000)
@@ -72,7 +73,7 @@ class NativeDecoder:
         if cropping.resizes or not self._schema.all_plain:  # Then one may be turned.
             sizes = np.stack([headers["height"], headers["width"]], axis=1).astype(np.int32)
             boxes, scales = cropping.crops(np, sizes, slots)
-            is_jpeg = (kinds == JPEG) | (kinds == PROGRESSIVE_JPEG)
+            is_jpeg = (kinds == JPEG) | (kinds == OTHER_JPEG)
             jobs["scale"] = scales = np.where(is_jpeg, np.take(JPEG_SCALES, scales), 1)
             jobs["box"] = boxes / scales[:, None]
         jobs["bicubic"], jobs["resamples"] = cropping.interpolation == "bicubic", resize
@@ -97,11 +98,11 @@ class NativeDecoder:
             begins = jobs["header"]["begin"].copy()
             gather_rows(stored.data, begins, images, program, outputs)
             return
-        if stored.has_batch_jpegs and not decoder.decode(
-            stored.data, jobs, images, program, outputs
-        ):
-            return
-        for n in np.flatnonzero(jobs["scan_end"] == 0).tolist():
+        if stored.has_batch_jpegs:
+            declined = decoder.decode(stored.data, jobs, images, program, outputs)
+            if not declined:
+                return
+        for n in np.flatnonzero(jobs["scan_end"] == decoder.DECLINED).tolist():
             if not is_stopped():
                 self._decode_one(stored, first + n, images[n])
                 run(program.cut(n, n + 1), images[n : n + 1], outputs[n : n + 1])
@@ -148,10 +149,12 @@ class NativeDecoder:
     def _file_headers(self, data: Bytes, spans: Any, fault: Fault) -> tuple[NDArray[Any], Any]:
         headers, all_plain = read_headers(data, spans), self._schema.all_plain
         frames, heights, widths = headers["frame"], headers["height"], headers["width"]
-        kinds = np.where(frames == markers.SOF2, PROGRESSIVE_JPEG, np.where(frames, JPEG, OTHER))
+        kinds = np.where(frames, OTHER_JPEG if self._schema.all_whole else OTHER, OTHER)
+        kinds[headers["is_taken"] > 0] = JPEG
         if not frames.all():
             kinds[find_pngs(data, headers)] = PNG
-        for n in np.flatnonzero((kinds == OTHER) | (headers["has_metadata"] > all_plain)):
+        may_be_special = (headers["has_metadata"] > 0) & (not all_plain)
+        for n in np.flatnonzero((kinds == OTHER) | may_be_special):
             image = bytes(data[slice(*spans[n])])
             if all_plain:
                 heights[n], widths[n] = (probe(image) or ("", 0, 0))[1:]
@@ -170,28 +173,29 @@ class NativeDecoder:
         return headers, kinds
 
     def _decode_one(self, stored: StoredImages, n: int, image: Pixels) -> None:
-        (begin, end, _, height, width, *_), scale, box, _, resamples, *_ = stored.jobs[n].item()
-        kind, file = stored.kinds[n], stored.data.data[begin:end]
+        job, kind = stored.jobs[n], stored.kinds[n]
+        height, width, scale = (
+            int(job["header"]["height"]),
+            int(job["header"]["width"]),
+            int(job["scale"]),
+        )
+        file = stored.data.data[job["header"]["begin"] : job["header"]["end"]]
         shape = -(-height // scale), -(-width // scale), self._channels
-        crop = Crop(tuple(box.tolist()), image.shape[:2], self._cropping.interpolation)
+        crop = Crop(tuple(job["box"].tolist()), image.shape[:2], self._cropping.interpolation)
         is_whole = crop[:2] == whole(shape[:2])[:2]
         peak = height * width * _PEAK_BYTES_PER_PIXEL[kind] // (scale**2 if kind == JPEG else 1)
         with _DECODING.holding(peak):
             pixels = self._decode_plain(file, kind, shape, scale, image if is_whole else None)
-            if pixels is None:
-                top, left, rows, columns = (edge * scale for edge in crop.box)
+            if pixels is None or pixels.shape != shape:
                 try:
-                    crop = crop._replace(box=(top, left, rows, columns))
-                    pixels = self._schema.decode(bytes(file), crop=crop)
+                    crop = crop._replace(box=tuple((job["box"] * scale).tolist()))
+                    image[:] = self._schema.decode(bytes(file), crop=crop)
                 except RejectedImage as rejection:
                     raise stored.fault(n, _undecodable(rejection.detail.rstrip("."))) from None
-                is_whole, shape = True, image.shape
-            if pixels.shape != shape:
-                raise stored.fault(n, _undecodable("its pixels don't have the size in its header"))
-            if is_whole and not np.may_share_memory(pixels, image):
-                image[:] = pixels
-            elif resamples and not is_whole:
+            elif not is_whole and job["resamples"]:
                 resample(pixels, crop.box, image, crop.interpolation)
+            elif is_whole and not np.may_share_memory(pixels, image):
+                image[:] = pixels
 
     def _decode_plain(
         self,
@@ -217,10 +221,10 @@ class NativeDecoder:
             colourspace = "RGB" if self._channels == 3 else "GRAY"
             height, width = shape[:2] if scale > 1 else (0, 0)
             with suppress(ValueError):  # Any warning.
-                pixels = simplejpeg.decode_jpeg(
+                decoded: Pixels = simplejpeg.decode_jpeg(
                     file, colourspace, min_height=height, min_width=width, buffer=into
                 )
-                return pixels if pixels.shape == shape else None
+                return decoded
         return None
 
 
