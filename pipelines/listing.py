@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 
 from pipelines.job.monitor import JobMonitor
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.label_file import LabelFile
 from pipelines.options import ShardOptions, check_task
 from pipelines.runners.results import hide_expected_tracebacks
@@ -87,7 +88,7 @@ class ListImages(beam.PTransform):
         )
 
     def _check_read_for(self, task: Task | None) -> None:
-        listed, written = self._task or "classification", task or "classification"
+        listed, written = LABEL_KINDS[self._task].task, LABEL_KINDS[task].task
         if self._tables and listed != written:
             raise OptionError(
                 f"{self._tables[0].path}: ListImages reads it for the task {listed!r}, but "

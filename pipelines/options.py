@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from pipelines.labels.class_names import clean_class_name
+from pipelines.labels.kinds import LABEL_KINDS
+from tfrecord_kit.common.checks import check_choice, check_number, check_whole, wrong_option
 from tfrecord_kit.common.text import parse_bytes, parse_image_size
-from tfrecord_kit.errors import OptionError
-from tfrecord_kit.format.features import Task
+from tfrecord_kit.errors import OptionError, option
+from tfrecord_kit.format.features import TASKS, Task
 from tfrecord_kit.images import ImageOptions
 
 _DEFAULT_REJECT_SHARE = 0.05
@@ -46,11 +48,12 @@ class ShardOptions:
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        _require(0 <= self.val_fraction < 1, "--val-fraction must be at least 0 and below 1.")
-        _require(
-            self.folds is None or 2 <= self.folds <= _MAX_FOLDS,
-            f"--folds must be from 2 to {_MAX_FOLDS}.",
-        )
+        check_number(self, "val_fraction", "at least 0 and below 1", lambda share: 0 <= share < 1)
+        check_whole(self, "folds", least=2, most=_MAX_FOLDS)
+        check_whole(self, "min_shards", "workers", least=1)
+        check_whole(self, "seed", least=1 - 2**63, most=2**63 - 1)
+        check_choice(self, "task", tuple(TASKS))
+        check_choice(self, "uncertain", ("absent", "present"))
         _require(
             not (self.folds and self.val_fraction), "Give --val-fraction or --folds, not both."
         )
@@ -58,14 +61,9 @@ class ShardOptions:
             bool(self.folds or self.val_fraction) or not self.stratify,
             "--stratify evens out a draw, so give --val-fraction or --folds too.",
         )
-        check_task(self.task)
         _require(
-            self.task != "regression" or self.classes is None,
+            not LABEL_KINDS[self.task].is_numeric or self.classes is None,
             "A regression has no classes. Leave out --classes, or --task regression.",
-        )
-        _require(
-            self.uncertain in (None, "absent", "present"),
-            f"--uncertain is absent or present, not {self.uncertain!r}.",
         )
         _require(
             self.update or not self.allow_removals,
@@ -73,15 +71,12 @@ class ShardOptions:
         )
         if self.value_range is not None:
             object.__setattr__(self, "value_range", _parse_range(self.value_range))
-        _require(self.min_shards >= 1, "--min-shards must be 1 or more.")
-        _require(self.workers is None or self.workers >= 1, "--workers must be 1 or more.")
-        _require(abs(self.seed) < 2**63, "--seed must fit in 64 bits.")
         limit = self.max_rejects or 0
         _require(
             limit >= 0 and (isinstance(limit, int) or limit <= 1),
             "--max-rejects must be a number of files, or a share from 0% to 100%.",
         )
-        _require(not isinstance(self.classes, str), "`classes` must be a list of class names.")
+        _require(not isinstance(self.classes, str), f"{option('classes')} must be a list of names.")
         if self.classes is not None:
             names = tuple(map(clean_class_name, self.classes))
             repeated = [name for name, count in Counter(names).items() if count > 1]
@@ -91,8 +86,8 @@ class ShardOptions:
 
 
 def check_task(task: Task | None) -> None:
-    tasks = get_args(Task)
-    _require(task in (None, *tasks), f"--task is one of {', '.join(tasks)}, not {task!r}.")
+    if task not in LABEL_KINDS:
+        raise wrong_option("task", f"one of {', '.join(TASKS)}", task)
 
 
 def drawn_splits(options: ShardOptions) -> list[str]:
@@ -121,6 +116,15 @@ def shard_bytes(options: ShardOptions) -> int:
 def shaping_options(options: ShardOptions) -> dict[str, Any]:
     """The options, in one spelling, that the manifest records and the build depends on."""
     images = image_options(options)
+    later = {
+        "stretch": images.stretch,
+        "value_range": images.value_range and list(images.value_range),
+        "keep_metadata": images.keep_metadata,
+        "keep_duplicates": options.keep_duplicates,
+        "uncertain": options.uncertain,
+        "stratify": options.stratify,
+        "task": LABEL_KINDS[options.task] != LABEL_KINDS[None] and options.task,
+    }
     return {
         "val_fraction": float(options.val_fraction),
         "folds": options.folds,
@@ -131,13 +135,7 @@ def shaping_options(options: ShardOptions) -> dict[str, Any]:
         "shard_size": shard_bytes(options),
         "min_shards": options.min_shards,
         # Only when given, so that the builds of earlier releases keep their names.
-        **({"stretch": True} if images.stretch else {}),
-        **({"value_range": list(images.value_range)} if images.value_range else {}),
-        **({"keep_metadata": True} if images.keep_metadata else {}),
-        **({"keep_duplicates": True} if options.keep_duplicates else {}),
-        **({"uncertain": options.uncertain} if options.uncertain else {}),
-        **({"stratify": True} if options.stratify else {}),
-        **({"task": options.task} if options.task not in (None, "classification") else {}),
+        **{name: value for name, value in later.items() if value},
     }
 
 

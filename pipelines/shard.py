@@ -51,7 +51,6 @@ def shard_images(
     if src == dest:
         raise OptionError(f"{dest}: this is the source too. Choose a new folder for the dataset.")
     settings = _settings(dest, options)
-    Destination(dest).look()  # Refuses a wrong folder before any table is read.
     scratch = Scratch(dest, settings)
     archive = find_archive(src, scratch, text_encoding)
     tables = [
@@ -92,7 +91,6 @@ def shard_mnist(
     `options` are `ShardOptions`' fields. `classes` names the labels 0, 1, 2 and so on.
     """
     settings = _settings(dest, options)
-    Destination(absolute(dest)).look()  # Refuses a wrong folder before any download.
     with open_mnist(source, settings) as digits:
         return _shard_opened(digits, dest, beam_args, progress, is_benchmark=True)
 
@@ -116,7 +114,6 @@ def shard_tfds(
     from pipelines.sources.tfds import open_tfds  # Late, because TFDS is slow to import.
 
     settings, dest = _settings(dest, options), absolute(dest)
-    Destination(dest).look()  # Refuses a wrong folder before any download.
     source = open_tfds(
         dataset,
         settings,
@@ -179,7 +176,6 @@ def _shard_packed(
     progress: bool,
 ) -> ShardSummary | None:
     settings = _settings(dest, options)
-    Destination(dest).look()  # Refuses a wrong folder before any reading.
     scratch = Scratch(dest, settings)
     source = open_source(settings, scratch)
     with scratch.reserved():
@@ -187,10 +183,12 @@ def _shard_packed(
 
 
 def _settings(dest: str | os.PathLike[str], options: dict[str, Any]) -> ShardOptions:
-    """An updated dataset keeps its name, whatever the source is called by now."""
+    """The job's options. An updated dataset keeps its name, whatever the source is called now."""
     settings = ShardOptions(**options)
-    base = Destination(absolute(dest)).look().manifest if settings.update else None
-    return replace(settings, name=settings.name or base.name) if base else settings
+    base = Destination(absolute(dest)).look().manifest  # Refuses a wrong folder before any reading.
+    if base and settings.update:
+        return replace(settings, name=settings.name or base.name)
+    return settings
 
 
 def _shard_opened(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions, drawn_splits
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.format.features import Column, Task
@@ -51,6 +52,11 @@ class ShardSummary:
     columns: dict[str, Column] = field(default_factory=dict)
     changes: Changes | None = None  # With `update`.
 
+    @property
+    def label_nouns(self) -> tuple[str, str]:
+        """What one of its classes, tags or targets is called, and what several are."""
+        return LABEL_KINDS[self.task].nouns
+
 
 def find_warnings(
     classes: Sequence[str],
@@ -58,7 +64,7 @@ def find_warnings(
     ignored: Mapping[str, int],
     options: ShardOptions,
 ) -> Iterator[str]:
-    has_classes = options.task in (None, "classification")
+    has_classes = LABEL_KINDS[options.task] == LABEL_KINDS[None]
     yield from _layout_warnings(classes if has_classes else (), ignored)
     for name in drawn_splits(options):
         if name not in splits:

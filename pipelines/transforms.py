@@ -1,4 +1,7 @@
-"""The transform that writes a dataset. It only wires plain functions together."""
+"""The transform that writes a dataset. It only wires plain functions together.
+
+The graph has one leaf and no tagged outputs, because Dask can run nothing else.
+"""
 
 import os
 import pickle
@@ -11,25 +14,25 @@ import apache_beam as beam
 from pipelines.job.context import Job
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
-from pipelines.job.memory import Admission
+from pipelines.job.memory import MemoryBudget
 from pipelines.job.release import writer_fingerprint
 from pipelines.listing import check_same_task
 from pipelines.options import ShardOptions, image_options
 from pipelines.planning.cut import cut_partition, send_partition_plans
+from pipelines.planning.partitioning import partition_rows
 from pipelines.planning.plan import make_plan
-from pipelines.planning.rows import partition_rows
 from pipelines.planning.scale import PARTITIONS_AT_ONCE, run_surveys
 from pipelines.planning.stats import partition_stats
-from pipelines.planning.stratify import draw_splits, list_entrants, take_splits
+from pipelines.planning.stratify import draw_splits, list_undrawn, take_splits
 from pipelines.runners.beam_internals import turn_off_timed_flush
 from pipelines.runners.beam_options import runs_in_this_process
 from pipelines.runners.results import hide_expected_tracebacks
 from pipelines.runners.steps import Spread, apply, apply_to_batches, monitor_of, start
-from pipelines.source_image import Loader, read_file
+from pipelines.source_image import Loader
 from pipelines.updating import matching
 from pipelines.updating.base import find_base, hashes_known, list_base
-from pipelines.updating.hashing import hash_arrivals
-from pipelines.updating.mail import run_round, sort_out
+from pipelines.updating.exchange import keep_if, run_round
+from pipelines.updating.hashing import hash_candidates
 from pipelines.updating.schema import list_labels, send_schemas
 from pipelines.updating.update_plan import plan_update, update_stats
 from pipelines.writing.commit import commit, send_plan
@@ -74,11 +77,7 @@ class WriteImageShards(beam.PTransform):
         turn_off_timed_flush(images.pipeline)
         job = self._job(images.pipeline, base)
         listed = images | "Hash" >> apply_to_batches(
-            partition_rows,
-            batch_size=_FILES_PER_BATCH,
-            options=job.options,
-            whole_files=self._loader.load is read_file,
-            monitor=job.monitor,
+            partition_rows, batch_size=_FILES_PER_BATCH, job=job
         )
         if base:
             job = replace(job, base_hashes=hashes_known(job, base, contents))
@@ -131,7 +130,7 @@ class WriteImageShards(beam.PTransform):
         name = self._options.name or (base.name if base else base_name(self._destination.path))
         monitor = monitor_of(pipeline)
         owns_machine = runs_in_this_process(pipeline)
-        admission = Admission(check_running=monitor.check_running, on_cluster=not owns_machine)
+        budget = MemoryBudget(check_running=monitor.check_running, on_cluster=not owns_machine)
         images = image_options(self._options)
         value_range = images.value_range or (base.value_range if base else ())
         return Job(
@@ -139,7 +138,7 @@ class WriteImageShards(beam.PTransform):
             writer=writer_fingerprint(),
             destination=self._destination,
             options=self._options,
-            encoder=ImageEncoder(self._loader, images, admission, value_range=value_range),
+            encoder=ImageEncoder(self._loader, images, budget, value_range=value_range),
             monitor=monitor,
             owns_machine=owns_machine,
             keeps_duplicates=self._options.keep_duplicates or self._is_benchmark,
@@ -174,26 +173,26 @@ def _matched(rows: beam.PCollection, job: Job) -> beam.PCollection:
         | "RowsAndOrigins" >> beam.Flatten()
         | "MatchIds" >> in_round(matching.match_ids)
     )
-    arrivals = (
+    candidates = (
         by_id
-        | "Parcels" >> apply(sort_out, parcels=True)
-        | "HashArrivals" >> apply_to_batches(hash_arrivals, batch_size=at_once, job=job)
+        | "Candidates" >> apply(keep_if, is_tagged=True)
+        | "HashCandidates" >> apply_to_batches(hash_candidates, batch_size=at_once, job=job)
         | "MatchFiles" >> in_round(matching.match_files)
         | "MatchContents" >> in_round(matching.match_contents)
         | "MatchGroups" >> in_round(matching.match_groups)
         | "Settle" >> in_round(matching.settle)
     )
     # Most rows are as they were, and needn't be shuffled through the other rounds.
-    stayed = by_id | "Stayed" >> apply(sort_out, parcels=False)
-    return (stayed, arrivals) | "Matched" >> beam.Flatten()
+    stayed = by_id | "Stayed" >> apply(keep_if, is_tagged=False)
+    return (stayed, candidates) | "Matched" >> beam.Flatten()
 
 
 def _stratified(rows: beam.PCollection, options: ShardOptions) -> beam.PCollection:
     splits = (
         rows
-        | "GroupForEntrants" >> beam.GroupByKey()
-        | "ListEntrants" >> apply(list_entrants)
-        | "GatherEntrants" >> beam.GroupByKey()
+        | "GroupForUndrawn" >> beam.GroupByKey()
+        | "ListUndrawn" >> apply(list_undrawn)
+        | "GatherUndrawn" >> beam.GroupByKey()
         | "Draw" >> apply(draw_splits, options=options)
     )
     return (

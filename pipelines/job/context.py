@@ -30,8 +30,10 @@ class Job:
     base: str | None = None  # The build that --update starts from, if DEST holds one.
     base_hashes: KnownHashes = "content"
 
-    def claim(self, build: str, num_shards: int) -> Claim:
-        return Claim(build, num_shards, self.writer, self.options.update, self.base)
+    def claim(self, build: str, num_shards: int, *, overwrite: bool) -> bool:
+        """Takes DEST for a build. Returns False if that is published already."""
+        claim = Claim(build, num_shards, self.writer, self.options.update, self.base)
+        return self.destination.claim(claim, overwrite=overwrite)
 
     def threads(self, num_shards: int = 1) -> int:
         """How many images one step may work on at once."""

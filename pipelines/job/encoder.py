@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pipelines.job.memory import Admission
+from pipelines.job.memory import MemoryBudget
 from pipelines.source_image import Loader, SourceImage, read_file
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.images import (
@@ -21,11 +21,14 @@ from tfrecord_kit.images.scale import Extent
 
 @dataclass(frozen=True)
 class ImageEncoder:
-    """`load` waits on storage and `normalise` on a core. Either may raise RejectedImage."""
+    """Fetches and prepares images. `load` waits on storage and `normalise` on a core.
+
+    Either may raise RejectedImage.
+    """
 
     loader: Loader
     options: ImageOptions
-    admission: Admission
+    budget: MemoryBudget
     in_bulk: bool = False
     value_range: tuple[float, ...] | None = ()  # The dataset's, as the manifest has it.
 
@@ -49,16 +52,15 @@ class ImageEncoder:
         return open_together(loaded, self.options)
 
     def normalise(self, loaded: Any) -> StoredImage:
-        admit = self.admission.decoding
         if isinstance(loaded, bytes | ImageFile):
-            return normalise(loaded, self._scaled_options, reserve=admit)
-        return normalise_pixels(loaded, self.options, reserve=admit)
+            return normalise(loaded, self._scaled_options, reserve=self.budget.decoding)
+        return normalise_pixels(loaded, self.options, reserve=self.budget.decoding)
 
     def deep_extent(self, image: SourceImage) -> Extent | None:
-        with self.admission.large_file(image.size or 0):
+        with self.budget.large_file(image.size or 0):
             loaded = self.load(image)
-            admit = self.admission.decoding
-            return deep_extent(loaded, reserve=admit) if isinstance(loaded, bytes) else None
+            reserve = self.budget.decoding
+            return deep_extent(loaded, reserve=reserve) if isinstance(loaded, bytes) else None
 
     def check_scale(self, image: StoredImage, id: str) -> None:
         """Refuses a deep image that the scale wasn't found from, and that it clips or flattens."""

@@ -30,8 +30,8 @@ _BUDGETS = {"large_file": 250_000_000, "decoding": 1_500_000_000}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Admission:
-    """Makes an image wait for room in the machine's budgets."""
+class MemoryBudget:
+    """A process's view of the machine's budgets, which makes an image wait for room."""
 
     check_running: Callable[[], None]  # Raises StoppedError, so that a queue empties at once.
     processes: int = 1  # How many the job itself has started.

@@ -14,10 +14,10 @@ from pipelines.labels.cells import (
     without_point_zero,
 )
 from pipelines.labels.columns import LabelColumns
+from pipelines.labels.kinds import LabelKind
 from pipelines.labels.table import Table, TableRow
 from pipelines.labels.tags import is_multi_hot, marked_tags
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.text_file import class_name
 
 RowLabel = str | tuple[str, ...] | dict[str, float] | None
@@ -70,15 +70,15 @@ class CellReader:
         self,
         table: Table,
         columns: LabelColumns,
-        task: Task,
+        kind: LabelKind,
         rows: Callable[[], Iterable[TableRow]],
         survey: Survey,
     ) -> None:
-        self._file, self._columns, self._task, self._rows = table.path, columns, task, rows
+        self._file, self._columns, self._kind, self._rows = table.path, columns, kind, rows
         self._survey = survey
         self._is_continental = table.separator not in (",", "")  # It may write 1.234,5.
         self._label_names = {column: columns.name(column) for column in columns.labels}
-        numeric = (*(columns.labels if task == "regression" else ()), *columns.stored.values())
+        numeric = (*(columns.labels if kind.is_numeric else ()), *columns.stored.values())
         self._surveys = {
             column: survey.columns.setdefault(columns.name(column), _ColumnSurvey())
             for column in numeric
@@ -90,11 +90,11 @@ class CellReader:
     def label(self, row: TableRow) -> RowLabel:
         if not self._columns.labels:
             return None
-        if self._task == "regression":
+        if self._kind.is_numeric:
             return self._targets(row)
         if self._columns.are_flags:
             return self._flags(row)
-        return self._tags(row) if self._task == "multilabel" else self._class(row)
+        return self._tags(row) if self._kind.is_list else self._class(row)
 
     def columns(self, row: TableRow) -> dict[str, str | float | None]:
         return {name: self._value(row, column) for name, column in self._columns.stored.items()}
@@ -153,7 +153,7 @@ class CellReader:
 
     def _flags(self, row: TableRow) -> RowLabel:
         cells = {column: row.cell(column) for column in self._columns.labels}
-        are_tags = self._task == "multilabel"
+        are_tags = self._kind.is_list
         if all(map(is_gap, cells.values())):
             is_blank = all(cell in _BLANKS for cell in cells.values())
             return () if are_tags and is_blank and self._blank_is_absent else None

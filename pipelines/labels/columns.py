@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pipelines.labels.cells import flag_in, heading_key, is_gap, sign_in
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.splits import (
     SplitColumns,
     find_split_columns,
@@ -104,7 +105,7 @@ def find_columns(
         column = finder.column(choice, "--columns")
         stored[_name(header, column) if choice.isdecimal() else choice] = column
     path = finder.path(taken={*labels, split}) if path is None else path
-    splits, split_numbers = SplitColumns({}), {}
+    splits, split_numbers = SplitColumns({}), dict[str, int]()
     if choices.split != "":
         data = (
             r for r in rows() if r.number >= first_row and not (header and r.cells == header.cells)
@@ -119,9 +120,9 @@ def find_columns(
         raise finder.refusal("two label columns have one heading", "each --label-column once,")
     others = [n for n in taken if n is not None]
     is_last = labels == [finder.last_column] or not (header or choices.labels)
-    is_tag = choices.task == "multilabel" and len(labels) == 1 and finder.is_one_tag(labels[0])
-    tags_run_on = choices.task == "multilabel" and len(labels) == 1 and not is_tag
-    tags_run_on = tags_run_on and is_last and max(others) < labels[0]
+    is_one_list = LABEL_KINDS[choices.task].is_list and len(labels) == 1
+    is_tag = is_one_list and finder.is_one_tag(labels[0])
+    tags_run_on = is_one_list and not is_tag and is_last and max(others) < labels[0]
     width = len(header.cells) if header else None if choices.labels else finder.width
     return LabelColumns(
         path=path,
@@ -185,15 +186,23 @@ class _ColumnFinder:
         if self._header:
             things = self._things_named_like_splits(free, taken | {chosen})
             found = [n for n in free if may_declare_split(self._keys[n]) and n not in things]
+            # Under any other heading, a column must hold nothing but the names of splits.
+            unnamed = [n for n in free if n not in found and n != chosen and self._holds_splits(n)]
+            unnamed = [n for n in unnamed if self._values(n) and not self.is_named_label(n)]
         else:
+            unnamed = []
             found = list(filter(self._holds_splits, free))[:1] if free[1:] else []
-        cells = {n: set(self._values(n)) for n in (*found, chosen) if n is not None}
+        cells = {n: set(self._values(n)) for n in (*found, *unnamed, chosen) if n is not None}
         # A sorted table's first rows may all be alike.
         unclear = [n for n in cells if n == chosen or not any(map(is_split_word, cells[n]))]
+        unclear += unnamed
         for row in rows if unclear else ():
             for n in unclear:
                 if len(cells[n]) < _MAX_DISTINCT:
                     cells[n].add(row.cell(n))
+        for n in unnamed:
+            if len(cells[n] - {""}) < 2 or not all(map(is_split_word, cells[n])):
+                del cells[n]
         numbers = {_name(self._header, n): n for n in cells}
         name = None if chosen is None else _name(self._header, chosen)
         try:
@@ -214,7 +223,7 @@ class _ColumnFinder:
         return [n for n in flags if self._keys[n] == "train" and others[1:]]
 
     def labels(self, taken: set[int | None], stored: set[int], choices: ColumnChoices) -> list[int]:
-        task = choices.task
+        kind = LABEL_KINDS[choices.task]
         free = [n for n in self._in_use if n not in taken]
         unfit = self.pictures(free) + self._fold_columns(free)
         unfit += [n for n in free if is_flag_heading(self._keys[n])]
@@ -222,20 +231,20 @@ class _ColumnFinder:
             unfit += self._named(_CAPTION, free) + self._named(_ID, free)
         rest = [n for n in free if n not in unfit]
         rest = [n for n in rest if not _ID.fullmatch(self._keys[n])] or rest
-        tags = self._named(_TAGS, free) if task == "multilabel" else []
+        tags = self._named(_TAGS, free) if kind.is_list else []
         named = tags or self._named(_LABEL, free) or self._named(_LOOSE_LABEL, free)
         named = named or self._named(_LABEL, sorted(stored))
         flags = self._flag_columns(taken)
         if not (named or rest or choices.needs_label):
             return []
         is_among_flags = bool(named) and len(flags) > 2 and set(named) <= set(flags)
-        if task != "regression" and is_among_flags and self._is_one_hot(flags):
+        if not kind.is_numeric and is_among_flags and self._is_one_hot(flags):
             return flags  # One of the classes is called target, or the like.
-        if task == "multilabel" and self._header and len(flags) > 1 and set(named) <= set(flags):
+        if kind.is_list and self._header and len(flags) > 1 and set(named) <= set(flags):
             return flags
-        if task == "multilabel" and not self._header and rest:
+        if kind.is_list and not self._header and rest:
             return rest[:1]  # AutoML gives each tag a cell.
-        if task != "regression" and not named and min(len(flags), len(rest)) > 1 and self._header:
+        if not kind.is_numeric and not named and min(len(flags), len(rest)) > 1 and self._header:
             if all(n in flags or not self._values(n) for n in rest):
                 return flags  # A row that isn't one-hot gets an error of its own.
             if self._is_one_hot(flags):

@@ -32,6 +32,20 @@ def spelling_fault(
     )
 
 
+def disjoint_fault(splits_of: Mapping[str, Collection[str]]) -> str | None:
+    """The cause and the fix, if a held-out split has classes, but none of those of train."""
+    trained = {name for name, splits in splits_of.items() if "train" in splits}
+    for split in ("validation", "test") if trained else ():
+        held = {name for name, splits in splits_of.items() if split in splits}
+        if len(held) > 1 and not held & trained:
+            return (
+                f"{split} has classes such as {min(held)!r}, and train has none of them, but "
+                f"others such as {min(trained)!r}. Name the classes alike in both. If they are "
+                "meant to differ, list every class with --classes"
+            )
+    return None
+
+
 def class_fault(counts: Mapping[str, int]) -> str | None:
     """The cause and the fix, if a table's classes are really numbers, ids or lists of tags."""
     classes = plural(len(counts), "class", "classes")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pipelines.labels.cell_reader import CellReader, RowLabel, Survey
 from pipelines.labels.columns import ColumnChoices, LabelColumns, find_columns, find_header
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.splits import is_split_word
 from pipelines.labels.table import SAMPLE_ROWS, Table, TableRow
 from pipelines.labels.tags import is_list
@@ -77,6 +78,7 @@ class OpenTable:
         if not header and choices == ColumnChoices(task=task) and _is_automl(sample):
             self._is_automl, sample = True, list(map(_with_split_cell, sample))
         self.columns = find_columns(self.table.path, sample, header, choices, self._all_rows)
+        self.has_only_paths = not choices.labels and all(row.num_filled == 1 for row in sample)
 
     def rows(self) -> Iterator[TableRow]:
         """The rows of data. A header comes again where two files were joined."""
@@ -93,8 +95,8 @@ def read_label_rows(
     tables: Sequence[OpenTable], task: Task | None, warn: Callable[[str], object] = lambda _: None
 ) -> Iterator[LabelRow]:
     """Streams the rows of each table in turn."""
-    survey, task = Survey(), task or "classification"
-    readers = [CellReader(each.table, each.columns, task, each.rows, survey) for each in tables]
+    survey, kind = Survey(), LABEL_KINDS[task]
+    readers = [CellReader(each.table, each.columns, kind, each.rows, survey) for each in tables]
     for position, (each, cells) in enumerate(zip(tables, readers, strict=True)):
         path = each.table.path
         first_rows: dict[str, LabelRow] = {}

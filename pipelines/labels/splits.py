@@ -1,5 +1,6 @@
 """The split that a table's cells declare, in a label file or among a sample's fields."""
 
+import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ _PARTITIONS: dict[float | None, str] = {0: "train", 1: "validation", 2: "test"}
 # Headings, as `heading_key` spells them.
 _SPLIT_HEADING = re.compile(r"(data|eval)?(split|partition)(name|id)?|(train)(val|test)+(split)?")
 _LOOSE_HEADING = re.compile(r"(sub|data|image)?set|mluse|usage|phase|stage|mode")
-_FLAG_HEADING = re.compile(r"is([a-z]+?)(set|img|image|data)?")
+_FLAG_HEADING = re.compile(r"(?:isin|is|in(?=t|h))([a-z]+?)(set|img|image|data)?")
 _FOLD_HEADING = re.compile(
     r"(s?g?k|cv|strat|stratified|group|val)?k?folds?(id|idx|index|no|num|number)?|cv"
 )
@@ -27,6 +28,10 @@ def is_split_word(word: str) -> bool:
     return word.lower() in ("", "unassigned") or usual_split(word) is not None
 
 
+def is_fold(split: str | None) -> bool:
+    return bool(split and re.fullmatch(r"fold\d+", split))
+
+
 def is_fold_heading(heading: str) -> bool:
     return bool(_FOLD_HEADING.fullmatch(heading_key(heading)))
 
@@ -35,6 +40,7 @@ def is_flag_heading(heading: str) -> bool:
     return bool(_flagged_split(heading_key(heading)))
 
 
+@functools.lru_cache(maxsize=1024)
 def may_declare_split(heading: str) -> bool:
     """Whether `find_split_columns` needs to see this column."""
     key = heading_key(heading)
@@ -83,14 +89,20 @@ def find_split_columns(cells: Mapping[str, Collection[str]], chosen: str | None)
     Raises ValueError, with the cause and the fix, for a column whose meaning is unsure.
     """
     kinds: dict[str, _Kind] = {}
-    for heading, found in cells.items():
-        values = {cell for cell in found if not is_gap(cell)}
+    for heading in sorted(cells, key=lambda heading: heading != chosen):
+        values = {cell for cell in cells[heading] if not is_gap(cell)}
         try:
             if kind := _kind_of(heading, values, is_chosen=heading == chosen):
                 kinds[heading] = kind
         except ValueError:
             if chosen is None or heading == chosen:
                 raise
+            if kinds[chosen] == "folds" and not is_fold_heading(heading):
+                raise ValueError(
+                    f"beside the folds, the column {heading!r} may mark images that mustn't be "
+                    "trained on. Write train or test in it, or call it is_test if it is true for "
+                    "those. If it marks no split, rename or delete it"
+                ) from None
     # Beside `split`, a column such as `dataset` says where the image came from.
     if any(heading_key(heading) == "split" for heading in kinds):
         loose = [name for name in kinds if _LOOSE_HEADING.fullmatch(heading_key(name))]
@@ -121,6 +133,7 @@ def _kind_of(heading: str, values: set[str], *, is_chosen: bool) -> _Kind | None
         or (_SPLIT_HEADING.fullmatch(key) and len(values) > 1)
         or (key in ("set", "subset") and numbers in ({0, 1}, {1, 2}, {0, 1, 2}, {1, 2, 3}))
         or (declared_split(key) and are_flags and len(values) > 1)
+        or (is_loose and {"tr", "te"} <= set(map(str.lower, values)))
         or (is_fold_heading(heading) and -1 in numbers)
     )
     if is_unsure and all(re.fullmatch(r"fold_?[0-9]+", cell.lower()) for cell in values):

@@ -34,7 +34,7 @@ def values_of(image: SourceImage) -> ColumnValues:
 
 
 def flat_values(values: ColumnValues) -> dict[str, Any]:
-    """As `ColumnEncoder` takes them."""
+    """The values by name, as their features encode them."""
     return {name: value[1] if isinstance(value, tuple) else value for name, value in values}
 
 

@@ -4,11 +4,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import NamedTuple
 
 _NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:\.0*|(\.\d*[1-9])0*)?", re.ASCII)
+_WITH_COMMAS = re.compile(r"\d+,0|\d{1,3}(,\d{3})+", re.ASCII)  # As a spreadsheet shows 7 or 1001,
+_WITH_EXPONENT = re.compile(r"\d(\.\d+)?e\+\d\d", re.ASCII)  # and R a million.
 _LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
-_SEPARATORS = re.compile(r"[\s_-]+")
+_SEPARATORS = re.compile(r"[\s._-]+")
 _BESIDE_A_LETTER = re.compile(r"(?<=[^\W\d])_|_(?=[^\W\d])")
 
 
@@ -24,6 +27,10 @@ def group_key(group: object) -> str | None:
     text = unicodedata.normalize("NFKC", text).casefold().strip()
     if group is None or text in ("", "nan"):
         return None
+    if _WITH_COMMAS.fullmatch(text):
+        text = text.removesuffix(",0").replace(",", "")
+    elif _WITH_EXPONENT.fullmatch(text):
+        text = f"{Decimal(text):f}"
     if number := _NUMBER.fullmatch(text):
         return "".join(number.groups(""))
     return _BESIDE_A_LETTER.sub("", _SEPARATORS.sub("_", _LEADING_ZEROS.sub("", text)))

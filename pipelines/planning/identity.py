@@ -12,7 +12,7 @@ from pipelines.job.context import Job
 from pipelines.job.destination import Claim
 from pipelines.job.release import fingerprint_in, rewriting
 from pipelines.options import shaping_options
-from pipelines.planning.rows import ImageRow
+from pipelines.planning.rows import Row
 from pipelines.planning.stats import FIRST_ROWS, PartitionStats
 from pipelines.source_image import read_file
 from tfrecord_kit.format.manifest import Manifest
@@ -88,7 +88,7 @@ def may_take_over(job: Job) -> bool:
     return claim is not None and claim.is_update
 
 
-def _loaded_digest(row: ImageRow, job: Job) -> bytes:
+def _loaded_digest(row: Row, job: Job) -> bytes:
     try:
         loaded = job.encoder.load(row.image())
     except RejectedImage as error:

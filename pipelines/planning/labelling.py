@@ -3,10 +3,9 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from pipelines.job.context import NO_SOURCE_NAME
 from pipelines.labels.cells import (
@@ -23,14 +22,14 @@ from pipelines.labels.class_names import (
     listed_names,
     sorted_classes,
 )
-from pipelines.labels.doubts import class_fault, spelling_fault
+from pipelines.labels.doubts import class_fault, disjoint_fault, spelling_fault
 from pipelines.labels.tags import is_multi_hot, marked_tags, read_tags
 from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import StoredLabel
-from tfrecord_kit.format.features import Task
+from tfrecord_kit.format.features import ClassLabel, Label, Numbers, Tags, Task
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import Split
 from tfrecord_kit.format.text_file import class_name
@@ -52,33 +51,35 @@ _class_name = functools.lru_cache(maxsize=1 << 16)(clean_class_name)
 
 def label_of(image: SourceImage, task: Task | None) -> tuple[LabelKey, tuple[float, ...]]:
     """The label's key, and for a regression its numbers."""
-    label: Any = image.label
-    if hasattr(label, "tolist"):  # From NumPy.
-        label = label.tolist()
-    if label is None or image.ignored:
+    if image.label is None or image.ignored:
         return None, ()
     try:
-        if task == "regression":
-            return _targets(label)
-        if task == "multilabel":
-            return _tags(label), ()
+        return _RULES[task].read(image.label)
     except ValueError as cause:
-        raise DataError(f"{image.id}: the label {label!r:.60} {cause}.") from None
-    return _class_name(str(image.label)), ()
+        raise DataError(f"{image.id}: the label {image.label!r:.60} {cause}.") from None
 
 
-def _tags(label: Any) -> LabelKey:
+def _class(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
+    return _class_name(str(label)), ()
+
+
+def _tags(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
+    label = _without_numpy(label)
     if isinstance(label, str):
         cell = class_name(escape_stray_bytes(label))
         try:
             marked_tags(cell)
         except ValueError as cause:
             raise ValueError(f"{cause}. Mend it") from None
-        return cell
+        return cell, ()
     if isinstance(label, Mapping):
-        return _flagged_tags(label)
+        return _flagged_tags(label), ()
     tags = [_class_name(str(tag)) for tag in (label if isinstance(label, Iterable) else [label])]
-    return tuple(tags if is_multi_hot(tags) else sorted(set(tags)))
+    return tuple(tags if is_multi_hot(tags) else sorted(set(tags))), ()
+
+
+def _without_numpy(label: Any) -> Any:
+    return label.tolist() if hasattr(label, "tolist") else label
 
 
 def _flagged_tags(signs: Mapping[Any, Any]) -> tuple[str, ...] | SignedTags:
@@ -95,6 +96,7 @@ def _flagged_tags(signs: Mapping[Any, Any]) -> tuple[str, ...] | SignedTags:
 
 
 def _targets(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
+    label = _without_numpy(label)
     if isinstance(label, list | tuple):
         label = {f"label{n}": value for n, value in enumerate(label)}
     elif not isinstance(label, Mapping):
@@ -127,46 +129,56 @@ def _shared(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
-@dataclass(frozen=True, kw_only=True)
-class Labelling:
-    task: Task
-    classes: tuple[str, ...] = ()
-    targets: tuple[str, ...] = ()
-    # What a record holds for each key. A regression's row brings its own numbers.
-    stored: dict[LabelKey, StoredLabel]
+class Labelling(NamedTuple):
+    """The label's feature, and what a record holds for each key."""
+
+    feature: Label
+    stored: Mapping[LabelKey, StoredLabel]  # A regression's row brings its own numbers.
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.feature.classes or ()
+
+    def classes_of(self, key: LabelKey) -> tuple[int, ...]:
+        """The classes that a key counts towards, or -1 if it stands for no label."""
+        return self.feature.counted(self.stored[key])
 
     def split(self, counts: Counter[LabelKey]) -> Split:
         labels: Counter[int] = Counter()
         for key, count in counts.items():
-            labels.update(dict.fromkeys(classes_in(self.stored[key]), count))
-        num_examples = None if self.task == "classification" else counts.total()
-        return Split.counting(labels, len(self.classes), num_examples=num_examples)
-
-
-def classes_in(label: StoredLabel) -> tuple[int, ...]:
-    """What a stored label counts towards: its classes, or -1 if it stands for no label."""
-    if isinstance(label, int):
-        return (label,)
-    if label and isinstance(label[0], float):
-        return (NO_LABEL,) if math.isnan(label[0]) else ()
-    return tuple(map(int, label))
+            labels.update(dict.fromkeys(self.classes_of(key), count))
+        return Split.counting(labels, len(self.classes), num_examples=counts.total())
 
 
 def find_labelling(
     keys: Collection[LabelKey], options: ShardOptions, earlier: tuple[str, ...] = ()
 ) -> Labelling:
-    """The `earlier` classes keep their numbers."""
+    """The labelling of a source that has these keys. The `earlier` classes keep their numbers."""
+    return _RULES[options.task].find(keys, options, earlier)
+
+
+def _class_labelling(
+    keys: Collection[LabelKey], options: ShardOptions, earlier: tuple[str, ...]
+) -> Labelling:
+    classes = _classes({key for key in keys if isinstance(key, str)}, options, earlier)
+    stored: dict[LabelKey, int] = {name: number for number, name in enumerate(classes)}
+    return Labelling(ClassLabel.named(classes), stored | {None: NO_LABEL})
+
+
+def _is_list(key: LabelKey) -> TypeGuard[tuple[str, ...]]:
+    return type(key) is tuple
+
+
+def _target_labelling(keys: Collection[LabelKey], *_: object) -> Labelling:
+    targets = _only_targets(sorted({key for key in keys if _is_list(key)}))
+    return Labelling(Numbers.named(targets), {None: (math.nan,) * len(targets), targets: ()})
+
+
+def _tag_labelling(
+    keys: Collection[LabelKey], options: ShardOptions, earlier: tuple[str, ...]
+) -> Labelling:
     cells = [key for key in keys if isinstance(key, str)]
-    lists = [key for key in keys if isinstance(key, tuple) and not isinstance(key, SignedTags)]
-    if options.task == "regression":
-        targets = _only_targets(sorted(set(lists)))
-        stored: dict[LabelKey, StoredLabel] = {None: (math.nan,) * len(targets), targets: ()}
-        return Labelling(task="regression", targets=targets, stored=stored)
-    if options.task != "multilabel":
-        classes = _classes(set(cells), options, earlier)
-        stored = {None: NO_LABEL, **{name: number for number, name in enumerate(classes)}}
-        return Labelling(task="classification", classes=classes, stored=stored)
-    listed: dict[LabelKey, tuple[str, ...] | SignedTags] = {key: key for key in lists}
+    listed: dict[LabelKey, tuple[str, ...] | SignedTags] = {k: k for k in keys if _is_list(k)}
     for cell, names in read_tags(cells, set(options.classes or ())).items():
         listed[cell] = tuple(map(_class_name, names))
     places = _places(listed.values(), options)
@@ -186,7 +198,20 @@ def find_labelling(
     numbers = {name: number for number, name in enumerate(classes)}
     stored = {key: tuple(sorted({numbers[tag] for tag in names})) for key, names in tags.items()}
     stored |= dict.fromkeys((None, "") if places else (None,), (NO_LABEL,))
-    return Labelling(task="multilabel", classes=classes, stored=stored)
+    return Labelling(Tags.named(classes), stored)
+
+
+class _Rules(NamedTuple):
+    read: Callable[[Any], tuple[LabelKey, tuple[float, ...]]]  # One image's label.
+    find: Callable[[Collection[LabelKey], ShardOptions, tuple[str, ...]], Labelling]
+
+
+_RULES: dict[str | None, _Rules] = {
+    None: _Rules(_class, _class_labelling),
+    ClassLabel.task: _Rules(_class, _class_labelling),
+    Tags.task: _Rules(_tags, _tag_labelling),
+    Numbers.task: _Rules(_targets, _target_labelling),
+}
 
 
 def _places(lists: Iterable[Any], options: ShardOptions) -> tuple[str, ...]:
@@ -251,11 +276,14 @@ def check_classes(
     totals: Counter[str] = Counter()
     for split, keys in counts.items():
         for key, count in keys.items():
-            for number in set(classes_in(labelling.stored[key])) - {NO_LABEL}:
+            for number in set(labelling.classes_of(key)) - {NO_LABEL}:
                 splits_of[labelling.classes[number]][split] = None
                 totals[labelling.classes[number]] += count
     is_open = has_table and options.task is None and not earlier
     if fault := (is_open and class_fault(totals)) or spelling_fault(splits_of, earlier):
+        raise DataError(f"{NO_SOURCE_NAME}: {fault}.")
+    may_differ = earlier or options.val_fraction or not labelling.feature.is_single_class
+    if not may_differ and (fault := disjoint_fault(splits_of)):
         raise DataError(f"{NO_SOURCE_NAME}: {fault}.")
 
 

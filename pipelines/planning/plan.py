@@ -12,13 +12,15 @@ from pipelines.options import ShardOptions, drawn_splits, shard_bytes
 from pipelines.planning.column_types import find_column_types
 from pipelines.planning.identity import choose_writer, identify
 from pipelines.planning.labelling import LabelKey, Labelling, check_classes, find_labelling
+from pipelines.planning.records import RecordEncoder
+from pipelines.planning.rows import of_type
 from pipelines.planning.scale import Survey, with_scale
 from pipelines.planning.sizes import SizeModel, fit, measure
 from pipelines.planning.stats import PartitionStats, SplitStats
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.example import StoredLabel
-from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.features import Column, Label
 from tfrecord_kit.format.index import block_bytes_for
 from tfrecord_kit.format.manifest import Changes, Shard, Split
 from tfrecord_kit.storage import storage_for
@@ -35,6 +37,8 @@ _USUAL_SPLITS = {"train": 0, "validation": 1, "test": 3}
 
 
 class SplitPlan(NamedTuple):
+    """How large a split will be, and into how many shards it is cut."""
+
     num_rows: int
     num_bytes: int  # Predicted.
     num_shards: int
@@ -57,7 +61,7 @@ class ShardLayout:
     build: str
     splits: dict[str, SplitPlan]
     sizes: SizeModel
-    columns: dict[str, Column]
+    records: RecordEncoder
     value_range: tuple[float, ...] | None
 
     @property
@@ -87,10 +91,12 @@ class PartitionPlan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ShardingPlan:
+    """All that the planner decides."""
+
     layout: ShardLayout
     writer: str  # As in the manifest.
-    classes: tuple[str, ...]
-    targets: tuple[str, ...]
+    label: Label
+    columns: dict[str, Column]
     forecast: dict[str, Split]  # If no image fails its check.
     ignored: dict[str, int]
     known_rejects: dict[str, int]
@@ -124,7 +130,12 @@ def make_plan(
 ) -> Iterator[ShardingPlan]:
     options = job.options
     values = list(group[1])
-    partitions = (value for value in values if isinstance(value, PartitionStats))
+    partitions = of_type(PartitionStats, values)
+    if links := [id for stats in partitions for id in stats.lost_folders]:
+        raise DataError(
+            f"{NO_SOURCE_NAME}: {min(links)} is a broken link, and may have led to a class or a "
+            "split. Mount its disk, or delete the link."
+        )
     census = take_census(sorted(partitions, key=lambda stats: stats.partition), job)
     identity = identify(census.partitions, census.labelling.classes, job)
     writer, overwrite = choose_writer(identity, job)
@@ -134,11 +145,10 @@ def make_plan(
     job = with_scale(job, values) if has_work else job
     sizes = size_model(census, job) if has_work or options.dry_run else SizeModel()
     splits = {name: _split_plan(parts, sizes, job) for name, parts in census.splits.items()}
-    layout = ShardLayout(build, splits, sizes, census.columns, job.encoder.value_range)
+    layout = shard_layout(build, splits, sizes, census, job)
     if has_work or options.dry_run:
         check_shard_count(layout)
-    if has_work:
-        has_work = job.destination.claim(job.claim(build, layout.num_shards), overwrite=overwrite)
+    has_work = has_work and job.claim(build, layout.num_shards, overwrite=overwrite)
     yield sharding_plan(census, layout, job, has_work=has_work, shares={})
 
 
@@ -179,6 +189,13 @@ def take_census(
     )
 
 
+def shard_layout(
+    build: str, splits: dict[str, SplitPlan], sizes: SizeModel, census: Census, job: Job
+) -> ShardLayout:
+    records = RecordEncoder(census.labelling.feature, census.columns)
+    return ShardLayout(build, splits, sizes, records, job.encoder.value_range)
+
+
 def check_shard_count(layout: ShardLayout) -> None:
     if layout.num_shards > _MAX_SHARDS:
         raise OptionError(
@@ -200,8 +217,8 @@ def sharding_plan(
     return ShardingPlan(
         layout=layout,
         writer=job.writer,
-        classes=labelling.classes,
-        targets=labelling.targets,
+        label=labelling.feature,
+        columns=census.columns,
         forecast=census.forecast,
         ignored=dict(census.ignored),
         known_rejects=dict(_total(stats.known_rejects for stats in partitions)),

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pipelines.job.context import NO_SOURCE_NAME, Job
-from pipelines.planning.rows import ImageRow
+from pipelines.planning.rows import Row, of_type
 from pipelines.source_image import read_file
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import DataError, StorageError
@@ -21,11 +21,11 @@ PARTITIONS_AT_ONCE = 64
 class Survey(NamedTuple):
     """One partition's images that may be deep, or once they are read, their values."""
 
-    rows: list[ImageRow]
+    rows: list[Row]
     extents: list[Extent]
 
 
-def plan_survey(rows: list[ImageRow], job: Job) -> Iterator[tuple[int, Survey]]:
+def plan_survey(rows: list[Row], job: Job) -> Iterator[tuple[int, Survey]]:
     options = job.options
     if job.encoder.value_range != () or options.stretch or options.dry_run:
         return
@@ -33,7 +33,7 @@ def plan_survey(rows: list[ImageRow], job: Job) -> Iterator[tuple[int, Survey]]:
         row
         for row in rows
         if not row.id.lower().endswith((".jpg", ".jpeg"))
-        and not (row.ignored or row.rejected or (row.match and row.match.origin))
+        and not (row.ignored or row.rejected or row.origin)
     ]
     if unread:
         yield 0, Survey(unread, [])
@@ -51,7 +51,7 @@ def run_surveys(elements: list[tuple[int, Any]], *, job: Job) -> Iterator[tuple[
 
 def with_scale(job: Job, values: list[Any]) -> Job:
     """The job, with the range that suits the surveys among `values`."""
-    extents = [e for value in values if isinstance(value, Survey) for e in value.extents]
+    extents = [e for survey in of_type(Survey, values) for e in survey.extents]
     if not extents:
         return job
     try:
@@ -63,7 +63,7 @@ def with_scale(job: Job, values: list[Any]) -> Job:
         ) from None
 
 
-def _extents(rows: list[ImageRow], job: Job) -> list[Extent]:
+def _extents(rows: list[Row], job: Job) -> list[Extent]:
     """Only a local file's header is cheap to read. Elsewhere the first image speaks for the rest.
 
     Partitions are random, so that is still a large sample. The writer checks every image.

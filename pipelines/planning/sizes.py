@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pipelines.job.encoder import ImageEncoder
 from pipelines.job.memory import READ_AHEAD_BYTES
-from pipelines.planning.rows import ImageRow
+from pipelines.planning.rows import Row
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.images import MAX_FILE_BYTES, ImageOptions, RejectedImage
 
@@ -14,10 +14,10 @@ _RECORD_OVERHEAD = 110  # Framing, the feature names and the numbers.
 _USUALLY_COPIED = (".jpg", ".jpeg", ".png")
 
 
-def known_bytes_and_bin(row: ImageRow, *, copying: bool) -> tuple[int, int | None]:
+def known_bytes_and_bin(row: Row, *, copying: bool) -> tuple[int, int | None]:
     """What is known of a record's size, and the size bin from which to predict the rest."""
-    if row.match and row.match.origin:
-        return row.match.origin.record_bytes, None
+    if row.match and row.origin:
+        return row.origin.record_bytes, None
     if row.match and row.rejected:  # An update gives it no room in the pool.
         return 0, None
     if row.rejected or not 0 < row.size <= MAX_FILE_BYTES:
@@ -48,10 +48,10 @@ class SizeModel:
         return min(max(round(slope * size_bin + intercept), self.bounds[0]), self.bounds[1])
 
 
-def measure(rows: Sequence[ImageRow], encoder: ImageEncoder, threads: int) -> list[tuple[int, int]]:
+def measure(rows: Sequence[Row], encoder: ImageEncoder, threads: int) -> list[tuple[int, int]]:
     """The (size bin, stored bytes) of each of these images that isn't rejected."""
 
-    def stored_bytes(row: ImageRow) -> int | None:
+    def stored_bytes(row: Row) -> int | None:
         try:
             return len(encoder.normalise(encoder.load(row.image())).data)
         except RejectedImage:

@@ -7,13 +7,15 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from pipelines.job.context import NO_SOURCE_NAME
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions, drawn_splits
 from pipelines.planning.balancing import Contents, deal_groups
-from pipelines.planning.labelling import LabelKey, classes_in, find_labelling
-from pipelines.planning.rows import ImageRow, unpack_rows
+from pipelines.planning.labelling import LabelKey, find_labelling
+from pipelines.planning.rows import Row, of_type, rows_in
 from tfrecord_kit.errors import DataError
 
 MAX_STRATIFIED = 20_000_000
@@ -21,7 +23,7 @@ _QUANTILES = 10
 _NO_TAGS, _NOT_WRITTEN = -2, -3  # Strata beside the classes and -1, for no label.
 
 
-class Entrants(NamedTuple):
+class UndrawnRows(NamedTuple):
     """The rows of a partition that await their split, in order."""
 
     partition: int
@@ -33,14 +35,14 @@ class Entrants(NamedTuple):
 
 
 class DrawnSplits(NamedTuple):
-    numbers: list[int]  # For each entrant, a position in `drawn_splits`.
+    numbers: list[int]  # For each undrawn row, a position in `drawn_splits`.
 
 
-def list_entrants(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Entrants]]:
+def list_undrawn(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, UndrawnRows]]:
     """The key is always 0, which gathers them for the draw."""
-    rows = unpack_rows(value for value in group[1] if isinstance(value, bytes))
-    if rows := list(filter(_is_entrant, rows)):
-        entrants = Entrants(
+    rows = rows_in(group[1])
+    if rows := list(filter(_awaits_draw, rows)):
+        undrawn = UndrawnRows(
             partition=group[0],
             draws=np.array([row.draw for row in rows], np.uint64),
             labels=[row.label for row in rows],
@@ -48,11 +50,11 @@ def list_entrants(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Entra
             rejected=np.array([bool(row.rejected) for row in rows]),
             settled=[row.match.drawn if row.match else None for row in rows],
         )
-        yield 0, entrants
+        yield 0, undrawn
 
 
 def draw_splits(
-    group: tuple[int, Iterable[Entrants]], *, options: ShardOptions
+    group: tuple[int, Iterable[UndrawnRows]], *, options: ShardOptions
 ) -> Iterator[tuple[int, DrawnSplits]]:
     parts, num_images = [], 0
     for part in group[1]:
@@ -82,10 +84,10 @@ def take_splits(
 ) -> Iterator[tuple[int, Any]]:
     """Gives the partition's values again, with the drawn splits in its rows."""
     partition, values, names = group[0], list(group[1]), drawn_splits(options)
-    numbers = (n for value in values if isinstance(value, DrawnSplits) for n in value.numbers)
+    numbers = (n for drawn in of_type(DrawnSplits, values) for n in drawn.numbers)
     rows = [
-        (row._replace(split=names[next(numbers)]) if _is_entrant(row) else row).plain()
-        for row in unpack_rows(value for value in values if isinstance(value, bytes))
+        (structs.replace(row, split=names[next(numbers)]) if _awaits_draw(row) else row)
+        for row in rows_in(values)
     ]
     yield partition, pickle.dumps(rows)
     yield from ((partition, v) for v in values if not isinstance(v, bytes | DrawnSplits))
@@ -132,12 +134,12 @@ def _shares(options: ShardOptions) -> list[float]:
     return [1 - options.val_fraction, options.val_fraction]
 
 
-def _is_entrant(row: ImageRow) -> bool:
+def _awaits_draw(row: Row) -> bool:
     return row.draw is not None and not row.ignored
 
 
-def _strata(parts: list[Entrants], options: ShardOptions) -> NDArray[np.int64]:
-    if options.task == "regression":
+def _strata(parts: list[UndrawnRows], options: ShardOptions) -> NDArray[np.int64]:
+    if LABEL_KINDS[options.task].is_numeric:
         values = np.concatenate([part.first_targets for part in parts])
         known = np.sort(values[~np.isnan(values)])
         edges = known[np.arange(1, _QUANTILES) * len(known) // _QUANTILES] if len(known) else known
@@ -148,7 +150,7 @@ def _strata(parts: list[Entrants], options: ShardOptions) -> NDArray[np.int64]:
     labelling = find_labelling(counts, options)
     frequency = (*labelling.split(counts).class_counts, 0)  # The last is for the label -1.
     rarest = {
-        key: min(classes_in(labelling.stored[key]), key=frequency.__getitem__, default=_NO_TAGS)
+        key: min(labelling.classes_of(key), key=frequency.__getitem__, default=_NO_TAGS)
         for key in counts
     }
     return np.fromiter((rarest[label] for part in parts for label in part.labels), np.int64)

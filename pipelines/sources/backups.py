@@ -1,4 +1,4 @@
-"""Refuses a backup among class folders, by names and sizes alone, as a dry run must."""
+"""Refuses a backup or annotations among class folders, by names and sizes, as a dry run must."""
 
 import re
 
@@ -7,6 +7,7 @@ from pipelines.sources.folders import ListingTask
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.storage import base_name
 
+_ANNOTATIONS = ("masks", "labels", "annotations")
 _BACKUP = re.compile(r"[\W_]*(backups?|bak)[\W\d_]*", re.IGNORECASE)
 _COPY = re.compile(r"(.+?)[\W_]+(backup|bak|copy)[\W\d_]*|(?:copy of|backup)[ _-](.+)", re.I)
 _MAYBE_COPY = re.compile(r"(.+?)(?:[\W_]+(?:old|orig|original)| \(\d+\)| \d)", re.IGNORECASE)
@@ -15,6 +16,14 @@ _MAYBE_COPY = re.compile(r"(.+?)(?:[\W_]+(?:old|orig|original)| \(\d+\)| \d)", r
 def check_no_backup(tree: FolderTree, folders: list[str]) -> None:
     """`folders` are about to become classes."""
     by_name = {name_of(path): path for path in folders}
+    lowered = {name.lower(): path for name, path in by_name.items() if name not in tree.classes}
+    if "images" in lowered and (others := lowered.keys() & _ANNOTATIONS):
+        raise DataError(
+            f"{tree.source.id_of(lowered['images'])} would become a class, but "
+            f"{tree.source.id_of(lowered[min(others)])} seems to hold its annotations. To store "
+            "the images alone, give their folder as the source. If these are classes, list all "
+            "classes in --classes."
+        )
     for name, path in by_name.items():
         cause = None if name in tree.classes else _why_no_class(tree, path, by_name)
         if cause and tree.holds_images(path):

@@ -13,8 +13,8 @@ from tfrecord_kit.storage.listing import is_hidden
 _ENTRIES_PER_PEEK = 32
 
 
-class Level(NamedTuple):
-    """An opened folder."""
+class OpenFolder(NamedTuple):
+    """A folder's sub-folders, and the tasks that list whatever lies beside them."""
 
     folders: list[str]
     loose: list[ListingTask]  # Its own files, and whatever lay beside the wrappers above it.
@@ -32,8 +32,8 @@ class FolderTree:
     def with_images(self, folders: Iterable[str], limit: int | None = None) -> list[str]:
         return list(islice(filter(self.holds_images, folders), limit))
 
-    def lone_folder(self, level: Level) -> str | None:
-        found = self.with_images(level.folders, limit=2)
+    def lone_folder(self, opened: OpenFolder) -> str | None:
+        found = self.with_images(opened.folders, limit=2)
         return found[0] if len(found) == 1 else None
 
     def folders_in(self, path: str) -> dict[str, str]:
@@ -44,22 +44,22 @@ class FolderTree:
         """Whether several of a folder's sub-folders have images."""
         return len(self.with_images(self.unwrapped(path).folders, limit=2)) > 1
 
-    def unwrapped(self, path: str) -> Level:
+    def unwrapped(self, path: str) -> OpenFolder:
         """Opens a folder, or the one in it that repeats its name, as in seg_train/seg_train/."""
-        level = self.open(path)
-        if not any(map(_is_named_like_parent, level.folders)):
-            return level
-        lone = self.lone_folder(level)
+        opened = self.open(path)
+        if not any(map(_is_named_like_parent, opened.folders)):
+            return opened
+        lone = self.lone_folder(opened)
         if lone and _is_named_like_parent(lone) and name_of(lone) not in self.classes:
-            return self.step_into(lone, level)
-        return level
+            return self.step_into(lone, opened)
+        return opened
 
-    def step_into(self, folder: str, outer: Level) -> Level:
+    def step_into(self, folder: str, outer: OpenFolder) -> OpenFolder:
         inner = self.unwrapped(folder)
         beside = [ListingTask(path=path) for path in outer.folders if path != folder]
         return inner._replace(loose=[*inner.loose, *outer.loose, *beside])
 
-    def _open(self, path: str) -> Level:
+    def _open(self, path: str) -> OpenFolder:
         folders, has_files = [], False
         for entry in self.source.children(path):
             if entry.is_dir:
@@ -67,7 +67,7 @@ class FolderTree:
             else:
                 has_files = True
         loose = [ListingTask(path=path, recursive=False)] if has_files else []
-        return Level(sorted(folders), loose)
+        return OpenFolder(sorted(folders), loose)
 
     def _peek(self, path: str) -> list[str]:
         """The visible sub-folders among the first entries. A class is too long to list twice."""

@@ -17,13 +17,15 @@ from typing import NamedTuple
 
 from pipelines.labels.gaps import with_gaps_unlabelled
 from pipelines.labels.label_file import LabelRow, read_label_rows, two_labels_error
+from pipelines.labels.splits import is_fold
 from pipelines.source_image import MISSING, SourceImage
 from pipelines.sources.folders import SplitDoubt
-from pipelines.sources.label_tables import BY_FOLDERS, SourceTable
+from pipelines.sources.label_tables import BY_FOLDERS, WRAPPERS, SourceTable
+from pipelines.sources.split_folders import is_plain_split
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.features import Task
-from tfrecord_kit.format.split_names import declared_split, joined_split, split_rank
+from tfrecord_kit.format.split_names import declared_split, joined_split, split_in, split_rank
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import base_name, join, parent
 
@@ -47,6 +49,7 @@ class _Place(NamedTuple):
     folder: str
     split: str | None  # By its name or its folder's.
     is_in_split: bool  # It lies in one of the source's split folders.
+    is_alone: bool  # The job has no other table.
 
 
 class Join:
@@ -60,11 +63,12 @@ class Join:
         task: Task | None,
     ) -> None:
         self._src, self._tables, self._classes, self._task = src, tables, classes, task
-        self._places = [_place(table, src) for table in tables]
+        self._places = [_place(table, src, is_alone=len(tables) == 1) for table in tables]
         # Unless its rows name further files, a source's own table is meant to list every image.
         self._lists_all = tables[0].is_own and not any(
             t.contents.columns.has_pictures for t in tables
         )
+        self._has_only_paths = all(table.contents.has_only_paths for table in tables)
 
     def read_rows(self) -> Iterator[LabelRow | TableWarnings]:
         def doubt_in(row: LabelRow) -> str | None:
@@ -127,12 +131,14 @@ class Join:
         doubts = [text for text in image.warnings if isinstance(text, SplitDoubt)]
         if (image.split or doubts) and _lies_in_class_like_a_split(image, name):
             image, doubts = replace(image, split=None), []
-        split = row.split or _split_folder(image, name)
+        of_folder = _split_folder(image, name)
+        # Folds divide only train and validation.
+        split = of_folder if is_fold(row.split) and _is_test(of_folder) else row.split or of_folder
         if doubts and not (split or self._tables[row.table].contents.columns.settles_splits):
             raise DataError(str(doubts[0]))
         return replace(
             image,
-            label=row.label,
+            label=_class_folder(row.path) if self._has_only_paths else row.label,
             columns=row.columns,
             split=split,
             group=row.group,
@@ -141,9 +147,11 @@ class Join:
         )
 
     def _with_split(self, row: LabelRow, image: SourceImage | None) -> LabelRow:
-        """Among several tables, a name such as val.csv gives the split."""
+        """The row, with the split that a table's name such as val.csv gives."""
         place = self._places[row.table]
-        if row.split or len(self._places) == 1 or place.split == "train":
+        if (
+            row.split and not (is_fold(row.split) and _is_test(place.split))
+        ) or place.split == "train":
             return row
         if place.split:
             return row._replace(split=place.split)
@@ -180,10 +188,12 @@ class Join:
         return replace(image, ignored=_UNLISTED, warnings=(warning,) if is_other else ())
 
 
-def _place(table: SourceTable, src: str) -> _Place:
+def _place(table: SourceTable, src: str, *, is_alone: bool) -> _Place:
     inner = table.path.removeprefix(join(src, "x")[:-1])
     split = _split_in_path(inner) if inner != table.path else None
-    return _Place(table.path, parent(table.path), table.split or split, split is not None)
+    # With no other name to compare, only a whole word counts, and so not validated.csv.
+    named = table.split if not is_alone or split_in(base_name(table.path)) else None
+    return _Place(table.path, parent(table.path), named or split, split is not None, is_alone)
 
 
 def partition_by_name(
@@ -275,10 +285,18 @@ def _in_likeliest_split(
     if in_split := [image for image in images if _split_folder(image) == wanted]:
         return in_split
     is_number = _without_extension(path).isdecimal()
-    if place.is_in_split or (is_number and _is_test(place.split) and not row.split):
+    if place.is_in_split or (
+        (is_number or place.is_alone) and _is_test(place.split) and not row.split
+    ):
         return [image for image in images if _split_folder(image) in (None, place.split)]
     outside_test = [image for image in images if not _is_test(_split_folder(image))]
     return outside_test or ([] if is_number else images)
+
+
+def _class_folder(path: str) -> str | None:
+    """The class that a list of paths alone gives an image, as Food-101's lists do."""
+    folder = base_name(posixpath.dirname(path))
+    return folder if folder and not (folder.lower() in WRAPPERS or is_plain_split(folder)) else None
 
 
 def _without_doubts(warnings: tuple[str, ...]) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from tfrecord_kit.storage import base_name, join, parent
 from tfrecord_kit.storage.listing import is_hidden
 
 _OWN_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")  # Hugging Face's and Roboflow's.
-_WRAPPERS = ("data", "images")
+WRAPPERS = ("data", "images")
 _MAX_ENTRIES = 1000  # A larger folder is asked for each name, and not listed to its end.
 _MAX_DEPTH = 3
 BY_FOLDERS = "To label the images by their folders, give --labels ''"
@@ -43,7 +43,8 @@ class SourceTable:
 
 def named_tables(files: Sequence[LabelFile], task: Task | None) -> list[SourceTable]:
     by_path = {file.path: file for file in files if file.path}
-    return [_opened(file, task, is_own=False) for file in by_path.values()]
+    # Among several, a table may only list the images of a split.
+    return [_opened(f, task, is_own=False, needs_label=len(by_path) == 1) for f in by_path.values()]
 
 
 def own_tables(
@@ -58,7 +59,11 @@ def own_tables(
     paths = sorted(_own_files(folder, folder.root, has_file, depth=0))
     files = [replace(choices, path=join(src, folder.id_of(path))) for path in paths]
     try:
-        tables = [_opened(file, task, is_own=True) for file in files if _lists_files(file)]
+        tables = [
+            _opened(file, task, is_own=True, needs_label=False)
+            for file in files
+            if _lists_files(file)
+        ]
     except DataError as error:
         raise DataError(f"{error} {BY_FOLDERS}.") from None
     chooses_columns = any(
@@ -92,8 +97,8 @@ def own_tables(
     return tables, ()
 
 
-def _opened(file: LabelFile, task: Task | None, *, is_own: bool) -> SourceTable:
-    contents = OpenTable(file, task, needs_label=not is_own)
+def _opened(file: LabelFile, task: Task | None, *, is_own: bool, needs_label: bool) -> SourceTable:
+    contents = OpenTable(file, task, needs_label=needs_label)
     path = contents.table.path
     warning = None if file.text_encoding else encoding_warning(path, _kept_cells(contents))
     return SourceTable(path=path, contents=contents, encoding_warning=warning, is_own=is_own)
@@ -122,7 +127,7 @@ def _own_files(
 
 
 def _may_be_class(folder: str) -> bool:
-    return not (folder.lower() in _WRAPPERS or joined_split(folder))
+    return not (folder.lower() in WRAPPERS or joined_split(folder))
 
 
 def _lists_files(file: LabelFile) -> bool:

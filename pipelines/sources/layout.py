@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pipelines.sources.backups import check_no_backup
-from pipelines.sources.folder_tree import FolderTree, Level, name_of
+from pipelines.sources.folder_tree import FolderTree, OpenFolder, name_of
 from pipelines.sources.folders import ImageFolder, ListingTask, SplitDoubt
 from pipelines.sources.other_commands import check_holds_image_files, check_is_no_webdataset
 from pipelines.sources.split_folders import (
@@ -23,7 +23,7 @@ from tfrecord_kit.storage.listing import is_hidden
 _WRAPPER_NAMES = ("images", "imgs", "data", "dataset")
 _FILES_PER_TASK = 1000
 _ENOUGH_FOLDERS_TO_SHARE = 8
-_MAX_LEVELS_TO_OPEN = 3
+_MAX_DEPTH_TO_OPEN = 3
 
 
 def divide(
@@ -44,54 +44,56 @@ def _labelled_tasks(tree: FolderTree) -> Iterator[ListingTask]:
     """Divides a tree whose folders give the labels."""
     top, splits = _top(tree)
     if not splits:
-        yield from _class_tasks(tree, _class_level(tree, top), split=None)
+        yield from _class_tasks(tree, _class_parent(tree, top), split=None)
         return
-    levels = {path: tree.unwrapped(path) for path in splits}
-    levels |= {path: _class_level(tree, levels[path]) for path in splits if splits[path] == "train"}
+    by_split = {path: tree.unwrapped(path) for path in splits}
+    by_split |= {
+        path: _class_parent(tree, by_split[path]) for path in splits if splits[path] == "train"
+    }
     rest = top._replace(folders=[path for path in top.folders if path not in splits])
-    train = [levels[path] for path, split in splits.items() if split == "train"]
+    train = [by_split[path] for path, split in splits.items() if split == "train"]
     if not train and tree.with_images(rest.folders, limit=1):
         train = [rest]
         yield from _class_tasks(tree, rest, split=None)
     else:
         outside = [*(ListingTask(path=path) for path in rest.folders), *rest.loose]
         yield from (replace(task, ignored="outside_split_folders") for task in outside)
-    train_classes = {name_of(folder) for level in train for folder in level.folders}
+    train_classes = {name_of(folder) for opened in train for folder in opened.folders}
     for path, split in splits.items():
         if train and split != "train":
-            tasks = _held_out_tasks(tree, levels[path], split, train_classes)
+            tasks = _held_out_tasks(tree, by_split[path], split, train_classes)
         else:
-            tasks = _class_tasks(tree, levels[path], split)
+            tasks = _class_tasks(tree, by_split[path], split)
         merged = _merge_warnings(tree, splits, split)
         yield from (replace(task, warnings=task.warnings + merged) for task in tasks)
 
 
-def _top(tree: FolderTree) -> tuple[Level, dict[str, str]]:
-    """The level of the split folders, below any that only wrap them, or else of the classes."""
+def _top(tree: FolderTree) -> tuple[OpenFolder, dict[str, str]]:
+    """The folder that holds the splits, below any that only wrap it, or else the classes."""
     top = tree.open(tree.source.root)
     # Unlike a split's, the source's name may be that of its one split or its one class.
     if not usual_split(name_of(tree.source.root)):
         inner = tree.unwrapped(tree.source.root)
         top = inner if tree.with_images(inner.folders, limit=1) else top
-    level = top
-    while not (splits := find_split_folders(tree, level.folders)):
-        lone = tree.lone_folder(level)
+    opened = top
+    while not (splits := find_split_folders(tree, opened.folders)):
+        lone = tree.lone_folder(opened)
         if lone is None or name_of(lone) in tree.classes or not tree.peek(lone):
             return top, {}
-        level = tree.step_into(lone, level)
-    return level, splits
+        opened = tree.step_into(lone, opened)
+    return opened, splits
 
 
-def _class_level(tree: FolderTree, level: Level) -> Level:
+def _class_parent(tree: FolderTree, opened: OpenFolder) -> OpenFolder:
     """A lone folder that holds nothing but several others is likelier a wrapper than a class."""
-    lone = tree.lone_folder(level)
+    lone = tree.lone_folder(opened)
     if not (lone and name_of(lone) not in tree.classes and tree.peek(lone)):
-        return level
+        return opened
     own = (image for task in tree.unwrapped(lone).loose for image in tree.source.images(task))
     if not tree.holds_classes(lone) or any(not image.ignored for image in own):
-        return level
+        return opened
     if name_of(lone).lower() in _WRAPPER_NAMES or tree.classes & tree.folders_in(lone).keys():
-        return tree.step_into(lone, level)
+        return tree.step_into(lone, opened)
     raise DataError(
         f"{tree.source.id_of(lone)} would be the only class, though it holds folders that may be "
         "the classes. Give it as the source, or list the classes in --classes."
@@ -107,34 +109,34 @@ def _merge_warnings(tree: FolderTree, splits: dict[str, str], split: str) -> tup
 
 
 def _held_out_tasks(
-    tree: FolderTree, level: Level, split: str, train_classes: set[str]
+    tree: FolderTree, opened: OpenFolder, split: str, train_classes: set[str]
 ) -> Iterable[ListingTask]:
     """A lone folder that train lacks, such as val/images, is no class."""
     known = train_classes | tree.classes
-    if known.issuperset(map(name_of, level.folders)):
-        return _class_tasks(tree, level, split)
-    lone = tree.lone_folder(level)
+    if known.issuperset(map(name_of, opened.folders)):
+        return _class_tasks(tree, opened, split)
+    lone = tree.lone_folder(opened)
     if lone is None or name_of(lone) in known:
-        return _class_tasks(tree, level, split)
+        return _class_tasks(tree, opened, split)
     if any(tree.holds_images(p) for name, p in tree.folders_in(lone).items() if name in known):
-        return _class_tasks(tree, tree.step_into(lone, level), split)
+        return _class_tasks(tree, tree.step_into(lone, opened), split)
     warning = (
         f"{tree.source.id_of(lone)} is the only folder of its split, and train has no such "
         "class, so its images get no label. If it is a class, list it in --classes."
     )
-    tasks = [*(ListingTask(path=path) for path in level.folders), *level.loose]
+    tasks = [*(ListingTask(path=path) for path in opened.folders), *opened.loose]
     return [replace(task, split=split, warnings=(warning,)) for task in tasks]
 
 
-def _class_tasks(tree: FolderTree, level: Level, split: str | None) -> Iterator[ListingTask]:
-    list(map_requests(tree.peek, level.folders, near=tree.source.root))  # In a bucket, at once.
-    check_no_backup(tree, level.folders)
-    for path in level.folders:
+def _class_tasks(tree: FolderTree, opened: OpenFolder, split: str | None) -> Iterator[ListingTask]:
+    list(map_requests(tree.peek, opened.folders, near=tree.source.root))  # In a bucket, at once.
+    check_no_backup(tree, opened.folders)
+    for path in opened.folders:
         task = ListingTask(path=path, split=split, label=base_name(path))
         yield from _split_within_class(tree, task) if split in (None, "train") else [task]
-    beside_classes = level.loose and tree.with_images(level.folders, limit=1)
+    beside_classes = opened.loose and tree.with_images(opened.folders, limit=1)
     ignored = "outside_class_folders" if beside_classes else None
-    yield from (replace(task, split=split, ignored=ignored) for task in level.loose)
+    yield from (replace(task, split=split, ignored=ignored) for task in opened.loose)
 
 
 def _split_within_class(tree: FolderTree, task: ListingTask) -> list[ListingTask]:
@@ -144,10 +146,10 @@ def _split_within_class(tree: FolderTree, task: ListingTask) -> list[ListingTask
         if len(tree.peek(folder)) != 1:
             return [task]
         (folder,) = tree.peek(folder)
-    level = tree.open(task.path)
-    while (lone := tree.lone_folder(level)) and f"{folder}/".startswith(f"{lone}/"):
-        level = tree.step_into(lone, level)
-    splits = named_like_splits(tree, level.folders)
+    opened = tree.open(task.path)
+    while (lone := tree.lone_folder(opened)) and f"{folder}/".startswith(f"{lone}/"):
+        opened = tree.step_into(lone, opened)
+    splits = named_like_splits(tree, opened.folders)
     has_classes = any(tree.holds_classes(path) for path in splits if splits[path] == "train")
     if has_classes and name_of(task.path) not in tree.classes:
         raise DataError(
@@ -155,8 +157,10 @@ def _split_within_class(tree: FolderTree, task: ListingTask) -> list[ListingTask
             "holds a dataset with its own splits. Give that folder as the source. If it is a "
             "class, list all classes in --classes."
         )
-    inner = [replace(task, path=path, split=splits.get(path, task.split)) for path in level.folders]
-    return [*inner, *(replace(loose, label=task.label, split=task.split) for loose in level.loose)]
+    inner = [
+        replace(task, path=path, split=splits.get(path, task.split)) for path in opened.folders
+    ]
+    return [*inner, *(replace(loose, label=task.label, split=task.split) for loose in opened.loose)]
 
 
 def _has_held_out_folder(tree: FolderTree, folder: str) -> bool:
@@ -175,7 +179,7 @@ def _plain_tasks(tree: FolderTree, task: ListingTask, depth: int) -> Iterator[Li
     above = tree.source.id_of(task.path).split("/") if depth > 1 else []
     if not (task.split or any(map(declared_split, above))):
         below = _with_joined_splits(tree, below)
-    opens_more = len(folders) < _ENOUGH_FOLDERS_TO_SHARE and depth < _MAX_LEVELS_TO_OPEN
+    opens_more = len(folders) < _ENOUGH_FOLDERS_TO_SHARE and depth < _MAX_DEPTH_TO_OPEN
     for each in below:
         if opens_more and not is_hidden(base_name(each.path)):
             yield from _plain_tasks(tree, each, depth + 1)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions
 from pipelines.source_image import Loader, SourceImage
 from pipelines.sources.download import download, is_url
@@ -87,7 +88,7 @@ def open_mnist(
         digits = _open_digits(folder, options.classes, verify=source is None)
         encoding = options.encoding or ("jpeg" if options.quality else "raw")
         name = options.name or "mnist"
-        classes = None if options.task == "regression" else digits.classes
+        classes = None if LABEL_KINDS[options.task].is_numeric else digits.classes
         # The checksums, which are the images' versions, don't cover the header.
         sizes = [file.array().shape[1:] for file in digits.images.values()]
         yield OpenedSource(

@@ -115,11 +115,11 @@ def _holds_any(tree: FolderTree, path: str, classes: set[str]) -> bool:
 def _with_distinct_names(named: dict[str, str]) -> dict[str, str]:
     """Beside test/, test_hard/ keeps its own name. Beside train/, train_small/ is left out."""
     taken = {usual_split(name_of(path)) for path in named}
-    rivals = {p for p, split in named.items() if split in taken and not usual_split(name_of(p))}
+    clashing = {p for p, split in named.items() if split in taken and not usual_split(name_of(p))}
     return {
-        path: storable_split(name_of(path).lower()) if path in rivals else split
+        path: storable_split(name_of(path).lower()) if path in clashing else split
         for path, split in named.items()
-        if path not in rivals or split != "train"
+        if path not in clashing or split != "train"
     }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions
 from pipelines.source_image import Loader
 from pipelines.sources.opened import OpenedSource
@@ -38,9 +39,8 @@ def open_tfds(
     if folder == dest:
         raise OptionError(f"{folder}: this is the source too. Choose a new folder for the dataset.")
     image_key, image = _choose_feature(builder, "image", image_key, _is_image)
-    is_label = {"multilabel": _is_tags, "regression": _is_numbers}.get(
-        options.task or "", _is_class
-    )
+    kind = LABEL_KINDS[options.task]
+    is_label = _is_numbers if kind.is_numeric else _is_tags if kind.is_list else _is_class
     label_key, label = _choose_feature(builder, "label", label_key, is_label)
     stored_columns = {name: _column(builder, name) for name in columns}
     if not builder.is_prepared():
@@ -54,7 +54,7 @@ def open_tfds(
     records = TfdsRecords(
         image_key=image_key,
         label_key=label_key,
-        task=options.task,
+        kind=kind,
         classes=_class_names(label),
         columns=stored_columns,
         is_array_record=_file_format(builder) == "array_record",

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from pipelines.labels.kinds import LabelKind
 from pipelines.source_image import SourceImage
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import parse_features
-from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import RejectedImage, decode_pixels
 from tfrecord_kit.storage import storage_for
@@ -41,7 +41,7 @@ class TfdsRecords:
 
     image_key: str
     label_key: str
-    task: Task | None
+    kind: LabelKind
     classes: tuple[str, ...] | None  # None if the label's value is the class's name.
     columns: dict[str, TfdsColumn]
     is_array_record: bool
@@ -87,11 +87,11 @@ class TfdsRecords:
         return decode_pixels(values[0])[..., :1] if self.as_grey_pixels else values[0]
 
     def _label(self, values: list[Any], path: str) -> Any:
-        if self.task == "regression":
+        if self.kind.is_numeric:
             names = [f"{self.label_key}{n if values[1:] else ''}" for n in range(len(values))]
             return dict(zip(names, values, strict=True))
         names = [name for value in values if (name := _class_name(value, self.classes, path))]
-        if self.task == "multilabel":
+        if self.kind.is_list:
             return None if values and not names else names
         return next(iter(names), None)
 

@@ -17,7 +17,6 @@ from pipelines.planning.groups import group_key
 from tfrecord_kit.dataset.origins import origin_lines
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format import naming
-from tfrecord_kit.format.columns import FEATURE_KINDS
 from tfrecord_kit.format.example import feature_entry, parse_features
 from tfrecord_kit.format.features import Column
 from tfrecord_kit.format.manifest import Manifest, Shard
@@ -29,6 +28,8 @@ UNKNOWN_VERSION = "?"
 
 
 class BaseShard(NamedTuple):
+    """A shard of the base, with its line of the side file."""
+
     shard: Shard
     is_lost: bool
     line: bytes | None  # Compressed. None if the records must stand in for it.
@@ -65,9 +66,9 @@ def find_base(
             f"{destination.path}: the dataset was written with {was}, and this command has "
             f"{given}. Give the dataset's own options, or {START_AFRESH}."
         )
-    if manifest.channels != channels:
+    if (held := manifest.image.channels) != channels:
         raise DataError(
-            f"{destination.path}: its images have {manifest.channels} channels, and the source's "
+            f"{destination.path}: its images have {held} channels, and the source's "
             f"have {channels}. Check the source, or {START_AFRESH}."
         )
     return manifest
@@ -122,7 +123,7 @@ def list_base(_: None, *, job: Job) -> Iterator[bytes]:
                 is_lost=shard.name in lost,
                 line=zlib.compress(next(lines, b""), 1) if lines else None,
                 columns=manifest.columns,
-                is_raw=manifest.encoding == "raw",
+                is_raw=manifest.image.is_raw,
                 is_same_writer=fingerprint_in(manifest.writer) == job.writer,
             )
         )
@@ -199,7 +200,7 @@ def _scanned(part: BaseShard, job: Job) -> Iterator[Origin]:
             features = parse_features(payload)
             image = features["image"][0]
             columns = b"".join(
-                feature_entry(column.key, FEATURE_KINDS[column.dtype], features[column.key])
+                feature_entry(column.key, column.feature.list_kind, features[column.key])
                 for column in part.columns.values()
             )
             image_hash = xxh3_64_intdigest(image)

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pipelines.job.context import START_AFRESH, Job
-from pipelines.planning.labelling import classes_in
 from pipelines.planning.plan import Census
-from pipelines.planning.rows import ImageRow
+from pipelines.planning.rows import Row, of_type
 from pipelines.source_image import BROKEN_LINK
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Manifest, Split
@@ -28,9 +27,9 @@ class BrokenLinks(NamedTuple):
     suspects: set[str]
 
     @classmethod
-    def among(cls, rows: list[ImageRow], values: list[Any]) -> "BrokenLinks":
+    def among(cls, rows: list[Row], values: list[Any]) -> "BrokenLinks":
         ids = {row.id for row in rows if row.rejected == BROKEN_LINK}
-        removed = {id for value in values if isinstance(value, Removed) for id in value.ids}
+        removed = {id for part in of_type(Removed, values) for id in part.ids}
         return cls(ids, (ids & removed).union(*map(_folders_of, removed)))
 
 
@@ -73,16 +72,21 @@ def refuse_removal(loss: str, job: Job) -> None:
 
 
 def label_loss_warnings(
-    census: Census, base: Manifest, counts: Counter[str], job: Job
+    census: Census, base: Manifest, counts: Counter[str], removed: int, job: Job
 ) -> list[str]:
     """Refuses what a forgotten flag would cost, unless --overwrite allows it."""
-    losses, labelling = [], census.labelling
-    had_labels = any(split.unlabelled < split.num_examples for split in base.splits.values())
-    if had_labels and all(key is None for keys in census.label_counts.values() for key in keys):
+    losses, targets = [], census.labelling.feature.targets
+    had, has = (
+        sum(split.num_examples - split.unlabelled for split in splits.values())
+        for splits in (base.splits, census.forecast)
+    )
+    if had and not has:
         losses.append(("every label", "Give --labels as before"))
+    elif had - has - removed > _MOST_REMOVED * had:
+        losses.append((f"{had - has:,} of its {had:,} labels", "Check the source's labels"))
     elif base.classes and _uses_only_new_classes(census, base):
         losses.append(("every image's class to a new one", "Give --classes and --labels as before"))
-    if dropped := [name for name in base.targets if name not in labelling.targets]:
+    if dropped := [name for name in base.targets if name not in targets]:
         losses.append((f"the targets {', '.join(dropped)}", "Name the labels' columns as before"))
     if dropped := [name for name in base.columns if name not in census.columns]:
         losses.append((f"the columns {', '.join(dropped)}", "Give --columns as before"))
@@ -94,7 +98,7 @@ def label_loss_warnings(
             f"{job.destination.path}: the dataset would lose {loss}. {fix}, or add --overwrite to "
             "update it all the same."
         )
-    if labelling.targets[: len(base.targets)] != base.targets and not losses:
+    if targets[: len(base.targets)] != base.targets and not losses:
         raise DataError(
             f"{job.destination.path}: its targets are {', '.join(base.targets)}. Give those first "
             f"and in that order, or {START_AFRESH}."
@@ -105,5 +109,5 @@ def label_loss_warnings(
 def _uses_only_new_classes(census: Census, base: Manifest) -> bool:
     """No later update could take them out again, so a slip would stay for good."""
     keys = {key for counts in census.label_counts.values() for key in counts if key is not None}
-    used = {number for key in keys for number in classes_in(census.labelling.stored[key])}
+    used = {number for key in keys for number in census.labelling.classes_of(key)}
     return min(used, default=-1) >= len(base.classes)

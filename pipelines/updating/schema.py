@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 from pipelines.job.context import Job
 from pipelines.planning.column_types import ColumnStats, add_values, find_column_types
 from pipelines.planning.labelling import LabelKey, find_labelling
-from pipelines.planning.rows import unpack_rows
+from pipelines.planning.records import RecordEncoder
+from pipelines.planning.rows import rows_in
 from pipelines.updating.base import look_at_base
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.features import Column
 
 
 class LabelsFound(NamedTuple):
+    """The labels and columns that one partition has."""
+
     partition: int
     num_rows: int
     labels: set[LabelKey]
@@ -25,12 +28,12 @@ class PartitionSchema(NamedTuple):
 
     labels: dict[LabelKey, StoredLabel]
     num_classes: int
-    columns: dict[str, Column]
+    records: RecordEncoder
 
 
 def list_labels(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, LabelsFound]]:
     """The key is always 0, which gathers them."""
-    listed = unpack_rows(value for value in group[1] if isinstance(value, bytes))
+    listed = rows_in(group[1])
     rows = [row for row in listed if not row.ignored]
     columns: dict[str, ColumnStats] = {}
     for row in rows:
@@ -46,10 +49,10 @@ def send_schemas(
     keys = {key for part in parts for key in part.labels}
     labelling = find_labelling(keys, job.options, earlier=base.classes)
     found, _ = find_column_types((p.columns for p in parts), sum(p.num_rows for p in parts))
-    columns = grown_columns(found, base.columns)
+    records = RecordEncoder(labelling.feature, grown_columns(found, base.columns))
     for part in parts:
         labels = {key: labelling.stored[key] for key in part.labels}
-        yield part.partition, PartitionSchema(labels, len(labelling.classes), columns)
+        yield part.partition, PartitionSchema(labels, len(labelling.classes), records)
 
 
 def grown_columns(found: Mapping[str, Column], earlier: Mapping[str, Column]) -> dict[str, Column]:

@@ -15,11 +15,12 @@ from pipelines.planning.plan import (
     ShardLayout,
     SplitPlan,
     check_shard_count,
+    shard_layout,
     sharding_plan,
     size_model,
     take_census,
 )
-from pipelines.planning.rows import ImageRow, unpack_rows
+from pipelines.planning.rows import Row, rows_in
 from pipelines.planning.scale import Survey, plan_survey, with_scale
 from pipelines.planning.sizes import SizeModel
 from pipelines.planning.stats import PartitionStats, sum_up
@@ -34,6 +35,7 @@ from pipelines.updating.losses import (
 from pipelines.updating.mixing import Mix, choose_shards
 from pipelines.updating.schema import grown_columns
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Changes, Manifest, Shard
 
 _ROWS_TO_MIX = 8  # For each shard. Cutting fewer apart from the new ones would make shards uneven.
@@ -48,7 +50,7 @@ class MatchStats:
     counts: Counter[str] = field(default_factory=Counter)
     # By split, then by the shard that holds their records as they should be, or "" for none.
     mixes: dict[tuple[str, str], Mix] = field(default_factory=lambda: defaultdict(Mix))
-    first_move: tuple[str, ...] = ()
+    first_move: tuple[str, ...] = ()  # (id, old split, new split)
 
 
 def update_stats(
@@ -56,12 +58,12 @@ def update_stats(
 ) -> Iterator[tuple[int, tuple[PartitionStats, MatchStats] | Survey]]:
     """The key is always 0, which gathers all partitions' stats for the planner."""
     values = list(group[1])
-    rows = unpack_rows(value for value in values if isinstance(value, bytes))
+    rows = rows_in(values)
     yield 0, (sum_up(group[0], rows, values, job), _match_stats(rows, values))
     yield from plan_survey(rows, job)
 
 
-def _match_stats(rows: list[ImageRow], values: list[Any]) -> MatchStats:
+def _match_stats(rows: list[Row], values: list[Any]) -> MatchStats:
     stats = MatchStats(BrokenLinks.among(rows, values))
     counts, digest = stats.counts, hashlib.blake2b(digest_size=16)
     for row in rows:
@@ -78,6 +80,7 @@ def _match_stats(rows: list[ImageRow], values: list[Any]) -> MatchStats:
         if match.earlier_split not in (None, row.split):
             counts["moved"] += 1
             stats.first_move = stats.first_move or (row.id, str(match.earlier_split), row.split)
+            counts["moved_in_place"] += not match.is_renamed
         mix = stats.mixes[row.split, match.shard]
         mix.strata[match.stratum] += 1
         mix.num_bytes += match.origin.record_bytes if match.shard and match.origin else 0
@@ -101,6 +104,7 @@ def plan_update(
         changed=counts["changed"],
         new_classes=census.labelling.classes[len(base.classes) :],
     )
+    _check_moves(matches, job)
     check_links([match.links for match in matches], job)
     check_removals(base, census.forecast, changes.removed, job)
     # Ids that are positions, as Parquet's are, match those of any other source. Without its
@@ -108,7 +112,7 @@ def plan_update(
     if not counts["known"] and job.base_hashes != "stored":
         refuse_removal("every image, and put others under the same ids", job)
     warnings = (
-        *label_loss_warnings(census, base, counts, job),
+        *label_loss_warnings(census, base, counts, changes.removed, job),
         *_change_warnings(census, base, matches, job),
     )
 
@@ -133,18 +137,32 @@ def plan_update(
             for name, split in splits.items()
         }
     build = base.build if is_current else _build(census, matches, kept, job)
-    layout = ShardLayout(build, splits, sizes, census.columns, job.encoder.value_range)
+    layout = shard_layout(build, splits, sizes, census, job)
     check_shard_count(layout)
 
     replaces_base = not is_current and contents.claimed_by in (None, base.build)
     overwrite = options.overwrite or replaces_base or may_take_over(job)
     has_work = not options.dry_run and job.destination.lacks(build, overwrite=overwrite)
-    if has_work:
-        has_work = job.destination.claim(job.claim(build, layout.num_shards), overwrite=overwrite)
+    has_work = has_work and job.claim(build, layout.num_shards, overwrite=overwrite)
     places = {s.name: (n, s) for shards in kept.values() for n, s in enumerate(shards)}
     shares = {stats.partition: _share_of(match, places, layout) for stats, match in pairs}
     plan = sharding_plan(census, layout, job, has_work=has_work, shares=shares)
     yield replace(plan, changes=changes, warnings=(*plan.warnings, *warnings))
+
+
+def _check_moves(matches: list[MatchStats], job: Job) -> None:
+    """Where an earlier release wrote the base, it may be only our reading that has changed."""
+    moves = [match.first_move for match in matches if match.counts["moved_in_place"]]
+    if moves and job.base_hashes != "content" and not job.options.overwrite:
+        id, before, after = min(moves)
+        raise DataError(
+            f"{job.destination.path}: the update would move images to another split, such as {id} "
+            f"from {before} to {after}, though their paths are the same. The release that wrote "
+            "the dataset read fewer columns and names as splits. To keep the old splits, give "
+            f"--split-column '' with every update, or put {before} in the name of the file or "
+            "folder in place of the word that it has. To move them, add --overwrite, and train "
+            "any model anew."
+        )
 
 
 def _share_of(
@@ -165,8 +183,7 @@ def _is_recorded(census: Census, base: Manifest, counts: Counter[str], job: Job)
     return (
         counts["recorded"] == listed == census.num_rows
         and (base.name, base.counts.ignored) == (job.name, census.ignored.total())
-        and (base.classes, base.targets) == (census.labelling.classes, census.labelling.targets)
-        and base.columns == census.columns
+        and (base.label, base.columns) == (census.labelling.feature, census.columns)
     )
 
 

@@ -1,6 +1,7 @@
 """The last step: adds up the receipts, judges the rejects and publishes the dataset."""
 
 import base64
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -19,7 +20,7 @@ from tfrecord_kit.dataset.publishing import Publication, new_manifest, with_shar
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
-from tfrecord_kit.format.features import Image, encoding_of, features_of, label_for
+from tfrecord_kit.format.features import Image, encoding_of, features_of
 from tfrecord_kit.format.manifest import Manifest, Update, find_manifest
 from tfrecord_kit.images.scale import DEEP_CONVERSIONS
 from tfrecord_kit.storage import map_requests
@@ -69,6 +70,7 @@ def _publish(
         if manifest is None:
             if contents.claimed_by in (build, None):  # None: a retry, after this very check failed.
                 _check_rejects(plan, totals, contents, job)
+                _check_no_empty_split(plan, totals, contents, job)
             destination.is_claimed_by(build)
             _check_shards(plan, totals, contents, job)
             updates = _updates(plan, totals, contents.manifest)
@@ -151,20 +153,52 @@ def _check_rejects(
     rejected, allowed = bad.total(), allowed_rejects(job.options, num_images)
     if rejected <= allowed and rejected < num_images:
         return
-    destination = job.destination
-    path = destination.file(naming.REJECTS)
-    if naming.MANIFEST in contents.files:  # The old dataset keeps its own list.
-        path = destination.work_file(plan.layout.build, naming.REJECTS)
-    destination.storage.write(path, totals.reject_lines())
-    # The job is over, so a run on the mended files needs no --overwrite. The receipts stay.
-    destination.release_claim()
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in bad.most_common())
+    path, reasons = _give_up(plan, totals, contents, job), _listed(bad)
     if rejected == num_images:
         raise DataError(f"{path}: every image was rejected ({reasons}). That file says why.")
     raise DataError(
         f"{path}: {rejected:,} of {num_images:,} images were rejected ({reasons}), over the limit "
         f"of {allowed:,}. Repair or remove the files listed there, or raise --max-rejects."
     )
+
+
+def _check_no_empty_split(
+    plan: ShardingPlan, totals: ReceiptTotals, contents: DestinationContents, job: Job
+) -> None:
+    """Refuses a split that loses every image. An update judges those of its base as removals."""
+    earlier = contents.manifest.splits if contents.manifest and job.base else {}
+    for split in (name for name in plan.layout.splits if name not in earlier):
+        receipts = [receipt for receipt in totals.receipts if receipt.shard.split == split]
+        if not receipts or any(receipt.shard.num_records for receipt in receipts):
+            continue
+        rejects = sum((Counter(receipt.rejects) for receipt in receipts), Counter[str]())
+        fix = "Repair the files listed there, or take the split out of the source"
+        if DUPLICATE in rejects:
+            fix = (
+                "Another split holds the same images: take the copies out of that one. To keep "
+                "them in both, which inflates the scores, add --keep-duplicates"
+            )
+        raise DataError(
+            f"{_give_up(plan, totals, contents, job)}: every image of the split {split} was "
+            f"rejected ({_listed(rejects)}). {fix}."
+        )
+
+
+def _give_up(
+    plan: ShardingPlan, totals: ReceiptTotals, contents: DestinationContents, job: Job
+) -> str:
+    """Ends the job unpublished, and returns the path of the list of its rejects."""
+    destination = job.destination
+    path = destination.file(naming.REJECTS)
+    if naming.MANIFEST in contents.files:  # The old dataset keeps its own list.
+        path = destination.work_file(plan.layout.build, naming.REJECTS)
+    destination.storage.write(path, totals.reject_lines())
+    destination.release_claim()  # A run on the mended files needs no --overwrite. Receipts stay.
+    return path
+
+
+def _listed(rejects: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in rejects.most_common())
 
 
 def _publication(
@@ -187,13 +221,12 @@ def _publication(
         channels=job.encoder.loader.channels,
         size=sizes[0] if len(sizes) == 1 else None,
     )
-    label = label_for(job.options.task or "classification", plan.targets or plan.classes)
-    schema = RecordSchema(features=features_of(image, label, columns=plan.layout.columns))
+    schema = RecordSchema(features=features_of(image, plan.label, columns=plan.columns))
     rejected, ignored = totals.rejects.total(), sum(plan.ignored.values())
     manifest = new_manifest(
         schema, name=job.name, build=plan.layout.build, rejected=rejected, ignored=ignored
     )
-    warnings = (*search.warnings(totals.receipts, schema, job.destination),)
+    warnings = (*search.warnings(totals.receipts, plan.label, job.destination),)
     return with_shards(
         replace(
             manifest,

@@ -16,21 +16,21 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from pipelines.job.destination import Destination
-from pipelines.planning.labelling import classes_in
-from pipelines.planning.rows import ImageRow
+from pipelines.planning.rows import Row
 from pipelines.writing.receipt import Receipt
 from tfrecord_kit.common.duplicates import CLASH_KINDS, find_clashes
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.dataset.schema import RecordSchema
-from tfrecord_kit.format.example import StoredLabel, parse_features
+from tfrecord_kit.format.example import Record, StoredFeatures, features_by_key, one_value
+from tfrecord_kit.format.features import Label
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import Shard
+from tfrecord_kit.format.origins import Origin
 from tfrecord_kit.format.records import read_records
 
 _PACKED_MARK = struct.Struct("<QQiI")
-_DETAILS = [("label", "<i4"), ("precedence", "<u4")]
-_MARK = np.dtype([("image_hash", "<u8"), ("content_hash", "<u8"), *_DETAILS])
-_PLACED_MARK = np.dtype([("digest", "<u8"), *_DETAILS, ("shard", "<u4"), ("record", "<u4")])
+_LABEL_FIELDS = [("label", "<i4"), ("precedence", "<u4")]
+_MARK = np.dtype([("image_hash", "<u8"), ("content_hash", "<u8"), *_LABEL_FIELDS])
+_PLACED_MARK = np.dtype([("digest", "<u8"), *_LABEL_FIELDS, ("shard", "<u4"), ("record", "<u4")])
 _RANGES = 64  # At 100 million images, each has 38 MB.
 _BYTES_IN_MEMORY = 500_000  # Of each range.
 _EXAMPLES = 3
@@ -52,14 +52,17 @@ class Crossing(NamedTuple):
     keeper: str
 
 
-def mark_of(image_hash: int, content_hash: int, label: StoredLabel, row: ImageRow) -> bytes:
+def mark_of(row: Row, origin: Origin, feature: Label) -> bytes:
+    """What the search needs of one written record."""
+    label = row.stored_label
     if isinstance(label, tuple):  # Tags and numbers are only compared, so a digest will do.
-        is_missing = classes_in(label) == (NO_LABEL,)
-        label = NO_LABEL if is_missing else xxh3_64_intdigest(repr(label).encode()) >> 33
+        label = (
+            xxh3_64_intdigest(repr(label).encode()) >> 33 if feature.is_given(label) else NO_LABEL
+        )
     # Between splits of one rank the least precedence wins: an old copy, one with a label, chance.
     is_new = row.match is not None and row.match.change == "added"
     precedence = is_new << 31 | (label == NO_LABEL) << 30 | row.order >> 34
-    return _PACKED_MARK.pack(image_hash, content_hash, label, precedence)
+    return _PACKED_MARK.pack(origin.image_hash, origin.content_hash, label, precedence)
 
 
 class DuplicateSearch:
@@ -98,15 +101,16 @@ class DuplicateSearch:
                 yield Crossing(self._hash_name, digest, shards[loser].name, shards[keeper].name)
 
     def warnings(
-        self, receipts: Sequence[Receipt], schema: RecordSchema, destination: Destination
+        self, receipts: Sequence[Receipt], label: Label, destination: Destination
     ) -> Iterator[str]:
         """`receipts` are those that were added, in the order of the dataset's shards."""
 
         def describe(mark: np.void) -> str:
             receipt = receipts[mark["shard"]]
-            features = _stored_features(receipt, int(mark["record"]), destination)
-            label = _label_text(features["label"], schema) if mark["label"] >= 0 else "no label"
-            return f"{features['id'][0].decode()} ({receipt.shard.split}, {label})"
+            stored = _stored_features(receipt, int(mark["record"]), destination)
+            caption = label.caption(label.read(stored)) if mark["label"] >= 0 else "no label"
+            id = one_value(stored, "id", "bytes_list").decode()
+            return f"{id} ({receipt.shard.split}, {caption})"
 
         splits = np.unique([receipt.shard.split for receipt in receipts], return_inverse=True)[1]
         counts = dict.fromkeys(CLASH_KINDS, 0)
@@ -143,16 +147,8 @@ class DuplicateSearch:
                 yield twins[np.lexsort(keys)]
 
 
-def _label_text(values: list[Any], schema: RecordSchema) -> str:
-    if schema.task == "regression":
-        return " ".join(f"{value:g}" for value in values)
-    return " + ".join((schema.classes or ())[value] for value in values) or "no tags"
-
-
-def _stored_features(
-    receipt: Receipt, record: int, destination: Destination
-) -> dict[str, list[Any]]:
-    """Read back from the shard, so that no receipt needs to hold the ids."""
+def _stored_features(receipt: Receipt, record: int, destination: Destination) -> StoredFeatures:
+    """A record, read back from the shard, so that no receipt needs to hold the ids."""
     path, first = destination.file(receipt.shard.name), 0
     for offset, num_records in receipt.blocks:
         if record < first + num_records:
@@ -160,6 +156,6 @@ def _stored_features(
                 stream.seek(offset)
                 payloads = read_records(stream, path, record=first, offset=offset)
                 payload = next(islice(payloads, record - first, None))
-            return parse_features(payload)
+            return features_by_key(Record.FromString(payload))
         first += num_records
     raise IndexError(f"{path} has no record {record}")

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 import msgspec
 
 from pipelines.job.destination import Destination
-from pipelines.planning.cut import ShardTask
+from pipelines.planning.shard_task import ShardTask
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.origins import OriginsLine, decode_line
@@ -18,6 +18,8 @@ from tfrecord_kit.format.origins import OriginsLine, decode_line
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
+    """The proof that a shard is finished, and the sums of its records."""
+
     shard: Shard
     cut: str
     blocks: tuple[tuple[int, int], ...]  # (byte offset, records)

@@ -86,7 +86,7 @@ def _summary(
     totals: ReceiptTotals,
     job: Job,
 ) -> ShardSummary:
-    num_images = plan.layout.num_rows
+    num_images, classes = plan.layout.num_rows, plan.label.classes or ()
     written = sum(split.num_examples for split in splits.values())
     shards = sum(split.num_shards for split in splits.values())
     fresh = sum(not receipt.reused for receipt in totals.receipts)
@@ -94,7 +94,7 @@ def _summary(
     kept = sum(split.num_kept for split in plan.layout.splits.values())
     changes = plan.changes
     if job.options.update and changes is None:  # There was no dataset yet.
-        changes = Changes(added=written, new_classes=plan.classes)
+        changes = Changes(added=written, new_classes=classes)
     return ShardSummary(
         dest=job.destination.path,
         build=plan.layout.build,
@@ -104,20 +104,20 @@ def _summary(
         ignored=sum(plan.ignored.values()),
         shards=shards,
         shards_reused=kept if dry_run else shards - fresh,
-        classes=plan.classes,
+        classes=classes,
         splits=splits,
         rejected_by_reason=dict(sorted(rejects.items())),
         ignored_by_reason=dict(sorted(plan.ignored.items())),
         conversions=dict(sorted(totals.conversions.items())),
         warnings=(
             *plan.warnings,
-            *find_warnings(plan.classes, splits, plan.ignored, job.options),
+            *find_warnings(classes, splits, plan.ignored, job.options),
             *_duplicate_warnings(rejects),
         ),
         dry_run=dry_run,
         unchanged=not (plan.has_work or dry_run),
-        task=job.options.task or "classification",
-        targets=plan.targets,
-        columns=plan.layout.columns,
+        task=plan.label.task,
+        targets=plan.label.targets,
+        columns=plan.columns,
         changes=changes,
     )

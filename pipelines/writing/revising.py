@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, get_args
 
 from pipelines.job.context import Job
 from pipelines.planning.copies import as_duplicate, rank_of
-from pipelines.planning.cut import Revision, ShardSlice, ShardTask, gather_slices
+from pipelines.planning.rows import of_type
+from pipelines.planning.shard_task import Revision, ShardSlice, ShardTask
 from pipelines.writing.duplicates import Crossing, DuplicateSearch, HashName
 from pipelines.writing.receipt import Receipt, lost_shard_error, stored_receipt
 from pipelines.writing.write import WriterPool
@@ -71,12 +72,12 @@ def revise_shards(
     tasks = []
     for name, grouped in groups:
         values = list(grouped)
-        keepers = {k: o for v in values if isinstance(v, Keepers) for k, o in v.by_hash.items()}
+        keepers = {k: o for v in of_type(Keepers, values) for k, o in v.by_hash.items()}
         if keepers and (receipt := _written(name, job)):
-            task = gather_slices((name, (v for v in values if isinstance(v, ShardSlice))))
+            task = ShardTask.of(of_type(ShardSlice, values))
             tasks.append(_revised(task, receipt, keepers))
         else:
-            yield from ((0, value) for value in values if isinstance(value, Receipt))
+            yield from ((0, each) for each in of_type(Receipt, values))
     if tasks:
         total = sum(task.num_rows for task in tasks)
         job.monitor.begin("Leaving out duplicates", unit="images", total=total)

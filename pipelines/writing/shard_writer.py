@@ -13,17 +13,17 @@ from xxhash import xxh3_64_intdigest
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
 from pipelines.planning.copies import content_hash
-from pipelines.planning.cut import AssignedRow, ShardTask
-from pipelines.planning.rows import ImageRow
+from pipelines.planning.records import RecordEncoder
+from pipelines.planning.rows import Row
+from pipelines.planning.shard_task import ShardTask
 from pipelines.writing.old_records import old_images
 from pipelines.writing.receipt import Receipt, encode_receipt, finished_receipt
-from pipelines.writing.tally import Hashes, RecordTally
+from pipelines.writing.tally import RecordTally
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.format.example import example_parts
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.origins import Origin, source_hash
-from tfrecord_kit.format.records import crc32c, frame_parts
+from tfrecord_kit.format.records import crc32c
 from tfrecord_kit.images import MAX_FILE_BYTES, RejectedImage, StoredImage
 from tfrecord_kit.storage import is_gcs, storage_for
 
@@ -42,6 +42,18 @@ class _OvertakenError(Exception):
 
     def __init__(self, receipt: Receipt | None) -> None:
         self.receipt = receipt
+
+
+class _Hashes(NamedTuple):
+    """The three hashes of an image that its `Origin` keeps."""
+
+    source: int
+    content: int
+    image: int
+
+    @classmethod
+    def of(cls, origin: Origin) -> "_Hashes":
+        return cls(origin.source_hash, origin.content_hash, origin.image_hash)
 
 
 class _EncodedChunk(NamedTuple):
@@ -100,19 +112,20 @@ class ShardWriter:
 
     def _keep(self, task: ShardTask, kept: Shard) -> Receipt | None:
         """Gives the old shard its new name, having checked that it holds just these records."""
-        tally, offset = RecordTally(), 0
-        for assigned in task.rows():
-            row, origin = assigned.row, _origin_of(assigned)
+        tally, offset, records = RecordTally(), 0, task.shard.records
+        for row in task.rows():
+            origin = row.origin
             if row.rejected:
                 tally.note_reject(row, *row.rejected)
                 continue
             if origin is None or (origin.shard, origin.offset) != (kept.name, offset):
                 return None
-            tally.note_record(
-                assigned, origin, hashes=Hashes.of(origin), record_bytes=origin.record_bytes
-            )
-            if tally.origins[-1].labels_hash != origin.labels_hash or row.id != origin.id:
+            if (row.id, records.labels_hash(row)) != (origin.id, origin.labels_hash):
                 return None
+            entry = _origin(
+                row, origin, _Hashes.of(origin), origin.labels_hash, origin.record_bytes
+            )
+            tally.note_record(row, entry, records.label)
             offset += origin.record_bytes
         if offset != kept.num_bytes:
             return None
@@ -147,11 +160,12 @@ class ShardWriter:
         threads = self._threads + requests - 1
         # Where a read is a round trip, each image gets a thread of its own to wait in.
         max_rows = 1 if requests > 1 else max(1, task.num_rows // (_CHUNKS_PER_THREAD * threads))
-        encode = functools.partial(self._encode_chunk, core=self._cores if requests > 1 else None)
-        admission = self._encoder.admission
+        core = self._cores if requests > 1 else None
+        encode = functools.partial(self._encode_chunk, records=task.shard.records, core=core)
+        budget = self._encoder.budget
         max_bytes = min(
             _BASE_BYTES_AHEAD + _BYTES_AHEAD_PER_THREAD * self._threads,
-            admission.read_ahead_bytes,
+            budget.read_ahead_bytes,
         )
         for fits, chunks in groupby(_chunks(task, max_rows), lambda c: _bytes_of(c) <= max_bytes):
             if fits:
@@ -165,57 +179,51 @@ class ShardWriter:
                 )
                 continue
             for chunk in chunks:  # Held until it is written, so nothing here may wait behind it.
-                with admission.holding("large_file", _bytes_of(chunk)):
+                with budget.holding("large_file", _bytes_of(chunk)):
                     yield encode(chunk)
 
     def _encode_chunk(
-        self, chunk: list[AssignedRow], core: threading.Semaphore | None
+        self, chunk: list[Row], records: RecordEncoder, core: threading.Semaphore | None
     ) -> _EncodedChunk:
-        """`core` is for a pool that has more threads than there are cores."""
+        """Makes a chunk's records. `core` is for a pool with more threads than cores."""
         parts: list[bytes] = []
         tally = RecordTally()
-        stored = old_images(filter(None, map(_origin_of, chunk)), self._destination)
-        made = iter(self._make_images([a.row for a in chunk if _origin_of(a) not in stored], core))
-        for assigned in chunk:
-            row, label, columns, _ = assigned
-            if (origin := _origin_of(assigned)) and origin in stored:
-                image, hashes = stored[origin], Hashes.of(origin)
+        stored = old_images((row.origin for row in chunk if row.origin), self._destination)
+        made = iter(self._make_images([row for row in chunk if row.origin not in stored], core))
+        for row in chunk:
+            if (origin := row.origin) and origin in stored:
+                image, hashes = stored[origin], _Hashes.of(origin)
             elif isinstance(outcome := next(made), RejectedImage):
                 tally.note_reject(row, outcome.reason, outcome.detail)
                 continue
             else:
                 image, hashes = outcome
-            example = example_parts(
-                image=image.data,
-                label=label,
-                id=row.id,
-                height=image.height,
-                width=image.width,
-                columns=columns,
-            )
-            parts += (record := frame_parts(*example))
-            size = sum(map(len, record))
-            tally.note_record(assigned, image, hashes=hashes, record_bytes=size)
+            record, labels_hash = records.encode(row, image)
+            parts += record
+            entry = _origin(row, image, hashes, labels_hash, sum(map(len, record)))
+            tally.note_record(row, entry, records.label)
             for conversion in image.conversions:
                 tally.conversions[conversion] += 1
         return _EncodedChunk(b"".join(parts), tally)
 
     def _make_images(
-        self, rows: list[ImageRow], core: threading.Semaphore | None
-    ) -> list[tuple[StoredImage, Hashes] | RejectedImage]:
+        self, rows: list[Row], core: threading.Semaphore | None
+    ) -> list[tuple[StoredImage, _Hashes] | RejectedImage]:
         loaded = [_or_rejection(self._encoder.load, row.image()) for row in rows]
         with core or nullcontext():
             images = zip(rows, loaded, self._encoder.open_together(loaded), strict=True)
             return [_or_rejection(self._make_image, *image) for image in images]
 
-    def _make_image(self, row: ImageRow, loaded: Any, opened: Any) -> tuple[StoredImage, Hashes]:
+    def _make_image(self, row: Row, loaded: Any, opened: Any) -> tuple[StoredImage, _Hashes]:
         if isinstance(loaded, RejectedImage):
             raise loaded
         image = self._encoder.normalise(opened)
         self._encoder.check_scale(image, row.id)
         stored = xxh3_64_intdigest(image.data)
         source = stored if image.data is loaded else source_hash(loaded)
-        return image, Hashes(source, stored if image.is_bare_copy else content_hash(loaded), stored)
+        return image, _Hashes(
+            source, stored if image.is_bare_copy else content_hash(loaded), stored
+        )
 
 
 def _or_rejection(function: Callable[..., _T], *arguments: Any) -> _T | RejectedImage:
@@ -225,18 +233,36 @@ def _or_rejection(function: Callable[..., _T], *arguments: Any) -> _T | Rejected
         return RejectedImage(error.reason, error.detail)  # Without the frames, which hold pixels.
 
 
-def _origin_of(assigned: AssignedRow) -> Origin | None:
-    return assigned.row.match.origin if assigned.row.match else None
+def _origin(
+    row: Row, image: StoredImage | Origin, hashes: _Hashes, labels_hash: int, record_bytes: int
+) -> Origin:
+    """The side file's entry for a record."""
+    earlier_draw = row.match.drawn if row.match else None
+    return Origin(
+        id=row.id,
+        drawn=earlier_draw if row.draw is None else row.split,
+        group=row.group,
+        source_hash=hashes.source,
+        content_hash=hashes.content,
+        size=row.size,
+        version=row.version,
+        image_hash=hashes.image,
+        labels_hash=labels_hash,
+        record_bytes=record_bytes,
+        encoding=image.encoding,
+        height=image.height,
+        width=image.width,
+    )
 
 
-def _bytes_of(chunk: list[AssignedRow]) -> int:
+def _bytes_of(chunk: list[Row]) -> int:
     return sum(map(_memory_of, chunk))
 
 
-def _memory_of(assigned: AssignedRow) -> int:
-    is_read = assigned.row.size <= MAX_FILE_BYTES and _origin_of(assigned) is None
-    read = assigned.row.size if is_read else 0
-    return max(read, assigned.predicted_bytes) + _BYTES_PER_ROW
+def _memory_of(row: Row) -> int:
+    is_read = row.size <= MAX_FILE_BYTES and row.origin is None
+    read = row.size if is_read else 0
+    return max(read, row.predicted_bytes) + _BYTES_PER_ROW
 
 
 def write_one_shard(
@@ -251,13 +277,13 @@ def write_one_shard(
     return ShardWriter(destination, encoder, threads=threads, advance=advance).write(task)
 
 
-def _chunks(task: ShardTask, max_rows: int) -> Iterator[list[AssignedRow]]:
-    chunk: list[AssignedRow] = []
+def _chunks(task: ShardTask, max_rows: int) -> Iterator[list[Row]]:
+    chunk: list[Row] = []
     size = loads = 0
-    for assigned in task.rows():
-        chunk.append(assigned)
-        size += _memory_of(assigned)
-        loads += _origin_of(assigned) is None  # Old records are fetched many at a time.
+    for row in task.rows():
+        chunk.append(row)
+        size += _memory_of(row)
+        loads += row.origin is None  # Old records are fetched many at a time.
         if size >= _CHUNK_BYTES or loads >= max_rows:
             yield chunk
             chunk, size, loads = [], 0, 0

@@ -4,33 +4,21 @@ import base64
 import json
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from pipelines.planning.cut import AssignedRow, ShardTask
-from pipelines.planning.labelling import classes_in
-from pipelines.planning.rows import ImageRow
+from pipelines.planning.rows import Row
+from pipelines.planning.shard_task import ShardTask
 from pipelines.writing.duplicates import mark_of
 from pipelines.writing.receipt import Receipt
+from tfrecord_kit.format.features import Label
 from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.manifest import Shard
-from tfrecord_kit.format.origins import KnownReject, Origin, OriginsLine, encode_line, labels_hash
-from tfrecord_kit.images import StoredImage
-
-
-class Hashes(NamedTuple):
-    """Those of an `Origin`."""
-
-    source: int
-    content: int
-    image: int
-
-    @classmethod
-    def of(cls, origin: Origin) -> "Hashes":
-        return cls(origin.source_hash, origin.content_hash, origin.image_hash)
+from tfrecord_kit.format.origins import KnownReject, Origin, OriginsLine, encode_line
 
 
 @dataclass
 class RecordTally:
+    """The records and rejects so far, of a chunk or a shard."""
+
     origins: list[Origin] = field(default_factory=list)
     labels: Counter[int] = field(default_factory=Counter)
     conversions: Counter[str] = field(default_factory=Counter)
@@ -38,40 +26,15 @@ class RecordTally:
     rejects: list[KnownReject] = field(default_factory=list)
     marks: bytearray = field(default_factory=bytearray)
 
-    def note_record(
-        self,
-        assigned: AssignedRow,
-        image: StoredImage | Origin,
-        *,
-        hashes: Hashes,
-        record_bytes: int,
-    ) -> None:
-        row, label, columns, _ = assigned
-        earlier_draw = row.match.drawn if row.match else None
-        self.origins.append(
-            Origin(
-                row.id,
-                earlier_draw if row.draw is None else row.split,
-                row.group,
-                hashes.source,
-                hashes.content,
-                row.size,
-                row.version,
-                hashes.image,
-                labels_hash(label, columns),
-                record_bytes,
-                image.encoding,
-                image.height,
-                image.width,
-            )
-        )
-        for number in classes_in(label):
+    def note_record(self, row: Row, origin: Origin, label: Label) -> None:
+        self.origins.append(origin)
+        for number in label.counted(row.stored_label):
             self.labels[number] += 1
-        self.marks += mark_of(hashes.image, hashes.content, label, row)
+        self.marks += mark_of(row, origin, label)
         if row.match and row.match.change:
             self.changes[row.match.change] += 1
 
-    def note_reject(self, row: ImageRow, reason: str, detail: str) -> None:
+    def note_reject(self, row: Row, reason: str, detail: str) -> None:
         copy_of = row.match.copy_of if row.match else 0
         self.rejects.append(KnownReject(row.id, row.size, row.version, reason, detail, copy_of))
 

@@ -10,7 +10,7 @@ from functools import partial
 from pipelines.job.context import Job
 from pipelines.job.encoder import ImageEncoder
 from pipelines.job.monitor import StoppedError
-from pipelines.planning.cut import ShardSlice, ShardTask, gather_slices
+from pipelines.planning.shard_task import ShardSlice, ShardTask
 from pipelines.writing.receipt import Receipt, finished_receipt
 from pipelines.writing.shard_writer import ShardWriter, write_one_shard
 from tfrecord_kit.common.machine import available_memory
@@ -34,7 +34,7 @@ def write_shards(
     groups: list[tuple[str, Iterable[ShardSlice]]], *, job: Job
 ) -> Iterator[tuple[int, Receipt]]:
     """Every receipt gets the key 0, which gathers them for the commit."""
-    tasks = list(map(gather_slices, groups))
+    tasks = [ShardTask.of(slices) for _, slices in groups]
     job.monitor.begin("Writing", unit="images", total=sum(task.num_rows for task in tasks))
     found = map_requests(
         partial(finished_receipt, job.destination), tasks, near=job.destination.path
@@ -64,7 +64,7 @@ def _processes_worth_starting(tasks: list[ShardTask], cores: int) -> int:
     num_bytes = 0
     for task in tasks:
         if not task.kept and num_bytes < most * _BYTES_WORTH_A_PROCESS:
-            num_bytes += sum(assigned.row.size for assigned in task.rows())
+            num_bytes += sum(row.size for row in task.rows())
     return min(most, num_bytes // _BYTES_WORTH_A_PROCESS)
 
 
@@ -84,14 +84,12 @@ class WriterPool:
 
     def write_all(self) -> list[Receipt]:
         job = self._job
-        admission = replace(job.encoder.admission, check_running=lambda: self._advance(0))
+        budget = replace(job.encoder.budget, check_running=lambda: self._advance(0))
         scale = self._tasks[0].shard.value_range
-        encoder = replace(
-            job.encoder, admission=admission, in_bulk=self._in_bulk, value_range=scale
-        )
+        encoder = replace(job.encoder, budget=budget, in_bulk=self._in_bulk, value_range=scale)
         if self._processes > 1:
-            shared = replace(job.encoder.admission, processes=self._processes)
-            encoder = replace(encoder, admission=shared)
+            shared = replace(job.encoder.budget, processes=self._processes)
+            encoder = replace(encoder, budget=shared)
             return self._run_lanes(lambda: self._write_in_child(encoder), self._processes)
         writer = ShardWriter(job.destination, encoder, threads=self._cores, advance=self._advance)
         remote = is_gcs(job.destination.path)

@@ -12,9 +12,11 @@ import numpy as np
 
 from pipelines.labels.class_names import clean_class_name
 from pipelines.labels.gaps import is_signed
+from pipelines.labels.kinds import LABEL_KINDS, LabelKind
 from pipelines.labels.splits import (
     SplitColumns,
     find_split_columns,
+    is_fold,
     is_fold_heading,
     may_declare_split,
 )
@@ -23,7 +25,6 @@ from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from pipelines.sources.packed.split_files import SplitFiles
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.split_names import declared_split, split_rank
 
 _LABEL_KEYS = ("cls", "label", "labels", "class", "category", "target")
@@ -50,12 +51,12 @@ class FieldReader:
     columns: tuple[str, ...]
     group: str | None
     splits: SplitColumns
-    watched: tuple[str, ...]  # Named like split fields, though the values seen so far name none.
+    watches_splits: bool  # The first samples named no split, but a later one may.
     file_splits: frozenset[str]
     names: Mapping[str, Sequence[str]]  # Of the numbers, for each field that has them.
     typed: bool  # Whether the source declares that the label's values are classes' numbers.
     has_minus_one: bool  # Whether -1 is a class.
-    task: Task | None
+    kind: LabelKind
     classes: tuple[str, ...] | None
     warnings: tuple[str, ...]
 
@@ -77,20 +78,20 @@ class FieldReader:
             raise DataError(f"{file}: in {image.id}, {error}.") from None
 
     def _label(self, fields: Mapping[str, Any]) -> Any:
-        if self.task == "regression":
+        if self.kind.is_numeric:
             targets = {key: _plain(fields.get(key)) for key in self.labels}
             lists = [value for value in targets.values() if isinstance(value, list)]
             return lists[0] if lists and len(targets) == 1 else targets or None
         if len(self.labels) > 1:
             return self._flagged({key: _plain(fields.get(key)) for key in self.labels})
-        if self.task == "multilabel" and self.labels and (hot := self._multi_hot(fields)):
+        if self.kind.is_list and self.labels and (hot := self._multi_hot(fields)):
             return hot
         value = self._value(fields, self.labels[0]) if self.labels else None
         if isinstance(value, list) and isinstance(fields[self.labels[0]], np.ndarray):
-            value = value[0] if len(value) == 1 and self.task != "multilabel" else value
+            value = value[0] if len(value) == 1 and not self.kind.is_list else value
         if not isinstance(value, list | dict):
             return self._class(value)
-        if self.task != "multilabel" or isinstance(value, dict):
+        if not self.kind.is_list or isinstance(value, dict):
             fix = "Give --task multilabel or --task regression, or another --label-key"
             raise ValueError(f"{self.labels[0]!r} is {value!r:.60}, and no one class. {fix}")
         return [tag for tag in map(self._class, value) if tag is not None]
@@ -111,11 +112,11 @@ class FieldReader:
     def _flagged(self, flags: dict[str, Any]) -> Any:
         if all(flag is None for flag in flags.values()):
             return None
-        allowed = (0, 1, -1, None) if self.task == "multilabel" else (0, 1)
+        allowed = (0, 1, -1, None) if self.kind.is_list else (0, 1)
         for key, flag in flags.items():
             if flag not in allowed:
                 raise ValueError(f"{key!r} is {flag!r:.60}, not 0 or 1. Give --task regression")
-        if self.task == "multilabel":
+        if self.kind.is_list:
             return {key: int(flag or 0) for key, flag in flags.items()}
         ones = [key for key, flag in flags.items() if flag]
         if len(ones) != 1:
@@ -123,13 +124,17 @@ class FieldReader:
         return ones[0]
 
     def _split(self, fields: Mapping[str, Any], of_file: str | None) -> str | None:
-        for key in self.watched:
-            if split_rank(declared_split(cell := self.cell(fields, key)) or ""):
+        for key in filter(may_declare_split, fields if self.watches_splits else ()):
+            if key not in self.labels and split_rank(
+                declared_split(cell := self.cell(fields, key)) or ""
+            ):
                 raise ValueError(f"{key!r} is {cell!r}. {_SETTLE.format(key)}")
         try:
             split = self.splits.split_of(lambda key: self.cell(fields, key))
         except ValueError as error:
             raise ValueError(f"the sample {error}") from None
+        if is_fold(split) and split_rank(of_file or "") == split_rank("test"):
+            return of_file  # Folds divide only train and validation.
         if not split or self.splits.chosen or len(self.file_splits) == 1:
             return split or of_file
         # The files give splits too. A field may only hold out more of train.
@@ -213,30 +218,31 @@ def choose_fields(
         for key in wanted:
             if key is not None and key not in keys:
                 raise OptionError(f"{src}: there is no field {key!r}. {_offer(flag, keys)}.")
+    kind = LABEL_KINDS[options.task]
     has_minus_one = "-1" in (options.classes or ())
     typed = bool(labels) and labels[0] in names
     names, classes, warnings = dict(names), options.classes, list(files.warnings)
-    if len(labels) > 1 and options.task != "regression":
+    if len(labels) > 1 and not kind.is_numeric:
         classes = classes or labels
-    elif labels and options.task != "regression":
+    elif labels and not kind.is_numeric:
         own = names.pop(labels[0], ())
         if numbered := _names_of_numbers(own, classes):
             names[labels[0]] = _distinct(numbered, warnings)
             classes = classes or names[labels[0]]
             has_minus_one = "-1" in classes
-        if not classes and options.task != "multilabel":
+        if not classes and not kind.is_list:
             has_minus_one = _is_minus_one_a_class(src, labels[0], values_of)
     reader = FieldReader(
         labels=labels,
         columns=tuple(choices.columns),
         group=choices.group_column,
         splits=SplitColumns({}),
-        watched=(),
+        watches_splits=False,
         file_splits=frozenset(files.splits.values()),
         names=names,
         typed=typed,
         has_minus_one=has_minus_one,
-        task=options.task,
+        kind=kind,
         classes=None if classes is None else tuple(classes),
         warnings=tuple(warnings),
     )
@@ -278,8 +284,12 @@ def _with_splits(
         f"{src}: the field {key!r} wasn't used. To split by it, give --split-column."
         for key in filter(is_fold_heading, unused)
     ]
-    watched = () if splits.kinds else unused
-    return replace(reader, splits=splits, watched=watched, warnings=(*reader.warnings, *warnings))
+    return replace(
+        reader,
+        splits=splits,
+        watches_splits=not splits.kinds,
+        warnings=(*reader.warnings, *warnings),
+    )
 
 
 def label_keys_given(choices: FieldChoices) -> list[str]:

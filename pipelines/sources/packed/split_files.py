@@ -91,7 +91,7 @@ def _named_splits(paths: list[str], kind: str) -> tuple[dict[str, str], list[str
         return {}, []
     root = common_folder(paths)
     splits, doubts = splits_of(paths, root, by_tfds=False)
-    for path in paths if kind == "Parquet" else ():
+    for path in paths if kind == "Parquet" and "test" not in splits.values() else ():
         words = re.findall("[a-z]+", f"{base_name(root)}{path[len(root) :]}".lower())
         if [*filter(declared_split, words)][-1:] == ["eval"]:  # Hugging Face takes it for test.
             splits[path] = splits[path].replace("validation", "test")

@@ -29,6 +29,7 @@ from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.split_files import find_split_files
 from pipelines.sources.packed.tar_listing import PlacedMember, TarSource, tar_source
 from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.format.text_file import read_lines, trimmed
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import Entry, base_name, join, map_requests, storage_for
@@ -238,13 +239,19 @@ def _image_of(
     image = SourceImage(
         id=f"{shard.name}/{member.name}",
         path=shard.tar.images_path,
-        split=shard.split,
+        split=_split_of(member.name, shard),
         size=member.size,
         version=member.version,
         offset=member.offset,
         rejected=(BROKEN_LINK if is_link else placed.rejected or fault) if chosen else _NO_IMAGE,
     )
     return reader.described(image, sample.fields, shard.tar.path)
+
+
+def _split_of(name: str, shard: WebDatasetShard) -> str:
+    """One tar may hold train/ and test/."""
+    folders = name.split("/")[:-1] if shard.split == "train" else ()
+    return next(filter(None, map(usual_split, folders)), shard.split)
 
 
 def _samples(

@@ -8,7 +8,7 @@ import pytest
 
 from pipelines import shard_images
 from pipelines.job import memory
-from pipelines.job.memory import Admission
+from pipelines.job.memory import MemoryBudget
 from pipelines.job.monitor import StoppedError
 from tests.support.sharding import contents_of, make_files, photo
 from tfrecord_kit.errors import StorageError
@@ -25,13 +25,13 @@ def own_budgets(tmp_path, monkeypatch):
 @pytest.fixture
 def asked(monkeypatch):
     """The bytes asked of each budget."""
-    asked, holding = {use: [] for use in memory._BUDGETS}, Admission.holding
+    asked, holding = {use: [] for use in memory._BUDGETS}, MemoryBudget.holding
 
     def noting(self, use, num_bytes):
         asked[use].append(num_bytes)
         return holding(self, use, num_bytes)
 
-    monkeypatch.setattr(Admission, "holding", noting)
+    monkeypatch.setattr(MemoryBudget, "holding", noting)
     return asked
 
 
@@ -44,10 +44,10 @@ def without_waiting(num_bytes):
             raise StoppedError
         checks.append(True)
 
-    return Admission(check_running=check_running).holding("decoding", num_bytes)
+    return MemoryBudget(check_running=check_running).holding("decoding", num_bytes)
 
 
-def is_admitted(num_bytes):
+def has_room(num_bytes):
     try:
         with without_waiting(num_bytes):
             return True
@@ -84,14 +84,14 @@ def test_images_share_a_budget_and_one_that_is_over_it_has_it_alone():
     with ExitStack() as held:
         for _ in range(3):
             held.enter_context(without_waiting(BUDGET // 4))
-        assert [is_admitted(BUDGET // n) for n in (3, 4, 1)] == [False, True, False]
+        assert [has_room(BUDGET // n) for n in (3, 4, 1)] == [False, True, False]
     with without_waiting(2 * BUDGET):
-        assert not is_admitted(1)
+        assert not has_room(1)
 
 
 _HOLD_HALF = f"""
-from pipelines.job.memory import Admission
-with Admission(check_running=lambda: None).decoding({BUDGET // 2}):
+from pipelines.job.memory import MemoryBudget
+with MemoryBudget(check_running=lambda: None).decoding({BUDGET // 2}):
     input("holding\\n")
 """
 
@@ -105,32 +105,32 @@ def test_a_workers_processes_share_the_budget_and_a_killed_one_gives_its_part_ba
         stdout=subprocess.PIPE,
     ) as other:
         assert other.stdout.readline() == b"holding\n"
-        assert (is_admitted(BUDGET // 2), is_admitted(BUDGET)) == (True, False)
+        assert (has_room(BUDGET // 2), has_room(BUDGET)) == (True, False)
         other.kill()
 
-    assert is_admitted(BUDGET)
+    assert has_room(BUDGET)
 
 
 def test_on_a_cluster_each_core_gets_its_share_of_the_bytes_to_read_ahead(monkeypatch):
     monkeypatch.setattr(memory, "usable_cores", lambda: 16)
 
-    admission = Admission(check_running=lambda: None, on_cluster=True)
+    budget = MemoryBudget(check_running=lambda: None, on_cluster=True)
 
-    assert 16 * admission.read_ahead_bytes == memory.READ_AHEAD_BYTES
+    assert 16 * budget.read_ahead_bytes == memory.READ_AHEAD_BYTES
 
 
 _GROWTH_AFTER_THREADS = """
 import io, threading, psutil
 from PIL import Image
-from pipelines.job.memory import Admission
+from pipelines.job.memory import MemoryBudget
 from tfrecord_kit.images import ImageOptions, normalise
 
 Image.new("RGB", (3000, 3000)).save(stream := io.BytesIO(), "png", compress_level=1)
-admit, kept = Admission(check_running=lambda: None).decoding, []
+reserve, kept = MemoryBudget(check_running=lambda: None).decoding, []
 turn, end = threading.Semaphore(0), threading.Event()
 
 def decode_and_stay():
-    kept.append(normalise(stream.getvalue(), ImageOptions(resize=(64, 64)), reserve=admit))
+    kept.append(normalise(stream.getvalue(), ImageOptions(resize=(64, 64)), reserve=reserve))
     turn.release()
     end.wait()
 
@@ -159,4 +159,4 @@ def test_no_other_user_can_hold_up_the_budgets(monkeypatch):
     another = os.getuid() + 1
     monkeypatch.setattr(os, "getuid", lambda: another)
     with pytest.raises(StorageError, match="another user owns it"):
-        is_admitted(1)
+        has_room(1)

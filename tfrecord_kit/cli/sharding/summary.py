@@ -58,8 +58,8 @@ def _show_text(summary: ShardSummary) -> None:
         ],
     )
     show()
-    _show_class_counts(summary)
-    _show_labels(summary)
+    _show_class_counts(summary, summary.label_nouns[0])
+    _show_labels(summary, summary.label_nouns)
     show(
         f"Found {plural(summary.found, 'file')}: {summary.written:,} "
         f"{'to write' if summary.dry_run else 'written'}, {summary.rejected:,} rejected, "
@@ -74,11 +74,10 @@ def _show_text(summary: ShardSummary) -> None:
     _show_counts("Converted", summary.conversions)
 
 
-def _show_class_counts(summary: ShardSummary) -> None:
+def _show_class_counts(summary: ShardSummary, noun: str) -> None:
     splits = dict(list(summary.splits.items())[:_SPLITS_SHOWN])
     counts = zip(*(split.class_counts for split in splits.values()), strict=True)
     rows = list(zip(summary.classes, counts, strict=True))
-    noun = "tag" if summary.task == "multilabel" else "class"
     if len(rows) > _CLASSES_SHOWN:
         rows, noun = sorted(rows, key=lambda row: sum(row[1]))[:_CLASSES_SHOWN], f"rarest {noun}"
     if rows:
@@ -88,11 +87,10 @@ def _show_class_counts(summary: ShardSummary) -> None:
         show()
 
 
-def _show_labels(summary: ShardSummary) -> None:
-    nouns = {"classification": ("class", "classes"), "multilabel": ("tag", "tags")}
+def _show_labels(summary: ShardSummary, nouns: tuple[str, str]) -> None:
     names = summary.targets or summary.classes
     listed = ", ".join(names[:_CLASSES_SHOWN]) + (", ..." if names[_CLASSES_SHOWN:] else "")
-    count = plural(len(names), *nouns.get(summary.task, ("target", "targets")))
+    count = plural(len(names), *nouns)
     show(f"{count}: {listed}" if names else count)
     if summary.columns:
         listed = ", ".join(f"{name} ({_type_of(c)})" for name, c in summary.columns.items())

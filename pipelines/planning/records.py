@@ -1,0 +1,35 @@
+"""Turns a row and its image into a record, one feature after another."""
+
+from collections.abc import Mapping
+
+from pipelines.planning.column_types import flat_values
+from pipelines.planning.rows import Row
+from tfrecord_kit.format.features import TASKS, Column, Image, Label, Text, encode_features
+from tfrecord_kit.format.origins import labels_hash
+from tfrecord_kit.format.records import frame_parts
+from tfrecord_kit.images import StoredImage
+
+_IMAGE, _ID = Image(), Text(key="id")
+
+
+class RecordEncoder:
+    """The features of a job's records. A row needs its `stored_label` first."""
+
+    def __init__(self, label: Label, columns: Mapping[str, Column]) -> None:
+        # Each shard gets a copy, and needs no class names, of which there may be millions.
+        self.label = TASKS[label.task].named(label.targets)
+        self._columns = {name: column.feature for name, column in columns.items()}
+
+    def encode(self, row: Row, image: StoredImage) -> tuple[tuple[bytes, ...], int]:
+        """The parts of the framed record, and the row's `labels_hash`."""
+        columns = self._column_entries(row)
+        entries = self.label.encode(row.stored_label) + _ID.encode(row.id) + columns
+        parts = _IMAGE.record_parts(image.data, (image.height, image.width), entries)
+        return frame_parts(*parts), labels_hash(row.stored_label, columns)
+
+    def labels_hash(self, row: Row) -> int:
+        """What tells an update that a record's label and columns are still right."""
+        return labels_hash(row.stored_label, self._column_entries(row))
+
+    def _column_entries(self, row: Row) -> bytes:
+        return encode_features(self._columns, flat_values(row.columns)) if self._columns else b""
