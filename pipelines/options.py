@@ -55,32 +55,38 @@ class ShardOptions:
         check_choice(self, "task", tuple(TASKS))
         check_choice(self, "uncertain", ("absent", "present"))
         _require(
-            not (self.folds and self.val_fraction), "Give --val-fraction or --folds, not both."
+            not (self.folds and self.val_fraction),
+            f"Give {option('val_fraction')} or {option('folds')}, not both.",
         )
         _require(
             bool(self.folds or self.val_fraction) or not self.stratify,
-            "--stratify evens out a draw, so give --val-fraction or --folds too.",
+            f"{option('stratify', True)} evens out a draw, so give {option('val_fraction')} or "
+            f"{option('folds')} too.",
         )
         _require(
             not LABEL_KINDS[self.task].is_numeric or self.classes is None,
-            "A regression has no classes. Leave out --classes, or --task regression.",
+            f"A regression has no classes. Leave out {option('classes')}, or "
+            f"{option('task', 'regression')}.",
         )
         _require(
             self.update or not self.allow_removals,
-            "--allow-removals is for an update, so give --update too.",
+            f"{option('allow_removals', True)} is for an update, so give {option('update', True)} "
+            "too.",
         )
         if self.value_range is not None:
             object.__setattr__(self, "value_range", _parse_range(self.value_range))
         limit = self.max_rejects or 0
         _require(
             limit >= 0 and (isinstance(limit, int) or limit <= 1),
-            "--max-rejects must be a number of files, or a share from 0% to 100%.",
+            f"{option('max_rejects')} must be a number of files, or a share from 0% to 100%.",
         )
         _require(not isinstance(self.classes, str), f"{option('classes')} must be a list of names.")
         if self.classes is not None:
             names = tuple(map(clean_class_name, self.classes))
             repeated = [name for name, count in Counter(names).items() if count > 1]
-            _require(not repeated, f"--classes lists {', '.join(repeated[:5])} more than once.")
+            _require(
+                not repeated, f"{option('classes')} lists {', '.join(repeated[:5])} more than once."
+            )
             object.__setattr__(self, "classes", names)
         shaping_options(self)  # Checks the sizes, and the options for images.
 
@@ -151,7 +157,9 @@ def _parse_range(given: str | Sequence[float]) -> tuple[float, float]:
     try:
         low, high = map(float, given.split(",") if isinstance(given, str) else given)
     except (TypeError, ValueError):
-        raise OptionError(f"--value-range is two numbers, such as 0,4095, not {given!r}.") from None
+        raise OptionError(
+            f"{option('value_range')} is two numbers, such as 0,4095, not {given!r}."
+        ) from None
     return low, high
 
 

@@ -27,7 +27,7 @@ from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.webdataset import open_webdataset
 from pipelines.summary import ShardSummary
 from pipelines.transforms import WriteImageShards
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.storage import absolute, base_name
 
 
@@ -63,7 +63,9 @@ def shard_images(
         for table in label_files(labels) or [LabelFile()]
     ]
     if columns and tables[0].path == "":
-        raise OptionError("--columns come from a label file, so give --labels too.")
+        raise OptionError(
+            f"{option('columns')} come from a label file, so give {option('labels')} too."
+        )
     listing: dict[str, Any] = {"labels": tables, "exclude": dest}
     listing |= {"classes": settings.classes, "task": settings.task}
     with scratch.reserved():

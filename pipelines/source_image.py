@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tfrecord_kit.errors import DataError, StorageError
+from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.images import check_file_size
 from tfrecord_kit.storage import Entry, is_gcs, storage_for
 
@@ -42,8 +42,8 @@ def read_file(image: SourceImage) -> bytes:
     if data is None:
         change = "changed" if storage_for(image.path).stat(image.path) else "vanished"
         raise DataError(
-            f"{image.path}: the file {change} while the job ran. Once the source is at rest, "
-            "run the command again with --overwrite."
+            f"{image.path}: the file {change} while the job ran. Once the source is at rest, run "
+            f"the command again with {option('overwrite', True)}."
         )
     return data
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions, drawn_splits
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.errors import option
 from tfrecord_kit.format.features import Column, Task
 from tfrecord_kit.format.manifest import Changes
 
@@ -100,8 +101,9 @@ def _uneven_draw_warnings(
         _, name, label = min(uneven)
         counts = [f"{split.class_counts[label]:,} in {key}" for key, split in drawn.items()]
         yield (
-            f"The draw left the class {name} uneven: {', '.join(counts[:10])}"
-            f"{', ...' if counts[10:] else ''}. Add --stratify to give each split its share."
+            f"The draw left the class {name} uneven: "
+            f"{', '.join(counts[:10])}{', ...' if counts[10:] else ''}. Add "
+            f"{option('stratify', True)} to give each split its share."
         )
 
 

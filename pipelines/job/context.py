@@ -8,13 +8,18 @@ from pipelines.job.encoder import ImageEncoder
 from pipelines.job.monitor import JobMonitor
 from pipelines.options import ShardOptions
 from tfrecord_kit.common.machine import usable_cores
+from tfrecord_kit.errors import option
 
 NO_SOURCE_NAME = "The source"  # A launcher that knows its path puts that in the message.
-START_AFRESH = "write it afresh, with --overwrite in place of --update"
 _THREADS_ON_A_CLUSTER = 2
 
 KnownHashes = Literal["stored", "source", "content"]
 """The most that a base knows of its images. Each kind of hash comes with those before it."""
+
+
+def start_afresh() -> str:
+    """The advice where no update will do."""
+    return f"write it afresh, with {option('overwrite', True)} in place of {option('update', True)}"
 
 
 @dataclass(frozen=True, kw_only=True)

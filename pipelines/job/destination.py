@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tfrecord_kit.dataset.publishing import Publication, publish, write_side_files
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.manifest import Manifest, StoredFile, find_manifest
 from tfrecord_kit.storage import Entry, Storage, base_name, join, map_requests, storage_for
@@ -238,12 +238,15 @@ class Destination:
         if contents.claimed_by:
             held = "a job with other inputs or options is running here, or was left unfinished"
             if (claim := self.current_claim()) and claim.is_update:
-                hint = " To finish that update and keep the splits, add --update instead."
+                hint = (
+                    f" To finish that update and keep the splits, add {option('update', True)} "
+                    "instead."
+                )
         elif contents.manifest:
             if contents.manifest.build == build:
                 return
             held = "the dataset here was made from other inputs or options"
-            hint = " If only the source has changed, add --update instead."
+            hint = f" If only the source has changed, add {option('update', True)} instead."
         elif naming.MANIFEST in contents.files:
             held = "the manifest here is damaged, or comes from a newer tfrecord-kit"
         elif contents.builds - contents.work - {build}:
@@ -251,7 +254,8 @@ class Destination:
         else:
             return
         raise DataError(
-            f"{self.path}: {held}. Add --overwrite to replace it, or choose another folder.{hint}"
+            f"{self.path}: {held}. Add {option('overwrite', True)} to replace it, or choose "
+            f"another folder.{hint}"
         )
 
 

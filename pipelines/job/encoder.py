@@ -6,7 +6,7 @@ from typing import Any
 
 from pipelines.job.memory import MemoryBudget
 from pipelines.source_image import Loader, SourceImage, read_file
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.images import (
     ImageOptions,
     RejectedImage,
@@ -72,13 +72,15 @@ class ImageEncoder:
             if not extent.lies_in(scale):
                 given = f"{scale[0]:.15g},{scale[1]:.15g}"
                 raise DataError(
-                    f"{holds}, and the dataset's scale is {given}. To clip them, add --value-range "
-                    f"{given}. Or give a wider range, and --overwrite without --update."
+                    f"{holds}, and the dataset's scale is {given}. To clip them, add "
+                    f"{option('value_range', given)}. Or give a wider range, and "
+                    f"{option('overwrite', True)} without {option('update', True)}."
                 )
         elif not (image.type_range and extent.fills(image.type_range)):
             raise DataError(
                 f"{holds}, and too few images have over 8 bits to find a scale from a sample. "
-                "Give black and white with --value-range LOW,HIGH, and add --overwrite."
+                f"Give black and white with {option('value_range')}, and add "
+                f"{option('overwrite', True)}."
             )
 
     @cached_property

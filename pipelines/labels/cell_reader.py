@@ -17,7 +17,7 @@ from pipelines.labels.columns import LabelColumns
 from pipelines.labels.kinds import LabelKind
 from pipelines.labels.table import Table, TableRow
 from pipelines.labels.tags import is_multi_hot, marked_tags
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.text_file import class_name
 
 RowLabel = str | tuple[str, ...] | dict[str, float] | None
@@ -111,7 +111,7 @@ class CellReader:
         if self._survey.flagged and unused:
             yield (
                 f"{self._file}: no row has a 1 under {', '.join(unused[:10])}. Such a column is a "
-                "class only if --classes lists it."
+                f"class only if {option('classes')} lists it."
             )
 
     def refusal(self, row: TableRow, column: int, cause: str, fix: str) -> DataError:
@@ -160,7 +160,9 @@ class CellReader:
         signs = {}
         for column, cell in cells.items():
             if (sign := 0 if cell in _BLANKS else sign_in(cell)) is None:
-                fix = "Write one of those, or for other numbers give --task regression"
+                fix = (
+                    f"Write one of those, or for other numbers give {option('task', 'regression')}"
+                )
                 fix = "Write one of those, or leave it blank for absent" if is_gap(cell) else fix
                 raise self.refusal(row, column, "is neither 0 nor 1", fix)
             signs[self._label_names[column]] = float(sign)
@@ -172,7 +174,8 @@ class CellReader:
             where = f"a 1 under {' and '.join(map(repr, names[:5]))}" if names else "only zeros"
             raise DataError(
                 f"{self._file}: row {row.number} has {where}, and a one-hot row has a single 1. "
-                "Mend the row, or give --task multilabel if an image may have any number of tags."
+                f"Mend the row, or give {option('task', 'multilabel')} if an image may have any "
+                "number of tags."
             )
         return names[0]
 

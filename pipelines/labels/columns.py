@@ -15,7 +15,7 @@ from pipelines.labels.splits import (
     may_declare_split,
 )
 from pipelines.labels.table import KEYS_ROW, SAMPLE_ROWS, TableRow
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.text_file import class_name
 from tfrecord_kit.images import has_image_extension
@@ -74,6 +74,8 @@ def find_header(sample: Sequence[TableRow], choices: ColumnChoices) -> TableRow 
     if sample and sample[0].number == KEYS_ROW:
         return sample[0]
     start = [row for row in sample[:_MAX_TITLE_ROWS] if row.num_filled > 1]
+    if not start:  # A list of files may have a heading too.
+        return sample[0] if sample and _known_headings(sample[0], choices) else None
     above_files = next((n for n, row in enumerate(start) if _names_a_file(row)), None)
     candidates = start[:above_files]
     scores = [_known_headings(row, choices) for row in candidates]
@@ -96,13 +98,13 @@ def find_columns(
     """`rows` reads the whole table, for what its `sample` can't tell."""
     first_row = header.number + 1 if header else _first_data_row(sample)
     finder = _ColumnFinder(file, header, [row for row in sample if row.number >= first_row])
-    path = finder.chosen(choices.path, "--path-column")
-    labels = [finder.column(choice, "--label-column") for choice in choices.labels if choice]
-    group = finder.chosen(choices.group, "--group-column")
-    split = finder.chosen(choices.split or None, "--split-column")
+    path = finder.chosen(choices.path, option("path_column"))
+    labels = [finder.column(choice, option("label_column")) for choice in choices.labels if choice]
+    group = finder.chosen(choices.group, option("group_column"))
+    split = finder.chosen(choices.split or None, option("split_column"))
     stored = {}
     for choice in choices.stored:
-        column = finder.column(choice, "--columns")
+        column = finder.column(choice, option("columns"))
         stored[_name(header, column) if choice.isdecimal() else choice] = column
     path = finder.path(taken={*labels, split}) if path is None else path
     splits, split_numbers = SplitColumns({}), dict[str, int]()
@@ -115,9 +117,11 @@ def find_columns(
     if not choices.labels:
         labels = finder.labels(taken, set(stored.values()), choices)
     if path in labels:
-        raise finder.refusal("the path and the label are the same column", "--label-column")
+        raise finder.refusal("the path and the label are the same column", option("label_column"))
     if len({_name(header, column) for column in labels}) < len(labels):
-        raise finder.refusal("two label columns have one heading", "each --label-column once,")
+        raise finder.refusal(
+            "two label columns have one heading", f"each {option('label_column')} once,"
+        )
     others = [n for n in taken if n is not None]
     is_last = labels == [finder.last_column] or not (header or choices.labels)
     is_one_list = LABEL_KINDS[choices.task].is_list and len(labels) == 1
@@ -177,7 +181,7 @@ class _ColumnFinder:
         first = rest[:1] if not self._header or is_lone else []
         named_files = [n for n in named if n in with_files]
         tiers = (named_files, named, with_files, self._named(_ID, free), first)
-        return self._only(next(filter(None, tiers), []), "paths", "--path-column")
+        return self._only(next(filter(None, tiers), []), "paths", option("path_column"))
 
     def splits(
         self, chosen: int | None, taken: set[int | None], rows: Iterable[TableRow]
@@ -217,7 +221,9 @@ class _ColumnFinder:
         others = [n for n in flags if not may_declare_split(self._keys[n])]
         alike = [n for n in others if self._keys[n].startswith("is")]
         if alike[1:] and any(self._keys[n] == "istrain" and n not in taken for n in free):
-            raise self.refusal("is_train could be a tag or the split", "each --label-column")
+            raise self.refusal(
+                "is_train could be a tag or the split", f"each {option('label_column')}"
+            )
         if others and flags[1:] and self._is_one_hot(flags):
             return flags
         return [n for n in flags if self._keys[n] == "train" and others[1:]]
@@ -249,7 +255,7 @@ class _ColumnFinder:
                 return flags  # A row that isn't one-hot gets an error of its own.
             if self._is_one_hot(flags):
                 return flags
-        return [self._only(named or rest, "labels", "--label-column")]
+        return [self._only(named or rest, "labels", option("label_column"))]
 
     def is_named_label(self, column: int) -> bool:
         return any(self._named(pattern, [column]) for pattern in (_LABEL, _LOOSE_LABEL, _TAGS))
@@ -265,25 +271,31 @@ class _ColumnFinder:
         if folds and choices.split is None:
             yield (
                 f"{self._file}: the column {self._names(folds[:1])} isn't used. To keep its "
-                "folds, name it with --split-column, and leave out --folds and --val-fraction."
+                f"folds, name it with {option('split_column')}, and leave out {option('folds')} "
+                f"and {option('val_fraction')}."
             )
         if pictures := self.pictures(left):
             yield (
                 f"{self._file}: the images, masks or boxes under {self._names(pictures)} are left "
-                "out. Each row gives one image, which --path-column chooses."
+                f"out. Each row gives one image, which {option('path_column')} chooses."
             )
         flags = self._flag_columns(taken)
         if len(labels) > 1 and not choices.labels and left != folds:
             yield (
                 f"{self._file}: the labels were read from the 0/1 columns {self._names(labels)}. "
-                "To choose others, give --label-column for each."
+                f"To choose others, give {option('label_column')} for each."
             )
         elif len(labels) == 1 and labels[0] in flags and len(flags) > 2 and not choices.task:
-            kind = "one-hot classes" if self._is_one_hot(flags) else "tags (--task multilabel)"
+            kind = (
+                "one-hot classes"
+                if self._is_one_hot(flags)
+                else f"tags ({option('task', 'multilabel')})"
+            )
             yield (
                 f"{self._file}: only {self._names(labels)} was read, as the classes 0 and 1, but "
-                f"the columns {self._names(flags)} look like {kind}. Give --label-column for "
-                "each of them, or --task classification to read just this one."
+                f"the columns {self._names(flags)} look like {kind}. Give "
+                f"{option('label_column')} for each of them, or "
+                f"{option('task', 'classification')} to read just this one."
             )
 
     def refusal(self, cause: str, flag: str) -> DataError:

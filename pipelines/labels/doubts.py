@@ -8,9 +8,9 @@ from pipelines.labels.cells import number_in
 from pipelines.labels.class_names import spelled_alike
 from pipelines.labels.tags import is_list
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.errors import option
 
 _FEW = 20  # Up to this many images or numbers may each be a class.
-_HOW_TO_KEEP = "or --task classification to keep them as classes"
 
 
 def spelling_fault(
@@ -28,7 +28,7 @@ def spelling_fault(
     more = f"; and {len(alike) - 3:,} more" if alike[3:] else ""
     return (
         f"some classes are spelled almost alike: {shown}{more}. If they are one class, spell it "
-        "one way. If not, list every class with --classes"
+        f"one way. If not, list every class with {option('classes')}"
     )
 
 
@@ -41,7 +41,7 @@ def disjoint_fault(splits_of: Mapping[str, Collection[str]]) -> str | None:
             return (
                 f"{split} has classes such as {min(held)!r}, and train has none of them, but "
                 f"others such as {min(trained)!r}. Name the classes alike in both. If they are "
-                "meant to differ, list every class with --classes"
+                f"meant to differ, list every class with {option('classes')}"
             )
     return None
 
@@ -52,18 +52,19 @@ def class_fault(counts: Mapping[str, int]) -> str | None:
     if fractions := [name for name, n in _numbers(counts).items() if isinstance(n, float)]:
         return (
             f"the labels look like a score, such as {min(fractions)}, and would make {classes}. "
-            f"Add --task regression to store numbers, {_HOW_TO_KEEP}"
+            f"Add {option('task', 'regression')} to store numbers, {_how_to_keep()}"
         )
     if sum(count == 1 for count in counts.values()) > max(_FEW, 0.95 * sum(counts.values())):
         return (
-            f"each image would be a class of its own, such as {min(counts)[:60]!r}, so the label's "
-            "column seems to hold ids, boxes, captions or measurements. Name another column for "
-            f"the label. Or add --task regression to store numbers, {_HOW_TO_KEEP}"
+            f"each image would be a class of its own, such as {min(counts)[:60]!r}, so the "
+            "label's column seems to hold ids, boxes, captions or measurements. Name another "
+            f"column for the label. Or add {option('task', 'regression')} to store numbers, "
+            f"{_how_to_keep()}"
         )
     if example := _tag_list_among(counts):
         return (
             f"the labels look like lists of several tags, such as {example[:60]!r}, and would "
-            f"make {classes}. Add --task multilabel to store tags, {_HOW_TO_KEEP}"
+            f"make {classes}. Add {option('task', 'multilabel')} to store tags, {_how_to_keep()}"
         )
     return None
 
@@ -75,8 +76,13 @@ def score_warnings(names: Collection[str]) -> Iterator[str]:
     if _FEW < len(numbers) < span <= 100 * len(numbers):
         yield (
             f"Each of {len(numbers):,} whole numbers, up to {max(numbers)}, became a class. If "
-            f"they are scores, add --task regression to store numbers, {_HOW_TO_KEEP}."
+            f"they are scores, add {option('task', 'regression')} to store numbers, "
+            f"{_how_to_keep()}."
         )
+
+
+def _how_to_keep() -> str:
+    return f"or {option('task', 'classification')} to keep them as classes"
 
 
 def _numbers(names: Collection[str]) -> dict[str, float]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from pipelines.labels.cells import GAPS, without_point_zero
 from pipelines.labels.label_file import LabelRow
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 
 _MINUS_ONE = re.compile(r"-1(\.0+)?")
 _ONE = re.compile(r"\+?1(\.0+)?")
@@ -40,9 +40,9 @@ def with_gaps_unlabelled(
         if isinstance(row.label, str) and _MINUS_ONE.fullmatch(row.label):
             if is_unsure and (table := doubt_in(row)):
                 raise DataError(
-                    f"{table}: row {row.row} has the label -1, which beside 0 and 1 may be a class "
-                    "or stand for no label. Give --classes, with a file that lists -1, 0 and 1, "
-                    "or only 0 and 1."
+                    f"{table}: row {row.row} has the label -1, which beside 0 and 1 may be a "
+                    f"class or stand for no label. Give {option('classes')}, with a file that "
+                    "lists -1, 0 and 1, or only 0 and 1."
                 )
             yield row if is_class else row._replace(label=None)
 

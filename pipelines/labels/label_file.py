@@ -12,7 +12,7 @@ from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.splits import is_split_word
 from pipelines.labels.table import SAMPLE_ROWS, Table, TableRow
 from pipelines.labels.tags import is_list
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.features import Task
 from tfrecord_kit.images import has_image_extension
 
@@ -121,7 +121,11 @@ def two_labels_error(file: str, first: LabelRow, other_file: str, second: LabelR
     names = ("labels", "splits", "groups", "sets of columns")
     cells = zip(names, first.values, second.values, strict=True)
     what, one, other = next(pair for pair in cells if pair[1] != pair[2])
-    merge = ", or list all its tags in one row for --task multilabel" if what == "labels" else ""
+    merge = (
+        f", or list all its tags in one row for {option('task', 'multilabel')}"
+        if what == "labels"
+        else ""
+    )
     rows = f"rows {first.row} and {second.row}"
     if other_file != file:
         rows = f"row {first.row}, and row {second.row} of {other_file},"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pipelines.labels.cells import flag_in, heading_key, is_gap, number_in
+from tfrecord_kit.errors import option
 from tfrecord_kit.format.split_names import declared_split, split_in, split_rank, usual_split
 
 _Kind = Literal["names", "folds", "partition", "flag"]
@@ -21,7 +22,10 @@ _FOLD_HEADING = re.compile(
     r"(s?g?k|cv|strat|stratified|group|val)?k?folds?(id|idx|index|no|num|number)?|cv"
 )
 _NOT_TRAIN = "?"  # Where is_train is false: test, unless another column says validation.
-_UNUSED = "To leave it unused, give --split-column ''"
+
+
+def how_to_ignore() -> str:
+    return f"To leave it unused, give {option('split_column', '')}"
 
 
 def is_split_word(word: str) -> bool:
@@ -77,7 +81,7 @@ class SplitColumns:
                 return split
             return split_in_cell(cell, fold_numbers=kind == "folds")
         except ValueError as fix:
-            instead = "" if heading == self.chosen else f". {_UNUSED}"
+            instead = "" if heading == self.chosen else f". {how_to_ignore()}"
             raise ValueError(
                 f"has the split {cell[:60]!r} in the column {heading!r}. {fix}{instead}"
             ) from None
@@ -142,7 +146,7 @@ def _kind_of(heading: str, values: set[str], *, is_chosen: bool) -> _Kind | None
         raise ValueError(
             f"the column {heading!r} holds {', '.join(sorted(values)[:5])[:100]}, which may mark "
             "images that mustn't be trained on. Write train, validation or test in it. If these "
-            f"are folds, or it marks one split, name it with --split-column. {_UNUSED}"
+            f"are folds, or it marks one split, name it with {option('split_column')}. {how_to_ignore()}"
         )
     return None
 
@@ -184,5 +188,5 @@ def split_in_cell(cell: str, *, fold_numbers: bool) -> str | None:
     if fold_numbers:
         raise ValueError("Write train, validation, test, or a fold's number from 0")
     if fold:
-        raise ValueError("If these are folds, name the column with --split-column")
+        raise ValueError(f"If these are folds, name the column with {option('split_column')}")
     raise ValueError("Write train, validation, test or a name such as fold0")

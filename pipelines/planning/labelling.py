@@ -27,7 +27,7 @@ from pipelines.labels.tags import is_multi_hot, marked_tags, read_tags
 from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.features import ClassLabel, Label, Numbers, Tags, Task
 from tfrecord_kit.format.labels import NO_LABEL
@@ -119,7 +119,7 @@ def _target(value: Any) -> float:
         if cell := marks.doubt():
             raise ValueError(either_number(cell))
     if not isinstance(number, Real):
-        raise ValueError("is no number, as --task regression needs. Mend it")
+        raise ValueError(f"is no number, as {option('task', 'regression')} needs. Mend it")
     return float(number)
 
 
@@ -193,7 +193,7 @@ def _tag_labelling(
     if not classes:
         raise DataError(
             f"{NO_SOURCE_NAME}: no image has a tag. Check which column holds the labels, or name "
-            "the tags with --classes."
+            f"the tags with {option('classes')}."
         )
     numbers = {name: number for number, name in enumerate(classes)}
     stored = {key: tuple(sorted({numbers[tag] for tag in names})) for key, names in tags.items()}
@@ -230,7 +230,7 @@ def _places(lists: Iterable[Any], options: ShardOptions) -> tuple[str, ...]:
     if options.classes is not None and len(options.classes) != longest:
         raise DataError(
             f"{NO_SOURCE_NAME}: the labels are lists of 0 and 1 with {longest} places, and "
-            f"--classes names {len(options.classes)}. List a name for each place."
+            f"{option('classes')} names {len(options.classes)}. List a name for each place."
         )
     return tuple(options.classes or map(str, range(longest)))
 
@@ -249,8 +249,8 @@ def _without_signs(
     if negative and is_uncertain and options.uncertain is None:
         raise DataError(
             f"{NO_SOURCE_NAME}: the tag {min(negative)!r} is -1 for some images, beside tags that "
-            "are 0 or blank, so -1 seems to mean uncertain. Say how it counts, with --uncertain "
-            "absent or --uncertain present."
+            "are 0 or blank, so -1 seems to mean uncertain. Say how it counts, with "
+            f"{option('uncertain', 'absent')} or {option('uncertain', 'present')}."
         )
     counts = is_uncertain and options.uncertain == "present"
     return {
@@ -291,7 +291,7 @@ def _only_targets(found: list[tuple[str, ...]]) -> tuple[str, ...]:
     if not found:
         raise DataError(
             f"{NO_SOURCE_NAME}: no image has a number for a label. Check which column holds the "
-            "labels, or leave out --task regression."
+            f"labels, or leave out {option('task', 'regression')}."
         )
     if found[1:]:
         raise DataError(
@@ -308,7 +308,8 @@ def _classes(found: set[str], options: ShardOptions, earlier: tuple[str, ...]) -
     if unlisted := sorted(found.difference(listed)):
         first = f" It starts with {listed[0][:60]!r}." if listed else ""
         raise DataError(
-            f"{NO_SOURCE_NAME}: --classes lacks {plural(len(unlisted), 'class', 'classes')} of "
-            f"the source: {', '.join(unlisted[:10])}. Add each, or remove its images.{first}"
+            f"{NO_SOURCE_NAME}: {option('classes')} lacks "
+            f"{plural(len(unlisted), 'class', 'classes')} of the source: "
+            f"{', '.join(unlisted[:10])}. Add each, or remove its images.{first}"
         )
     return tuple(dict.fromkeys((*earlier, *listed)))

@@ -15,7 +15,7 @@ from pipelines.planning.groups import GroupSplits, group_key
 from pipelines.planning.labelling import label_of
 from pipelines.planning.rows import HASH_BITS, Row, partition_of_group, seeded_hash
 from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage, read_file
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.storage import absolute, map_requests, storage_for
 
@@ -41,8 +41,8 @@ def partition_rows(
     warnings = {text for image in images for text in image.warnings}
     if (options.folds or options.val_fraction) and any(map(is_fold, {i.split for i in images})):
         warnings.add(
-            "The source has folds of its own, which stay as they are: --folds and --val-fraction "
-            "divide only train and validation."
+            f"The source has folds of its own, which stay as they are: {option('folds')} and "
+            f"{option('val_fraction')} divide only train and validation."
         )
     if warnings:
         yield 0, SourceWarnings(warnings)
@@ -77,11 +77,14 @@ def _split_of(image: SourceImage, key: str, options: ShardOptions) -> tuple[str,
     if not (options.folds or options.val_fraction) or split not in ("train", "validation"):
         return split, None
     if split == "validation" and options.val_fraction:
-        redraw = "Leave out --val-fraction, or use --folds to divide train and validation anew. "
+        redraw = (
+            f"Leave out {option('val_fraction')}, or use {option('folds')} to divide train and "
+            "validation anew. "
+        )
         raise OptionError(
             f"{image.path}: the source has a validation split already. "
             + ("" if options.update else redraw)  # An update can't change those options.
-            + "If the split comes from a table's column, --split-column '' leaves that unused."
+            + f"If a table's column gives that, {option('split_column', '')} leaves it unused."
         )
     draw = seeded_hash("split", options.seed, key)
     if options.stratify:

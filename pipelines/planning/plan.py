@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
-from pipelines.job.context import NO_SOURCE_NAME, START_AFRESH, Job
+from pipelines.job.context import NO_SOURCE_NAME, Job, start_afresh
 from pipelines.labels.doubts import score_warnings
 from pipelines.options import ShardOptions, drawn_splits, shard_bytes
 from pipelines.planning.column_types import find_column_types
@@ -18,7 +18,7 @@ from pipelines.planning.scale import Survey, with_scale
 from pipelines.planning.sizes import SizeModel, fit, measure
 from pipelines.planning.stats import PartitionStats, SplitStats
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.features import Column, Label
 from tfrecord_kit.format.index import block_bytes_for
@@ -174,7 +174,8 @@ def take_census(
     if (loose := ignored["outside_class_folders"]) > max(num_rows, _FEW_STRAYS):
         raise DataError(
             f"{NO_SOURCE_NAME}: {loose:,} images lie beside the class folders, which hold only "
-            f"{num_rows:,}. Move them into class folders, move the folders away, or give --labels."
+            f"{num_rows:,}. Move them into class folders, move the folders away, or give "
+            f"{option('labels')}."
         )
     columns, column_warnings = find_column_types((stats.columns for stats in partitions), num_rows)
     return Census(
@@ -200,7 +201,7 @@ def check_shard_count(layout: ShardLayout) -> None:
     if layout.num_shards > _MAX_SHARDS:
         raise OptionError(
             f"That would make {layout.num_shards:,} shards, over the limit of {_MAX_SHARDS:,}. "
-            "Raise --shard-size, or lower --min-shards."
+            f"Raise {option('shard_size')}, or lower {option('min_shards')}."
         )
 
 
@@ -243,9 +244,9 @@ def _check_groups(partitions: list[PartitionStats], job: Job) -> None:
     if not (count := sum(stats.leaks for stats in partitions)):
         return
     places = min(stats.first_leak for stats in partitions if stats.leaks)
-    fix = "Move each group's images to one split, or leave out --group-column"
+    fix = f"Move each group's images to one split, or leave out {option('group_column')}"
     if {split for split, _ in places} <= set(drawn_splits(job.options)) and job.base:
-        fix = f"An update moves no image that was drawn, so {START_AFRESH}"
+        fix = f"An update moves no image that was drawn, so {start_afresh()}"
     images = " and ".join(f"{id} ({split})" for split, id in places[:2])
     raise DataError(
         f"{NO_SOURCE_NAME}: {plural(count, 'group')} would lie in more than one split, which "

@@ -10,7 +10,7 @@ from pipelines.job.context import NO_SOURCE_NAME, Job
 from pipelines.planning.rows import Row, of_type
 from pipelines.source_image import read_file
 from tfrecord_kit.common.threads import ordered_map
-from tfrecord_kit.errors import DataError, StorageError
+from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.images import SNIFF_BYTES, RejectedImage, may_be_deep
 from tfrecord_kit.images.scale import Extent, NoScaleError, find_range, merged
 from tfrecord_kit.storage import is_gcs, storage_for
@@ -58,8 +58,8 @@ def with_scale(job: Job, values: list[Any]) -> Job:
         return replace(job, encoder=replace(job.encoder, value_range=find_range(extents)))
     except NoScaleError as error:
         raise DataError(
-            f"{NO_SOURCE_NAME}: {error}. Give black and white with --value-range LOW,HIGH, or "
-            "scale each image by itself with --stretch."
+            f"{NO_SOURCE_NAME}: {error}. Give black and white with {option('value_range')}, or "
+            f"scale each image by itself with {option('stretch', True)}."
         ) from None
 
 

@@ -16,7 +16,7 @@ from pipelines.options import ShardOptions, drawn_splits
 from pipelines.planning.balancing import Contents, deal_groups
 from pipelines.planning.labelling import LabelKey, find_labelling
 from pipelines.planning.rows import Row, of_type, rows_in
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 
 MAX_STRATIFIED = 20_000_000
 _QUANTILES = 10
@@ -61,8 +61,9 @@ def draw_splits(
         parts.append(part)
         if (num_images := num_images + len(part.labels)) > MAX_STRATIFIED:
             raise DataError(
-                f"{NO_SOURCE_NAME}: --stratify draws up to {MAX_STRATIFIED:,} images, and there "
-                "are more. Leave it out, or give splits of your own with --split-column."
+                f"{NO_SOURCE_NAME}: {option('stratify', True)} draws up to {MAX_STRATIFIED:,} "
+                "images, and there are more. Leave it out, or give splits of your own with "
+                f"{option('split_column')}."
             )
     parts.sort(key=lambda part: part.partition)
     strata = _strata(parts, options)

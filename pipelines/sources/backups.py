@@ -4,7 +4,7 @@ import re
 
 from pipelines.sources.folder_tree import FolderTree, name_of
 from pipelines.sources.folders import ListingTask
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.storage import base_name
 
 _ANNOTATIONS = ("masks", "labels", "annotations")
@@ -22,14 +22,14 @@ def check_no_backup(tree: FolderTree, folders: list[str]) -> None:
             f"{tree.source.id_of(lowered['images'])} would become a class, but "
             f"{tree.source.id_of(lowered[min(others)])} seems to hold its annotations. To store "
             "the images alone, give their folder as the source. If these are classes, list all "
-            "classes in --classes."
+            f"classes in {option('classes')}."
         )
     for name, path in by_name.items():
         cause = None if name in tree.classes else _why_no_class(tree, path, by_name)
         if cause and tree.holds_images(path):
             raise DataError(
                 f"{tree.source.id_of(path)} would become a class, but {cause}. Move it out of the "
-                "source. If it is a class, list all classes in --classes."
+                f"source. If it is a class, list all classes in {option('classes')}."
             )
 
 

@@ -6,7 +6,7 @@ import urllib.error
 import urllib.request
 
 from tfrecord_kit.common.text import format_bytes
-from tfrecord_kit.errors import StorageError
+from tfrecord_kit.errors import StorageError, option
 
 _SECONDS_OF_SILENCE = 30
 _SECONDS_BEFORE_RETRIES = (0.5, 2.0)
@@ -31,7 +31,7 @@ def download(url: str, *, max_bytes: int) -> bytes:
             if not pauses:
                 raise StorageError(
                     f"{url}: the download failed ({error}). Try again, or fetch the files another "
-                    "way and give their folder as --source."
+                    f"way and give their folder as {option('source')}."
                 ) from error
             time.sleep(pauses.pop(0))
 

@@ -20,10 +20,10 @@ from pipelines.labels.label_file import LabelRow, read_label_rows, two_labels_er
 from pipelines.labels.splits import is_fold
 from pipelines.source_image import MISSING, SourceImage
 from pipelines.sources.folders import SplitDoubt
-from pipelines.sources.label_tables import BY_FOLDERS, WRAPPERS, SourceTable
+from pipelines.sources.label_tables import WRAPPERS, SourceTable
 from pipelines.sources.split_folders import is_plain_split
 from tfrecord_kit.common.threads import batched
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.split_names import declared_split, joined_split, split_in, split_rank
 from tfrecord_kit.images import has_image_extension
@@ -31,6 +31,8 @@ from tfrecord_kit.storage import base_name, join, parent
 
 FILES_PER_BATCH = 50_000
 _PARTITIONS = 512
+# It is stored with the dataset, so it has one spelling for every caller.
+_BY_FOLDERS = "To label the images by their folders, give --labels ''"
 _UNLISTED = "not_in_label_file"
 # What a spreadsheet drops from the name 000017, and what pandas adds to it in a column with gaps.
 _PADDING = re.compile(r"(?<![^/])0+(?=[0-9]+(\.\w+)?$)")
@@ -178,11 +180,11 @@ class Join:
         if _is_test(split):
             return replace(image, split=split)
         if self._lists_all:
-            detail = f"no row of {base_name(self._places[0].path)} lists it. {BY_FOLDERS}"
+            detail = f"no row of {base_name(self._places[0].path)} lists it. {_BY_FOLDERS}"
             return replace(image, split=split, rejected=(_UNLISTED, detail))
         warning = (
             f"Some images in the folder of the split {split} are in no table, and were left out. "
-            "If they have a table of their own, give it with another --labels."
+            f"If they have a table of their own, give it with another {option('labels')}."
         )
         is_other = split is not None and (split != "train" or self._places[0].is_in_split)
         return replace(image, ignored=_UNLISTED, warnings=(warning,) if is_other else ())

@@ -10,7 +10,7 @@ from pipelines.labels.cells import heading_key
 from pipelines.labels.label_file import LabelFile, OpenTable
 from pipelines.labels.table import Table
 from pipelines.sources.folders import ImageFolder
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.features import Task
 from tfrecord_kit.format.split_names import declared_split, joined_split
 from tfrecord_kit.format.text_file import encoding_warning
@@ -21,7 +21,6 @@ _OWN_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")  # Hugging Face'
 WRAPPERS = ("data", "images")
 _MAX_ENTRIES = 1000  # A larger folder is asked for each name, and not listed to its end.
 _MAX_DEPTH = 3
-BY_FOLDERS = "To label the images by their folders, give --labels ''"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +64,7 @@ def own_tables(
             if _lists_files(file)
         ]
     except DataError as error:
-        raise DataError(f"{error} {BY_FOLDERS}.") from None
+        raise DataError(f"{error} {_by_folders()}.") from None
     chooses_columns = any(
         (
             choices.path_column,
@@ -77,24 +76,31 @@ def own_tables(
     )
     if chooses_columns and not tables:
         raise OptionError(
-            f"{src}: it has no table of its own, such as metadata.csv, so the options that name "
-            "a table's columns need --labels."
+            f"{src}: it has no table of its own, such as metadata.csv, so the options that name a "
+            f"table's columns need {option('labels')}."
         )
     opened = [table.contents for table in tables]
     if not (
         chooses_columns or any(each.columns.labels or each.columns.split_numbers for each in opened)
     ):
-        unused = "isn't used, since it has no column of labels. To store a column, give --columns."
+        unused = (
+            "isn't used, since it has no column of labels. To store a column, give "
+            f"{option('columns')}."
+        )
         left_out = (warning for each in opened for warning in each.columns.warnings)
         return [], (*(f"{table.path} {unused}" for table in tables), *left_out)
     is_sure = any(each.columns.labels and not each.columns.is_guess for each in opened)
     if not (is_sure or choices.label_column) and _lie_in_classes(opened):
         raise DataError(
             f"{tables[0].path}: no column is called label, and the images lie in folders that may "
-            f"be classes. Name the column with --label-column, or give '' for no labels. "
-            f"{BY_FOLDERS}."
+            f"be classes. Name the column with {option('label_column')}, or give '' for no "
+            f"labels. {_by_folders()}."
         )
     return tables, ()
+
+
+def _by_folders() -> str:
+    return f"To label the images by their folders, give {option('labels', '')}"
 
 
 def _opened(file: LabelFile, task: Task | None, *, is_own: bool, needs_label: bool) -> SourceTable:

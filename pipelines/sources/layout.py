@@ -15,7 +15,7 @@ from pipelines.sources.split_folders import (
     share_a_class,
 )
 from tfrecord_kit.common.threads import batched
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.split_names import declared_split, split_in, usual_split
 from tfrecord_kit.storage import base_name, map_requests
 from tfrecord_kit.storage.listing import is_hidden
@@ -96,7 +96,7 @@ def _class_parent(tree: FolderTree, opened: OpenFolder) -> OpenFolder:
         return tree.step_into(lone, opened)
     raise DataError(
         f"{tree.source.id_of(lone)} would be the only class, though it holds folders that may be "
-        "the classes. Give it as the source, or list the classes in --classes."
+        f"the classes. Give it as the source, or list the classes in {option('classes')}."
     )
 
 
@@ -121,8 +121,8 @@ def _held_out_tasks(
     if any(tree.holds_images(p) for name, p in tree.folders_in(lone).items() if name in known):
         return _class_tasks(tree, tree.step_into(lone, opened), split)
     warning = (
-        f"{tree.source.id_of(lone)} is the only folder of its split, and train has no such "
-        "class, so its images get no label. If it is a class, list it in --classes."
+        f"{tree.source.id_of(lone)} is the only folder of its split, and train has no such class, "
+        f"so its images get no label. If it is a class, list it in {option('classes')}."
     )
     tasks = [*(ListingTask(path=path) for path in opened.folders), *opened.loose]
     return [replace(task, split=split, warnings=(warning,)) for task in tasks]
@@ -153,9 +153,9 @@ def _split_within_class(tree: FolderTree, task: ListingTask) -> list[ListingTask
     has_classes = any(tree.holds_classes(path) for path in splits if splits[path] == "train")
     if has_classes and name_of(task.path) not in tree.classes:
         raise DataError(
-            f"{tree.source.id_of(task.path)} would become a class, but {tree.source.id_of(folder)} "
-            "holds a dataset with its own splits. Give that folder as the source. If it is a "
-            "class, list all classes in --classes."
+            f"{tree.source.id_of(task.path)} would become a class, but "
+            f"{tree.source.id_of(folder)} holds a dataset with its own splits. Give that folder "
+            f"as the source. If it is a class, list all classes in {option('classes')}."
         )
     inner = [
         replace(task, path=path, split=splits.get(path, task.split)) for path in opened.folders

@@ -17,7 +17,7 @@ from pipelines.sources.download import download, is_url
 from pipelines.sources.idx import MAX_IDX_BYTES, parse_idx
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.storage import absolute, base_name, join, storage_for
 
 MIRROR = "https://storage.googleapis.com/cvdf-datasets/mnist"
@@ -44,7 +44,7 @@ class _IdxFile:
             if self not in _ARRAYS and _load(self.location, self.dimensions) != self:
                 raise DataError(
                     f"{self.location}: the file changed while the job ran. Run the command again "
-                    "with --overwrite."
+                    f"with {option('overwrite', True)}."
                 )
             return _ARRAYS[self]
 
@@ -117,8 +117,8 @@ def _open_digits(folder: str, classes: Sequence[str] | None, *, verify: bool) ->
     num_classes = 1 + max(int(file.array().max()) for file in labels.values())
     if classes is not None and len(classes) < num_classes:
         raise OptionError(
-            f"--classes gives {len(classes)} names, and the labels in {folder} run from 0 to "
-            f"{num_classes - 1}. List a name for each."
+            f"{option('classes')} gives {len(classes)} names, and the labels in {folder} run from "
+            f"0 to {num_classes - 1}. List a name for each."
         )
     return _Digits(images, labels, classes or tuple(map(str, range(num_classes))))
 
@@ -133,13 +133,13 @@ def _find(folder: str, stem: str, *, dimensions: int, verify: bool) -> _IdxFile:
         if verify and file.checksum != _CHECKSUMS[stem]:
             raise DataError(
                 f"{file.location}: the download doesn't have MNIST's checksum. Try again, or "
-                "fetch the files another way and give their folder as --source."
+                f"fetch the files another way and give their folder as {option('source')}."
             )
         return file
     advice = "" if is_url(folder) else advice_for(folder, otherwise="", tried="mnist")
     raise DataError(
         f"{folder}: there is no {names[2]} or {names[3]}, gzipped or not. "
-        + (advice or "Give as --source the folder that holds the four IDX files.")
+        + (advice or f"Give as {option('source')} the folder that holds the four IDX files.")
     )
 
 
@@ -158,5 +158,7 @@ def _read(location: str) -> bytes:
     if entry is None or entry.is_dir:  # Kaggle's copy has folders of the same names too.
         raise FileNotFoundError(location)
     if entry.size > MAX_IDX_BYTES:
-        raise DataError(f"{location}: the file is over the limit of 1 GB. Check --source.")
+        raise DataError(
+            f"{location}: the file is over the limit of 1 GB. Check {option('source')}."
+        )
     return storage.read(location)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pipelines.sources.folders import ImageFolder, ListingTask
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.naming import TFDS_INFO
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import base_name, storage_for
@@ -72,7 +72,11 @@ def check_is_no_webdataset(source: ImageFolder, *, has_classes: bool) -> None:
     # Beside the images of class folders, a .json file is likelier to hold notes.
     for ending in ("cls",) if has_classes else ("cls", "label", "json", "npy"):
         if len({f"{image}.{ending}" for image in images}.intersection(files)) > len(images) / 2:
-            fix = " If its folders are the classes, list them in --classes." if has_classes else ""
+            fix = (
+                f" If its folders are the classes, list them in {option('classes')}."
+                if has_classes
+                else ""
+            )
             raise DataError(
                 f"{source.storage_path}: its images have .{ending} files beside them, whose labels "
                 f"would be lost. For a WebDataset, use `tfrk shard webdataset`.{fix}"

@@ -4,7 +4,7 @@ import re
 from itertools import combinations
 
 from pipelines.sources.folder_tree import FolderTree, name_of
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.split_names import (
     declared_split,
     joined_split,
@@ -127,6 +127,6 @@ def _unsure_error(tree: FolderTree, path: str, others: list[str]) -> DataError:
     beside = f" beside {tree.source.id_of(others[0])}" if others else ""
     return DataError(
         f"{tree.source.id_of(path)}{beside} could be a split or a class. If these folders are "
-        "splits, name them train, validation, test or holdout, or give one of them as the source. "
-        "If they are classes, list all classes in --classes."
+        "splits, name them train, validation, test or holdout, or give one of them as the "
+        f"source. If they are classes, list all classes in {option('classes')}."
     )

@@ -17,7 +17,7 @@ from pipelines.source_image import Loader
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
 from pipelines.sources.tfds_records import TfdsColumn, TfdsRecords, TfdsShard
-from tfrecord_kit.errors import DataError, InstallError, OptionError
+from tfrecord_kit.errors import DataError, InstallError, OptionError, option
 from tfrecord_kit.format import naming
 from tfrecord_kit.storage import absolute, base_name, is_gcs, join, storage_for
 
@@ -91,7 +91,7 @@ def _find_builder(dataset: str, data_dir: str | None) -> Any:
         raise DataError(
             f"{dataset}: TFDS knows no such dataset, and none is prepared in "
             f"{data_dir or tfds.core.constants.DATA_DIR}. "
-            + advice_for(folder, "Check the name and --data-dir.", tried="tfds")
+            + advice_for(folder, f"Check the name and {option('data_dir')}.", tried="tfds")
         ) from None
     except ImportError as error:
         raise _missing_package(dataset, error) from error
@@ -105,8 +105,9 @@ def _find_builder(dataset: str, data_dir: str | None) -> Any:
 def _prepare(builder: Any, *, dry_run: bool) -> None:
     if dry_run:
         raise DataError(
-            f"{builder.data_dir}: TFDS hasn't prepared {builder.name} yet, and --dry-run writes "
-            "nothing. Run the command without it, or check --data-dir."
+            f"{builder.data_dir}: TFDS hasn't prepared {builder.name} yet, and "
+            f"{option('dry_run', True)} writes nothing. Run the command without it, or check "
+            f"{option('data_dir')}."
         )
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     try:
@@ -135,7 +136,7 @@ def _choose_feature(
     if not fitting:
         raise DataError(
             f"{builder.name}: none of its features ({', '.join(features)}) is one {role} for each "
-            "example. Choose another dataset, or the --task that fits its labels."
+            f"example. Choose another dataset, or the {option('task')} that fits its labels."
         )
     cause = f"{key!r} is no {role} feature" if key else f"it doesn't say which is its {role}"
     raise OptionError(f"{builder.name}: {cause}. Give --{role}-key: {' or '.join(fitting)}.")
@@ -159,7 +160,7 @@ def _column(builder: Any, name: str) -> TfdsColumn:
     if name not in fitting:
         raise OptionError(
             f"{builder.name}: {name!r} is no feature of text, a class or a fixed number of "
-            f"numbers. Give --columns some of: {', '.join(sorted(fitting))}."
+            f"numbers. Give {option('columns')} some of: {', '.join(sorted(fitting))}."
         )
     return TfdsColumn(tuple(features[name].shape), _class_names(features[name]))
 
@@ -199,7 +200,7 @@ def _file_format(builder: Any) -> str:
     if name != "tfrecord" and (name != "array_record" or is_gcs(str(builder.data_dir))):
         raise DataError(
             f"{builder.data_dir}: TFDS prepared it as {name}, and only TFRecord and local "
-            "ArrayRecord files are read. Give another --data-dir, to prepare it anew."
+            f"ArrayRecord files are read. Give another {option('data_dir')}, to prepare it anew."
         )
     return str(name)
 

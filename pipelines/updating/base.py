@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from pipelines.job.context import START_AFRESH, Job, KnownHashes
+from pipelines.job.context import Job, KnownHashes, start_afresh
 from pipelines.job.destination import Destination, DestinationContents, replaced_error
 from pipelines.job.release import fingerprint_in
 from pipelines.options import ShardOptions, drawn_splits, shaping_options
@@ -49,7 +49,7 @@ def find_base(
         raise DataError(
             f"{destination.file(naming.MANIFEST)}: it is damaged, comes from a newer tfrecord-kit, "
             "or doesn't say which options the dataset was written with. Restore the manifest that "
-            f"`tfrk shard` wrote, or {START_AFRESH}."
+            f"`tfrk shard` wrote, or {start_afresh()}."
         )
     before = manifest.options | {"seed": manifest.seed}
     now = shaping_options(options) | {"seed": options.seed}
@@ -64,25 +64,22 @@ def find_base(
         was, given = (", ".join(_flag(key, o.get(key)) for key in differing) for o in (before, now))
         raise OptionError(
             f"{destination.path}: the dataset was written with {was}, and this command has "
-            f"{given}. Give the dataset's own options, or {START_AFRESH}."
+            f"{given}. Give the dataset's own options, or {start_afresh()}."
         )
     if (held := manifest.image.channels) != channels:
         raise DataError(
             f"{destination.path}: its images have {held} channels, and the source's "
-            f"have {channels}. Check the source, or {START_AFRESH}."
+            f"have {channels}. Check the source, or {start_afresh()}."
         )
     return manifest
 
 
 def _flag(key: str, value: Any) -> str:
-    flag = "--" + key.replace("_", "-")
-    if value is True:
-        return flag
     if not value and key != "seed":
-        return f"no {flag}"
+        return f"no {option(key)}"
     if key == "value_range":
-        return f"{flag} {value[0]:.15g},{value[1]:.15g}"
-    return f"{flag} {'x'.join(map(str, value)) if isinstance(value, list) else value}"
+        return option(key, f"{value[0]:.15g},{value[1]:.15g}")
+    return option(key, "x".join(map(str, value)) if isinstance(value, list) else value)
 
 
 def hashes_known(job: Job, base: Manifest, contents: DestinationContents) -> KnownHashes:

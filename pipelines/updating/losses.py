@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pipelines.job.context import START_AFRESH, Job
+from pipelines.job.context import Job, start_afresh
 from pipelines.planning.plan import Census
 from pipelines.planning.rows import Row, of_type
 from pipelines.source_image import BROKEN_LINK
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.manifest import Manifest, Split
 
 _MOST_REMOVED = 0.1
@@ -67,7 +67,7 @@ def refuse_removal(loss: str, job: Job) -> None:
         raise DataError(
             f"{job.destination.path}: the update would remove {loss}. Check that the source is "
             "the right one and is all there, and that no split copies another. If you mean it, "
-            "add --allow-removals."
+            f"add {option('allow_removals', True)}."
         )
 
 
@@ -81,27 +81,32 @@ def label_loss_warnings(
         for splits in (base.splits, census.forecast)
     )
     if had and not has:
-        losses.append(("every label", "Give --labels as before"))
+        losses.append(("every label", f"Give {option('labels')} as before"))
     elif had - has - removed > _MOST_REMOVED * had:
         losses.append((f"{had - has:,} of its {had:,} labels", "Check the source's labels"))
     elif base.classes and _uses_only_new_classes(census, base):
-        losses.append(("every image's class to a new one", "Give --classes and --labels as before"))
+        losses.append(
+            (
+                "every image's class to a new one",
+                f"Give {option('classes')} and {option('labels')} as before",
+            )
+        )
     if dropped := [name for name in base.targets if name not in targets]:
         losses.append((f"the targets {', '.join(dropped)}", "Name the labels' columns as before"))
     if dropped := [name for name in base.columns if name not in census.columns]:
-        losses.append((f"the columns {', '.join(dropped)}", "Give --columns as before"))
+        losses.append((f"the columns {', '.join(dropped)}", f"Give {option('columns')} as before"))
     if counts["had_group"] and not counts["grouped"]:
-        losses.append(("its groups", "Give --group-column as before"))
+        losses.append(("its groups", f"Give {option('group_column')} as before"))
     if losses and not job.options.overwrite:
         loss, fix = losses[0]
         raise DataError(
-            f"{job.destination.path}: the dataset would lose {loss}. {fix}, or add --overwrite to "
-            "update it all the same."
+            f"{job.destination.path}: the dataset would lose {loss}. {fix}, or add "
+            f"{option('overwrite', True)} to update it all the same."
         )
     if targets[: len(base.targets)] != base.targets and not losses:
         raise DataError(
             f"{job.destination.path}: its targets are {', '.join(base.targets)}. Give those first "
-            f"and in that order, or {START_AFRESH}."
+            f"and in that order, or {start_afresh()}."
         )
     return [f"The dataset loses {loss}." for loss, _ in losses]
 

@@ -35,7 +35,7 @@ from pipelines.updating.losses import (
 from pipelines.updating.mixing import Mix, choose_shards
 from pipelines.updating.schema import grown_columns
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.manifest import Changes, Manifest, Shard
 
 _ROWS_TO_MIX = 8  # For each shard. Cutting fewer apart from the new ones would make shards uneven.
@@ -159,9 +159,9 @@ def _check_moves(matches: list[MatchStats], job: Job) -> None:
             f"{job.destination.path}: the update would move images to another split, such as {id} "
             f"from {before} to {after}, though their paths are the same. The release that wrote "
             "the dataset read fewer columns and names as splits. To keep the old splits, give "
-            f"--split-column '' with every update, or put {before} in the name of the file or "
-            "folder in place of the word that it has. To move them, add --overwrite, and train "
-            "any model anew."
+            f"{option('split_column', '')} with every update, or put {before} in the name of the "
+            "file or folder in place of the word that it has. To move them, add "
+            f"{option('overwrite', True)}, and train any model anew."
         )
 
 
@@ -237,8 +237,8 @@ def _change_warnings(
     classes, listed = census.labelling.classes, job.options.classes
     if listed and any(ours != theirs for ours, theirs in zip(classes, listed, strict=False)):
         yield (
-            "The source or --classes has the classes in another order. They keep the dataset's "
-            "numbers, and new ones come last."
+            f"The source or {option('classes')} has the classes in another order. They keep the "
+            "dataset's numbers, and new ones come last."
         )
     for name, column in census.columns.items():
         if (earlier := base.columns.get(name, column).dtype) != column.dtype:

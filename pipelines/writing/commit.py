@@ -18,7 +18,7 @@ from pipelines.writing.receipt import Receipt, ReceiptTotals, lost_shard_error, 
 from pipelines.writing.report import summarise, summarise_dry_run
 from tfrecord_kit.dataset.publishing import Publication, new_manifest, with_shards
 from tfrecord_kit.dataset.schema import RecordSchema
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.features import Image, encoding_of, features_of
 from tfrecord_kit.format.manifest import Manifest, Update, find_manifest
@@ -158,7 +158,8 @@ def _check_rejects(
         raise DataError(f"{path}: every image was rejected ({reasons}). That file says why.")
     raise DataError(
         f"{path}: {rejected:,} of {num_images:,} images were rejected ({reasons}), over the limit "
-        f"of {allowed:,}. Repair or remove the files listed there, or raise --max-rejects."
+        f"of {allowed:,}. Repair or remove the files listed there, or raise "
+        f"{option('max_rejects')}."
     )
 
 
@@ -176,7 +177,7 @@ def _check_no_empty_split(
         if DUPLICATE in rejects:
             fix = (
                 "Another split holds the same images: take the copies out of that one. To keep "
-                "them in both, which inflates the scores, add --keep-duplicates"
+                f"them in both, which inflates the scores, add {option('keep_duplicates', True)}"
             )
         raise DataError(
             f"{_give_up(plan, totals, contents, job)}: every image of the split {split} was "
@@ -214,7 +215,7 @@ def _publication(
         job.destination.release_claim()
         raise DataError(
             f"{NO_SOURCE_NAME}: raw images must all have one size, but there are "
-            f"{sizes[0][0]}x{sizes[0][1]} and {sizes[1][0]}x{sizes[1][1]}. Add --resize."
+            f"{sizes[0][0]}x{sizes[0][1]} and {sizes[1][0]}x{sizes[1][1]}. Add {option('resize')}."
         )
     image = Image(
         encoding=encoding_of(encodings),

@@ -12,6 +12,7 @@ from pipelines.planning.plan import ShardingPlan
 from pipelines.summary import ShardSummary, SplitSummary, find_warnings
 from pipelines.writing.receipt import ReceiptTotals
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.errors import option
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.manifest import Changes, Manifest
 
@@ -34,9 +35,9 @@ def summarise(
 def _duplicate_warnings(rejects: Mapping[str, int]) -> Iterator[str]:
     if count := rejects.get(DUPLICATE):
         yield (
-            f"Left out {plural(count, 'copy', 'copies')} of images that another split holds, which "
-            f"would inflate the scores. {naming.REJECTS} lists them. To keep a benchmark's counts, "
-            "add --keep-duplicates."
+            f"Left out {plural(count, 'copy', 'copies')} of images that another split holds, "
+            f"which would inflate the scores. {naming.REJECTS} lists them. To keep a benchmark's "
+            f"counts, add {option('keep_duplicates', True)}."
         )
 
 

@@ -15,7 +15,7 @@ from pipelines.writing.receipt import Receipt, finished_receipt
 from pipelines.writing.shard_writer import ShardWriter, write_one_shard
 from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.processes import Worker, WorkerLostError
-from tfrecord_kit.errors import TfrecordKitError
+from tfrecord_kit.errors import TfrecordKitError, option
 from tfrecord_kit.storage import is_gcs, map_requests
 
 # The codecs release the interpreter's lock, but the Python between their calls holds it.
@@ -130,5 +130,6 @@ class WriterPool:
         except WorkerLostError as end:
             raise TfrecordKitError(
                 f"{task.shard.name}: the process that was writing it {end}, perhaps for lack of "
-                "memory. Run the command again with fewer --workers: it keeps the finished shards."
+                f"memory. Run the command again with fewer {option('workers')}: it keeps the "
+                "finished shards."
             ) from None

@@ -2,8 +2,16 @@ import pytest
 
 from tests.pipelines.quick_beam import spare_repeated_work
 from tests.support.datasets import encoded, pixels_of
+from tfrecord_kit.errors import naming_flags
 
 spare_repeated_work()
+
+
+@pytest.fixture(autouse=True)
+def errors_name_flags():
+    """So that a test expects one spelling, whether it calls a function or the command."""
+    with naming_flags():
+        yield
 
 
 @pytest.fixture

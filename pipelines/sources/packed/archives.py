@@ -14,7 +14,7 @@ from pipelines.sources.packed.archive_tree import ArchiveFolder, ArchiveTree
 from pipelines.sources.packed.scratch import READ_ATTEMPTS, Scratch, changed_error
 from pipelines.sources.packed.tar_listing import PlacedMember, TarSource, is_inner_tar, tar_source
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.images import (
     SNIFF_BYTES,
     RejectedImage,
@@ -126,11 +126,11 @@ def _list_zip(archive: ImageArchive) -> tuple[list[PlacedMember], tuple[str, ...
     garbled = next((name for name in guessed if _GARBLED.search(name.rpartition("/")[0])), None)
     texts = [
         f"{archive.file.path} has names that aren't UTF-8. Read as cp437, they give {name!r}. If "
-        "that is wrong, give --text-encoding, such as cp866 or shift_jis."
+        f"that is wrong, give {option('text_encoding')}, such as cp866 or shift_jis."
         for name in ([garbled] if garbled else guessed[:1])
     ]
     if garbled:  # A folder names a class, and a file only an id.
-        raise DataError(f"{texts[0]} If it is right, give --text-encoding cp437.")
+        raise DataError(f"{texts[0]} If it is right, give {option('text_encoding', 'cp437')}.")
     return list(map(PlacedMember, members)), tuple(texts)
 
 

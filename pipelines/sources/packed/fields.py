@@ -16,6 +16,7 @@ from pipelines.labels.kinds import LABEL_KINDS, LabelKind
 from pipelines.labels.splits import (
     SplitColumns,
     find_split_columns,
+    how_to_ignore,
     is_fold,
     is_fold_heading,
     may_declare_split,
@@ -24,12 +25,11 @@ from pipelines.labels.tags import is_multi_hot
 from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from pipelines.sources.packed.split_files import SplitFiles
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.split_names import declared_split, split_rank
 
 _LABEL_KEYS = ("cls", "label", "labels", "class", "category", "target")
 _KEYS_SHOWN = 30
-_SETTLE = "To split by it, give --split-column {}. To leave it unused, give --split-column ''"
 
 # The values that a field takes, as far as they can be had cheaply, each after its file's split.
 ValuesOf = Callable[[str], Iterable[tuple[str, Any]]]
@@ -92,7 +92,10 @@ class FieldReader:
         if not isinstance(value, list | dict):
             return self._class(value)
         if not self.kind.is_list or isinstance(value, dict):
-            fix = "Give --task multilabel or --task regression, or another --label-key"
+            fix = (
+                f"Give {option('task', 'multilabel')} or {option('task', 'regression')}, or "
+                f"another {option('label_key')}"
+            )
             raise ValueError(f"{self.labels[0]!r} is {value!r:.60}, and no one class. {fix}")
         return [tag for tag in map(self._class, value) if tag is not None]
 
@@ -115,12 +118,16 @@ class FieldReader:
         allowed = (0, 1, -1, None) if self.kind.is_list else (0, 1)
         for key, flag in flags.items():
             if flag not in allowed:
-                raise ValueError(f"{key!r} is {flag!r:.60}, not 0 or 1. Give --task regression")
+                raise ValueError(
+                    f"{key!r} is {flag!r:.60}, not 0 or 1. Give {option('task', 'regression')}"
+                )
         if self.kind.is_list:
             return {key: int(flag or 0) for key, flag in flags.items()}
         ones = [key for key, flag in flags.items() if flag]
         if len(ones) != 1:
-            raise ValueError(f"{len(ones)} of the labels are 1. Give --task multilabel")
+            raise ValueError(
+                f"{len(ones)} of the labels are 1. Give {option('task', 'multilabel')}"
+            )
         return ones[0]
 
     def _split(self, fields: Mapping[str, Any], of_file: str | None) -> str | None:
@@ -128,7 +135,7 @@ class FieldReader:
             if key not in self.labels and split_rank(
                 declared_split(cell := self.cell(fields, key)) or ""
             ):
-                raise ValueError(f"{key!r} is {cell!r}. {_SETTLE.format(key)}")
+                raise ValueError(f"{key!r} is {cell!r}. {_settle(key)}")
         try:
             split = self.splits.split_of(lambda key: self.cell(fields, key))
         except ValueError as error:
@@ -142,7 +149,7 @@ class FieldReader:
             return of_file
         if split in self.file_splits:
             key = next(iter(self.splits.kinds))
-            raise ValueError(f"{key!r} says {split}, and the file train. {_SETTLE.format(key)}")
+            raise ValueError(f"{key!r} says {split}, and the file train. {_settle(key)}")
         return split
 
     def cell(self, fields: Mapping[str, Any], key: str) -> str:
@@ -167,6 +174,10 @@ class FieldReader:
                 "counts from 1, put a name for 0 first"
             )
         return names[value] if value >= 0 else None
+
+
+def _settle(key: str) -> str:
+    return f"To split by it, give {option('split_column', key)}. {how_to_ignore()}"
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -209,10 +220,10 @@ def choose_fields(
         raise OptionError("`columns` must be a list of names.")
     labels = label_keys(src, keys, names, choices)
     asked = {
-        "--label-key": labels,
-        "--columns": choices.columns,
-        "--group-column": [choices.group_column],
-        "--split-column": [choices.split_column or None],
+        option("label_key"): labels,
+        option("columns"): choices.columns,
+        option("group_column"): [choices.group_column],
+        option("split_column"): [choices.split_column or None],
     }
     for flag, wanted in asked.items():
         for key in wanted:
@@ -261,7 +272,7 @@ def _is_minus_one_a_class(src: str, key: str, values_of: ValuesOf) -> bool:
     if found["train"] == {"-1", "0", "1"} or (is_class and {"-1"} in found.values()):
         raise DataError(
             f"{src}: {key!r} is -1 for some training images, which could be a class or mean no "
-            "label. List the classes in --classes, with -1 or without it."
+            f"label. List the classes in {option('classes')}, with -1 or without it."
         )
     return is_class
 
@@ -281,7 +292,7 @@ def _with_splits(
         raise DataError(f"{src}: {error}.") from None
     unused = () if chosen else tuple(key for key in likely if key not in splits.kinds)
     warnings = [
-        f"{src}: the field {key!r} wasn't used. To split by it, give --split-column."
+        f"{src}: the field {key!r} wasn't used. To split by it, give {option('split_column')}."
         for key in filter(is_fold_heading, unused)
     ]
     return replace(
@@ -307,8 +318,8 @@ def label_keys(
     if usual or len(named) == 1 or all(key.endswith("/path") for key in keys):
         return tuple(usual[:1] or named)
     raise OptionError(
-        f"{src}: it doesn't say which field is the label. {_offer('--label-key', named or keys)}, "
-        "or with '' to store no labels."
+        f"{src}: it doesn't say which field is the label. "
+        f"{_offer(option('label_key'), named or keys)}, or with '' to store no labels."
     )
 
 

@@ -29,7 +29,7 @@ from pipelines.sources.packed.scratch import (
     read_stand_in,
 )
 from pipelines.sources.packed.split_files import find_split_files
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.storage import Entry, is_gcs, join, map_requests, storage_for
 from tfrecord_kit.storage.archives.kinds import failed_download
 
@@ -199,7 +199,9 @@ def _image_key(file: Entry, footer: _Footer, given: str | None) -> str:
     cause = f"{given!r} is no column of images" if given else "no one column holds the images"
     if not (fitting or paths):
         raise DataError(f"{file.path}: none of its columns holds images, or paths of images.")
-    raise OptionError(f"{file.path}: {cause}. Give --image-key: {' or '.join(fitting or paths)}.")
+    raise OptionError(
+        f"{file.path}: {cause}. Give {option('image_key')}: {' or '.join(fitting or paths)}."
+    )
 
 
 def _left_out_warnings(src: str, footers: dict[Entry, _Footer], image_key: str) -> Iterator[str]:

@@ -19,7 +19,7 @@ from pipelines.options import ShardOptions, image_options
 from pipelines.planning.sizes import is_copying
 from pipelines.source_image import SourceImage, read_file
 from tfrecord_kit.common.text import format_bytes
-from tfrecord_kit.errors import DataError, StorageError
+from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.format.naming import WORK_FOLDER
 from tfrecord_kit.images import RejectedImage, check_file_size
 from tfrecord_kit.storage import is_gcs, join, parent, storage_for
@@ -151,7 +151,7 @@ def changed_error(path: str, change: str) -> DataError:
         return DataError(f"{path}: this scratch file {change}. Run the same command again.")
     return DataError(
         f"{path}: the file {change} while the job ran. Once the source is at rest, run the "
-        "command again with --overwrite."
+        f"command again with {option('overwrite', True)}."
     )
 
 

@@ -28,7 +28,7 @@ from pipelines.sources.packed.fields import (
 from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.split_files import find_split_files
 from pipelines.sources.packed.tar_listing import PlacedMember, TarSource, tar_source
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.format.text_file import read_lines, trimmed
 from tfrecord_kit.images import has_image_extension
@@ -152,7 +152,7 @@ def _check_has_no_labels(source: TarSource, samples: list[_Sample]) -> None:
     """No image of the first samples has a field. Are the labels somewhere else?"""
     names = [placed.member.name for sample in samples for placed in sample.images.values()]
     unread = Counter(name.rpartition(".")[2] for name in names if not has_image_extension(name))
-    fix = "To store the images with no labels, give --label-key ''."
+    fix = f"To store the images with no labels, give {option('label_key', '')}."
     if unread.keys() & {"tar", "csv"} or _has_class_folders(source, names):
         raise OptionError(
             f"{source.path}: this is no WebDataset, since its images have no files beside them "
@@ -188,8 +188,8 @@ def _check_image_key(src: str, samples: list[_Sample], image_key: str | None) ->
     endings = sorted({ending for sample in samples for ending in sample.images})
     if image_key and not any(_is_chosen(ending, image_key) for ending in endings):
         raise OptionError(
-            f"{src}: the first samples have no file that ends in .{image_key}. Give --image-key "
-            f"with one of {', '.join(endings) or 'their endings'}."
+            f"{src}: the first samples have no file that ends in .{image_key}. Give "
+            f"{option('image_key')} with one of {', '.join(endings) or 'their endings'}."
         )
 
 
@@ -229,9 +229,9 @@ def _image_of(
             sample.ignored.append((name, "not_chosen" if image_key else "not_an_image"))
     if len(chosen) > 1:
         raise OptionError(
-            f"{shard.tar.path}: the sample {sample.key} has several images. Give --image-key: "
-            f"{' or '.join(chosen[:10])}. If they are samples of their own, their names have a dot "
-            "too many: rename them, or use `tfrk shard images`."
+            f"{shard.tar.path}: the sample {sample.key} has several images. Give "
+            f"{option('image_key')}: {' or '.join(chosen[:10])}. If they are samples of their "
+            "own, their names have a dot too many: rename them, or use `tfrk shard images`."
         )
     placed = sample.images[chosen[0]] if chosen else PlacedMember(Member(sample.key))
     member, fault = placed.member, sample.fault if reader.keys - sample.fields.keys() else None

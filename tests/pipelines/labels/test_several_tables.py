@@ -159,3 +159,55 @@ def test_a_roboflow_download_needs_no_flags(tmp_path, kind):
         "valid/a.jpg": ("validation", "elm"),
     }
     assert shard_images(src, tmp_path / "plain", labels="", dry_run=True).classes == ()
+
+
+def test_a_lone_test_table_gives_its_split_and_labels_no_training_image(label):
+    table = {"test.csv": "file,label\na.jpg,cat\nb.jpg,dog\n"}
+
+    found = label("a.jpg train/b.jpg", table, named=table)
+
+    assert found == {
+        "a.jpg": ("test", "cat"),
+        "b.jpg": "missing",
+        "train/b.jpg": "not_in_label_file",
+    }
+
+
+def test_folds_leave_the_test_folder_held_out(label):
+    table = {"t.csv": "file,label,fold\ntrain/a.jpg,cat,0\ntest/b.jpg,cat,1\n"}
+
+    found = label("train/a.jpg test/b.jpg", table, named=table, split_column="fold")
+
+    assert found == {"train/a.jpg": ("fold0", "cat"), "test/b.jpg": ("test", "cat")}
+
+
+def test_a_column_that_may_mark_test_rows_is_not_ignored_beside_folds(label):
+    table = {"t.csv": "file,label,fold,test\na.jpg,cat,0,0\nb.jpg,cat,1,1\n"}
+
+    with pytest.raises(DataError, match="beside the folds, the column 'test'"):
+        label("a.jpg b.jpg", table, named=table, split_column="fold")
+
+
+@pytest.mark.parametrize("column", [("type", "train", "test"), ("in_test_set", "no", "yes")])
+def test_a_split_column_is_known_by_its_cells_or_its_heading(label, column):
+    table = {"t.csv": "file,label,{}\na.jpg,cat,{}\nb.jpg,cat,{}\n".format(*column)}
+
+    found = label("a.jpg b.jpg", table, named=table)
+
+    assert (found["a.jpg"][0] or "train", found["b.jpg"][0]) == ("train", "test")
+
+
+def test_lists_of_paths_give_the_splits_and_their_folders_the_classes(label):
+    tables = {"meta/train.txt": "pie/1\nsoup/2\n", "meta/test.txt": "pie/3\n"}
+
+    found = label("images/pie/1.jpg images/soup/2.jpg images/pie/3.jpg", tables, named=tables)
+
+    assert sorted(found.values(), key=str) == [("test", "pie"), (None, "pie"), (None, "soup")]
+
+
+def test_a_test_table_of_ids_alone_gives_unlabelled_rows(label):
+    tables = {"train.csv": "id,label\n1,cat\n", "test.csv": "id\n2\n3\n"}
+
+    found = label("1.jpg 2.jpg 3.jpg", tables, named=tables)
+
+    assert found == {"1.jpg": (None, "cat"), "2.jpg": ("test", None), "3.jpg": ("test", None)}

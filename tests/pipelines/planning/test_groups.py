@@ -6,13 +6,14 @@ from tests.support.sharding import shard_table, stored
 from tfrecord_kit.errors import DataError
 
 SPELLINGS = [
-    [7, 7.0, np.float32(7), "007", " 7.00", "+7", b"7", "\N{FULLWIDTH DIGIT SEVEN}"],
+    [7, 7.0, np.float32(7), "007", " 7.00", "+7", "7,0", b"7", "\N{FULLWIDTH DIGIT SEVEN}"],
     [0, 0.0, "000"],
     [-7, "-07"],
     [1.5, "01.50"],
     [1.05],
-    ["P7", "p7", "P007", "p-07", "P 7", "p_7"],
+    ["P7", "p7", "P007", "p-07", "P 7", "p_7", "P.7"],
     ["P70"],
+    [1000000, "1e+06", "1,000,000"],
     ["1_11", "1-11", "01 11"],
     ["11_1"],
     ["Zo\N{LATIN SMALL LETTER E WITH ACUTE}", "ZOE\N{COMBINING ACUTE ACCENT}"],

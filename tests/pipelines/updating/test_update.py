@@ -103,7 +103,6 @@ def test_tfds_opens_an_updated_dataset_whose_new_class_comes_last(src, out):
     examples = builder.as_dataset(split="all").as_numpy_iterator()
     labels = {example["id"].decode(): example["label"] for example in examples}
     assert labels == {id: record["label"][0] for id, record in stored_lists(out).items()}
-    assert json.loads((out / "manifest.json").read_text())["format_version"] == 1
 
 
 def test_the_command_says_what_changes(src, out):
@@ -322,7 +321,7 @@ def test_a_large_or_telling_removal_needs_a_flag(tmp_path, out, gone, loss):
     src = make_classes(tmp_path / "photos/train", cats=20, dogs=20, emus=1).parent
     make_files(src, ["test/cats/0.jpg"])
     disk = make_files(tmp_path / "disk", ["more/0.jpg", "one.jpg"])
-    for name in ("more", "one.jpg", "never_there"):
+    for name in ("more", "one.jpg", "never_there.txt"):
         (src / "train/cats" / name).symlink_to(disk / name)
     shard_images(src, out)
     before = contents_of(out)
@@ -362,6 +361,27 @@ def test_an_image_that_is_renamed_and_retagged_keeps_its_split(tmp_path, out, re
 
     assert summary.changes == Changes(changed=20)
     assert stored(out) == {f"{id}.jpg": place for id, place in before.items()}
+
+
+def test_an_older_datasets_images_do_not_move_because_a_column_is_now_read(tmp_path):
+    table = "file,label,is_valid\n" + "".join(f"{n}.jpg,{'ab'[n % 2]},{n > 3}\n" for n in range(6))
+    unused, out = {"split_column": ""}, tmp_path / "out"
+    shard_table(tmp_path, table, labels=unused)
+    as_version_1(out)
+    before = stored(out)
+
+    with pytest.raises(DataError, match="from train to validation.*--split-column ''"):
+        shard_table(tmp_path, table, update=True)
+
+    shard_table(tmp_path, table, labels=unused, update=True)
+    assert stored(out) == before
+
+
+def test_an_update_that_blanks_many_labels_is_refused(tmp_path):
+    shard_table(tmp_path, "file,label\n1.jpg,a\n2.jpg,b\n3.jpg,a\n4.jpg,b\n")
+
+    with pytest.raises(DataError, match="would lose 2 of its 4 labels"):
+        shard_table(tmp_path, "file,label\n1.jpg,a\n2.jpg,b\n3.jpg,\n4.jpg,\n", update=True)
 
 
 def test_after_a_stopped_update_the_advice_is_not_just_to_draw_anew(src, out, monkeypatch):

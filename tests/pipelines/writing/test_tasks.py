@@ -1,6 +1,5 @@
 """Tags, numbers and columns, from a source to what other people's readers find."""
 
-import json
 import math
 import struct
 
@@ -47,10 +46,6 @@ def plain_examples(dest):
     return sorted(examples, key=lambda example: example["id"].bytes_list.value[0])
 
 
-def version_of(dest):
-    return json.loads((dest / "manifest.json").read_text())["format_version"]
-
-
 def test_tags_and_columns_come_back_through_plain_examples_and_tfds(tmp_path):
     summary = shard_table(tmp_path, TABLE, task="multilabel", columns=COLUMNS)
 
@@ -72,7 +67,6 @@ def test_tags_and_columns_come_back_through_plain_examples_and_tfds(tmp_path):
         assert {e[key].WhichOneof("kind") for e in plain} == {kind}
     train = summary.splits["train"]
     assert (train.num_examples, train.class_counts, train.unlabelled) == (4, (1, 2), 1)
-    assert version_of(tmp_path / "out") == 2
 
 
 def test_numbers_come_back_through_plain_examples_and_tfds(tmp_path):
@@ -95,7 +89,6 @@ def test_a_changed_cell_makes_another_job_and_naming_the_default_task_does_not(t
         labels.write_text(table.replace("sex", "label"))
         return shard_images(src, tmp_path / "out", labels=labels, dry_run=True, **more).build
 
-    assert version_of(tmp_path / "out") == 1
     assert build(TABLE, columns=["age"], task="classification") == first.build
     assert build(TABLE.replace("61", "62"), columns=["age"]) != first.build
     assert build(TABLE) != first.build

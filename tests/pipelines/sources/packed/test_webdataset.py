@@ -26,6 +26,31 @@ def shard(path, *samples):
     return make_archive(path, [pair for files in samples for pair in files.items()])
 
 
+def test_folders_in_one_tar_give_the_splits(tmp_path, out):
+    tar = shard(tmp_path / "all.tar", sample("train/0", cls=0), sample("test/0", cls=0))
+
+    shard_webdataset(tar, out)
+
+    assert stored(out) == {"all/train/0.jpg": ("train", "0"), "all/test/0.jpg": ("test", "0")}
+
+
+def test_a_split_field_that_the_first_samples_lack_is_noticed(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("pipelines.sources.packed.webdataset._SAMPLES_LOOKED_AT", 1)
+    tar = shard(tmp_path / "a.tar", sample("0", cls=0), sample("1", cls=0, json={"split": "test"}))
+
+    with pytest.raises(DataError, match="'split' is 'test'"):
+        shard_webdataset(tar, out)
+
+
+def test_a_fold_field_leaves_the_test_files_held_out(tmp_path, out):
+    for split in ("train", "test"):
+        shard(tmp_path / f"src/{split}.tar", sample(split, cls=0, json={"fold": 1}))
+
+    shard_webdataset(tmp_path / "src", out, split_column="fold")
+
+    assert {split for split, _ in stored(out).values()} == {"fold1", "test"}
+
+
 def test_splits_come_from_the_names_and_classes_keep_their_order(tmp_path, out):
     src = tmp_path / "pets"
     shard(src / "pets-train-0000.tar", sample("0", cls=1), sample("a.b/1", ".png", cls=0))
