@@ -6,6 +6,7 @@ The graph has one leaf and no tagged outputs, because Dask can run nothing else.
 import os
 import pickle
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +28,7 @@ from pipelines.planning.stratify import draw_splits, list_undrawn, take_splits
 from pipelines.runners.beam_internals import turn_off_timed_flush
 from pipelines.runners.beam_options import runs_in_this_process
 from pipelines.runners.results import hide_expected_tracebacks
-from pipelines.runners.steps import Spread, apply, apply_to_batches, monitor_of, start
+from pipelines.runners.steps import Spread, apply, apply_to_batches, gathered, monitor_of, start
 from pipelines.source_image import Loader
 from pipelines.updating import matching
 from pipelines.updating.base import find_base, hashes_known, list_base
@@ -86,45 +87,7 @@ class WriteImageShards(beam.PTransform):
             listed = _stratified(listed, job.options)
         # An empty pack, so that the planner runs even if the source has nothing.
         rows = (listed, start(images, (0, pickle.dumps([])))) | "Rows" >> beam.Flatten()
-        plan = (
-            rows
-            | "GroupForStats" >> beam.GroupByKey()
-            | "Count" >> apply(update_stats if base else partition_stats, job=job)
-            | "Survey" >> apply_to_batches(run_surveys, batch_size=PARTITIONS_AT_ONCE, job=job)
-            | "GatherStats" >> beam.GroupByKey()
-            | "Plan" >> apply(plan_update if base else make_plan, job=job)
-        )
-        # A runner with many workers deals the shards out. Alone, one step shares out the cores.
-        shards_at_once = sys.maxsize if job.owns_machine else 1
-        slices = (
-            (rows, plan | "SendPartitionPlans" >> apply(send_partition_plans))
-            | "RowsAndPlans" >> beam.Flatten()
-            | "GroupForCut" >> beam.GroupByKey()
-            | "Cut" >> apply(cut_partition, job=job)
-        )
-        receipts = (
-            slices
-            | "GroupByShard" >> beam.GroupByKey()
-            | "Write" >> apply_to_batches(write_shards, batch_size=shards_at_once, job=job)
-        )
-        if not job.keeps_duplicates:
-            found = (
-                receipts
-                | "GatherMarks" >> beam.GroupByKey()
-                | "FindDuplicates" >> apply(find_duplicates, job=job)
-            )
-            receipts = (
-                (slices, found)
-                | "SlicesAndDuplicates" >> beam.Flatten()
-                | "GroupForRevision" >> beam.GroupByKey()
-                | "Revise" >> apply_to_batches(revise_shards, batch_size=shards_at_once, job=job)
-            )
-        return (
-            (receipts, plan | "SendPlan" >> apply(send_plan))
-            | "ReceiptsAndPlan" >> beam.Flatten()
-            | "GatherReceipts" >> beam.GroupByKey()
-            | "Commit" >> apply(commit, job=job)
-        )
+        return _written(rows, _planned(rows, job), job)
 
     def _job(self, pipeline: beam.Pipeline, base: Manifest | None) -> Job:
         name = self._options.name or (base.name if base else base_name(self._destination.path))
@@ -146,37 +109,60 @@ class WriteImageShards(beam.PTransform):
         )
 
 
+def _planned(rows: beam.PCollection, job: Job) -> beam.PCollection:
+    """The job's one `ShardingPlan`."""
+    stats = (
+        gathered("GroupForStats", rows)
+        | "Count" >> apply(update_stats if job.base else partition_stats, job=job)
+        | "Survey" >> apply_to_batches(run_surveys, batch_size=PARTITIONS_AT_ONCE, job=job)
+    )
+    planner = plan_update if job.base else make_plan
+    return gathered("GatherStats", stats) | "Plan" >> apply(planner, job=job)
+
+
+def _written(rows: beam.PCollection, plan: beam.PCollection, job: Job) -> beam.PCollection:
+    """Cuts the rows into shards, writes and publishes those, and gives the summary."""
+    plans = plan | "SendPartitionPlans" >> apply(send_partition_plans)
+    slices = gathered("GroupForCut", rows, plans) | "Cut" >> apply(cut_partition, job=job)
+    receipts = gathered("GroupByShard", slices) | "Write" >> _on_all_cores(write_shards, job)
+    if not job.keeps_duplicates:
+        found = gathered("GatherMarks", receipts) | "FindDuplicates" >> apply(
+            find_duplicates, job=job
+        )
+        losers = gathered("GroupForRevision", slices, found)
+        receipts = losers | "Revise" >> _on_all_cores(revise_shards, job)
+    whole = gathered("GatherReceipts", receipts, plan | "SendPlan" >> apply(send_plan))
+    return whole | "Commit" >> apply(commit, job=job)
+
+
+def _on_all_cores(
+    function: Callable[..., Iterable[Any]], job: Job, **arguments: Any
+) -> beam.PTransform:
+    """A runner with many workers deals the elements out. Alone, one call gets them all."""
+    at_once = sys.maxsize if job.owns_machine else 1
+    return apply_to_batches(function, batch_size=at_once, job=job, **arguments)
+
+
 def _matched(rows: beam.PCollection, job: Job) -> beam.PCollection:
     """Gives each row its `Match`, and any split that it has been drawn into before."""
-    at_once = sys.maxsize if job.owns_machine else 1
 
     def in_round(step: Any) -> beam.PTransform:
-        return beam.GroupByKey() | apply_to_batches(
-            run_round, batch_size=at_once, step=step, job=job
-        )
+        return beam.GroupByKey() | _on_all_cores(run_round, job, step=step)
 
     origins = (
         start(rows, None, "StartBase")
         | "ListBase" >> apply(list_base, job=job)
         | "SpreadBase" >> Spread()
-        | "SendOrigins" >> apply_to_batches(matching.send_origins, batch_size=at_once, job=job)
+        | "SendOrigins" >> _on_all_cores(matching.send_origins, job)
     )
-    schemas = (
-        rows
-        | "GroupForLabels" >> beam.GroupByKey()
-        | "ListLabels" >> apply(list_labels)
-        | "GatherLabels" >> beam.GroupByKey()
-        | "SendSchemas" >> apply(send_schemas, job=job)
-    )
-    by_id = (
-        (rows, origins, schemas)
-        | "RowsAndOrigins" >> beam.Flatten()
-        | "MatchIds" >> in_round(matching.match_ids)
-    )
+    labels = gathered("GroupForLabels", rows) | "ListLabels" >> apply(list_labels)
+    schemas = gathered("GatherLabels", labels) | "SendSchemas" >> apply(send_schemas, job=job)
+    merged = (rows, origins, schemas) | "RowsAndOrigins" >> beam.Flatten()
+    by_id = merged | "MatchIds" >> in_round(matching.match_ids)
     candidates = (
         by_id
         | "Candidates" >> apply(keep_if, is_tagged=True)
-        | "HashCandidates" >> apply_to_batches(hash_candidates, batch_size=at_once, job=job)
+        | "HashCandidates" >> _on_all_cores(hash_candidates, job)
         | "MatchFiles" >> in_round(matching.match_files)
         | "MatchContents" >> in_round(matching.match_contents)
         | "MatchGroups" >> in_round(matching.match_groups)
@@ -188,16 +174,7 @@ def _matched(rows: beam.PCollection, job: Job) -> beam.PCollection:
 
 
 def _stratified(rows: beam.PCollection, options: ShardOptions) -> beam.PCollection:
-    splits = (
-        rows
-        | "GroupForUndrawn" >> beam.GroupByKey()
-        | "ListUndrawn" >> apply(list_undrawn)
-        | "GatherUndrawn" >> beam.GroupByKey()
-        | "Draw" >> apply(draw_splits, options=options)
-    )
-    return (
-        (rows, splits)
-        | "RowsAndSplits" >> beam.Flatten()
-        | "GroupForSplits" >> beam.GroupByKey()
-        | "TakeSplits" >> apply(take_splits, options=options)
-    )
+    undrawn = gathered("GroupForUndrawn", rows) | "ListUndrawn" >> apply(list_undrawn)
+    splits = gathered("GatherUndrawn", undrawn) | "Draw" >> apply(draw_splits, options=options)
+    grouped = gathered("GroupForSplits", rows, splits)
+    return grouped | "TakeSplits" >> apply(take_splits, options=options)

@@ -24,6 +24,8 @@ def start_afresh() -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A job's settings and helpers, of which each worker gets a copy."""
+
     name: str
     writer: str  # The launcher's `writer_fingerprint`.
     destination: Destination

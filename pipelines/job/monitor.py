@@ -15,7 +15,7 @@ class StoppedError(Exception):
 
 
 class JobMonitor:
-    """Survives Beam's pickling within this process, and is silent in any other."""
+    """A job's progress bar and stop signal. It survives pickling here, and is silent elsewhere."""
 
     def __init__(self, *, show_progress: bool = False) -> None:
         self._show_progress = show_progress

@@ -64,7 +64,7 @@ class Survey:
 
 
 class CellReader:
-    """A cell's meaning may depend on its whole column, for which `rows` reads the table."""
+    """Reads one table's cells. A cell's meaning may depend on its column, which `rows` gives."""
 
     def __init__(
         self,

@@ -146,7 +146,8 @@ def _kind_of(heading: str, values: set[str], *, is_chosen: bool) -> _Kind | None
         raise ValueError(
             f"the column {heading!r} holds {', '.join(sorted(values)[:5])[:100]}, which may mark "
             "images that mustn't be trained on. Write train, validation or test in it. If these "
-            f"are folds, or it marks one split, name it with {option('split_column')}. {how_to_ignore()}"
+            f"are folds, or it marks one split, name it with {option('split_column')}. "
+            + how_to_ignore()
         )
     return None
 

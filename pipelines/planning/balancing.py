@@ -53,7 +53,7 @@ def _with_total(contents: Contents) -> Contents:
 
 
 class _Table:
-    """Lowers the sum of count² / (share · total²), which is least when all have their shares."""
+    """Each split's groups. It lowers the sum of count² / (share · total²), least when even."""
 
     def __init__(self, totals: Counter[int], shares: Sequence[float]) -> None:
         self._weights = {stratum: (1 << 80) // total**2 for stratum, total in totals.items()}

@@ -17,7 +17,7 @@ def content_hash(loaded: Any) -> int:
 
 
 def rank_of(split: str, options: ShardOptions) -> int:
-    """The highest split keeps an image.
+    """A split's rank. Of an image's copies, those in the highest split stay.
 
     Drawn splits are equals, or validation would take every image that has many copies.
     """

@@ -23,7 +23,10 @@ _SCHEME = 1  # Stays 1 whatever the format's version, or no stored dataset would
 
 @dataclass(frozen=True, kw_only=True)
 class JobIdentity:
-    """Stored datasets depend on these bytes: a new option may add to them only when it is given."""
+    """The bytes that name a job's build.
+
+    Stored datasets depend on them, so a new option may add to them only when it is given.
+    """
 
     listing: bytes  # The options, and each image's id, split, label, size and version.
     loading: bytes  # What else decides the image that an id stands for.

@@ -60,7 +60,7 @@ class PartitionStats:
 def partition_stats(
     group: tuple[int, Iterable[bytes | GroupSplits | SourceWarnings]], *, job: Job
 ) -> Iterator[tuple[int, PartitionStats | Survey]]:
-    """The key is always 0, which gathers all partitions' stats for the planner."""
+    """A partition's stats and survey, under the key 0, which gathers them for the planner."""
     values = list(group[1])
     rows = rows_in(values)
     yield 0, sum_up(group[0], rows, values, job)

@@ -39,7 +39,7 @@ class DrawnSplits(NamedTuple):
 
 
 def list_undrawn(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, UndrawnRows]]:
-    """The key is always 0, which gathers them for the draw."""
+    """A partition's undrawn rows, under the key 0, which gathers them for the draw."""
     rows = rows_in(group[1])
     if rows := list(filter(_awaits_draw, rows)):
         undrawn = UndrawnRows(

@@ -33,9 +33,9 @@ def monitor_of(pipeline: beam.Pipeline, *, show_progress: bool = False) -> JobMo
 def start(root: Any, item: Any, label: str = "Start") -> beam.PCollection:
     """A collection of one element, which later shuffles can spread over a whole cluster."""
     pipeline = root.pipeline
-    slots = beam.Create(range(_MAX_DASK_PARTITIONS)) if runs_on_dask(pipeline) else beam.Impulse()
-    created = pipeline | label >> slots
-    return created | f"{label}Once" >> apply(_in_first_slot, item=item)
+    seeds = beam.Create(range(_MAX_DASK_PARTITIONS)) if runs_on_dask(pipeline) else beam.Impulse()
+    created = pipeline | label >> seeds
+    return created | f"{label}Once" >> apply(_only_once, item=item)
 
 
 def apply(function: Callable[..., Iterable[Any]], **arguments: Any) -> beam.PTransform:
@@ -48,6 +48,12 @@ def apply_to_batches(
 ) -> beam.PTransform:
     """As `apply`, for lists of up to `batch_size` elements of one bundle."""
     return _InBatches(functools.partial(function, **arguments), batch_size)
+
+
+def gathered(label: str, *collections: beam.PCollection) -> beam.PCollection:
+    """The values of all the collections, grouped by key."""
+    merged = collections | f"{label}Merge" >> beam.Flatten() if collections[1:] else collections[0]
+    return merged | label >> beam.GroupByKey()
 
 
 class _InBatches(beam.PTransform):
@@ -105,8 +111,8 @@ class _ApplyToBatches(_Step):
         return self._function(batch) if batch else ()
 
 
-def _in_first_slot(slot: int | bytes, *, item: Any) -> list[Any]:
-    return [] if slot else [item]
+def _only_once(seed: int | bytes, *, item: Any) -> list[Any]:
+    return [] if seed else [item]
 
 
 def _keyed_by_contents(element: Any) -> Iterator[tuple[int, Any]]:

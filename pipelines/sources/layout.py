@@ -29,7 +29,7 @@ _MAX_DEPTH_TO_OPEN = 3
 def divide(
     source: ImageFolder, *, has_label_file: bool, classes: Sequence[str] | None
 ) -> Iterator[ListingTask]:
-    """A folder that is named in `classes` stays a class, whatever it looks like."""
+    """The tasks that list a source. A folder in `classes` is a class, whatever it looks like."""
     check_holds_image_files(source)
     tree = FolderTree(source, classes)
     if has_label_file:

@@ -15,7 +15,7 @@ from pipelines.options import ShardOptions, drawn_splits, shaping_options
 from pipelines.planning.copies import content_hash
 from pipelines.planning.groups import group_key
 from tfrecord_kit.dataset.origins import origin_lines
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.example import feature_entry, parse_features
 from tfrecord_kit.format.features import Column
@@ -41,7 +41,7 @@ class BaseShard(NamedTuple):
 def find_base(
     destination: Destination, contents: DestinationContents, options: ShardOptions, channels: int
 ) -> Manifest | None:
-    """None if there is no dataset yet. Refuses one that this job would store in another way."""
+    """The dataset in DEST, if any. Refuses one that this job would store in another way."""
     manifest = contents.manifest
     if manifest is None and naming.MANIFEST not in contents.files:
         return None
@@ -149,7 +149,7 @@ def _damaged(job: Job, cause: Exception) -> DataError:
 
 
 def origins_of(part: BaseShard, job: Job) -> OriginsLine:
-    """What no longer holds for this job is left out."""
+    """A shard's line of the side file, less what no longer holds for this job."""
     if part.line is None:
         return OriginsLine(
             part.shard.crc32c, None, placed_in(part.shard, _scanned(part, job)), [], []
@@ -188,7 +188,7 @@ def _with_stored_contents(origins: list[Origin], part: BaseShard, job: Job) -> l
 
 
 def _scanned(part: BaseShard, job: Job) -> Iterator[Origin]:
-    """For a dataset with no side file. The image as stored stands in for its source."""
+    """A shard's origins, as its records tell them. Each stored image stands in for its source."""
     path, split = job.destination.file(part.shard.name), part.shard.split
     drawn = split if split in drawn_splits(job.options) else None
     job.monitor.begin("Reading the dataset", unit="images")

@@ -39,7 +39,7 @@ class Mix:
 
 
 def stratum_of(label: StoredLabel, num_classes: int) -> int:
-    """Neighbours share one, so new classes stand out. So do numbers of a new magnitude."""
+    """A label's stratum. Neighbours share one, so new classes and new magnitudes stand out."""
     value = label if isinstance(label, int) else label[-1] if label else -1
     if isinstance(value, float):
         return _STRATA if math.isnan(value) else round(4 * math.log2(abs(value) or 1)) % _STRATA

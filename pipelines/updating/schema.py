@@ -32,7 +32,7 @@ class PartitionSchema(NamedTuple):
 
 
 def list_labels(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, LabelsFound]]:
-    """The key is always 0, which gathers them."""
+    """A partition's labels and columns, under the key 0, which gathers them."""
     listed = rows_in(group[1])
     rows = [row for row in listed if not row.ignored]
     columns: dict[str, ColumnStats] = {}

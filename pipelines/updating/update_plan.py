@@ -56,7 +56,7 @@ class MatchStats:
 def update_stats(
     group: tuple[int, Iterable[Any]], *, job: Job
 ) -> Iterator[tuple[int, tuple[PartitionStats, MatchStats] | Survey]]:
-    """The key is always 0, which gathers all partitions' stats for the planner."""
+    """As `partition_stats`, with what matching found."""
     values = list(group[1])
     rows = rows_in(values)
     yield 0, (sum_up(group[0], rows, values, job), _match_stats(rows, values))

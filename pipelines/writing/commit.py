@@ -120,7 +120,7 @@ def _check_removals(base: Manifest | None, updated: Manifest, job: Job) -> None:
 
 
 def _write_origins(receipts: list[Receipt], build: str, job: Job) -> None:
-    """From the stored receipts, a few at a time: together they grow with the dataset."""
+    """Streams the side file from the stored receipts, which together grow with the dataset."""
     destination = job.destination
 
     def line_of(receipt: Receipt) -> bytes:

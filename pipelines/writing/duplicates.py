@@ -66,7 +66,7 @@ def mark_of(row: Row, origin: Origin, feature: Label) -> bytes:
 
 
 class DuplicateSearch:
-    """Takes the receipts in any order. Close it to delete its files."""
+    """A search of receipts, added in any order, for identical images. Closing deletes its files."""
 
     def __init__(self, hash_name: HashName = "image_hash") -> None:
         self._hash_name = hash_name

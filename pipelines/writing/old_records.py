@@ -18,7 +18,7 @@ _GAP_WORTH_READING = 16_000
 
 
 def old_images(origins: Iterable[Origin], destination: Destination) -> dict[Origin, StoredImage]:
-    """Those that are lost or damaged are left out, and so get made from their sources again."""
+    """The images of these records. Lost or damaged ones are left out, and so get made again."""
     images = {}
     for run in _runs(origins):
         path, start = destination.file(run[0].shard), run[0].offset

@@ -14,7 +14,7 @@ from pipelines.writing.receipt import ReceiptTotals
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import option
 from tfrecord_kit.format import naming
-from tfrecord_kit.format.manifest import Changes, Manifest
+from tfrecord_kit.format.manifest import Changes, Manifest, Split
 
 
 def summarise_dry_run(plan: ShardingPlan, job: Job) -> ShardSummary:
@@ -51,15 +51,19 @@ def _listed_rejects(job: Job) -> Counter[str]:
     return reasons
 
 
+def _split_summary(split: Split, num_shards: int, num_bytes: int) -> SplitSummary:
+    return SplitSummary(
+        num_examples=split.num_examples,
+        num_shards=num_shards,
+        num_bytes=num_bytes,
+        class_counts=split.class_counts,
+        unlabelled=split.unlabelled,
+    )
+
+
 def _forecast(plan: ShardingPlan) -> dict[str, SplitSummary]:
     return {
-        name: SplitSummary(
-            num_examples=plan.forecast[name].num_examples,
-            num_shards=split.num_shards,
-            num_bytes=split.num_bytes,
-            class_counts=plan.forecast[name].class_counts,
-            unlabelled=plan.forecast[name].unlabelled,
-        )
+        name: _split_summary(plan.forecast[name], split.num_shards, split.num_bytes)
         for name, split in plan.layout.splits.items()
     }
 
@@ -69,13 +73,7 @@ def _split_summaries(manifest: Manifest) -> dict[str, SplitSummary]:
     for shard in manifest.shards:
         sizes[shard.split].append(shard.num_bytes)
     return {
-        name: SplitSummary(
-            num_examples=split.num_examples,
-            num_shards=len(sizes[name]),
-            num_bytes=sum(sizes[name]),
-            class_counts=split.class_counts,
-            unlabelled=split.unlabelled,
-        )
+        name: _split_summary(split, len(sizes[name]), sum(sizes[name]))
         for name, split in manifest.splits.items()
     }
 

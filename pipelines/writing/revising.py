@@ -68,7 +68,7 @@ def _keepers_in(shard: str, crossings: list[Crossing], job: Job) -> dict[str, Ke
 def revise_shards(
     groups: list[tuple[str, Iterable[Any]]], *, job: Job
 ) -> Iterator[tuple[int, Receipt]]:
-    """Every receipt gets the key 0, which gathers them for the commit."""
+    """Rewrites the shards that lose a duplicate, and yields every receipt under the key 0."""
     tasks = []
     for name, grouped in groups:
         values = list(grouped)

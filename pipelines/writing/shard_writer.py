@@ -64,7 +64,7 @@ class _EncodedChunk(NamedTuple):
 
 
 class ShardWriter:
-    """Several threads may call `write` at once, and then share `threads` cores.
+    """Writes shards. Several threads may call `write` at once, and then share `threads` cores.
 
     `advance` hears of each number of images done, and may raise to stop the work.
     """

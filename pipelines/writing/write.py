@@ -33,7 +33,7 @@ _SHARDS_AT_ONCE_IN_A_BUCKET = 4
 def write_shards(
     groups: list[tuple[str, Iterable[ShardSlice]]], *, job: Job
 ) -> Iterator[tuple[int, Receipt]]:
-    """Every receipt gets the key 0, which gathers them for the commit."""
+    """Writes the unfinished shards, and yields every receipt under the key 0, to gather them."""
     tasks = [ShardTask.of(slices) for _, slices in groups]
     job.monitor.begin("Writing", unit="images", total=sum(task.num_rows for task in tasks))
     found = map_requests(

@@ -274,7 +274,7 @@ def _is_minus_one_a_class(src: str, key: str, values_of: ValuesOf) -> bool:
             f"{src}: {key!r} is -1 for some training images, which could be a class or mean no "
             f"label. List the classes in {option('classes')}, with -1 or without it."
         )
-    return is_class
+    return is_class or set().union(*found.values()) == {"1"}  # Sorted by class, -1 comes later.
 
 
 def _with_splits(

@@ -47,7 +47,7 @@ def checksum_in(version: str) -> int | None:
 
 
 class ScratchWriter:
-    """Without a stream it only counts, since the file is there already or isn't wanted."""
+    """Appends images to a scratch file, or only counts them if the file exists or isn't wanted."""
 
     def __init__(self, stream: BinaryIO | None) -> None:
         self._stream, self.position = stream, 0

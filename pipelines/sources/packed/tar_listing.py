@@ -30,7 +30,7 @@ _SPARSE = ("unsupported", "The tar holds it as a sparse file. Pack it again with
 
 
 class PlacedMember(NamedTuple):
-    """Its offset is one in `TarSource.images_path`."""
+    """A tar's member, with its offset in `TarSource.images_path`."""
 
     member: Member
     is_image: bool | None = None  # By its first bytes. None if they haven't been read.

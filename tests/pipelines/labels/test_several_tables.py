@@ -53,7 +53,7 @@ def test_a_tables_paths_are_first_looked_for_beside_it(label, warnings):
     assert label("a.png train/a.png train/b.png test/a.png x/c.png", tables, tables) == {
         "test/a.png": ("test", "elm"),
         "test/b.png": "missing",
-        "x/c.png": (None, "ash"),
+        "x/c.png": ("test", "ash"),
         **dict.fromkeys(["a.png", "train/a.png", "train/b.png"], "not_in_label_file"),
     }
     assert ["split train are in no table" in text for text in warnings] == [True]

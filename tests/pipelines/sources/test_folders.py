@@ -224,9 +224,9 @@ def test_training_and_testing_are_split_folders(src, out):
     assert set(stored(out).values()) == {("train", "cats"), ("test", "cats")}
 
 
-def test_a_class_folder_that_is_a_broken_link_gets_a_warning(src, out, tmp_path):
+def test_a_broken_link_that_is_named_like_a_file_gets_a_warning(src, out, tmp_path):
     make_classes(src, cats=1, dogs=1)
-    (src / "birds").symlink_to(tmp_path / "unmounted")
+    (src / "notes.txt").symlink_to(tmp_path / "unmounted")
 
     summary = shard_images(src, out)
 

@@ -370,7 +370,7 @@ def test_an_older_datasets_images_do_not_move_because_a_column_is_now_read(tmp_p
     as_version_1(out)
     before = stored(out)
 
-    with pytest.raises(DataError, match="from train to validation.*--split-column ''"):
+    with pytest.raises(DataError, match=r"from train to validation.*--split-column ''"):
         shard_table(tmp_path, table, update=True)
 
     shard_table(tmp_path, table, labels=unused, update=True)

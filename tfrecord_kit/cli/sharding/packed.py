@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
-from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, read_classes, shard_options
-from tfrecord_kit.cli.sharding.start import load_pipelines
-from tfrecord_kit.cli.sharding.summary import show_summary
+from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, shard_options
+from tfrecord_kit.cli.sharding.start import run_job
 
 
 def _field_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -44,18 +43,14 @@ def _field_options(command: Callable[..., None]) -> Callable[..., None]:
     epilog=examples("tfrk shard webdataset 'birds/train-{000..127}.tar' out/birds"),
 )
 @_field_options
-def webdataset(as_json: bool, beam_args: tuple[str, ...], **options: Any) -> None:
+def webdataset(**options: Any) -> None:
     """Write a dataset from the tars of a WebDataset.
 
     SRC is a tar, a folder of tars, or a quoted pattern such as 'train-{000..127}.tar', local or on
     gs://. The TFRecord files go to the folder DEST. The splits come from the tars' names. A KEY is
     the ending of a sample's file, such as jpg or cls, or a key in its JSON.
     """
-    warnings = read_classes(options, options["text_encoding"])
-    load_pipelines(beam_args)
-    from pipelines import shard_webdataset
-
-    show_summary(shard_webdataset(beam_args=beam_args, progress=True, **options), as_json, warnings)
+    run_job(lambda pipelines: pipelines.shard_webdataset, options, options["text_encoding"])
 
 
 @click.command(
@@ -64,15 +59,11 @@ def webdataset(as_json: bool, beam_args: tuple[str, ...], **options: Any) -> Non
     epilog=examples("tfrk shard parquet downloads/beans out/beans --short-side 256"),
 )
 @_field_options
-def parquet(as_json: bool, beam_args: tuple[str, ...], **options: Any) -> None:
+def parquet(**options: Any) -> None:
     """Write a dataset from Parquet files, as on Hugging Face.
 
     SRC is a file, a folder or a quoted glob, local or on gs://. The TFRecord files go to the
     folder DEST. The splits come from the files' names, and the class names from their metadata.
     A KEY is a column, with / for a nested one.
     """
-    warnings = read_classes(options, options.pop("text_encoding"))
-    load_pipelines(beam_args)
-    from pipelines import shard_parquet
-
-    show_summary(shard_parquet(beam_args=beam_args, progress=True, **options), as_json, warnings)
+    run_job(lambda pipelines: pipelines.shard_parquet, options, options.pop("text_encoding"))

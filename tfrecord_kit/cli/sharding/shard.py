@@ -1,15 +1,17 @@
 """`tfrk shard`: one subcommand for each kind of source."""
 
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import click
 
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
-from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, read_classes, shard_options
+from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, shard_options
 from tfrecord_kit.cli.sharding.packed import parquet, webdataset
 from tfrecord_kit.cli.sharding.sources import mnist, tfds
-from tfrecord_kit.cli.sharding.start import load_pipelines
-from tfrecord_kit.cli.sharding.summary import show_summary
+from tfrecord_kit.cli.sharding.start import run_job
 
 
 @click.group(
@@ -60,14 +62,7 @@ def shard() -> None:
 )
 @columns_option
 @shard_options
-def images(
-    src: str,
-    dest: str,
-    labels: tuple[str, ...],
-    as_json: bool,
-    beam_args: tuple[str, ...],
-    **options: Any,
-) -> None:
+def images(labels: tuple[str, ...], **options: Any) -> None:
     """Write a dataset from a folder, zip or tar of images.
 
     The images in SRC are checked, and written to TFRecord files in the folder DEST. Either path
@@ -78,10 +73,9 @@ def images(
     """
     choices = ("path_column", "label_column", "group_column", "split_column", "columns")
     columns = {key: options.pop(key) for key in choices}
-    warnings = read_classes(options, options["text_encoding"])
-    load_pipelines(beam_args)
-    from pipelines import LabelFile, shard_images
 
-    tables = [LabelFile(path, **columns) for path in labels or [None]]
-    summary = shard_images(src, dest, labels=tables, beam_args=beam_args, progress=True, **options)
-    show_summary(summary, as_json, warnings)
+    def with_tables(pipelines: ModuleType) -> Callable[..., Any]:
+        tables = [pipelines.LabelFile(path, **columns) for path in labels or [None]]
+        return partial(pipelines.shard_images, labels=tables)
+
+    run_job(with_tables, options, options["text_encoding"])

@@ -8,9 +8,8 @@ import click
 
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.loading import debugging
-from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, read_classes, shard_options
-from tfrecord_kit.cli.sharding.start import load_pipelines
-from tfrecord_kit.cli.sharding.summary import show_summary
+from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, shard_options
+from tfrecord_kit.cli.sharding.start import run_job
 
 
 @click.command(
@@ -21,18 +20,13 @@ from tfrecord_kit.cli.sharding.summary import show_summary
     "--source", metavar="DIR_OR_URL", help="Where the four files are.  [default: download MNIST]"
 )
 @shard_options
-def mnist(dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any) -> None:
+def mnist(**options: Any) -> None:
     """Write a dataset from MNIST, or files in its format.
 
     The TFRecord files go to the folder DEST. The pixels are stored raw, with one channel, unless
     --encoding says otherwise. --classes names the labels 0, 1, 2 and so on.
     """
-    warnings = read_classes(options, options.pop("text_encoding"))
-    load_pipelines(beam_args)
-    from pipelines import shard_mnist
-
-    summary = shard_mnist(dest, beam_args=beam_args, progress=True, **options)
-    show_summary(summary, as_json, warnings)
+    run_job(lambda pipelines: pipelines.shard_mnist, options, options.pop("text_encoding"))
 
 
 @click.command(
@@ -47,21 +41,14 @@ def mnist(dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any) 
 @click.option("--label-key", metavar="KEY", help="The label feature, if there are several.")
 @columns_option
 @shard_options
-def tfds(
-    dataset: str, dest: str, as_json: bool, beam_args: tuple[str, ...], **options: Any
-) -> None:
+def tfds(**options: Any) -> None:
     """Write a dataset from one of TensorFlow Datasets (TFDS).
 
     NAME is a name such as cifar10 or imagenette/160px-v2:1.0.0, or the folder of a prepared
     version. TFDS downloads and prepares the dataset if it hasn't yet. The TFRecord files go to
     the folder DEST.
     """
-    warnings = read_classes(options, options.pop("text_encoding"))
-    load_pipelines(beam_args)
     if not debugging():
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Preparing may import TensorFlow.
         logging.getLogger("absl").setLevel(logging.ERROR)
-    from pipelines import shard_tfds
-
-    summary = shard_tfds(dataset, dest, beam_args=beam_args, progress=True, **options)
-    show_summary(summary, as_json, warnings)
+    run_job(lambda pipelines: pipelines.shard_tfds, options, options.pop("text_encoding"))

@@ -1,21 +1,33 @@
-"""Loads the pipelines, without the log noise of Beam and its runners."""
+"""Runs a `tfrk shard` job, without the log noise of Beam and its runners."""
 
 import gc
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
 
 from tfrecord_kit.cli.loading import debugging, load_own_package
+from tfrecord_kit.cli.sharding.options import read_classes
+from tfrecord_kit.cli.sharding.summary import show_summary
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
-def load_pipelines(beam_args: Sequence[str]) -> None:
-    # A job makes several tuples for each file, and few cycles.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+def run_job(
+    choose: Callable[[ModuleType], Callable[..., Any]],
+    options: dict[str, Any],
+    encoding: str | None,
+) -> None:
+    """Gives a command's options to the function that `choose` takes from `pipelines`."""
+    as_json, flag_warnings = options.pop("as_json"), read_classes(options, encoding)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # A job makes many tuples, and few cycles.
     load_own_package("pipelines")
     if not debugging():
-        _hide_logs(beam_args)
+        _hide_logs(options["beam_args"])
+    import pipelines  # Late, so that `tfrk --help` doesn't load Beam.
+
+    show_summary(choose(pipelines)(progress=True, **options), as_json, flag_warnings)
 
 
 def _hide_logs(beam_args: Sequence[str]) -> None:

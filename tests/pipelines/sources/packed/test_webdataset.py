@@ -42,6 +42,13 @@ def test_a_split_field_that_the_first_samples_lack_is_noticed(tmp_path, out, mon
         shard_webdataset(tar, out)
 
 
+def test_minus_one_is_a_class_after_samples_that_are_all_1(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("pipelines.sources.packed.webdataset._SAMPLES_LOOKED_AT", 1)
+    tar = shard(tmp_path / "a.tar", sample("0", cls=1), sample("1", cls=-1))
+
+    assert shard_webdataset(tar, out).classes == ("-1", "1")
+
+
 def test_a_fold_field_leaves_the_test_files_held_out(tmp_path, out):
     for split in ("train", "test"):
         shard(tmp_path / f"src/{split}.tar", sample(split, cls=0, json={"fold": 1}))
