@@ -11,7 +11,7 @@ from pipelines.source_image import Loader, SourceImage
 
 @dataclass(frozen=True, kw_only=True)
 class OpenedSource:
-    """A source that is ready to list. Each part, such as a file, goes to `list_part` on a worker."""
+    """A source that is ready to list. Each part of it goes to `list_part` on a worker."""
 
     parts: Sequence[Any]
     list_part: Callable[[Any], Iterable[SourceImage]]

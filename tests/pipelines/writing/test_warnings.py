@@ -21,8 +21,8 @@ from tests.support.sharding import (
     stored,
     stored_records,
 )
-from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.example import Record, encode_example, features_by_key
 from tfrecord_kit.format.features import ClassLabel
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.images import decode_pixels
@@ -117,10 +117,13 @@ def test_the_search_holds_a_fraction_of_the_marks(monkeypatch):
     monkeypatch.setattr(
         duplicates,
         "_stored_features",
-        lambda receipt, n, _: {
-            "id": [f"{receipt.shard.name}#{n}".encode()],
-            "label": [int(n == 0)],
-        },
+        lambda receipt, n, _: features_by_key(
+            Record.FromString(
+                encode_example(
+                    image=b"", label=int(n == 0), id=f"{receipt.shard.name}#{n}", height=1, width=1
+                )
+            )
+        ),
     )
     unused = dict.fromkeys(Receipt.__dataclass_fields__)
     shards = [
@@ -138,9 +141,7 @@ def test_the_search_holds_a_fraction_of_the_marks(monkeypatch):
             marks["label"] = number == 99
             search.add(Receipt(**unused | {"shard": shard, "marks": base64.b64encode(marks)}))
         receipts = [Receipt(**unused | {"shard": shard}) for shard in shards]
-        (warning,) = search.warnings(
-            receipts, RecordSchema(features={"label": ClassLabel(classes=("a", "b"))}), None
-        )
+        (warning,) = search.warnings(receipts, ClassLabel(classes=("a", "b")), None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
 
