@@ -33,7 +33,6 @@ class Match(Struct, frozen=True, gc=False):
     is_known: bool = False  # The dataset holds this image, under whatever id.
     drawn: str | None = None  # The split that it, or its group, was drawn into before.
     earlier_split: str | None = None
-    is_renamed: bool = False
     stratum: int = 0
     copy_of: int = 0  # As in `KnownReject`.
     origin: Origin | None = None  # A record from which its image can be copied.

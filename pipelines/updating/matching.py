@@ -305,7 +305,6 @@ def _matched(
         is_known=bool(origin or (candidate.origin and candidate.origin.split)),
         drawn=drawn,
         earlier_split=before.split if before else None,
-        is_renamed=before is not None and before.id != row.id,
         stratum=candidate.stratum,
         origin=origin if origin and origin.shard else None,
     )

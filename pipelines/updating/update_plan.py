@@ -80,7 +80,6 @@ def _match_stats(rows: list[Row], values: list[Any]) -> MatchStats:
         if match.earlier_split not in (None, row.split):
             counts["moved"] += 1
             stats.first_move = stats.first_move or (row.id, str(match.earlier_split), row.split)
-            counts["moved_in_place"] += not match.is_renamed
         mix = stats.mixes[row.split, match.shard]
         mix.strata[match.stratum] += 1
         mix.num_bytes += match.origin.record_bytes if match.shard and match.origin else 0
@@ -152,16 +151,16 @@ def plan_update(
 
 def _check_moves(matches: list[MatchStats], job: Job) -> None:
     """Where an earlier release wrote the base, it may be only our reading that has changed."""
-    moves = [match.first_move for match in matches if match.counts["moved_in_place"]]
+    moves = [match.first_move for match in matches if match.first_move]
     if moves and job.base_hashes != "content" and not job.options.overwrite:
         id, before, after = min(moves)
         raise DataError(
             f"{job.destination.path}: the update would move images to another split, such as {id} "
-            f"from {before} to {after}, though their paths are the same. The release that wrote "
-            "the dataset read fewer columns and names as splits. To keep the old splits, give "
-            f"{option('split_column', '')} with every update, or put {before} in the name of the "
-            "file or folder in place of the word that it has. To move them, add "
-            f"{option('overwrite', True)}, and train any model anew."
+            f"from {before} to {after}. The release that wrote the dataset took fewer columns and "
+            f"names for splits. To keep the old splits, give {option('split_column', '')} with "
+            "every update if a column says otherwise, or else name the file or folder after its "
+            f"old split, as in {before}.parquet. To move them, add {option('overwrite', True)}, "
+            "and train any model anew."
         )
 
 
