@@ -47,7 +47,7 @@ def own_schedule(optimizer: keras.Optimizer | None) -> Any:
 
 
 def copy_decay_exclusions(source: keras.Optimizer, target: keras.Optimizer) -> None:
-    """They aren't in an optimiser's config."""
+    """Copies what is excluded from weight decay, which an optimiser's config lacks."""
     for name, value in vars(source).items():
         if name.startswith("_exclude_from_weight_decay"):
             setattr(target, name, value)

@@ -16,7 +16,7 @@ def make_optimizer(
     weight_decay: float = 0.0,
     own: keras.Optimizer | None = None,
 ) -> keras.Optimizer:
-    """Call it in the back end's scope. With no `learning_rate`, `own` keeps its rate."""
+    """A new optimiser, made in the back end's scope. With no rate, `own` keeps its own."""
     changes: dict[str, Any] = {"weight_decay": weight_decay} if weight_decay else {}
     if (rate := learning_rate or own_schedule(own)) is not None:
         changes["learning_rate"] = rate

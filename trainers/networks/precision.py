@@ -9,7 +9,7 @@ from trainers.networks.keras_internals import layers_in
 
 
 def set_precision(model: keras.Model, precision: str) -> None:
-    """The logits stay float32: the loss is too coarse otherwise."""
+    """Sets every layer's policy but the head's: the loss needs float32 logits."""
     for layer in _computing_layers(model):
         if layer.dtype_policy.name != precision:
             layer.dtype_policy = precision
@@ -29,7 +29,7 @@ def in_float32(model: keras.Model) -> Iterator[None]:
 
 
 def _computing_layers(model: keras.Model) -> list[keras.Layer]:
-    """Inputs and look-ups of whole numbers keep their types."""
+    """The layers that compute in floats. Inputs and integer look-ups keep their types."""
     return [
         layer
         for layer in layers_in(model)
@@ -38,7 +38,7 @@ def _computing_layers(model: keras.Model) -> list[keras.Layer]:
 
 
 def _keep_head_in_float32(model: keras.Model) -> None:
-    """The layers from the last one that has weights on."""
+    """Sets float32 on the last layer that has weights, and on those after it."""
     model.dtype_policy = "float32"
     for layer in reversed(model.layers):
         if isinstance(layer, keras.Model):

@@ -88,6 +88,7 @@ def images_in(inputs: Any) -> Any:
 
 
 def with_head(name: str, body: Callable[[_Tensor], _Tensor], signature: Signature) -> keras.Model:
+    """A model of `body`, the columns' features, and a dense layer that makes the logits."""
     return signature.model_of(partial(_through_head, body, signature), name)
 
 

@@ -1,13 +1,12 @@
 """A run whose every setting is decided, and the model and the input pipelines that follow."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 import keras
 import numpy as np
 
-from tfrecord_kit import Shuffle
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.reading.options import Engine
 from trainers.backends.interface import Array, Backend, Batches, Feed, Learner
@@ -116,7 +115,7 @@ class RunPlan:
             augment=self.augmentation.on_host,
             seed=settings.seed + (0 if seeks else start_step),
             start_step=start_step if seeks else 0,
-            shuffle=Shuffle(**asdict(settings.shuffle)),
+            shuffle=settings.shuffle,
             balance=settings.balance or None,
         )
         return self.backend.feed(self.data, keywords, self.engine, steps_per_call)

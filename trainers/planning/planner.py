@@ -2,7 +2,7 @@
 step is compiled."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -33,7 +33,7 @@ from trainers.planning.splits import (
 )
 from trainers.recipes import Recipe, Schedule, is_own_model, name_of, recipe_for
 from trainers.run.reporting import graph_remark
-from trainers.run.run_state import RunState, Settings, StoredShuffle
+from trainers.run.run_state import RunState, Settings
 
 _IMAGES_FOR_NORMALISATION = 512
 _NAMED_WEIGHTS = ("imagenet", "none")
@@ -255,7 +255,7 @@ def _shuffle(
     options: TrainOptions,
     backend: Backend,
     earlier: RunState | None,
-) -> StoredShuffle:
+) -> Shuffle:
     """The run's shuffle. A resumed run keeps its own, whatever storage, hosts or defaults say."""
     if earlier and options.shuffle is None:
         return earlier.settings.shuffle
@@ -266,8 +266,6 @@ def _shuffle(
         shuffle = replace(
             shuffle, block_bytes=block_bytes, streams=shuffle.streams or begun.streams
         )
-    # Joined datasets are streamed, in another order, unless the shuffle needs their blocks.
-    is_streamed = data.joined and not (shuffle.streams or shuffle.block_bytes)
-    if data.index is not None and not is_streamed:
-        shuffle = map_blocks(data, train_split).resolve(shuffle, backend.input_pipelines())
-    return StoredShuffle(**asdict(shuffle))
+    if data.index is None:
+        return shuffle
+    return map_blocks(data, train_split).resolve(shuffle, backend.input_pipelines())

@@ -1,7 +1,7 @@
 """A checkpoint is one zip file of state.json and NumPy arrays, replaced whole or not at all.
 
-It holds nothing in Keras's or TensorFlow's own formats, so it opens under any version of either
-and on any number of replicas. docs/training.md describes it.
+It holds nothing in Keras's or TensorFlow's own formats, so it opens on either back end, in any
+version and on any number of replicas. docs/training.md describes it.
 """
 
 import zipfile

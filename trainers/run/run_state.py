@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from tfrecord_kit import Shuffle
 from trainers.networks.signature import InputColumn, Scales, Signature
 from trainers.recipes import Schedule
 from trainers.run.fingerprints import Fingerprint
@@ -11,15 +12,6 @@ from trainers.scoring.metrics import LOWER_IS_BETTER
 from trainers.tasks import TASKS
 
 FORMAT_VERSION = 3
-
-
-@dataclass(frozen=True, kw_only=True)
-class StoredShuffle:
-    """The reader's `Shuffle`, with each default filled in where the data has an index."""
-
-    window_bytes: int
-    block_bytes: int | None
-    streams: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +33,7 @@ class Settings:
     augment: tuple[StoredStep, ...]
     augment_on: str
     seed: int
-    shuffle: StoredShuffle
+    shuffle: Shuffle  # With each default filled in, where the data has an index.
     precision: str
     task: str
     targets: tuple[str, ...] = ()

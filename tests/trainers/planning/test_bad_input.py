@@ -74,7 +74,7 @@ def test_data_that_cannot_be_trained_on_is_refused(tmp_path, dataset, words):
 
 @pytest.mark.parametrize("wrong", [{"seed": 0.5}, {"epochs": True}, {"augment_on": "tpu"}], ids=str)
 def test_an_option_that_no_checkpoint_could_record_is_refused(wrong):
-    with pytest.raises(OptionError, match=next(iter(wrong)).replace("_", "-")):
+    with pytest.raises(OptionError, match=f"{next(iter(wrong))}="):
         TrainOptions(**wrong)
 
 

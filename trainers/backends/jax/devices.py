@@ -17,8 +17,8 @@ from trainers.options import Hardware
 
 
 def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
-    """Call this before JAX runs anything: devices can't be changed afterwards."""
-    asked = f"{option('strategy', hardware.strategy)} asks for it"
+    """Starts the devices. Call it before JAX runs anything, which fixes them."""
+    asked = f"{option('cpu_replicas' if hardware.cpu_replicas else 'strategy')} asks for it"
     if hardware.names_a_remote_tpu:
         raise OptionError(
             "JAX can't drive a TPU by its name. Run this command on each of the TPU's hosts, "
@@ -26,9 +26,7 @@ def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
             f"{option('backend', 'tensorflow')}."
         )
     if hardware.cpu_replicas:
-        return on_mesh(
-            _split_cpu(hardware.cpu_replicas), "mirrored", f"{option('cpu_replicas')} asks for it"
-        )
+        return on_mesh(_split_cpu(hardware.cpu_replicas), "mirrored", asked)
     is_listed = hardware.strategy == "auto" and not alone and several_workers()
     if is_listed or hardware.strategy == "multi-worker":
         join_workers()

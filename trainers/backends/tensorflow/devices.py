@@ -15,12 +15,10 @@ from trainers.options import LOCAL_TPU, Hardware
 
 
 def start_devices(hardware: Hardware, *, alone: bool = False) -> Devices:
-    """Call this before TensorFlow runs anything: devices can't be changed afterwards."""
-    asked = f"{option('strategy', hardware.strategy)} asks for it"
+    """Starts the devices. Call it before TensorFlow runs anything, which fixes them."""
+    asked = f"{option('cpu_replicas' if hardware.cpu_replicas else 'strategy')} asks for it"
     if hardware.cpu_replicas:
-        return _mirrored(
-            _split_cpu(hardware.cpu_replicas), "CPU", f"{option('cpu_replicas')} asks for it"
-        )
+        return _mirrored(_split_cpu(hardware.cpu_replicas), "CPU", asked)
     if hardware.strategy == "tpu" or hardware.names_a_tpu:
         return _tpu(*(tpu_in_sight(hardware) or (LOCAL_TPU, asked)), hardware)
     if hardware.strategy == "multi-worker":

@@ -14,7 +14,7 @@ def has_libtpu() -> bool:
 
 
 def prepare_environment(tpu: str | None = None) -> None:
-    """Call this before TensorFlow is imported. What the user has set is left as it is."""
+    """Sets the variables that the user hasn't. Call it before TensorFlow is imported."""
     if "tensorflow" in sys.modules:
         return
     for name, value in wanted_variables(tpu).items():
