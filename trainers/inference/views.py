@@ -19,7 +19,7 @@ class Views:
     def __init__(self, settings: Settings, count: int) -> None:
         items = {n: stored.rebuilt() for n, stored in enumerate(settings.augment) if count > 1}
         steps = {n: next(iter(plan_augmentation(item).steps), None) for n, item in items.items()}
-        self._steps = {n: step for n, step in steps.items() if is_per_example(step)}
+        self._steps = {n: step for n, step in steps.items() if step and is_per_example(step)}
         self._seed, self.count = settings.seed, count if self._steps else 1
         self.left_out = [str(settings.augment[n]) for n in steps if n not in self._steps]
         if self.count < count:

@@ -187,7 +187,8 @@ def check_image_size(model: str, recipe: Recipe, size: tuple[int, int]) -> None:
 def _with_earlier_defaults(options: TrainOptions, earlier: RunState) -> TrainOptions:
     """The options with the run's first defaults, so that the same command always resumes."""
     augment = [step.rebuilt() for step in earlier.settings.augment]
-    was = vars(earlier.settings) | {"lr": earlier.settings.lr.peak, "augment": augment}
+    was: dict[str, Any] = {name: getattr(earlier.settings, name) for name in _RECIPE_OPTIONS}
+    was |= {"lr": earlier.settings.lr.peak, "augment": augment}
     kept = set(left_to_recipe(options)) & set(earlier.left_to_recipe)
     return replace(options, **{name: was[name] for name in kept})
 
@@ -266,6 +267,6 @@ def _shuffle(
         shuffle = replace(
             shuffle, block_bytes=block_bytes, streams=shuffle.streams or begun.streams
         )
-    if data.index is None:
+    if data.index is None or (earlier and shuffle == earlier.settings.shuffle):
         return shuffle
     return map_blocks(data, train_split).resolve(shuffle, backend.input_pipelines())

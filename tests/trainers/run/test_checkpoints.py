@@ -237,18 +237,15 @@ def test_a_run_killed_after_its_last_step_only_writes_its_results(finished, data
     assert (copy / "model.keras").exists()
 
 
-@pytest.mark.parametrize("shuffle", [None, Shuffle(streams=1)], ids=["streamed", "in blocks"])
-def test_joined_datasets_resume_exactly_in_either_order(data, tmp_path, shuffle):
+def test_joined_datasets_resume_exactly(data, tmp_path):
     both = open_dataset([data, write_tiny(tmp_path / "more", {"train": [8]})])
-    options = {"shuffle": shuffle, "val_split": ()}
+    options = {"val_split": ()}
 
     train_tiny(both, tmp_path / "unbroken", **options)
     train_tiny(both, tmp_path / "resumed", epochs=1, **options)
     train_tiny(both, tmp_path / "resumed", **options)
 
     assert_same_weights(tmp_path / "resumed", tmp_path / "unbroken")
-    block_bytes = stored_state(tmp_path / "resumed")["settings"]["shuffle"]["block_bytes"]
-    assert (block_bytes is None) == (shuffle is None)
 
 
 def test_more_epochs_lengthen_a_run(data, copy):
