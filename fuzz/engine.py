@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import signal
 import sys
 import time
@@ -16,13 +17,17 @@ from fuzz.targets import Check, name_of
 
 _HANG_CPU_SECONDS = 10
 _MAX_INPUT_BYTES = 4096
+_CHECKOUT = Path(__file__).parents[1]
 _UNTRACED = [
     # Atheris never frees what a traced comparison returns, and these return whole arrays.
     "tfrecord_kit.format.salvage.headers",
     # Numba can't compile traced code.
-    *(f"tfrecord_kit.images.{name}" for name in ("jpeg", "programs", "resampling")),
-    *("tfrecord_kit.common.simd", "tfrecord_kit.augment.native"),
-    "tfrecord_kit.reading.native.kernels",
+    "tfrecord_kit.images.jpeg.markers",
+    *(
+        ".".join(path.relative_to(_CHECKOUT).with_suffix("").parts)
+        for path in _CHECKOUT.glob("tfrecord_kit/**/*.py")
+        if re.search(r"^@(kernel|subroutine|inlined|intrinsic)", path.read_text(), re.MULTILINE)
+    ),
 ]
 
 

@@ -97,13 +97,13 @@ def test_a_whole_record_with_bad_contents_is_named(shard, payload, fault):
     assert_both_fail(data, f"{shard.name}: record 20 at byte {size} .*{fault}")
 
 
-def test_a_damaged_jpeg_that_has_its_end_is_read_as_far_as_it_goes_as_tensorflow_does(shard):
+@pytest.mark.parametrize("size", [64, 16])
+def test_a_jpeg_that_lacks_part_of_its_picture_is_named(shard, size):
     data = open_dataset(f"{shard.parent}/*-00001-of-*")
     shard.write_bytes(frame(example_of(JPEG)) + frame(example_of(JPEG[:-150] + b"\xff\xd9")))
 
-    for size in (64, 16):
-        ((images, _, _),) = data.eval_arrays("train", batch_size=2, image_size=size)
-        assert abs(images[0].astype(int) - images[1])[: size // 4].mean() < 2
+    with pytest.raises(TfrecordKitError, match=r"record 1 .* ends before the picture does"):
+        list(data.eval_arrays("train", batch_size=2, image_size=size))
 
 
 @pytest.mark.parametrize("size", [512, 100])
