@@ -149,7 +149,8 @@ class ClassScore(_DecisionScore):
 
     def prediction(self, image_id: str, logits: Array) -> Prediction:
         shares = np.exp(log_softmax(logits)).astype(np.float32)
-        return Prediction(id=image_id, class_name=self.names[logits.argmax()], probabilities=shares)
+        likeliest = self.names[int(logits.argmax())]
+        return Prediction(id=image_id, class_name=likeliest, probabilities=shares)
 
     def predicted(self, logits: Array) -> Array:
         return np.asarray(logits.argmax(axis=1))
