@@ -192,7 +192,7 @@ def test_joined_datasets_match_their_classes_by_name(joined, engine, cache):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("hosts", [1, 2])
-def test_joined_datasets_resume_in_their_streamed_order(joined, engine, hosts):
+def test_joined_datasets_resume_at_any_step(joined, engine, hosts):
     options = {"batch_size": 6 * hosts, "shuffle": Shuffle(window_bytes=25_000), "with_ids": True}
     unbroken = first(joined.train_arrays(host=Host(index=0, count=hosts), **options), 260)
 
@@ -249,7 +249,7 @@ def test_the_native_engine_is_the_default(data, steps):
         ({"augment": ["affine", invert]}, "Affine needs the native.*invert is a TensorFlow step"),
         ({"engine": "native", "augment": invert}, "wrap it in augment.NumpyStep"),
         ({"engine": "native", "service": "grpc://localhost:1"}, "workers run no Python"),
-        ({"engine": "fast"}, "engine must be"),
+        ({"engine": "fast"}, "engine= must be"),
     ],
 )
 def test_what_needs_both_engines_is_refused(data, options, message):

@@ -89,7 +89,7 @@ def test_an_id_that_cant_be_found_is_explained(data, split, id, error, message):
 
 @pytest.mark.parametrize("compression", [None, "gzip", "zlib"])
 def test_records_with_no_index_can_be_read_in_any_order(tmp_path, monkeypatch, compression):
-    monkeypatch.setattr("tfrecord_kit.reading.native.stretches._STREAMED_BYTES", 1500)
+    monkeypatch.setattr("tfrecord_kit.reading.native.shard_reads._STREAMED_BYTES", 1500)
     for name, numbers in {"a": range(12), "b": [], "c": range(12, 17)}.items():
         write_records(tmp_path / f"train-{name}.tfrecord", labelled(numbers), compression)
 

@@ -125,6 +125,14 @@ def test_the_last_batch_is_padded_where_it_must_be(data, options, rows):
     assert sum(weights.sum() for _, _, weights, _ in batches) == 10
 
 
+def test_replicas_that_divide_the_batches_themselves_get_no_padding(data, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(tf.distribute, "get_strategy", lambda: context(0, 2))  # It has 2 replicas.
+        batches = data.eval_batches(batch_size=8)
+
+    assert [len(images) for images, _, _ in batches] == [8, 2]
+
+
 @pytest.mark.parametrize("has_manifest", [True, False])
 def test_a_partly_labelled_split_is_refused_unless_it_is_read_by_id(tmp_path, has_manifest):
     if has_manifest:

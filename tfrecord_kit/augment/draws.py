@@ -5,11 +5,10 @@
 
 import hashlib
 import math
+from functools import lru_cache
 from types import ModuleType
-from typing import Any, TypeAlias
 
-Array: TypeAlias = Any
-"""A NumPy array or a tensor, whichever `xp` makes."""
+from tfrecord_kit.common.arrays import Array
 
 _ATTEMPTS = 10
 BOX_DRAWS = 2 * _ATTEMPTS + 2
@@ -19,14 +18,15 @@ _STRIDE = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 
 
+@lru_cache(typed=True)
 def key_for(seed: int, purpose: str) -> int:
     """Half of a stateless seed, unrelated to that of any other purpose. A position is the rest."""
     return int.from_bytes(hashlib.sha256(f"{seed}/{purpose}".encode()).digest()[:7])
 
 
-def draws_at(xp: ModuleType, key: int, slots: Array, count: int) -> Array:
-    """float32 [B, count] in [0, 1). A row follows from the key and its example's slot alone."""
-    bits = xp.asarray(slots[:, None] * count + xp.arange(count), "uint64") * _STRIDE + key
+def draws_at(xp: ModuleType, key: int, indices: Array, count: int) -> Array:
+    """float32 [B, count] in [0, 1). A row follows from the key and its example's global index."""
+    bits = xp.asarray(indices[:, None] * count + xp.arange(count), "uint64") * _STRIDE + key
     for shift, multiplier in _ROUNDS:
         bits = xp.bitwise_xor(bits, xp.right_shift(bits, shift)) * multiplier
     return xp.asarray(xp.right_shift(bits, 40), "float32") * 2.0**-24

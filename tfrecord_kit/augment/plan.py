@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, TypeAlias
 
-from tfrecord_kit.augment.steps.base import ExampleStep, NumpyStep, TwoEngineStep
+from tfrecord_kit.augment.steps.base import NumpyStep, PerImageStep, TwoEngineStep
 from tfrecord_kit.augment.steps.colour import Brightness, Contrast, Hue, Saturation
 from tfrecord_kit.augment.steps.geometry import (
     Affine,
@@ -21,7 +21,7 @@ from tfrecord_kit.errors import OptionError
 
 Step: TypeAlias = Any
 """One of ours, a NumpyStep, or a user's bare function."""
-Augment = str | ExampleStep | RandomResizedCrop | NumpyStep | Callable[..., Any]
+Augment = str | PerImageStep | RandomResizedCrop | NumpyStep | Callable[..., Any]
 
 _BY_NAME = {
     "flip": Flip,
@@ -70,11 +70,11 @@ def is_bare_function(step: Step) -> bool:
 
 
 def is_per_example(step: Step) -> bool:
-    return isinstance(step, ExampleStep) and not is_bare_function(step)
+    return isinstance(step, PerImageStep) and not is_bare_function(step)
 
 
 def needs_native(step: Step) -> bool:
-    return isinstance(step, ExampleStep | NumpyStep) and not isinstance(step, TwoEngineStep)
+    return isinstance(step, PerImageStep | NumpyStep) and not isinstance(step, TwoEngineStep)
 
 
 def title_of(step: Step) -> str:
@@ -98,6 +98,6 @@ def _resolve(item: Any) -> Any:
     step = _BY_NAME.get(item.strip().lower().replace("-", "_")) if isinstance(item, str) else item
     if isinstance(step, type) and step in _BY_NAME.values():
         return step()
-    if callable(step) or isinstance(step, ExampleStep | NumpyStep | RandomResizedCrop):
+    if callable(step) or isinstance(step, PerImageStep | NumpyStep | RandomResizedCrop):
         return step
     raise OptionError(f"{item!r} is no augmentation. The names are: {', '.join(_BY_NAME)}.")

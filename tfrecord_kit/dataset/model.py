@@ -108,7 +108,7 @@ class StoredDataset(Inventory):
 
     @property
     def joined(self) -> bool:
-        """Whether it is several datasets, whose files are streamed unless more is needed."""
+        """Whether it is several datasets, read as one."""
         return bool(self.members)
 
     @property

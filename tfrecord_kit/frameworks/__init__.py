@@ -19,7 +19,7 @@ __all__ = ["to_jax", "to_torch", "torch_loader"]
 
 
 def to_jax(arrays: BatchArrays, sharding: jax.sharding.Sharding | None = None) -> JaxBatches:
-    """The same tuples as global `jax.Array`s, put on the devices a few batches ahead.
+    """The same batches as global `jax.Array`s, put on the devices a few batches ahead.
 
     `sharding` is that of the images, and by default divides the batch among all devices. The
     other members follow its first axis. Ids stay in NumPy, for the rows that this process read.

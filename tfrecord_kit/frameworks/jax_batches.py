@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
+from numpy.typing import NDArray
 
-from tfrecord_kit.augment.draws import Array
-from tfrecord_kit.common.threads import ThreadedIterator, ordered_map, owns_threads
+from tfrecord_kit.common.threads import ThreadedIterator, ordered_map
 from tfrecord_kit.errors import OptionError
+from tfrecord_kit.reading.fields import Batch
 from tfrecord_kit.reading.native.arrays import BatchArrays, EvalArrays
 from tfrecord_kit.reading.options import Host
 
@@ -22,6 +23,8 @@ RowStarts = tuple[int, ...]
 
 
 class JaxBatches:
+    """An iterable of batches of global arrays."""
+
     def __init__(self, arrays: BatchArrays, sharding: Sharding | None) -> None:
         if sharding is None:
             sharding = NamedSharding(Mesh(jax.devices(), "batch"), PartitionSpec("batch"))
@@ -45,23 +48,20 @@ class JaxBatches:
         self._arrays = arrays
         self._has_replicas = arrays.plan.share.count < len(starts)
 
-    def __iter__(self) -> ThreadedIterator[tuple[Any, ...]]:
+    def __iter__(self) -> ThreadedIterator[Any]:
         return self._arrays.iterator(self._steps, has_replicas=self._has_replicas)
 
-    @owns_threads
-    def _steps(self, first: int) -> Generator[tuple[Any, ...], None, None]:
+    def _steps(self, first: int) -> Generator[Any, None, None]:
         with closing(self._arrays.steps(first)) as batches:
             yield from ordered_map(self._put, batches, threads=1, max_items=_BATCHES_AHEAD + 1)
 
-    def _put(self, batch: tuple[Any, ...]) -> tuple[Any, ...]:
-        inputs, *others = batch
-        if isinstance(inputs, dict):
-            inputs = {name: self._input(name, values) for name, values in inputs.items()}
-        else:
-            inputs = self._global(inputs, self._of_images)
-        return inputs, *(self._global(member, self._of_rows) for member in others)
+    def _put(self, batch: Batch) -> Any:
+        layout = self._arrays.plan.layout
+        return layout.arrange({name: self._global(name, batch[name]) for name in layout.names})
 
-    def _input(self, name: str, values: Array) -> Any:
+    def _global(self, name: str, values: NDArray[Any]) -> Any:
+        if values.dtype == object:
+            return values
         if values.dtype == "int64":
             kept = values.astype(jax.dtypes.canonicalize_dtype(values.dtype))
             if (kept != values).any():
@@ -69,13 +69,9 @@ class JaxBatches:
                     f"The column {name!r} holds {values[kept != values][0]}, which JAX would cut "
                     "to 32 bits. Leave the column out, or set JAX_ENABLE_X64=1."
                 )
-        return self._global(values, self._of_images if name == "image" else self._of_rows)
-
-    def _global(self, member: Array, sharding: Sharding) -> Any:
-        if member.dtype == object:
-            return member
-        shape = (self._rows, *member.shape[1:])
-        return jax.make_array_from_process_local_data(sharding, member, shape)
+        sharding = self._of_images if name == "image" else self._of_rows
+        shape = (self._rows, *values.shape[1:])
+        return jax.make_array_from_process_local_data(sharding, values, shape)
 
 
 class SizedJaxBatches(JaxBatches):
@@ -104,7 +100,7 @@ def _along_rows(sharding: Sharding) -> Sharding:
 
 
 def _row_starts(sharding: Sharding, shape: tuple[int, ...]) -> dict[int, RowStarts]:
-    """By process."""
+    """The rows that each process holds."""
     if not sharding.addressable_devices:
         raise OptionError(f"{sharding} has none of this process's devices. Add them to its mesh.")
     try:

@@ -6,14 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.threads import ThreadedIterator
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.frameworks.torch_ranks import own_rank
 from tfrecord_kit.frameworks.torch_workers import WorkerSteps
 from tfrecord_kit.reading.faults import as_plain_errors
-from tfrecord_kit.reading.native.arrays import BatchArrays, Batches, EvalArrays, TrainArrays
+from tfrecord_kit.reading.fields import Batch, Layout
+from tfrecord_kit.reading.native.arrays import BatchArrays, EvalArrays, TrainArrays
 from tfrecord_kit.reading.options import Host
 from tfrecord_kit.reading.plans import ReadPlan, TrainPlan
 
@@ -31,7 +33,7 @@ class RankDataset(IterableDataset):
         return self.__dict__
 
     def own_arrays(self) -> BatchArrays:
-        """Asked at each use, since the process group may be made after the dataset."""
+        """This rank's arrays. The process group may be made after the dataset, so ask late."""
         if self._rank is None and (rank := own_rank()):
             if self._arrays.plan.options.host is None:
                 self._arrays = self._arrays.with_options(host=rank)
@@ -56,7 +58,7 @@ class RankDataset(IterableDataset):
 
 
 class TorchBatches(RankDataset):
-    """Worker n of N gives batches n, n + N… and a DataLoader takes from each worker in turn."""
+    """A rank's batches. Worker n of N gives n, n + N… and a DataLoader takes them in turn."""
 
     def __init__(self, arrays: BatchArrays) -> None:
         super().__init__(arrays)
@@ -100,7 +102,7 @@ class WorkerBatches:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> tuple[Any, ...]:
+    def __next__(self) -> Any:
         if self._may_differ:
             raise OptionError(
                 "Several ranks must read the same rows, but each one's workers dropped another "
@@ -113,8 +115,8 @@ class WorkerBatches:
             self._position.workers.note(self._worker, self._step + 1)
         self._step += self._every
         if self._position and not self._worker:
-            self._step = self._position.step  # A batch that was looked at may have come again.
-        return as_tensors(batch)
+            self._step = self._position.step  # A batch that was peeked at may have come again.
+        return as_tensors(batch, self._arrays.plan.layout)
 
     def state_dict(self) -> dict[str, Any]:
         return state_at(self._step, self._arrays.plan)
@@ -126,15 +128,15 @@ class WorkerBatches:
             self._position.go_to(self._step)
         self._batches = self._opened()
 
-    def _opened(self) -> Batches:
+    def _opened(self) -> ThreadedIterator[Batch]:
         if self._position and not self._worker:
             return self._arrays.iterator(self._arrays.steps, has_replicas=self._has_replicas)
-        return self._arrays.steps(self._step - self._start_step, self._every)
+        return ThreadedIterator(self._arrays.steps(self._step - self._start_step, self._every))
 
 
-def as_tensors(batch: tuple[Any, ...]) -> tuple[Any, ...]:
-    inputs, *others = batch
-    return _inputs(inputs), *map(_tensor, others)
+def as_tensors(batch: Batch, layout: Layout) -> Any:
+    tensors = {name: _tensor(values) for name, values in batch.items()}
+    return layout.arrange(tensors | {"image": tensors["image"].permute(0, 3, 1, 2)})
 
 
 def state_at(step: int, plan: ReadPlan) -> dict[str, Any]:
@@ -164,14 +166,8 @@ def _order_of(plan: ReadPlan) -> str:
     return f"{common}, seed={plan.options.seed}, {shuffle}{balance}"
 
 
-def _inputs(inputs: Array | dict[str, Array]) -> Any:
-    if not isinstance(inputs, dict):
-        return _tensor(inputs).permute(0, 3, 1, 2)
-    return {name: (_inputs if name == "image" else _tensor)(v) for name, v in inputs.items()}
-
-
-def _tensor(member: Array) -> Any:
-    """Pixels aren't copied."""
+def _tensor(member: NDArray[Any]) -> Any:
+    """An array as a tensor, unless it is text. Pixels aren't copied."""
     if member.dtype == object:
         return member
     if member.dtype.name == "bfloat16":

@@ -1,10 +1,9 @@
 """What `torch_loader` returns."""
 
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from itertools import islice, pairwise
-from operator import itemgetter
 from typing import Any, cast
 
 import numpy as np
@@ -14,27 +13,25 @@ from tfrecord_kit.common.text import plural
 from tfrecord_kit.common.threads import owns_threads
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.frameworks.torch_batches import RankDataset, as_tensors, state_at, step_in
+from tfrecord_kit.reading.fields import Batch, Layout, rows_of
 from tfrecord_kit.reading.native.arrays import EvalArrays, TrainArrays
-
-_Batch = tuple[Any, ...]
-_Yields = Generator[_Batch, None, None]
 
 
 class EpochLoader(DataLoader):
-    """It keeps DataLoader's arguments, since Lightning makes a copy from them to predict."""
+    """A loader whose pass is an epoch. It has DataLoader's arguments, for Lightning to copy."""
 
     # Accelerate's `prepare` then leaves it as it is, and doesn't divide a rank's share again.
     _is_accelerate_prepared = True
 
-    def __iter__(self) -> Iterator[_Batch]:
-        return cast(Iterator[_Batch], self.dataset.one_pass())
+    def __iter__(self) -> Iterator[Any]:
+        return cast(Iterator[Any], self.dataset.one_pass())
 
     def set_epoch(self, epoch: int) -> None:
         """Every evaluation pass is the same."""
 
 
 class TrainLoader(EpochLoader):
-    """Lightning's and Accelerate's checkpoints hold its state."""
+    """The loader for training. Lightning's and Accelerate's checkpoints hold its state."""
 
     use_stateful_dataloader = True  # For Accelerate's `save_state`.
 
@@ -69,7 +66,7 @@ class TrainEpoch(RankDataset):
     def __len__(self) -> int:
         return self._train_arrays().steps_per_epoch()
 
-    def __iter__(self) -> Iterator[_Batch]:
+    def __iter__(self) -> Iterator[Any]:
         """For Accelerate's `skip_first_batches`, which counts from the start of the saved pass."""
         _check_is_no_worker()
         if self._is_restored:
@@ -77,15 +74,15 @@ class TrainEpoch(RankDataset):
         return self.one_pass()
 
     @owns_threads
-    def one_pass(self) -> _Yields:
+    def one_pass(self) -> Generator[Any, None, None]:
         arrays, self._given, self._is_restored = self._train_arrays(), 0, False
         length = len(self)
         with closing(arrays.iterator(arrays.steps, has_replicas=self.has_replicas)) as batches:
             for batch in islice(batches, length):
                 self._given = (self._given + 1) % length
                 if not self._given:
-                    arrays.position.handed_out = 0  # A whole pass is no look, however short.
-                yield _delivered(batch)
+                    arrays.position.handed_out = 0  # A whole pass is no peek, however short.
+                yield _delivered(batch, arrays.plan.layout)
 
     def go_to(self, step: int) -> None:
         self._train_arrays().position.go_to(step)
@@ -95,11 +92,11 @@ class TrainEpoch(RankDataset):
         """Goes to the epoch that a run begins with, unless the batches are past its start.
 
         Lightning restores no state from the end of an epoch. Later calls are ignored, since
-        Fabric counts a look as an epoch.
+        Fabric counts a peek as an epoch.
         """
         position, start = self._train_arrays().position, epoch * len(self)
-        looked_at = position.handed_out == 1
-        if not self._has_caught_up and position.current() - looked_at <= start:
+        peeked_at = position.handed_out == 1
+        if not self._has_caught_up and position.current() - peeked_at <= start:
             self.go_to(start)
         self._has_caught_up = True
 
@@ -116,7 +113,7 @@ class TrainEpoch(RankDataset):
 
 
 class EvalEpoch(RankDataset):
-    """Every rank has as many batches and none is empty, since each may end in a collective."""
+    """A rank's evaluation. All have as many batches, none empty: each may end in a collective."""
 
     def __len__(self) -> int:
         arrays = cast(EvalArrays, self.own_arrays())
@@ -128,42 +125,33 @@ class EvalEpoch(RankDataset):
             )
         return min(len(arrays), examples // ranks)
 
-    def __iter__(self) -> Iterator[_Batch]:
+    def __iter__(self) -> Iterator[Any]:
         _check_is_no_worker()
         return self.one_pass()
 
     @owns_threads
-    def one_pass(self) -> _Yields:
+    def one_pass(self) -> Generator[Any, None, None]:
         arrays = cast(EvalArrays, self.own_arrays())
         step_size, whole = arrays.plan.share.step_size, max(len(arrays) - 2, 0)
-        with closing(iter(arrays)) as batches:
-            for inputs, labels, _, *ids in islice(batches, whole):
-                yield _delivered((inputs, labels, *ids))
+        with closing(arrays.steps()) as batches:
+            for batch in islice(batches, whole):
+                del batch["weight"]
+                yield _delivered(batch, arrays.plan.layout)
             if not (rest := list(batches)):
                 return
         # A rank's last batch may be all padding, so the last two are divided anew.
-        inputs, labels, weights, *ids = _map(lambda *parts: np.concatenate(parts), *rest)
-        rows = np.count_nonzero(weights)
+        last = {name: np.concatenate([batch[name] for batch in rest]) for name in rest[0]}
+        rows = int(np.count_nonzero(last.pop("weight")))
         cuts = [0, min(step_size, rows - 1), rows] if len(self) - whole == 2 else [0, rows]
         for begin, end in pairwise(cuts):
-            yield _delivered(_map(itemgetter(slice(begin, end)), (inputs, labels, *ids)))
+            yield _delivered(rows_of(last, slice(begin, end)), arrays.plan.layout)
 
 
-def _map(function: Callable[..., Any], *nests: Any) -> Any:
-    """Applies it to the arrays of one or more batches."""
-    if isinstance(nests[0], dict):
-        return {name: _map(function, *(nest[name] for nest in nests)) for name in nests[0]}
-    if isinstance(nests[0], tuple):
-        return tuple(_map(function, *members) for members in zip(*nests, strict=True))
-    return function(*nests)
-
-
-def _delivered(batch: _Batch) -> _Batch:
-    """As tensors, and under Accelerate on its device, as a prepared loader's are."""
-    tensors, accelerate = as_tensors(batch), sys.modules.get("accelerate")
+def _delivered(batch: Batch, layout: Layout) -> Any:
+    """A batch as tensors, and under Accelerate on its device, as a prepared loader's are."""
+    tensors, accelerate = as_tensors(batch, layout), sys.modules.get("accelerate")
     if accelerate and accelerate.state.is_initialized():
-        device = accelerate.PartialState().device
-        return cast(_Batch, accelerate.utils.send_to_device(tensors, device))
+        return accelerate.utils.send_to_device(tensors, accelerate.PartialState().device)
     return tensors
 
 

@@ -9,7 +9,7 @@ _PASS, _SEED, _WORKERS, _START, _NEXT = range(5)
 
 
 class WorkerSteps:
-    """A row for each worker, which only it writes. A lock couldn't be pickled with the dataset."""
+    """A table with a row for each worker, which only it writes, since a lock can't be pickled."""
 
     def __init__(self, step: int) -> None:
         self._table = torch.zeros((_MOST_WORKERS, 5), dtype=torch.int64, device="cpu")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from tfrecord_kit.augment.draws import Array
 from tfrecord_kit.augment.plan import is_bare_function, needs_native, plan_augmentation, title_of
+from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.machine import require_tensorflow
 from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.dataset.model import Splits, StoredDataset
@@ -20,7 +20,13 @@ from tfrecord_kit.format.features import Image
 from tfrecord_kit.images.appearance import describe_special
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.hosts import HostShare, share_of
-from tfrecord_kit.reading.options import BatchOptions, Engine, ImageSize, TrainBatchOptions
+from tfrecord_kit.reading.options import (
+    BatchOptions,
+    Engine,
+    EvalBatchOptions,
+    ImageSize,
+    TrainBatchOptions,
+)
 from tfrecord_kit.reading.plans import EvalPlan, TrainPlan
 
 if TYPE_CHECKING:
@@ -57,7 +63,7 @@ def why_graph(options: BatchOptions, *, is_remote: bool = False) -> str | None:
 
 
 def choose_engine(options: BatchOptions, *, is_remote: bool = False) -> tuple[Engine, str | None]:
-    """For tf.data: `native` wherever it can run. Otherwise `graph`, with the reason if unasked."""
+    """The engine for tf.data: `native` if it can run, or else `graph` and any reason for that."""
     needy = next(_needing_native(options), None)
     if options.engine == "graph":
         if needy:
@@ -87,8 +93,8 @@ def _needing_native(options: BatchOptions) -> Iterator[str]:
 
 def _check_graph_can_read(stored: StoredDataset, options: BatchOptions) -> None:
     """Refuses records that are known to hold special images."""
-    if stored.schema.special_images:
-        kinds = ", ".join(map(describe_special, stored.schema.special_images))
+    if stored.schema.image.special_images and options.asks_for("image"):
+        kinds = ", ".join(map(describe_special, stored.schema.image.special_images))
         obstacle = why_graph(options) or native_is_missing()
         fix = f"It must run, as {obstacle}. So store the images with `tfrk shard`."
         raise DataError(
@@ -116,9 +122,9 @@ def train_arrays(
 
 
 def eval_arrays(
-    stored: StoredDataset, options: BatchOptions, share: HostShare | None = None
+    stored: StoredDataset, options: EvalBatchOptions, watches_labels: bool
 ) -> EvalArrays:
-    plan = EvalPlan(stored, options, share or share_of(options.host, options.batch_size))
+    plan = EvalPlan(stored, options, share_of(options.host, options.batch_size), watches_labels)
     _require_native()
     from tfrecord_kit.reading.native.arrays import EvalArrays
 
@@ -132,21 +138,23 @@ def examples(stored: StoredDataset, split: Splits) -> Examples:
     return Examples(stored, split)
 
 
-def train_batches(stored: StoredDataset, options: TrainBatchOptions) -> tf.data.Dataset:
+def train_batches(
+    stored: StoredDataset, options: TrainBatchOptions, *, goes_on: bool = False
+) -> tf.data.Dataset:
+    """With `goes_on`, a new iterator goes on from the last, as one of arrays does."""
     require_tensorflow("Reading batches as tf.data")
-    from tfrecord_kit.reading.graph.from_arrays import as_dataset
+    from tfrecord_kit.reading.graph.from_arrays import train_dataset
     from tfrecord_kit.reading.graph.hosts import share_in_strategy
     from tfrecord_kit.reading.graph.training import TrainGraph
 
     share = share_in_strategy(options)
     if _runs_graph(stored, options):
-        return TrainGraph(TrainPlan(stored, options, share)).batches()
-    arrays = train_arrays(stored, options, share)
-    return as_dataset(arrays, arrays.plan, None)
+        return TrainGraph(TrainPlan(stored, options, share), goes_on=goes_on).batches()
+    return train_dataset(train_arrays(stored, options, share), goes_on=goes_on)
 
 
 def train_stages(stored: StoredDataset, options: TrainBatchOptions) -> dict[str, tf.data.Dataset]:
-    """The graph engine's, for the profiler."""
+    """The graph engine's pipeline, cut after each stage, for the profiler."""
     from tfrecord_kit.reading.graph.hosts import share_in_strategy
     from tfrecord_kit.reading.graph.training import TrainGraph
 
@@ -155,17 +163,21 @@ def train_stages(stored: StoredDataset, options: TrainBatchOptions) -> dict[str,
     return dict(graph.stages())
 
 
-def eval_batches(stored: StoredDataset, options: BatchOptions) -> tf.data.Dataset:
+def eval_batches(
+    stored: StoredDataset, options: EvalBatchOptions, watches_labels: bool
+) -> tf.data.Dataset:
     require_tensorflow("Reading batches as tf.data")
-    from tfrecord_kit.reading.graph.evaluation import eval_graph
-    from tfrecord_kit.reading.graph.from_arrays import as_dataset
+    from tfrecord_kit.reading.graph.evaluation import eval_graph, padded_as_needed
+    from tfrecord_kit.reading.graph.from_arrays import eval_dataset
     from tfrecord_kit.reading.graph.hosts import share_in_strategy
 
-    share = share_in_strategy(options)
-    if _runs_graph(stored, options):
-        return eval_graph(EvalPlan(stored, options, share))
-    arrays = eval_arrays(stored, options, share)
-    return as_dataset(arrays, arrays.plan, len(arrays) if arrays.plan.blocks else None)
+    is_graph = _runs_graph(stored, options)
+    plan = EvalPlan(stored, options, share_in_strategy(options), watches_labels)
+    if is_graph:
+        return padded_as_needed(eval_graph(plan), plan)
+    from tfrecord_kit.reading.native.arrays import EvalArrays
+
+    return padded_as_needed(eval_dataset(EvalArrays(plan)), plan)
 
 
 def decode_for_evaluation(
@@ -177,7 +189,7 @@ def decode_for_evaluation(
     image_size: ImageSize,
     crop_fraction: float = 1.0,
     engine: Engine = "graph",
-) -> Array:
+) -> Bytes:
     """The uint8 pixels that evaluation would give if a dataset held these images."""
     size = parse_image_size(image_size)
     cropping = Cropping(stored_size=stored_size, size=size, crop_fraction=crop_fraction)
@@ -201,7 +213,11 @@ def decode_for_evaluation(
             features={"image": Image(encoding=cast(Any, encoding), channels=cast(Any, channels))}
         )
         native = NativeDecoder(schema, cropping)
-        native.decode(native.open(*side_by_side(stored), slots=None, fault=fault), 0, images)
+        native.decode(
+            native.open(*side_by_side(stored), indices=np.arange(len(stored)), fault=fault),
+            0,
+            images,
+        )
     return images
 
 

@@ -10,8 +10,9 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.arrays import Integers
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.example import parse_features
@@ -20,10 +21,15 @@ from tfrecord_kit.reading.hosts import share_of
 from tfrecord_kit.reading.native.decoding import NativeDecoder
 from tfrecord_kit.reading.native.parser import RowParser
 from tfrecord_kit.reading.native.records import Records
-from tfrecord_kit.reading.native.stretches import BlockRead, Stretch, read_blocks, stream_file
-from tfrecord_kit.reading.options import BatchOptions
+from tfrecord_kit.reading.native.shard_reads import (
+    BlockRead,
+    RecordRun,
+    ShardPosition,
+    read_blocks,
+    stream_file,
+)
+from tfrecord_kit.reading.options import EvalBatchOptions
 from tfrecord_kit.reading.order.blocks import map_blocks
-from tfrecord_kit.reading.order.files import FileStart
 from tfrecord_kit.reading.plans import EvalPlan
 
 Example = dict[str, Any]
@@ -42,8 +48,8 @@ class Examples:
 
     def __init__(self, stored: StoredDataset, split: Splits) -> None:
         # Nothing is resized or batched, so any sizes will do.
-        options = BatchOptions(
-            split=split, batch_size=1, image_size=1, with_ids=stored.schema.keys.id is not None
+        options = EvalBatchOptions(
+            split, batch_size=1, image_size=1, with_ids=bool(stored.schema.id)
         )
         self._plan = EvalPlan(stored, options, share_of(None, 1))
         self._map = map_blocks(stored, split)
@@ -116,36 +122,37 @@ class Examples:
         shard = int(blocks.shards[block])
         record = position - self._first_of(shard)
         if shards[shard].compression:
-            with closing(stream_file(shards, FileStart(shard, skip=record), 1)) as stretches:
-                return self._held(next(stretch for stretch in stretches if stretch.length))
+            with closing(stream_file(shards, ShardPosition(shard, skip=record), 1)) as runs:
+                return self._as_records(next(run for run in runs if run.length))
         row = position - int(blocks.firsts[block])
         begin, end = self._offsets(block)[row : row + 2].tolist()
-        read = BlockRead(FileStart(shard, begin, record), end - begin, 1)
-        return self._held(read_blocks(shards, read))
+        read = BlockRead(ShardPosition(shard, begin, record), end - begin, 1)
+        return self._as_records(read_blocks(shards, read))
 
-    def _read_offsets(self, block: int) -> Array:
+    def _read_offsets(self, block: int) -> Integers:
         """Where in the shard each record of the block begins, and where the last one ends."""
         blocks, shards = self._map.blocks, self._map.shards
         shard, count = int(blocks.shards[block]), int(blocks.counts[block])
         record = int(blocks.firsts[block]) - self._first_of(shard)
-        start = FileStart(shard, int(self._map.offsets[block]), record)
-        stretches = (
+        start = ShardPosition(shard, int(self._map.offsets[block]), record)
+        runs = (
             [read_blocks(shards, BlockRead(start, int(blocks.sizes[block]), count))]
             if self._map.indexed
             else stream_file(shards, start, count)
         )
-        return np.concatenate([[start.offset], *(s.offset + s.bounds[1:] for s in stretches)])
+        return np.concatenate([[start.offset], *(s.offset + s.bounds[1:] for s in runs)])
 
-    def _read_id_hashes(self, shard: int) -> Array:
-        ids = (RowParser(self._plan, r, np.arange(len(r))).ids() for r in self._records_of(shard))
+    def _read_id_hashes(self, shard: int) -> Integers:
+        parsers = (RowParser(self._plan, r, np.arange(len(r))) for r in self._records_of(shard))
+        ids = map(self._plan.features["id"].parse, parsers)
         return np.fromiter((hash(_as_text(id)) for some in ids for id in some), np.int64)
 
     def _records_of(self, shard: int) -> Iterator[Records]:
-        stretches = stream_file(self._map.shards, FileStart(shard))
-        return (self._held(stretch) for stretch in stretches if stretch.length)
+        runs = stream_file(self._map.shards, ShardPosition(shard))
+        return (self._as_records(run) for run in runs if run.length)
 
-    def _held(self, stretch: Stretch) -> Records:
-        return Records(self._plan.stored, [stretch], stretch.bounds[-1] - stretch.bounds[0])
+    def _as_records(self, run: RecordRun) -> Records:
+        return Records(self._plan.stored, run.data, [run], [0])
 
     def _first_of(self, shard: int) -> int:
         blocks = self._map.blocks
@@ -156,17 +163,20 @@ class Examples:
         image = self._decoder.decode_whole(
             records.data, parser.images(), fault=lambda _, reason: records.fault(row, reason)
         )
-        label, keys = parser.labels()[0], schema.keys
-        example: Example = {"image": image, "label": label if label.shape else int(label)}
-        if self._plan.options.with_ids:
-            example["id"] = _as_text(parser.ids()[0])
+        example: Example = {"image": image}
+        for name, (value,) in parser.fields().items():
+            if name != "weight":
+                example[name] = (
+                    _as_text(value) if name == "id" else value if value.shape else value.item()
+                )
         try:
             features = parse_features(records.payload(row))
         except DecodeError:
             raise records.fault(row, NO_EXAMPLE) from None
-        shapes = {column.key: column.shape for column in schema.columns.values()}
+        shapes = {feature.key: feature.batch_shape for feature in schema.features.values()}
+        parsed = {schema.image.key, *(feature.key for feature in self._plan.features.values())}
         for key, values in features.items():
-            if key not in (keys.image, keys.label, keys.id):
+            if key not in parsed:
                 # The codelab's `label`, for one, is the name of the class.
                 example[f"stored/{key}" if key in example else key] = _feature(
                     values, shapes.get(key, ())
@@ -174,7 +184,7 @@ class Examples:
         return example
 
 
-def _arrays_to_keep(lengths: Array) -> int:
+def _arrays_to_keep(lengths: NDArray[Any]) -> int:
     return max(_CACHE_BYTES // (8 * int(lengths.max(initial=0)) + _BYTES_PER_CACHED_ARRAY), 1)
 
 

@@ -1,17 +1,13 @@
 """What both engines say of a shard or a record that can't be read."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.compression import DamagedStreamError
 from tfrecord_kit.format.example import BadRecordError, Record, StoredFeatures, features_by_key
-from tfrecord_kit.format.labels import MAX_CLASSES
 from tfrecord_kit.format.records import DamagedRecordError
 
 SHORT_SHARD = "the shard ends before its last record"
@@ -44,18 +40,9 @@ def lacks_value(key: str | None, kind: type) -> str:
     return f"has no single {kind.__name__} value under {key!r}"
 
 
-def are_usable(labels: Any, schema: RecordSchema) -> Any:
-    """For each value of an array or a tensor of labels, whether a loss may be computed from it."""
-    if schema.task == "regression":
-        return abs(labels) < math.inf
-    # A row of tags is all ones and zeros, unless it has no label.
-    count = 2 if schema.task == "multilabel" else schema.width or MAX_CLASSES
-    return (labels >= 0) & (labels < count)
-
-
 @contextmanager
 def as_plain_errors() -> Iterator[None]:
-    """PyTorch makes a worker's error again from its text alone, or else raises a RuntimeError."""
+    """Raises damage as a DataError, which PyTorch can make again from a worker's text alone."""
     try:
         yield
     except (DamagedRecordError, DamagedStreamError) as error:

@@ -1,57 +1,80 @@
-"""What a batch holds beside its images, and the tuple in which both engines deliver it."""
+"""What a batch holds, and the tuple or dict in which users get it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import OptionError
-from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.features import Feature, column_feature
+from tfrecord_kit.reading.options import BatchOptions, EvalBatchOptions
 
-_COLUMN_PREFIX = "column/"  # So that no column's name is taken for another field's.
-_COLUMN_TYPES = {"int64": np.int64, "float32": np.float32, "category": np.int32, "text": object}
+Batch = dict[str, NDArray[Any]]
+"""Arrays with a row for each example, by the feature's name."""
 
 
 class Field(NamedTuple):
-    """One example's part of an array. Text has the type `object`."""
+    """One example's part of an array of a batch. Text has the type `object`."""
 
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: DTypeLike
+    padding: Any = 0
 
 
-def chosen_columns(stored: StoredDataset, names: Iterable[str]) -> dict[str, Column]:
-    """By the name of the field."""
-    columns = stored.schema.columns
+class Layout:
+    """The names that a batch has, and how they are arranged for the user."""
+
+    def __init__(self, stored: StoredDataset, options: BatchOptions) -> None:
+        if options.with_ids and not stored.schema.id:
+            raise OptionError(f"{stored.root}: the records have no ids. Leave out with_ids.")
+        self._columns = chosen_columns(stored, options.columns or ())
+        self._is_dict = options.features is not None
+        names = [*(options.features or ("image", "label")), *self._columns.values()]
+        names += ["id"] * bool(options.with_ids)
+        weight = ["weight"] * isinstance(options, EvalBatchOptions)
+        known = [*stored.schema.features, *weight]
+        for name in options.features or ():
+            _check_is_known(stored, name, known, "feature")
+        self.names = list(dict.fromkeys(names + weight))
+
+    def arrange(self, batch: Mapping[str, Any]) -> Any:
+        """A batch's arrays, tensors or specs, less any names that it lacks, as users get them."""
+        if self._is_dict:
+            return {name: batch[name] for name in self.names if name in batch}
+        inputs = batch["image"]
+        if self._columns:
+            inputs = {"image": inputs} | {c: batch[name] for c, name in self._columns.items()}
+        return inputs, *[batch[name] for name in ("label", "weight", "id") if name in batch]
+
+
+def chosen_columns(stored: StoredDataset, names: Iterable[str]) -> dict[str, str]:
+    """The name that each of these columns has among the features."""
     for name in names:
-        if clash := stored.clashing_columns.get(name):
-            raise OptionError(f"{clash} Leave it out, or shard both from one table.")
-        if name not in columns:
-            known = f"Name some of: {', '.join(map(repr, columns))}."
-            raise OptionError(
-                f"{stored.root}: there is no column {name!r}. "
-                + (known if columns else "`tfrk shard --columns` stores columns.")
-            )
-    return {_COLUMN_PREFIX + name: columns[name] for name in names}
+        _check_is_known(stored, name, list(stored.schema.columns), "column")
+    return {name: column_feature(name) for name in names}
 
 
-def stored_fields(
-    schema: RecordSchema, columns: Mapping[str, Column], *, with_ids: bool
-) -> dict[str, Field]:
-    """Those that are parsed from a record."""
-    is_class = schema.task == "classification"
-    fields = {"label": Field((), np.int32) if is_class else Field((schema.width,), np.float32)}
-    fields |= {name: Field(c.shape, _COLUMN_TYPES[c.dtype]) for name, c in columns.items()}
-    return fields | ({"id": Field((), object)} if with_ids else {})
+def field_of(feature: Feature) -> Field:
+    return Field(feature.batch_shape, feature.batch_dtype, feature.padding)
 
 
-def as_batch(images: Any, fields: Mapping[str, Any]) -> tuple[Any, ...]:
-    """Of arrays or tensors, or of their shapes or types."""
-    columns = {
-        name.removeprefix(_COLUMN_PREFIX): values
-        for name, values in fields.items()
-        if name.startswith(_COLUMN_PREFIX)
-    }
-    others = (fields[name] for name in ("label", "weight", "id") if name in fields)
-    return {"image": images, **columns} if columns else images, *others
+def empty_batch(fields: Mapping[str, Field], rows: int) -> Batch:
+    return {name: np.empty((rows, *shape), dtype) for name, (shape, dtype, _) in fields.items()}
+
+
+def rows_of(batch: Batch, rows: slice | NDArray[np.int64]) -> Batch:
+    return {name: values[rows] for name, values in batch.items()}
+
+
+def _check_is_known(stored: StoredDataset, name: str, known: list[str], noun: str) -> None:
+    if name in known:
+        return
+    if clash := stored.clashing_columns.get(name):
+        raise OptionError(f"{clash} Leave it out, or shard both from one table.")
+    fix = f"Name some of: {', '.join(map(repr, known))}."
+    raise OptionError(
+        f"{stored.root}: there is no {noun} {name!r}. "
+        + (fix if known else "`tfrk shard --columns` stores columns.")
+    )

@@ -8,10 +8,16 @@ from tfrecord_kit.reading.options import Host
 
 @dataclass(frozen=True, kw_only=True)
 class HostShare:
+    """Which input pipeline this is, and how many examples it gives."""
+
     index: int
     count: int
     step_size: int  # Examples that it gives in one training step.
     batch_size: int  # Examples in each batch that it yields.
+
+    @property
+    def batches_per_step(self) -> int:
+        return self.step_size // self.batch_size
 
     def bounds(self, num_records: int) -> tuple[int, int]:
         """The records that it evaluates."""

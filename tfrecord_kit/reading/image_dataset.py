@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from tfrecord_kit.augment.plan import Augment
+from tfrecord_kit.common.checks import whole_number
+from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
-from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError
-from tfrecord_kit.format.features import Column, Task
-from tfrecord_kit.images.geometry import Interpolation
+from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError, option
+from tfrecord_kit.format.features import Column, Feature, Task
+from tfrecord_kit.format.manifest import ADOPTED
 from tfrecord_kit.reading import engines
 from tfrecord_kit.reading.options import (
-    BatchOptions,
-    Cache,
-    Columns,
-    Engine,
-    Host,
-    ImageSize,
-    Normalize,
-    Shuffle,
+    EvalBatchOptions,
     TrainBatchOptions,
+    takes,
 )
 from tfrecord_kit.reading.order.blocks import record_counts
 from tfrecord_kit.reading.unlabelled import check_evenly_labelled
@@ -34,7 +28,7 @@ if TYPE_CHECKING:
     from tfrecord_kit.reading.examples import Examples
     from tfrecord_kit.reading.native.arrays import EvalArrays, TrainArrays
 
-_DEFAULT_SHUFFLE = Shuffle()
+_TF_DATA_ONLY = "input_context", "engine", "service", "pad"
 
 
 def open_dataset(
@@ -54,7 +48,7 @@ def open_dataset(
 
 
 class ImageDataset:
-    """Comes from `open_dataset`. Wherever a split is taken, a list of splits reads as one."""
+    """A dataset, as `open_dataset` gives it. Wherever a split is taken, a list reads as one."""
 
     def __init__(self, stored: StoredDataset, *, own_loop: bool = False) -> None:
         """`own_loop` is for the trainers, which count their steps and score only labelled rows."""
@@ -62,6 +56,11 @@ class ImageDataset:
 
     def __repr__(self) -> str:
         return f"<ImageDataset {self._stored.root!r}, splits {self.splits}>"
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        """The parts of an example, which `features=` can deliver. Each has a `kind`."""
+        return dict(self._stored.schema.features)
 
     @property
     def classes(self) -> list[str]:
@@ -94,204 +93,52 @@ class ImageDataset:
 
     @property
     def channels(self) -> int:
-        return self._stored.schema.channels
+        return self._stored.schema.image.channels
 
     @property
     def encoding(self) -> str:
-        return self._stored.schema.encoding
+        return self._stored.schema.image.encoding
 
     def num_examples(self, split: Splits = "train") -> int:
-        """Where no metadata has the count, the first call reads the split."""
+        """The size of a split. Where no metadata has it, the first call reads the split."""
         return sum(record_counts(self._stored, split))
 
     def steps_per_epoch(self, split: Splits = "train", *, batch_size: int) -> int:
-        """Rounds down. The examples left over start the next epoch's first batch."""
-        return (
-            self.num_examples(split) // BatchOptions(split=split, batch_size=batch_size).batch_size
-        )
+        """The whole batches in an epoch. The examples left over start the next epoch's first."""
+        return self.num_examples(split) // whole_number("batch_size", batch_size)
 
     def eval_steps(self, split: Splits = "validation", *, batch_size: int) -> int:
         """How many global batches `eval_batches` gives."""
-        return -(
-            -self.num_examples(split) // BatchOptions(split=split, batch_size=batch_size).batch_size
-        )
+        return -(-self.num_examples(split) // whole_number("batch_size", batch_size))
 
-    def train_batches(
-        self,
-        split: Splits = "train",
-        *,
-        batch_size: int,
-        image_size: ImageSize | None = None,
-        augment: Augment | Sequence[Augment] | None = (),
-        seed: int = 0,
-        start_step: int = 0,
-        interpolation: Interpolation = "bilinear",
-        dtype: Any = "uint8",
-        normalize: Normalize = None,
-        cache: Cache | None = None,
-        shuffle: Shuffle = _DEFAULT_SHUFFLE,
-        input_context: tf.distribute.InputContext | None = None,
-        with_ids: bool = False,
-        parallelism: int | None = None,
-        service: str | None = None,
-        engine: Engine | None = None,
-        columns: Columns = None,
-        balance: float | None = None,
-    ) -> tf.data.Dataset:
-        """Endless, shuffled (images, labels). docs/reading.md explains each option.
+    @takes(TrainBatchOptions, without=["host"])
+    def train_batches(self, options: TrainBatchOptions) -> tf.data.Dataset:
+        """Endless, shuffled (images, labels), or dicts. docs/reading.md explains each option.
 
         A new iterator goes on from the last batch handed out. To replay, call this again.
         """
-        options = TrainBatchOptions(
-            split=split,
-            batch_size=batch_size,
-            image_size=image_size,
-            augment=augment,
-            seed=seed,
-            start_step=start_step,
-            interpolation=interpolation,
-            dtype=dtype,
-            normalize=normalize,
-            cache=cache,
-            shuffle=shuffle,
-            input_context=input_context,
-            with_ids=with_ids,
-            columns=columns,
-            balance=balance,
-            parallelism=parallelism,
-            service=service,
-            engine=engine,
-            goes_on=not self._own_loop,
-        )
         _check_trainable(self._stored, options)
-        return engines.train_batches(self._stored, options)
+        return engines.train_batches(self._stored, options, goes_on=not self._own_loop)
 
-    def train_arrays(
-        self,
-        split: Splits = "train",
-        *,
-        batch_size: int,
-        image_size: ImageSize | None = None,
-        augment: Augment | Sequence[Augment] | None = (),
-        seed: int = 0,
-        start_step: int = 0,
-        interpolation: Interpolation = "bilinear",
-        dtype: Any = "uint8",
-        normalize: Normalize = None,
-        cache: Cache | None = None,
-        shuffle: Shuffle = _DEFAULT_SHUFFLE,
-        host: Host | None = None,
-        with_ids: bool = False,
-        parallelism: int | None = None,
-        columns: Columns = None,
-        balance: float | None = None,
-    ) -> TrainArrays:
+    @takes(TrainBatchOptions, without=_TF_DATA_ONLY)
+    def train_arrays(self, options: TrainBatchOptions) -> TrainArrays:
         """`train_batches` as NumPy arrays, with no need of TensorFlow."""
-        options = TrainBatchOptions(
-            split=split,
-            batch_size=batch_size,
-            image_size=image_size,
-            augment=augment,
-            seed=seed,
-            start_step=start_step,
-            interpolation=interpolation,
-            dtype=dtype,
-            normalize=normalize,
-            cache=cache,
-            shuffle=shuffle,
-            host=host,
-            with_ids=with_ids,
-            columns=columns,
-            balance=balance,
-            parallelism=parallelism,
-        )
         _check_trainable(self._stored, options)
         return engines.train_arrays(self._stored, options)
 
-    def eval_batches(
-        self,
-        split: Splits = "validation",
-        *,
-        batch_size: int,
-        image_size: ImageSize | None = None,
-        crop_fraction: float = 1.0,
-        interpolation: Interpolation = "bilinear",
-        dtype: Any = "uint8",
-        normalize: Normalize = None,
-        cache: Cache | None = None,
-        input_context: tf.distribute.InputContext | None = None,
-        with_ids: bool = False,
-        parallelism: int | None = None,
-        service: None = None,
-        engine: Engine | None = None,
-        columns: Columns = None,
-        pad: bool | None = None,
-    ) -> tf.data.Dataset:
-        """Each example once, as (images, labels, weights).
+    @takes(EvalBatchOptions, without=["host"])
+    def eval_batches(self, options: EvalBatchOptions) -> tf.data.Dataset:
+        """Each example once, as (images, labels, weights), or as dicts that have "weight".
 
         The last batch is padded, with weight 0, if `pad` says so. By default that is only with
-        `input_context`, on a TPU or on several replicas, which need batches of one shape.
+        `input_context` or on a TPU, which need batches of one shape.
         """
-        if not isinstance(pad, bool | None):
-            raise OptionError(f"pad must be True, False or None, not {pad!r}.")
-        if service is not None:
-            raise OptionError(
-                "Evaluation can't use service=: a worker that is lost takes its examples with it, "
-                "and the hosts would get different numbers of batches. Leave it out."
-            )
-        options = BatchOptions(
-            split=split,
-            batch_size=batch_size,
-            image_size=image_size,
-            crop_fraction=crop_fraction,
-            interpolation=interpolation,
-            dtype=dtype,
-            normalize=normalize,
-            cache=cache,
-            input_context=input_context,
-            with_ids=with_ids,
-            columns=columns,
-            parallelism=parallelism,
-            engine=engine,
-        )
-        batches = engines.eval_batches(self._stored, self._evaluable(options))
-        from tfrecord_kit.reading.graph.evaluation import needs_padding, without_padding
+        return engines.eval_batches(self._stored, options, self._must_watch_labels(options))
 
-        is_padded = needs_padding(options) if pad is None else pad
-        return batches if is_padded else without_padding(batches, self._stored, options)
-
-    def eval_arrays(
-        self,
-        split: Splits = "validation",
-        *,
-        batch_size: int,
-        image_size: ImageSize | None = None,
-        crop_fraction: float = 1.0,
-        interpolation: Interpolation = "bilinear",
-        dtype: Any = "uint8",
-        normalize: Normalize = None,
-        cache: Cache | None = None,
-        host: Host | None = None,
-        with_ids: bool = False,
-        parallelism: int | None = None,
-        columns: Columns = None,
-    ) -> EvalArrays:
+    @takes(EvalBatchOptions, without=_TF_DATA_ONLY)
+    def eval_arrays(self, options: EvalBatchOptions) -> EvalArrays:
         """`eval_batches` as NumPy arrays, with no need of TensorFlow. They are always padded."""
-        options = BatchOptions(
-            split=split,
-            batch_size=batch_size,
-            image_size=image_size,
-            crop_fraction=crop_fraction,
-            interpolation=interpolation,
-            dtype=dtype,
-            normalize=normalize,
-            cache=cache,
-            host=host,
-            with_ids=with_ids,
-            columns=columns,
-            parallelism=parallelism,
-        )
-        return engines.eval_arrays(self._stored, self._evaluable(options))
+        return engines.eval_arrays(self._stored, options, self._must_watch_labels(options))
 
     def examples(self, split: Splits = "train") -> Examples:
         """Single examples by position or id. It is a Grain source, and a PyTorch dataset."""
@@ -305,41 +152,50 @@ class ImageDataset:
 
         return explain(self._stored, error)
 
-    def _evaluable(self, options: BatchOptions) -> BatchOptions:
-        if options.with_ids:  # Predictions go by id, and need no labels.
-            return options
+    def _must_watch_labels(self, options: EvalBatchOptions) -> bool:
+        """Refuses labels that can't be scored. True where only reading them all can tell."""
+        if options.with_ids or not options.asks_for("label"):  # Predictions need no labels.
+            return False
         _check_labels_readable(self._stored, options.split)
-        if self._own_loop or check_evenly_labelled(self._stored, options.split):
-            return options
-        return replace(options, watches_labels=True)
+        if self._own_loop or options.features:
+            return False
+        return not check_evenly_labelled(self._stored, options.split)
 
 
-def check_labelled(stored: StoredDataset, split: Splits) -> None:
+def check_labelled(stored: StoredDataset, split: Splits, *, other_fix: str = "") -> None:
     _check_labels_readable(stored, split)
     for name in stored.split_names(split):
-        if stored.schema.keys.label is None:
+        if not stored.schema.label:
             raise DataError(
                 f"{stored.root}: the records have none of the usual label keys, so they can't "
-                "be trained on. Name theirs with label_key=; `tfrk inspect` lists the keys."
+                f"be trained on. Name theirs with {option('label_key')}; `tfrk inspect` lists the "
+                f"keys.{other_fix}"
             )
         if count := stored.unlabelled(name):
+            fix = "Put its images in class folders, or give `--labels`."
+            if any(ADOPTED in i.manifest.options for i in (stored, *stored.members) if i.manifest):
+                fix = "Name only the labelled files."
             raise DataError(
-                f"{stored.root}: split {name!r} has {count:,} examples with no label, so it "
-                "can't be trained on. Put its images in class folders, or give `--labels`."
+                f"{stored.root}: split {name!r} has {plural(count, 'example')} with no label, so "
+                f"it can't be trained on. {fix}{other_fix}"
             )
 
 
 def _check_labels_readable(stored: StoredDataset, split: Splits) -> None:
     for name in stored.split_names(split):
-        if fault := stored.schema.label_faults.get(name):
+        if fault := stored.schema.inferred.label_faults.get(name):
             raise DataError(f"{stored.root}: {fault}")
 
 
 def _check_trainable(stored: StoredDataset, options: TrainBatchOptions) -> None:
-    if stored.schema.keys.label or not options.columns or options.balance:
-        check_labelled(stored, options.split)  # Or else the columns stand in for labels.
+    columns_stand_in = options.columns and not (stored.schema.label or options.features)
+    if options.balance:
+        check_labelled(stored, options.split)
+    elif options.asks_for("label") and not columns_stand_in:
+        fix = ' To train with no labels, give features=["image"].'
+        check_labelled(stored, options.split, other_fix=fix)
 
 
 def stored_of(data: ImageDataset) -> StoredDataset:
-    """For the trainers and the profiler. It is no member, since members are public."""
+    """What the trainers and the profiler read. It is no member, since members are public."""
     return data._stored  # noqa: SLF001

@@ -1,36 +1,31 @@
 """The reader's settings, checked before anything is built."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, Literal, get_args
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, get_args
 
 import numpy as np
 
 from tfrecord_kit.augment.plan import Augment
+from tfrecord_kit.common.checks import check_choice, check_number, check_whole, wrong_option
 from tfrecord_kit.dataset.model import Splits
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.images.geometry import Interpolation
+from tfrecord_kit.reading.normalization import Normalize
 
 ImageSize = int | str | tuple[int, int]
 Cache = Literal["encoded", "decoded"]
 Engine = Literal["graph", "native"]
-Normalize = Literal["imagenet"] | tuple[Any, Any] | None
-Columns = str | Iterable[str] | None
 
-
-def _make_whole(options: object, name: str, *, least: int = 1, optional: bool = False) -> None:
-    value = getattr(options, name)
-    if value is None and optional:
-        return
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise OptionError(f"{name} must be a whole number of {least} or more, not {value!r}.")
-    object.__setattr__(options, name, int(value))  # NumPy's integers would overflow.
+_P = ParamSpec("_P")
+_Options, _Self, _Result = TypeVar("_Options"), TypeVar("_Self"), TypeVar("_Result")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shuffle:
-    """With the data and the seed, these three settings fix the order of the examples."""
+    """The settings that, with the data and the seed, fix the order of the examples."""
 
     window_bytes: int = 256_000_000
     """How much each stream reads and permutes at a time."""
@@ -40,9 +35,7 @@ class Shuffle:
     """How many shares an epoch has: by default one for each input pipeline."""
 
     def __post_init__(self) -> None:
-        _make_whole(self, "window_bytes")
-        _make_whole(self, "block_bytes", optional=True)
-        _make_whole(self, "streams", optional=True)
+        check_whole(self, "window_bytes", "block_bytes", "streams")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,74 +46,88 @@ class Host:
     count: int
 
     def __post_init__(self) -> None:
-        _make_whole(self, "count")
-        _make_whole(self, "index", least=0)
+        check_whole(self, "count")
+        check_whole(self, "index", least=0)
         if self.index >= self.count:
             raise OptionError(f"{self}: hosts count from 0, so give an index below the count.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchOptions:
-    split: Splits
+    """The arguments that training and evaluation share. docs/reading.md explains each."""
+
+    split: Splits = field(kw_only=False)
     batch_size: int
     image_size: ImageSize | None = None
-    crop_fraction: float = 1.0
     interpolation: Interpolation = "bilinear"
     dtype: Any = "uint8"
-    normalize: Normalize = None
-    cache: Cache | None = None
-    input_context: Any = None
-    host: Host | None = None
+    normalize: Normalize | None = None
+    features: str | Iterable[str] | None = None
+    columns: str | Iterable[str] | None = None
     with_ids: bool = False
+    cache: Cache | None = None
     parallelism: int | None = None
     engine: Engine | None = None
-    columns: Columns = ()
-    watches_labels: bool = False  # Evaluation stops if only some of the examples have labels.
+    input_context: Any = None
+    host: Host | None = None
 
     def __post_init__(self) -> None:
-        names = [self.columns] if isinstance(self.columns, str) else self.columns
-        object.__setattr__(self, "columns", () if names is None else tuple(names))
-        _make_whole(self, "batch_size")
-        _make_whole(self, "parallelism", optional=True)
-        if not 0 < self.crop_fraction <= 1:
-            raise OptionError(
-                f"crop_fraction must be over 0 and up to 1, not {self.crop_fraction}."
-            )
-        if self.interpolation not in get_args(Interpolation):
-            raise OptionError(
-                f'interpolation must be "bilinear" or "bicubic", not {self.interpolation!r}.'
-            )
-        if self.cache not in (None, "encoded", "decoded"):
-            raise OptionError(f'cache must be "encoded", "decoded" or None, not {self.cache!r}.')
-        if self.engine not in (None, "graph", "native"):
-            raise OptionError(f'engine must be "graph", "native" or None, not {self.engine!r}.')
+        for name in ("features", "columns"):
+            if (names := getattr(self, name)) is not None:
+                object.__setattr__(self, name, (names,) if isinstance(names, str) else (*names,))
+        if self.features == ():
+            raise wrong_option("features", "a list of one or more names", [])
+        check_whole(self, "batch_size", "parallelism")
+        check_choice(self, "interpolation", get_args(Interpolation))
+        check_choice(self, "cache", get_args(Cache))
+        check_choice(self, "engine", get_args(Engine))
         if not isinstance(self.host, Host | None):
-            raise OptionError(f"host must be a Host(index=, count=), not {self.host!r}.")
+            raise wrong_option("host", "a Host(index=, count=)", self.host)
+
+    def asks_for(self, feature: Literal["image", "label"]) -> bool:
+        return self.features is None or feature in self.features
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalBatchOptions(BatchOptions):
+    """The arguments of `eval_batches` and `eval_arrays`."""
+
+    split: Splits = field(default="validation", kw_only=False)
+    crop_fraction: float = 1.0
+    pad: bool | None = None
+    service: None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number(self, "crop_fraction", "over 0 and up to 1", lambda share: 0 < share <= 1)
+        if not isinstance(self.pad, bool | None):
+            raise wrong_option("pad", "True, False or None", self.pad)
+        if self.service is not None:
+            raise OptionError(
+                "Evaluation can't use service=: a worker that is lost takes its examples with it, "
+                "and the hosts would get different numbers of batches. Leave it out."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainBatchOptions(BatchOptions):
-    split: Splits = "train"
+    """The arguments of `train_batches` and `train_arrays`."""
+
+    split: Splits = field(default="train", kw_only=False)
     augment: Augment | Sequence[Augment] | None = ()
     seed: int = 0
     start_step: int = 0
     shuffle: Shuffle = Shuffle()
-    service: str | None = None
     balance: float | None = None
-    goes_on: bool = False  # A new tf.data iterator goes on from the last, as one of arrays does.
+    service: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _make_whole(self, "seed", least=-(2**63))
-        _make_whole(self, "start_step", least=0)
+        check_whole(self, "seed", least=-(2**63))
+        check_whole(self, "start_step", least=0)
+        check_number(self, "balance", "from 0 (as stored) to 1 (even)", lambda b: 0 <= b <= 1)
         if not isinstance(self.shuffle, Shuffle):
-            raise OptionError(f"shuffle must be a Shuffle, not {self.shuffle!r}.")
-        if not (
-            self.balance is None or (isinstance(self.balance, Real) and 0 <= self.balance <= 1)
-        ):
-            raise OptionError(
-                f"balance must be a number from 0 (as stored) to 1 (even), not {self.balance!r}."
-            )
+            raise wrong_option("shuffle", "a Shuffle", self.shuffle)
         if self.service and (self.start_step or self.cache or self.shuffle.streams):
             raise OptionError(
                 "service= can't go with start_step, cache or Shuffle(streams=): its workers take "
@@ -128,8 +135,34 @@ class TrainBatchOptions(BatchOptions):
             )
 
 
+def takes(
+    options: Callable[_P, _Options], *, without: Sequence[str]
+) -> Callable[[Callable[[_Self, _Options], _Result]], Callable[Concatenate[_Self, _P], _Result]]:
+    """A decorator that makes the fields of `options` a method's arguments, in `help()` too."""
+    fields = [p for p in inspect.signature(options).parameters.values() if p.name not in without]
+    names = {field.name for field in fields}
+
+    def decorate(method: Callable[[_Self, _Options], _Result]) -> Any:
+        @wraps(method)
+        def with_keywords(self: _Self, /, *args: _P.args, **kwargs: _P.kwargs) -> _Result:
+            try:
+                for name in sorted(kwargs.keys() - names):
+                    raise TypeError(f"got an unexpected keyword argument {name!r}")
+                signature.bind(self, *args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f"{method.__qualname__}() {error}") from None
+            return method(self, options(*args, **kwargs))
+
+        own = inspect.signature(method)
+        signature = own.replace(parameters=[own.parameters["self"], *fields])
+        vars(with_keywords)["__signature__"] = signature
+        return with_keywords
+
+    return decorate
+
+
 def pixel_dtype(dtype: Any) -> np.dtype[Any]:
-    """Takes a name, or NumPy's, JAX's, PyTorch's or TensorFlow's type."""
+    """The NumPy type for a name, or for NumPy's, JAX's, PyTorch's or TensorFlow's type."""
     given = getattr(dtype, "as_numpy_dtype", dtype)
     if type(given).__module__ == "torch":
         given = str(given).removeprefix("torch.")

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,41 +12,79 @@ from tfrecord_kit.augment.plan import Step, plan_augmentation
 from tfrecord_kit.common.machine import available_memory, usable_cores
 from tfrecord_kit.common.text import format_bytes, parse_image_size, plural
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import DataError, OptionError, option
+from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.reading.cropping import Cropping
-from tfrecord_kit.reading.fields import Field, chosen_columns, stored_fields
-from tfrecord_kit.reading.hosts import HostShare
+from tfrecord_kit.reading.fields import Field, Layout, field_of
+from tfrecord_kit.reading.hosts import HostShare, share_of
+from tfrecord_kit.reading.label_maps import label_maps_of
 from tfrecord_kit.reading.normalization import normalization_of
-from tfrecord_kit.reading.options import BatchOptions, Cache, TrainBatchOptions, pixel_dtype
+from tfrecord_kit.reading.options import (
+    BatchOptions,
+    Cache,
+    EvalBatchOptions,
+    TrainBatchOptions,
+    pixel_dtype,
+)
 from tfrecord_kit.reading.order.blocks import BlockMap, map_blocks
 from tfrecord_kit.reading.order.epochs import EpochOrder, OrderOps
-from tfrecord_kit.reading.order.files import needs_index, streams_files
+from tfrecord_kit.reading.order.files import check_can_stream, needs_index
 from tfrecord_kit.reading.order.sorted_records import fit_to_shuffle
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _OVERHEAD_PER_RECORD = 100
 _LEAST_SHARE_DRAWN = 0.9
 _PLENTY_PER_WINDOW = 10
+_CONSTANTS: dict[str, np.number[Any]] = {"label": np.int32(NO_LABEL), "weight": np.float32(1)}
 
 
 class ReadPlan:
+    """What one host reads, and what its batches hold."""
+
     blocks: BlockMap | None  # None where whole files are streamed.
     labels_optional: bool
 
     def __init__(
-        self, stored: StoredDataset, options: BatchOptions, share: HostShare, cropping: Cropping
+        self, stored: StoredDataset, options: BatchOptions, share: HostShare, **crop: Any
     ) -> None:
-        if options.with_ids and stored.schema.keys.id is None:
-            raise OptionError(f"{stored.root}: the records have no ids. Leave out with_ids.")
-        self.stored, self.options, self.share, self.cropping = stored, options, share, cropping
+        self.stored, self.options, self.share = stored, options, share
+        self.layout, image = Layout(stored, options), stored.schema.image
+        self.has_images = options.asks_for("image")
+        self.cropping = Cropping(
+            stored_size=image.size,
+            size=_image_size(stored, options) if self.has_images else (1, 1),
+            interpolation=options.interpolation,
+            **crop,
+        )
+        self.label_maps = label_maps_of(stored.shards)
         self.dtype = pixel_dtype(options.dtype)
-        self.normalization = normalization_of(options.normalize, self.dtype, stored.schema.channels)
+        self.normalization = normalization_of(options.normalize, self.dtype, image.channels)
         self.threads = options.parallelism or usable_cores()
-        self.image_shape = (*cropping.size, stored.schema.channels)
+        self.image_shape = (*self.cropping.size, image.channels)
         self.image_bytes = math.prod(self.image_shape)
-        self.columns = chosen_columns(stored, options.columns or ())
-        self.stored_fields = stored_fields(stored.schema, self.columns, with_ids=options.with_ids)
-        self.batch_fields = dict(self.stored_fields)
+        # Besides its image, an example has features that are parsed, and constants for the rest.
+        names, known = [n for n in self.layout.names if n != "image"], stored.schema.features
+        self.features = {name: known[name] for name in names if name in known}
+        self.constants = {name: _CONSTANTS[name] for name in names if name not in known}
+        self.fields = {name: field_of(feature) for name, feature in self.features.items()}
+        self.fields |= {name: Field((), value.dtype) for name, value in self.constants.items()}
+
+    def with_options(self, **changes: Any) -> Self:
+        options = replace(self.options, **changes)
+        return type(self)(self.stored, options, share_of(options.host, options.batch_size))
+
+    def delivered_fields(self) -> dict[str, Field]:
+        return self.fields | {"image": Field(self.image_shape, self.dtype)}
+
+    def is_optional(self, name: str) -> bool:
+        """Whether a record may lack a feature."""
+        return name == "label" and self.labels_optional
+
+    @property
+    def checks_labels(self) -> bool:
+        """Whether reading must stop at a label from which no loss can be computed."""
+        is_doubtful = not self.labels_optional and self.stored.schema.inferred.label_is_class
+        return is_doubtful and "label" in self.features
 
     @property
     def record_bytes(self) -> float:
@@ -52,30 +92,37 @@ class ReadPlan:
 
     def check_cache_fits(self, records: float, *, decoded_copies: int = 1) -> None:
         if cache := self.options.cache:
-            values = sum(math.prod(field.shape) for field in self.stored_fields.values())
+            values = sum(math.prod(field.shape) for field in self.fields.values())
             decoded_bytes = decoded_copies * (self.image_bytes + 4 * values)
             record_bytes = decoded_bytes if cache == "decoded" else self.record_bytes
             check_fits(self.stored.root, cache, records=records, record_bytes=record_bytes)
 
 
 class EvalPlan(ReadPlan):
+    options: EvalBatchOptions
     labels_optional = True  # A competition's test set has none.
 
-    def __init__(self, stored: StoredDataset, options: BatchOptions, share: HostShare) -> None:
-        cropping = Cropping(
-            stored_size=stored.schema.image_size,
-            size=_image_size(stored, options),
-            interpolation=options.interpolation,
-            crop_fraction=options.crop_fraction,
-        )
-        super().__init__(stored, options, share, cropping)
-        self.batch_fields["weight"] = Field((), np.float32)
+    def __init__(
+        self,
+        stored: StoredDataset,
+        options: EvalBatchOptions,
+        share: HostShare,
+        watches_labels: bool = False,
+    ) -> None:
+        """With `watches_labels`, reading stops if only some of the examples have labels."""
+        super().__init__(stored, options, share, crop_fraction=options.crop_fraction)
+        self.watches_labels = watches_labels
         counted = all(shard.num_records is not None for shard in stored.shards_of(options.split))
         if not counted and share.count > 1:
             raise needs_index(stored, "giving several hosts the same number of batches")
         self.blocks = map_blocks(stored, options.split) if counted or options.cache else None
         if self.blocks:
             self.check_cache_fits(self.blocks.num_records / share.count)
+
+    def with_options(self, **changes: Any) -> Self:
+        changed = super().with_options(**changes)
+        changed.watches_labels = self.watches_labels
+        return changed
 
 
 class TrainPlan(ReadPlan):
@@ -85,28 +132,25 @@ class TrainPlan(ReadPlan):
         stored = fit_to_shuffle(stored, options, share)
         self.augment = plan_augmentation(options.augment)
         self.streams = _streams(options, share)
-        # A stream's part of a batch is the unit of augmentation, whichever host it is on.
+        # A stream's part of a batch is augmented together, whichever host it is on.
         self.part_size = options.batch_size // self.streams
         per_host = self.streams // share.count
         self.own_streams = range(share.index * per_host, (share.index + 1) * per_host)
         self._check(stored, options)
-        cropping = Cropping(
-            stored_size=stored.schema.image_size,
-            size=_image_size(stored, options),
-            interpolation=options.interpolation,
-            random_crop=self.augment.crop,
-            seed=options.seed,
-        )
-        super().__init__(stored, options, share, cropping)
-        if self.augment.mixes_labels:
-            self.batch_fields["label"] = Field((stored.schema.width,), np.float32)
+        super().__init__(stored, options, share, random_crop=self.augment.crop, seed=options.seed)
         self.labels_optional = bool(stored.manifest)  # Only that can vouch for a training set's.
         self.blocks = None
-        if not streams_files(stored, options, share):
-            whole_files = stored.joined and bool(options.cache) and not options.shuffle.block_bytes
-            self.blocks = map_blocks(stored, options.split, whole_files=whole_files)
-        if options.balance:
+        if stored.index is not None or options.cache:
+            self.blocks = map_blocks(stored, options.split)
+        else:
+            check_can_stream(stored, options, share)
+        if options.balance and (label := stored.schema.label):
             self._check_can_balance(options.balance)
+            self.features["label"], self.fields["label"] = label, field_of(label)
+
+    def delivered_fields(self) -> dict[str, Field]:
+        mixed = Field((self.stored.schema.width,), np.float32)
+        return super().delivered_fields() | ({"label": mixed} if self.augment.mixes_labels else {})
 
     def epoch_order(self, ops: OrderOps) -> EpochOrder:
         assert self.blocks
@@ -126,7 +170,7 @@ class TrainPlan(ReadPlan):
                 yield step, key_for(self.options.seed, f"augment {number}")
 
     def _check_can_balance(self, power: float) -> None:
-        """Balancing can't draw a class that a window lacks."""
+        """Refuses windows too small for the rarest class, since only what is in one is drawn."""
         stored, names = self.stored, self.stored.split_names(self.options.split)
         if not stored.classes or any(name not in stored.split_counts for name in names):
             return
@@ -143,7 +187,7 @@ class TrainPlan(ReadPlan):
                 f"{stored.root}: balancing works within each of an epoch's {windows:,} windows, "
                 f"and {stored.classes[rarest]!r} has only {plural(count, 'example')}, so it would "
                 f"be drawn {share:.0%} as often as asked. Use fewer windows, with a larger "
-                "Shuffle(window_bytes=) or fewer streams, or a lower balance= (--balance)."
+                f"Shuffle(window_bytes=) or fewer streams, or a lower {option('balance')}."
             )
 
     def _check(self, stored: StoredDataset, options: TrainBatchOptions) -> None:
@@ -152,15 +196,19 @@ class TrainPlan(ReadPlan):
                 'A random resized crop is part of decoding, so cache="decoded" would repeat it in '
                 'every epoch. Use cache="encoded".'
             )
+        if (self.augment.crop or self.augment.steps) and not options.asks_for("image"):
+            raise OptionError('augment= changes the images. Add "image" to features=.')
+        if self.augment.mixes_labels and not options.asks_for("label"):
+            raise OptionError('MixUp and CutMix mix the labels too. Add "label" to features=.')
         if self.augment.mixes_labels and not stored.schema.width:
             raise OptionError(
                 f"{stored.root}: MixUp and CutMix need the number of classes. "
                 "`tfrk adopt` finds it."
             )
-        if options.balance and stored.schema.task == "regression":
+        if options.balance and stored.schema.targets:
             raise OptionError(
                 f"{stored.root}: the labels are numbers, so there are no classes to balance. "
-                "Leave out balance= (--balance)."
+                f"Leave out {option('balance')}."
             )
         if not any(shard.has_records() for shard in stored.shards_of(options.split)):
             raise DataError(f"{stored.root}: split {options.split!r} has no examples to train on.")
@@ -191,9 +239,7 @@ def _share_drawn(count: int, windows: int, power: float) -> float:
 def _image_size(stored: StoredDataset, options: BatchOptions) -> tuple[int, int]:
     size = stored.usual_size if options.image_size is None else options.image_size
     if size is None:
-        raise OptionError(
-            f"{stored.root}: the images differ in size. Give image_size= (--image-size)."
-        )
+        raise OptionError(f"{stored.root}: the images differ in size. Give {option('image_size')}.")
     return parse_image_size(size)
 
 

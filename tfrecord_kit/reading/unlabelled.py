@@ -3,13 +3,11 @@
 from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import islice
-from typing import Any
 
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.errors import DataError, TfrecordKitError
 from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.example import BadRecordError
-from tfrecord_kit.format.labels import is_given
 from tfrecord_kit.format.records import read_records
 from tfrecord_kit.reading.faults import features_in
 
@@ -20,15 +18,14 @@ def partly_labelled(stored: StoredDataset, split: Splits) -> DataError:
     return DataError(
         f"{stored.root}: only some examples of split {split!r} have a label, and a score would "
         "count the others as wrong. Evaluate a split that is all labelled. To predict, or to "
-        "leave those rows out yourself, give with_ids=True. If the records have no ids, predict "
-        'with open_dataset(label_key="").'
+        "leave those rows out yourself, give with_ids=True or features=."
     )
 
 
 def check_evenly_labelled(stored: StoredDataset, split: Splits) -> bool:
     """Refuses a partly labelled split. False where only reading all of it can rule that out."""
     names = stored.split_names(split)
-    if stored.schema.keys.label is None:
+    if not stored.schema.label:
         return True
     if is_counted := set(names) <= stored.split_counts.keys():
         total = sum(stored.split_counts[name].num_examples for name in names)
@@ -43,6 +40,7 @@ def check_evenly_labelled(stored: StoredDataset, split: Splits) -> bool:
 
 def labels_given(stored: StoredDataset, split: Splits) -> Generator[bool, None, None]:
     """Whether each record has a label. Damage is passed over, and left for the reader to name."""
+    image, label = stored.schema.image, stored.schema.label
     for shard in stored.shards_of(split):
         with (
             suppress(TfrecordKitError, FileNotFoundError),
@@ -50,11 +48,5 @@ def labels_given(stored: StoredDataset, split: Splits) -> Generator[bool, None, 
         ):
             for record in read_records(stream, shard.path):
                 with suppress(BadRecordError):
-                    if stored.schema.keys.image in (features := features_in(record)):
-                        yield is_given(stored.schema.label_in(features, optional=True))
-
-
-def has_label(labels: Any, task: str) -> Any:
-    """For each row of a batch's labels, in NumPy or TensorFlow."""
-    first = labels if task == "classification" else labels[:, 0]
-    return first == first if task == "regression" else first >= 0  # NaN differs from itself.
+                    if image.key in (features := features_in(record)):
+                        yield bool(label and label.is_given(label.read(features, optional=True)))

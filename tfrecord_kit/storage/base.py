@@ -41,6 +41,12 @@ class Storage(ABC):
     def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
         """Up to `length` bytes from `offset`; fewer where the file ends."""
 
+    def read_into(self, path: str, offset: int, buffer: memoryview) -> int:
+        """As `read`, into the caller's memory. Gives the number of bytes that arrived."""
+        data = self.read(path, offset, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     @abstractmethod
     def read_unchanged(self, entry: Entry) -> bytes | None:
         """The whole file, or None if it has gone or changed since `entry` was made."""

@@ -71,6 +71,18 @@ class LocalStorage(Storage):
             stream.seek(offset)
             return stream.read(left if length is None else min(left, length))
 
+    def read_into(self, path: str, offset: int, buffer: memoryview) -> int:
+        with _explained(path):
+            descriptor, done = os.open(path, os.O_RDONLY | os.O_NONBLOCK), 0  # It may be a pipe.
+            try:
+                while done < len(buffer) and (
+                    more := os.preadv(descriptor, [buffer[done:]], offset + done)
+                ):
+                    done += more
+            finally:
+                os.close(descriptor)
+        return done
+
     def read_unchanged(self, entry: Entry) -> bytes | None:
         if not entry.size:
             return b"" if self.stat(entry.path) == entry else None

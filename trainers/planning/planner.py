@@ -12,6 +12,7 @@ from tfrecord_kit.common.text import parse_image_size, plural
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.reading.order.blocks import map_blocks
+from tfrecord_kit.reading.order.sorted_records import marked_if_sorted
 from trainers.backends.interface import Backend, Devices
 from trainers.networks import building as networks
 from trainers.networks import own_models
@@ -269,4 +270,5 @@ def _shuffle(
         )
     if data.index is None or (earlier and shuffle == earlier.settings.shuffle):
         return shuffle
-    return map_blocks(data, train_split).resolve(shuffle, backend.input_pipelines())
+    blocks = map_blocks(marked_if_sorted(data, train_split), train_split)
+    return blocks.resolve(shuffle, backend.input_pipelines())

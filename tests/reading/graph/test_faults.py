@@ -85,7 +85,7 @@ def test_a_damaged_record_stops_reading_and_explain_finds_it(shard, within, inde
             "can't decode",
         ),
         (encode_example(image=b"<html>", label=0, id="", height=1, width=1), "can't decode"),
-        (b"", "no single bytes value under 'image'"),
+        (b"", "has no feature 'image'"),
     ],
     ids=["broken jpeg", "no image", "no features"],
 )

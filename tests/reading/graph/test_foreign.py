@@ -157,7 +157,9 @@ def test_a_test_set_with_no_labels_evaluates_but_never_trains_in_silence(tmp_pat
     assert take(data.eval_batches("test", batch_size=5, engine="graph"))[0][1].tolist() == [-1] * 5
     with pytest.raises(tf.errors.InvalidArgumentError) as caught:
         take(data.train_batches("test", batch_size=5, engine="graph"), 1)
-    assert "test.tfrec: record 0 at byte 0 has no single int" in str(data.explain(caught.value))
+    assert "test.tfrec: record 0 at byte 0 has no feature 'label'" in str(
+        data.explain(caught.value)
+    )
 
 
 @pytest.mark.parametrize(

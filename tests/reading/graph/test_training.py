@@ -233,7 +233,7 @@ def test_a_float_dtype_scales_to_one(data, dtype):
     ("options", "message"),
     [
         ({"batch_size": 10, "input_context": context(0, 2, 4)}, "4 replicas can't share 10.*12"),
-        ({"batch_size": 0}, "batch_size must be a whole number"),
+        ({"batch_size": 0}, "batch_size= must be a whole number"),
         ({"shuffle": Shuffle(streams=3)}, "divide the batch"),
         ({"shuffle": Shuffle(streams=1), "input_context": context(0, 2)}, "multiple of the input"),
         ({"split": "tarin"}, "no split 'tarin'.*train, validation"),
@@ -242,7 +242,7 @@ def test_a_float_dtype_scales_to_one(data, dtype):
         ({"augment": ["flop"]}, "'flop' is no augmentation.*flip"),
         ({"augment": lambda images, seed: tf.cast(images, tf.float32)}, "must return uint8"),
         ({"augment": "random_resized_crop", "cache": "decoded"}, 'Use cache="encoded"'),
-        ({"cache": True}, "cache must be"),
+        ({"cache": True}, "cache= must be"),
         ({"dtype": "int32"}, "uint8 or a float"),
         ({"image_size": "big"}, "not an image size"),
         ({"start_step": -1}, "0 or more"),

@@ -11,7 +11,6 @@ from tests.dataset.foreign.support import ENGINES, PIXELS, folder_of
 from tests.dataset.foreign.test_images import SPECIAL
 from tests.support.reading import take
 from tfrecord_kit import open_dataset
-from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format import features
 from tfrecord_kit.reading.graph.screening import screened
 
@@ -75,10 +74,7 @@ DOUBTFUL = {
 
 def test_ordinary_images_pass_in_silence_and_doubtful_ones_stop(capfd):
     screen = tf.function(
-        lambda images: screened(
-            images,
-            RecordSchema(features={"image": features.Image(all_plain=False, all_whole=False)}),
-        ),
+        lambda images: screened(images, features.Image(all_plain=False, all_whole=False)),
         input_signature=[tf.TensorSpec([None], tf.string)],
         autograph=False,
     )

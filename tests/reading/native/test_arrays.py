@@ -18,7 +18,7 @@ from tests.support.reading import all_ids, assert_same_batches, first, ids_in
 from tfrecord_kit import Host, Shuffle, TfrecordKitError, augment, open_dataset
 from tfrecord_kit.common.threads import ByteBudget
 from tfrecord_kit.reading import plans
-from tfrecord_kit.reading.native import decoding, stretches, windows, workload
+from tfrecord_kit.reading.native import decoding, shard_reads, windows, workload
 
 EVERY_STEP = "random_resized_crop,flip,affine,rand_augment,trivial_augment,erase,hue,mixup,cutmix"
 
@@ -75,8 +75,8 @@ def test_no_batch_depends_on_threads_chunks_or_the_length_of_reads(folder, monke
     expected = batches(1)
     monkeypatch.setattr(workload, "_CHUNK_BYTES", 3 * 16 * 16 * 3)
     monkeypatch.setattr(windows, "_EVAL_WINDOW_BYTES", 5000)
-    monkeypatch.setattr(stretches, "_STREAMED_BYTES", 300)
-    monkeypatch.setattr(stretches, "_READ_BYTES_ON_DISK", 1)
+    monkeypatch.setattr(shard_reads, "_STREAMED_BYTES", 300)
+    monkeypatch.setattr(shard_reads, "_READ_BYTES_ON_DISK", 1)
 
     assert_same_batches(batches(17), expected)
 
@@ -107,9 +107,10 @@ def test_every_nth_batch_can_be_had_alone(folder, indexed):
     data = open_dataset(folder if indexed else f"{folder}/*.tfrecord-*")
     trained = data.train_arrays(batch_size=4, augment="flip", shuffle=Shuffle(window_bytes=8000))
     scored = data.eval_arrays("train", batch_size=4)
+    arrange = trained.plan.layout.arrange
 
-    assert_same_batches(first(trained.steps(14, 3), 9), first(trained, 41)[14::3])
-    assert_same_batches(list(scored.steps(1, 3)), list(scored)[1::3])
+    assert_same_batches(first(trained.converted(arrange, 14, 3), 9), first(trained, 41)[14::3])
+    assert_same_batches(list(scored.converted(arrange, 1, 3)), list(scored)[1::3])
 
 
 def test_a_batch_is_never_overwritten_while_even_a_view_of_it_is_held(data):

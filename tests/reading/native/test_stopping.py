@@ -15,7 +15,7 @@ from tests.support.datasets import write_dataset
 from tests.support.reading import first
 from tfrecord_kit import TfrecordKitError, open_dataset
 from tfrecord_kit.common import signals, threads
-from tfrecord_kit.reading.native import stretches, windows
+from tfrecord_kit.reading.native import shard_reads, windows
 
 WITH_TENSORFLOW = pytest.mark.skipif(not find_spec("tensorflow"), reason="needs TensorFlow")
 LOGGING = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"}
@@ -102,7 +102,7 @@ def stall(monkeypatch):
             raise ConnectionError
 
         monkeypatch.setattr(windows, "read_blocks", hang)
-        monkeypatch.setattr(stretches, "open_records", hang)
+        monkeypatch.setattr(shard_reads, "open_records", hang)
         return ended
 
     before = set(threading.enumerate())

@@ -38,13 +38,13 @@ def saturate(images: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
     return to_uint8(largest - (largest - to_float(images)) * scale)
 
 
-def _brighten_one(image: tf.Tensor, levels: tf.Tensor) -> tf.Tensor:
-    return clipped_to_uint8(to_float(image) + levels)
+def _brighten_one(image: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    return clipped_to_uint8(to_float(image) + offsets)
 
 
 @compiled(without_xla=partial(each_image, _brighten_one))
-def brighten(images: tf.Tensor, levels: tf.Tensor) -> tf.Tensor:
-    return _brighten_one(images, per_image(levels))
+def brighten(images: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    return _brighten_one(images, per_image(offsets))
 
 
 def stretch(images: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:

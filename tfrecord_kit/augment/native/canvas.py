@@ -1,9 +1,12 @@
 """Records what steps do to a batch of images, as a program that kernels then follow."""
 
-import numpy as np
+from typing import Any
 
-from tfrecord_kit.augment.draws import Array
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from tfrecord_kit.augment.native import colour, geometry
+from tfrecord_kit.common.arrays import Floats, Integers
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.programs import Operation, Program, ProgramBuilder, run
 
@@ -21,7 +24,7 @@ class Canvas:
         self._warps = np.empty((count, 3, 3))  # From old (x, y, 1) to new, where one is waiting.
         self._is_waiting = np.zeros(count, bool)
 
-    def add(self, operation: Operation, rows: Array, *parameters: Array) -> None:
+    def add(self, operation: Operation, rows: Integers, *parameters: ArrayLike) -> None:
         self._settle(rows)
         self._builder.add(operation, rows, *parameters)
 
@@ -35,14 +38,14 @@ class Canvas:
 
     def warp(
         self,
-        rows: Array,
+        rows: Integers,
         *,
-        shear_x: Array = 0,
-        shear_y: Array = 0,
-        degrees: Array = 0,
-        zoom: Array = 1,
-        right: Array = 0,
-        down: Array = 0,
+        shear_x: Floats | float = 0,
+        shear_y: Floats | float = 0,
+        degrees: Floats | float = 0,
+        zoom: Floats | float = 1,
+        right: Floats | float = 0,
+        down: Floats | float = 0,
     ) -> None:
         """Shears, turns anticlockwise and zooms about the centre, then shifts by pixels."""
         cos, sin = zoom * np.cos(np.radians(degrees)), zoom * np.sin(np.radians(degrees))
@@ -56,52 +59,52 @@ class Canvas:
         matrices[follows] = matrices[follows] @ self._warps[rows[follows]]
         self._warps[rows], self._is_waiting[rows] = matrices, True
 
-    def mirror(self, rows: Array, axis: int) -> None:
+    def mirror(self, rows: Integers, axis: int) -> None:
         waiting = rows[self._is_waiting[rows]]
         last = (self.size[axis] - 1) * self._warps[waiting, 2]
         self._warps[waiting, 1 - axis] = last - self._warps[waiting, 1 - axis]
         self.add(geometry.mirror if axis else geometry.turn_over, rows[~self._is_waiting[rows]])
 
-    def shift(self, rows: Array, distances: Array) -> None:
+    def shift(self, rows: Integers, distances: NDArray[Any]) -> None:
         self.add(geometry.shift, rows, *distances.T)
 
-    def paint(self, rows: Array, boxes: Array, level: int) -> None:
-        self.add(geometry.paint, rows, *boxes.T, level)
+    def paint(self, rows: Integers, boxes: NDArray[Any], value: int) -> None:
+        self.add(geometry.paint, rows, *boxes.T, value)
 
-    def rescale(self, rows: Array, *, gains: Array, offsets: Array) -> None:
+    def rescale(self, rows: Integers, *, gains: ArrayLike, offsets: ArrayLike) -> None:
         self.add(colour.rescale, rows, gains, offsets)
 
-    def contrast(self, rows: Array, factors: Array, *, from_grey: bool = False) -> None:
+    def contrast(self, rows: Integers, factors: Floats, *, from_grey: bool = False) -> None:
         self.add(colour.contrast, rows, factors, from_grey)
 
-    def autocontrast(self, rows: Array) -> None:
+    def autocontrast(self, rows: Integers) -> None:
         self.add(colour.autocontrast, rows)
 
-    def saturate(self, rows: Array, factors: Array) -> None:
+    def saturate(self, rows: Integers, factors: Floats) -> None:
         if self._channels == 3:
             self.add(colour.saturate, rows, factors)
 
-    def turn_hue(self, rows: Array, deltas: Array) -> None:
+    def turn_hue(self, rows: Integers, deltas: Floats) -> None:
         if self._channels == 3:
             self.add(colour.turn_hue, rows, deltas)
 
-    def blend_with_grey(self, rows: Array, factors: Array) -> None:
+    def blend_with_grey(self, rows: Integers, factors: Floats) -> None:
         if self._channels == 3:
             self.add(colour.blend_with_grey, rows, factors)
 
-    def sharpen(self, rows: Array, factors: Array) -> None:
+    def sharpen(self, rows: Integers, factors: Floats) -> None:
         self.add(colour.sharpen, rows, factors)
 
-    def posterize(self, rows: Array, lost_bits: Array) -> None:
+    def posterize(self, rows: Integers, lost_bits: Floats) -> None:
         self.add(colour.posterize, rows, lost_bits)
 
-    def solarize(self, rows: Array, thresholds: Array) -> None:
+    def solarize(self, rows: Integers, thresholds: Floats) -> None:
         self.add(colour.solarize, rows, thresholds)
 
-    def equalize(self, rows: Array) -> None:
+    def equalize(self, rows: Integers) -> None:
         self.add(colour.equalize, rows)
 
-    def _settle(self, rows: Array) -> None:
+    def _settle(self, rows: Integers) -> None:
         """Adds the warps that those rows are waiting for."""
         if len(rows := rows[self._is_waiting[rows]]):
             inverses = np.linalg.inv(self._warps[rows])[:, :2].reshape(-1, 6)

@@ -24,7 +24,7 @@ def _level(value: Any) -> Any:
 
 @kernel
 def _rescale(image: Pixels, gains: NDArray[float32], offsets: NDArray[float32]) -> None:
-    """level × gain + offset, with a gain and an offset for each channel."""
+    """value × gain + offset, with a gain and an offset for each channel."""
     height, width, channels = image.shape
     line_gains = np.empty(width * channels, float32)
     line_offsets = np.empty(width * channels, float32)
@@ -39,7 +39,7 @@ def _rescale(image: Pixels, gains: NDArray[float32], offsets: NDArray[float32]) 
 
 @kernel
 def _measure(image: Pixels) -> NDArray[np.float64]:
-    """[C, 3]: each channel's mean, lowest level and highest level."""
+    """[C, 3]: each channel's mean, lowest value and highest value."""
     height, width, channels = image.shape
     sums = np.zeros(width * channels, np.uint32)
     lows, highs = image[0].copy().reshape(-1), image[0].copy().reshape(-1)
@@ -171,20 +171,20 @@ def solarize(image: Pixels, parameters: Parameters, _: Output) -> None:
 
 @kernel
 def equalize(image: Pixels, parameters: Parameters, _: Output) -> None:
-    """Spreads each channel's levels evenly, leaving its brightest out of the count."""
+    """Spreads each channel's values evenly, leaving its brightest out of the count."""
     channels = image.shape[2]
     pixels = image.reshape(-1, channels)
     for channel in range(channels):
         counts, brightest = np.zeros(256, np.int64), 0
         for i in range(len(pixels)):
             counts[pixels[i, channel]] += 1
-        for level in range(256):
-            brightest = counts[level] if counts[level] else brightest
+        for value in range(256):
+            brightest = counts[value] if counts[value] else brightest
         step = (len(pixels) - brightest) // 255
         if step:
             table, below = np.empty(256, np.uint8), step // 2
-            for level in range(256):
-                table[level] = min(below // step, 255)
-                below += counts[level]
+            for value in range(256):
+                table[value] = min(below // step, 255)
+                below += counts[value]
             for i in range(len(pixels)):
                 pixels[i, channel] = table[pixels[i, channel]]

@@ -58,7 +58,7 @@ def shift(image: Pixels, parameters: Parameters, _: Output) -> None:
 
 @kernel
 def paint(image: Pixels, parameters: Parameters, _: Output) -> None:
-    """The parameters are a box inside the image, and a level."""
+    """The parameters are a box inside the image, and a value."""
     top, left, channels = int(parameters[0]), int(parameters[1]), image.shape[2]
     for y in range(top, top + int(parameters[2])):
         line = image[y].reshape(-1)[left * channels : (left + int(parameters[3])) * channels]

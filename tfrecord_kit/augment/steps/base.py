@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.arrays import Floats
 from tfrecord_kit.errors import OptionError
 
 if TYPE_CHECKING:
@@ -16,19 +16,19 @@ if TYPE_CHECKING:
     from tfrecord_kit.augment.native.canvas import Canvas
 
 
-class ExampleStep(ABC):
-    """Changes each example by its own `num_draws` numbers in [0, 1), in the native engine."""
+class PerImageStep(ABC):
+    """A native step that changes each image by its own `num_draws` numbers in [0, 1)."""
 
     @property
     def num_draws(self) -> int:
         return 1
 
     @abstractmethod
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None: ...
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None: ...
 
 
-class TwoEngineStep(ExampleStep):
-    """One that the graph engine has too, and that a training step can call."""
+class TwoEngineStep(PerImageStep):
+    """A step that the graph engine has too, and that a training step can call."""
 
     @abstractmethod
     def on_tensors(self, images: tf.Tensor, draws: tf.Tensor) -> tf.Tensor: ...

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tfrecord_kit.augment.draws import Array, between
+from tfrecord_kit.augment.draws import between
 from tfrecord_kit.augment.steps.base import TwoEngineStep, require
+from tfrecord_kit.common.arrays import Array, Floats
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -46,7 +47,7 @@ class Saturation(_Scaling):
 
         return images if images.shape[-1] == 1 else saturate(images, self._factors(draws))
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         canvas.saturate(canvas.every_row, self._factors(draws))
 
 
@@ -64,7 +65,7 @@ class Brightness(_Offsetting):
 
         return brighten(images, self._deltas(draws) * 255)
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         canvas.rescale(canvas.every_row, gains=1, offsets=self._deltas(draws) * 255)
 
 
@@ -80,7 +81,7 @@ class Contrast(_Scaling):
 
         return stretch(images, self._factors(draws))
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         canvas.contrast(canvas.every_row, self._factors(draws))
 
 
@@ -98,5 +99,5 @@ class Hue(_Offsetting):
 
         return images if images.shape[-1] == 1 else turn_hue(images, self._deltas(draws))
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         canvas.turn_hue(canvas.every_row, self._deltas(draws))

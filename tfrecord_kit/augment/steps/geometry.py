@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfrecord_kit.augment.draws import BOX_DRAWS, Array, between, boxes_around, random_boxes
-from tfrecord_kit.augment.steps.base import ExampleStep, TwoEngineStep, require
+from tfrecord_kit.augment.draws import BOX_DRAWS, between, boxes_around, random_boxes
+from tfrecord_kit.augment.steps.base import PerImageStep, TwoEngineStep, require
+from tfrecord_kit.common.arrays import Array, Floats
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -33,7 +34,7 @@ class Flip(TwoEngineStep):
             images = mirror(images, chosen, axis)
         return images
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         for axis, chosen in self._choices(draws):
             canvas.mirror(np.flatnonzero(chosen), axis)
 
@@ -59,7 +60,7 @@ class PadAndCrop(TwoEngineStep):
 
         return geometry.crop_from_padded(images, self._corners(array_ops, draws), self.padding)
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         canvas.shift(canvas.every_row, self.padding - self._corners(np, draws))
 
     def _corners(self, xp: ModuleType, draws: Array) -> Array:
@@ -85,13 +86,13 @@ class Cutout(TwoEngineStep):
         boxes = boxes_around(array_ops, tuple(images.shape[1:3]), draws, float(self.size))
         return geometry.paint(images, boxes, int(self.fill))
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         boxes = boxes_around(np, canvas.size, draws, float(self.size))
         canvas.paint(canvas.every_row, boxes, int(self.fill))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Erase(ExampleStep):
+class Erase(PerImageStep):
     """Paints a box with `fill`, wholly inside the image, in a share `probability` of the examples.
 
     `area` bounds its share of the image, and `aspect` its width over its height.
@@ -109,7 +110,7 @@ class Erase(ExampleStep):
         _require_box(self, self.area, self.aspect)
         _require_fill(self, self.fill)
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         rows = np.flatnonzero(draws[:, 0] < self.probability)
         sizes = np.tile(canvas.size, (len(rows), 1))
         boxes = random_boxes(np, sizes, draws[rows, 1:], area=self.area, aspect=self.aspect)
@@ -117,7 +118,7 @@ class Erase(ExampleStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Affine(ExampleStep):
+class Affine(PerImageStep):
     """Shears, turns and zooms about the centre, then shifts, over black.
 
     `rotation` and `shear` are the most degrees either way, and `shift` the largest share of a side.
@@ -136,7 +137,7 @@ class Affine(ExampleStep):
         require(_is_range(self.zoom), self, "give a rising, positive zoom range, as (0.9, 1.1)")
         require(0 <= self.shift <= 1, self, "give a shift from 0 to 1")
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         signed = between(draws, -1, 1)
         canvas.warp(
             canvas.every_row,

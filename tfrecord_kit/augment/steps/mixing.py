@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfrecord_kit.augment.draws import Array, boxes_around
+from tfrecord_kit.augment.draws import boxes_around
 from tfrecord_kit.augment.steps.base import require
+from tfrecord_kit.common.arrays import Array, Bytes, Floats, Integers
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -33,7 +34,7 @@ class Mixing(ABC):
         images, shares = self._mix_tensors(images, *mixing_draws(seed, images, self.alpha))
         return images, labels + shares * (partners(labels) - labels)
 
-    def on_arrays(self, images: Array, labels: Array, seed: Array) -> None:
+    def on_arrays(self, images: Bytes, labels: Floats, seed: Integers) -> None:
         generator = np.random.default_rng(seed)
         drawn = generator.beta(self.alpha, self.alpha, (len(labels), 1)).astype(np.float32)
         shares = self._mix_arrays(images, drawn, generator.random((len(labels), 2), np.float32))
@@ -46,7 +47,7 @@ class Mixing(ABC):
         """The mixed images, and the share that each partner really got."""
 
     @abstractmethod
-    def _mix_arrays(self, images: Array, shares: Array, centres: Array) -> Array:
+    def _mix_arrays(self, images: Bytes, shares: Floats, centres: Floats) -> Floats:
         """The share that each partner really got."""
 
 
@@ -63,7 +64,7 @@ class MixUp(Mixing):
 
         return blend(images, partners(images), shares), shares
 
-    def _mix_arrays(self, images: Array, shares: Array, centres: Array) -> Array:
+    def _mix_arrays(self, images: Bytes, shares: Floats, centres: Floats) -> Floats:
         from tfrecord_kit.augment.native.mixing import blend_with_previous
 
         blend_with_previous(images, shares.reshape(-1))
@@ -84,7 +85,7 @@ class CutMix(Mixing):
         boxes, pasted = _boxes(array_ops, tuple(images.shape[1:3]), shares, centres)
         return geometry.paste(images, mixing.partners(images), boxes), pasted
 
-    def _mix_arrays(self, images: Array, shares: Array, centres: Array) -> Array:
+    def _mix_arrays(self, images: Bytes, shares: Floats, centres: Floats) -> Floats:
         from tfrecord_kit.augment.native.mixing import paste_from_previous
 
         boxes, pasted = _boxes(np, images.shape[1:3], shares, centres)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfrecord_kit.augment.draws import Array
-from tfrecord_kit.augment.steps.base import ExampleStep, require
+from tfrecord_kit.augment.steps.base import PerImageStep, require
+from tfrecord_kit.common.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from tfrecord_kit.augment.native.canvas import Canvas
@@ -29,7 +29,7 @@ class _Extremes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandAugment(ExampleStep):
+class RandAugment(PerImageStep):
     """Applies `ops` operations, drawn for each example, at a `magnitude` from 0 to 30."""
 
     ops: int = 2
@@ -43,7 +43,7 @@ class RandAugment(ExampleStep):
     def num_draws(self) -> int:
         return 2 * self.ops
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         height, width = canvas.size
         shift = height * 150 / 331, width * 150 / 331
         extremes = _Extremes(shear=0.3, shift=shift, degrees=30, enhancement=0.9, lost_bits=4)
@@ -52,17 +52,19 @@ class RandAugment(ExampleStep):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrivialAugment(ExampleStep):
+class TrivialAugment(PerImageStep):
     """Applies one operation at any magnitude, both drawn for each example, over the wide ranges."""
 
     num_draws = 3
 
-    def on_canvas(self, canvas: Canvas, draws: Array) -> None:
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
         extremes = _Extremes(shear=0.99, shift=(32, 32), degrees=135, enhancement=0.99, lost_bits=6)
         _operate(canvas, draws, np.floor(draws[:, 2] * (_TOP_MAGNITUDE + 1)), extremes)
 
 
-def _operate(canvas: Canvas, draws: Array, magnitudes: Array, extremes: _Extremes) -> None:
+def _operate(
+    canvas: Canvas, draws: Floats, magnitudes: Floats | float, extremes: _Extremes
+) -> None:
     """An example's first draw picks its operation, and the second the direction."""
     operations = _operations(canvas, extremes)
     picks = (draws[:, 0] * len(operations)).astype(int)
@@ -72,17 +74,17 @@ def _operate(canvas: Canvas, draws: Array, magnitudes: Array, extremes: _Extreme
         operations[pick](rows, strengths[rows])
 
 
-def _operations(canvas: Canvas, top: _Extremes) -> list[Callable[[Array, Array], None]]:
+def _operations(canvas: Canvas, top: _Extremes) -> list[Callable[[Integers, Floats], None]]:
     """Each takes the rows to change, and their strengths from -1 to 1."""
 
-    def factors(strengths: Array) -> Array:
+    def factors(strengths: Floats) -> Floats:
         return 1 + strengths * top.enhancement
 
-    def shear_x(rows: Array, strengths: Array) -> None:
+    def shear_x(rows: Integers, strengths: Floats) -> None:
         shears = strengths * top.shear  # The shift keeps the top edge in place.
         canvas.warp(rows, shear_x=shears, right=shears * canvas.size[0] / 2)
 
-    def shear_y(rows: Array, strengths: Array) -> None:
+    def shear_y(rows: Integers, strengths: Floats) -> None:
         shears = strengths * top.shear
         canvas.warp(rows, shear_y=shears, down=shears * canvas.size[1] / 2)
 

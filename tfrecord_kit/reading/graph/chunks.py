@@ -1,4 +1,4 @@
-"""The steps that training and evaluation share, from records to the tuples that a model takes."""
+"""The steps that training and evaluation share, from records to the batches that a model takes."""
 
 import math
 from collections.abc import Callable
@@ -8,14 +8,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfrecord_kit.augment.graph.pixels import scaled_to_one
-from tfrecord_kit.format.columns import FEATURE_KINDS
-from tfrecord_kit.reading.fields import as_batch
+from tfrecord_kit.reading.faults import UNUSABLE_LABEL
 from tfrecord_kit.reading.graph.decode import GraphDecoder
-from tfrecord_kit.reading.graph.labels import FEATURE_TYPES, LabelParser, usable
 from tfrecord_kit.reading.graph.screening import screened
 from tfrecord_kit.reading.graph.shards import LABEL_MAP_KEY, renumbered
-from tfrecord_kit.reading.graph.unpacking import unpack_files, unpack_pixels
-from tfrecord_kit.reading.graph.windows import Examples
+from tfrecord_kit.reading.graph.unpacking import checked, unpack_files, unpack_pixels
+from tfrecord_kit.reading.graph.windows import INDEX, Examples
 from tfrecord_kit.reading.options import BatchOptions
 from tfrecord_kit.reading.plans import ReadPlan
 from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
@@ -30,20 +28,21 @@ _MAX_CHUNK_TO_DECODE = 128
 without_autograph = tf.autograph.experimental.do_not_convert
 
 
-class ExampleSteps:
+class ChunkStages:
+    """Parsing, decoding and delivery, each a function of a chunk of examples."""
+
     def __init__(self, plan: ReadPlan) -> None:
         check_tensorflow_can_read(plan.stored.shards[0].path)
-        self._plan, schema = plan, plan.stored.schema
-        unpack = None
-        if schema.packing and schema.is_raw:
-            unpack = partial(unpack_pixels, key=schema.keys.image, packing=schema.packing)
+        self._plan, image, unpack = plan, plan.stored.schema.image, None
+        if image.packing and image.is_raw:
+            unpack = partial(unpack_pixels, key=image.key, packing=image.packing)
         self.decoder = GraphDecoder(
-            encoding=schema.encoding,
-            channels=schema.channels,
-            cropping=plan.cropping,
-            unpack=unpack,
+            encoding=image.encoding, channels=image.channels, cropping=plan.cropping, unpack=unpack
         )
-        self._labels = LabelParser(schema, optional=plan.labels_optional)
+        self._parsers = {
+            name: feature.graph_parser(tf, checked, optional=plan.is_optional(name))
+            for name, feature in plan.features.items()
+        }
 
     def chunk_size(self, batch_size: int, *, augmented: bool = False) -> int:
         """The largest divisor of the batch that is still a small piece of work."""
@@ -62,53 +61,48 @@ class ExampleSteps:
         return chunks.map(step, num_parallel_calls=calls, deterministic=True)
 
     def parse(self, examples: Examples) -> Examples:
-        schema, records = self._plan.stored.schema, examples["record"]
-        keys, shards = schema.keys, self._plan.stored.shards
-        strings = {
-            "stored": None if self.decoder.unpack else keys.image,
-            "id": keys.id if self._plan.options.with_ids else None,
-        }
-        spec = {key: tf.io.FixedLenFeature([], tf.string) for key in strings.values() if key}
-        for column in self._plan.columns.values():
-            dtype = FEATURE_TYPES[FEATURE_KINDS[column.dtype]]
-            spec[column.key] = tf.io.FixedLenFeature(column.shape, dtype)
-        if keys.label:
-            spec[keys.label] = self._labels.spec
-        if keys.label and any(shard.label_map for shard in shards):
-            spec[LABEL_MAP_KEY] = tf.io.FixedLenFeature([], tf.int64, default_value=-1)
-        features = tf.io.parse_example(records, spec) if spec else {}
+        """The plan's `fields`, and under "image" what is stored of each image."""
+        plan, records, image = self._plan, examples["record"], self._plan.stored.schema.image
+        spec = {key: one for parser in self._parsers.values() for key, one in parser.spec.items()}
         # Packed pixels are parsed one record at a time, with the features that give their size.
-        parsed = {"stored": records} | {name: features[key] for name, key in strings.items() if key}
-        if schema.packing and not schema.is_raw:
-            parsed["stored"] = unpack_files(parsed["stored"], schema.packing)
-        parsed["stored"] = screened(parsed["stored"], schema)
-        parsed["label"] = -tf.ones_like(records, tf.int32)
-        if keys.label:
-            renumber = partial(renumbered, marks=features.get(LABEL_MAP_KEY), shards=shards)
-            parsed["label"] = self._labels(features[keys.label], renumber)
-            if schema.label_is_class and not self._plan.labels_optional:
-                parsed["label"] = usable(parsed["label"], schema)
-        parsed |= {name: features[column.key] for name, column in self._plan.columns.items()}
-        for name, (shape, dtype) in self._plan.stored_fields.items():
-            values = tf.cast(parsed[name], tensor_type(dtype))
-            parsed[name] = tf.ensure_shape(values, (records.shape[0], *shape))
-        return _without(examples, "record") | parsed
+        if has_files := plan.has_images and not self.decoder.unpack:
+            spec[image.key] = tf.io.FixedLenFeature([], tf.string)
+        if plan.label_maps:
+            spec[LABEL_MAP_KEY] = tf.io.FixedLenFeature([], tf.int64, default_value=-1)
+        parsed = tf.io.parse_example(records, spec) if spec else {}
+        images = parsed[image.key] if has_files else records
+        if has_files:
+            images = screened(
+                unpack_files(images, image.packing) if image.packing else images, image
+            )
+        renumber = partial(renumbered, marks=parsed.get(LABEL_MAP_KEY), maps=plan.label_maps)
+        fields = {name: parser.convert(parsed, renumber) for name, parser in self._parsers.items()}
+        fields |= {
+            name: tf.fill(tf.shape(records), value) for name, value in plan.constants.items()
+        }
+        if plan.checks_labels and (label := plan.stored.schema.label):
+            fault = f"A record {UNUSABLE_LABEL}. data.explain(error) names it."
+            fields["label"] = checked(fields["label"], label.are_usable(fields["label"]), fault)
+        for name, (shape, dtype, _) in plan.fields.items():
+            values = tf.cast(fields[name], tensor_type(dtype))
+            fields[name] = tf.ensure_shape(values, (records.shape[0], *shape))
+        return {key: t for key, t in examples.items() if key == INDEX} | fields | {"image": images}
 
     def decode(self, examples: Examples) -> Examples:
-        images = self.decoder(examples["stored"], examples.get("slot"))
-        return _without(examples, "stored") | {"image": images}
+        if not self._plan.has_images:  # A byte for each example takes their place.
+            return examples | {"image": tf.zeros_like(examples["image"], tf.uint8)}
+        return examples | {"image": self.decoder(examples["image"], examples.get(INDEX))}
 
     def deliver(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        dtype = tf.as_dtype(self._plan.dtype)
+        plan, dtype = self._plan, tf.as_dtype(self._plan.dtype)
 
-        def as_tuple(batch: Examples) -> tuple[Any, ...]:
-            images = batch["image"]
-            if dtype.is_floating:
-                images = scaled_to_one(images, dtype, self._plan.normalization)
-            return as_batch(images, {name: batch[name] for name in self._plan.batch_fields})
+        def arranged(batch: Examples) -> Any:
+            if dtype.is_floating and plan.has_images:
+                batch = batch | {"image": scaled_to_one(batch["image"], dtype, plan.normalization)}
+            return plan.layout.arrange(batch)
 
         calls = min(self._plan.threads, 4) if dtype.is_floating else None
-        return batches.map(as_tuple, num_parallel_calls=calls, deterministic=calls and True)
+        return batches.map(arranged, num_parallel_calls=calls, deterministic=calls and True)
 
 
 def tensor_type(dtype: Any) -> tf.DType:
@@ -131,7 +125,7 @@ def tuned(dataset: tf.data.Dataset, options: BatchOptions) -> tf.data.Dataset:
 def regrouped(groups: tf.data.Dataset, size: int) -> tf.data.Dataset:
     """Groups of one static size as groups of another. A short group at the end is dropped."""
     # Dataset.rebatch would do, but it is slower and floods the log in TensorFlow 2.22.
-    current = groups.element_spec["label"].shape[0]
+    current = groups.element_spec["image"].shape[0]
     common = math.lcm(current, size)
     if current == size:
         return groups
@@ -144,7 +138,3 @@ def regrouped(groups: tf.data.Dataset, size: int) -> tf.data.Dataset:
         return {n: tf.reshape(t, (*leading, *t.shape[first_inner_axis:])) for n, t in group.items()}
 
     return groups.map(reshaped).unbatch() if common > size else groups.map(reshaped)
-
-
-def _without(examples: Examples, name: str) -> Examples:
-    return {key: tensor for key, tensor in examples.items() if key != name}

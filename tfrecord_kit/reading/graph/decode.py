@@ -23,10 +23,10 @@ class GraphDecoder:
     cropping: Cropping
     unpack: Callable[[tf.Tensor], tf.Tensor] | None = None  # From what is stored to raw pixels.
 
-    def __call__(self, stored: tf.Tensor, slots: tf.Tensor | None = None) -> tf.Tensor:
+    def __call__(self, stored: tf.Tensor, indices: tf.Tensor | None = None) -> tf.Tensor:
         shape = (*self.cropping.size, self.channels)
         if self.cropping.resizes:
-            images = self._each_box(stored, slots, self._resize, tf.uint8)
+            images = self._each_box(stored, indices, self._resize, tf.uint8)
         elif self.encoding == "raw" and not self.unpack:
             images = tf.reshape(tf.io.decode_raw(stored, tf.uint8), (tf.size(stored), *shape))
         elif self.encoding == "jpeg" and stored.shape[0]:
@@ -37,14 +37,14 @@ class GraphDecoder:
             images = _each(self._whole, stored, tf.uint8)
         return tf.ensure_shape(images, (stored.shape[0], *shape))
 
-    def without_resizing(self, stored: tf.Tensor, slots: tf.Tensor | None = None) -> tf.Tensor:
+    def without_resizing(self, stored: tf.Tensor, indices: tf.Tensor | None = None) -> tf.Tensor:
         """Does only the decoding, so that it can be timed apart, and gives the shapes."""
-        return self._each_box(stored, slots, lambda pixels, _: tf.shape(pixels), tf.int32)
+        return self._each_box(stored, indices, lambda pixels, _: tf.shape(pixels), tf.int32)
 
     def _each_box(
         self,
         stored: tf.Tensor,
-        slots: tf.Tensor | None,
+        indices: tf.Tensor | None,
         finish: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
         dtype: tf.DType,
     ) -> tf.Tensor:
@@ -52,7 +52,7 @@ class GraphDecoder:
             sizes = tf.tile([self.cropping.stored_size], [tf.size(stored), 1])
         else:
             sizes = tf.ensure_shape(_each(self._size_of, stored, tf.int32), (None, 2))
-        boxes, scales = self.cropping.crops(array_ops, sizes, slots)
+        boxes, scales = self.cropping.crops(array_ops, sizes, indices)
         is_jpeg = tf.strings.substr(stored, 0, 2) == b"\xff\xd8"
         scales *= tf.cast(is_jpeg & (self.encoding in ("jpeg", "mixed")), tf.int32)
         ratios = tf.gather(tf.constant(JPEG_SCALES, tf.float64), scales)[:, None]

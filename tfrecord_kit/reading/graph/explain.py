@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
@@ -11,20 +12,17 @@ import tensorflow as tf
 from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.dataset.model import StoredDataset
-from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, TfrecordKitError
-from tfrecord_kit.format.columns import stored_values
 from tfrecord_kit.format.compression import open_records
-from tfrecord_kit.format.example import BadRecordError, feature_values
+from tfrecord_kit.format.example import BadRecordError
+from tfrecord_kit.format.features import Image
 from tfrecord_kit.format.index import OFFSET, RECORDS, SHARD
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import RejectedImage, decode_pixels
 from tfrecord_kit.reading.faults import (
     SHORT_SHARD,
     UNUSABLE_LABEL,
-    are_usable,
     features_in,
-    lacks_value,
     record_is_missing,
     shard_is_gone,
     wrong_raw_length,
@@ -64,8 +62,8 @@ def _searches(stored: StoredDataset, message: str) -> Iterator[Callable[[int], N
         yield partial(_check_shard, stored)
     elif (
         _IN_CONTENTS.search(message)
-        or stored.schema.packing
-        or (stored.schema.encoding == "raw" and "Input to reshape" in message)
+        or stored.schema.image.packing
+        or (stored.schema.image.encoding == "raw" and "Input to reshape" in message)
     ):
         yield partial(_check_shard, stored, message=message)
 
@@ -122,42 +120,34 @@ def _check_present(path: str) -> None:
 
 
 def _fault_in(stored: StoredDataset, payload: bytes, message: str) -> str | None:
-    schema = stored.schema
-    is_one_int64 = (schema.task, schema.label_storage) == ("classification", "int64")
+    image, label = stored.schema.image, stored.schema.label
     try:
         features = features_in(payload)
-        if UNUSABLE_LABEL in message:
-            values = np.array(schema.label_in(features, optional=True))
-            is_usable = values >= 0 if schema.task == "multilabel" else are_usable(values, schema)
-            return None if np.all(is_usable) else UNUSABLE_LABEL
-        if is_one_int64:
-            schema.check_for_tags(features)
-        else:
-            schema.label_in(features, optional=True)
-        for column in schema.columns.values():
-            if re.search(rf"(Key|Feature): {re.escape(column.key)}[ ,.]", message):
-                stored_values(features, column)
-        image = schema.image_in(features) if schema.packing else None
+        if label and UNUSABLE_LABEL in message:
+            value = label.read(features, optional=True)
+            with suppress(BadRecordError):
+                label.check(value)
+                if label.is_given(value):
+                    return None
+            return UNUSABLE_LABEL
+        for feature in stored.schema.features.values():
+            # An unlabelled record is at fault only where a label was required.
+            is_named = re.search(rf"(Key|Feature): {re.escape(feature.key)}[ ,.]", message)
+            if is_named or feature is label:
+                feature.read(features, optional=f"Feature: {feature.key} " not in message)
+        value = image.read(features)
     except BadRecordError as error:
         return str(error)
-    label = schema.keys.label if is_one_int64 else None
-    if label not in features and f"Feature: {label} " not in message:
-        label = None  # An unlabelled record is at fault only where a label was required.
-    for key, kind in ((None if schema.packing else schema.keys.image, bytes), (label, int)):
-        if key and (key not in features or [*map(type, feature_values(features[key]))] != [kind]):
-            return lacks_value(key, kind)
-    if image is None:
-        (image,) = feature_values(features[schema.keys.image])
-    return _fault_of_image(image, schema) if isinstance(image, bytes) else None
+    return _fault_of_image(value, image) if isinstance(value, bytes) else None
 
 
-def _fault_of_image(image: bytes, schema: RecordSchema) -> str | None:
-    if schema.is_raw:
-        expected = schema.channels * int(np.prod(schema.image_size or 0))
+def _fault_of_image(image: bytes, feature: Image) -> str | None:
+    if feature.is_raw:
+        expected = feature.channels * int(np.prod(feature.size or 0))
         return None if len(image) == expected else wrong_raw_length(len(image), expected)
     try:
-        screened(tf.constant([image]), schema)
-        tf.io.decode_image(image, schema.channels, expand_animations=False)
+        screened(tf.constant([image]), feature)
+        tf.io.decode_image(image, feature.channels, expand_animations=False)
     except tf.errors.InvalidArgumentError:
         try:
             decode_pixels(image)

@@ -3,26 +3,24 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from operator import itemgetter
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
+from tfrecord_kit.common.threads import ThreadedIterator
 from tfrecord_kit.errors import DataError, TfrecordKitError
-from tfrecord_kit.reading.fields import as_batch
+from tfrecord_kit.reading.fields import rows_of
 from tfrecord_kit.reading.graph.chunks import tensor_type, tuned, without_autograph
 from tfrecord_kit.reading.graph.generators import from_generator
 from tfrecord_kit.reading.graph.position import GraphPosition
-from tfrecord_kit.reading.plans import ReadPlan, TrainPlan
 
 if TYPE_CHECKING:
-    from tfrecord_kit.reading.native.arrays import BatchArrays
-
-Arrays = tuple[Any, ...]
+    from tfrecord_kit.reading.native.arrays import BatchArrays, EvalArrays, TrainArrays
 
 
 class NativeEngineError(Exception):
-    """TensorFlow keeps only the text of a generator's error, and this name marks it as ours."""
+    """The native engine's error in tf.data, which keeps only its text, and so this name."""
 
 
 def native_fault_in(message: str) -> DataError | None:
@@ -31,34 +29,39 @@ def native_fault_in(message: str) -> DataError | None:
 
 
 @without_autograph
-def as_dataset(arrays: "BatchArrays", plan: ReadPlan, num_steps: int | None) -> tf.data.Dataset:
-    share = plan.share
-    rows = share.batch_size
-    fields = plan.batch_fields
-    shapes = as_batch((rows, *plan.image_shape), {n: (rows, *f.shape) for n, f in fields.items()})
-    types = as_batch(tensor_type(plan.dtype), {n: tensor_type(f.dtype) for n, f in fields.items()})
+def train_dataset(arrays: "TrainArrays", *, goes_on: bool) -> tf.data.Dataset:
+    plan = arrays.plan
+    position, per_step = GraphPosition(plan, goes_on=goes_on), plan.share.batches_per_step
+    batches = position.resumed(partial(_batches_from, arrays), per_step).prefetch(per_step)
+    return tuned(position.counted(batches), plan.options)
 
-    def for_each_replica(first: int) -> Iterator[Arrays]:
+
+@without_autograph
+def eval_dataset(arrays: "EvalArrays") -> tf.data.Dataset:
+    plan, per_step = arrays.plan, arrays.plan.share.batches_per_step
+    # Outside a flat_map, TensorFlow logs a warning that it can't optimise a generator.
+    batches = tf.data.Dataset.range(1).flat_map(lambda first: _batches_from(arrays, first))
+    if plan.blocks:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(len(arrays) * per_step))
+    return tuned(batches.prefetch(per_step), plan.options)
+
+
+def _batches_from(arrays: "BatchArrays", first: tf.Tensor | int) -> tf.data.Dataset:
+    """A batch for each replica, from the step `first` on."""
+    plan, rows = arrays.plan, arrays.plan.share.batch_size
+    replicas = [slice(at, at + rows) for at in range(0, plan.share.step_size, rows)]
+
+    def generate(first: Any) -> Iterator[Any]:
         try:
-            with closing(arrays.steps(int(first))) as steps:
+            with closing(ThreadedIterator(arrays.steps(int(first)))) as steps:
                 for step in steps:
-                    for at in range(0, share.step_size, rows):
-                        yield tf.nest.map_structure(itemgetter(slice(at, at + rows)), step)
+                    for own in replicas:
+                        yield plan.layout.arrange(rows_of(step, own))
         except TfrecordKitError as error:
             raise NativeEngineError(str(error)) from None
 
-    def read(first: Any) -> tf.data.Dataset:
-        return from_generator(
-            for_each_replica, types, shapes, (first,), may_stall=plan.stored.on_gcs
-        )
-
-    per_step = share.step_size // rows
-    if isinstance(plan, TrainPlan):
-        position = GraphPosition(plan)
-        batches = position.resumed(read, per_step).prefetch(per_step)
-        return tuned(position.counted(batches), plan.options)
-    # Outside a flat_map, TensorFlow logs a warning that it can't optimise a generator.
-    batches = tf.data.Dataset.range(1).flat_map(read)
-    if num_steps is not None:
-        batches = batches.apply(tf.data.experimental.assert_cardinality(num_steps * per_step))
-    return tuned(batches.prefetch(per_step), plan.options)
+    specs = {
+        name: tf.TensorSpec((rows, *field.shape), tensor_type(field.dtype))
+        for name, field in plan.delivered_fields().items()
+    }
+    return from_generator(generate, plan.layout.arrange(specs), first, may_stall=plan.stored.on_gcs)

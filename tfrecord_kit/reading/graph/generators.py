@@ -24,25 +24,25 @@ os.register_at_fork(after_in_child=_open_flags.clear)
 
 
 def from_generator(
-    generate: Callable[..., Iterator[Any]], types: Any, shapes: Any, args: Any, *, may_stall: bool
+    generate: Callable[[Any], Iterator[Any]], specs: Any, argument: Any, *, may_stall: bool
 ) -> tf.data.Dataset:
     """As `Dataset.from_generator`, less its copy of each array and its error at exit.
 
-    `may_stall` says that it reads from a network, so that Ctrl-C must be able to end a wait.
+    `generate` takes one integer. `may_stall` says that it reads from a network, so Ctrl-C
+    must be able to end a wait.
     """
     running: dict[int, Generator[Any, None, None]] = {}
-    keys, flat_types = itertools.count(), tf.nest.flatten(types)
-    specs = tf.nest.pack_sequence_as(types, _specs(types, shapes))
+    keys, flat_types = itertools.count(), [spec.dtype for spec in tf.nest.flatten(specs)]
     _open_flags.append(is_open := local_variable(True))
     if may_stall:
         signals.listen()
 
-    def until_exit(*values: Any) -> Generator[Any, None, None]:
+    def until_exit(value: Any) -> Generator[Any, None, None]:
         with suppress(SystemExit):  # After an error, TensorFlow would log it and call again.
-            yield from generate(*values)
+            yield from generate(value)
 
-    def start(*values: Any) -> np.int64:
-        running[key := next(keys)] = until_exit(*values)
+    def start(value: Any) -> np.int64:
+        running[key := next(keys)] = until_exit(value)
         return np.int64(key)
 
     def advance(key: Any) -> Any:
@@ -55,16 +55,13 @@ def from_generator(
     def finish(key: tf.Tensor) -> tf.Tensor:
         return tf.cond(is_open, lambda: tf.numpy_function(close, [key], tf.int64), lambda: key)
 
-    key, arguments = tf.TensorSpec([], tf.int64), [*map(tf.convert_to_tensor, args)]
-    first = _traced(
-        lambda *values: tf.numpy_function(start, values, tf.int64),
-        *map(tf.TensorSpec.from_tensor, arguments),
-    )
+    key = tf.TensorSpec([], tf.int64)
+    first = _traced(lambda value: tf.numpy_function(start, [value], tf.int64), key)
     each = _traced(lambda key: tf.numpy_function(advance, [key], flat_types), key)
     last = _traced(finish, key)
     variant = tf.raw_ops.GeneratorDataset(
         init_func=first,
-        init_func_other_args=arguments,
+        init_func_other_args=[tf.convert_to_tensor(argument, tf.int64)],
         next_func=each,
         next_func_other_args=[],
         finalize_func=last,
@@ -80,7 +77,7 @@ def from_generator(
 
 
 def local_variable(value: Any, dtype: tf.DType | None = None) -> tf.Variable:
-    """Made on another thread, which is outside any strategy that would mirror it."""
+    """A variable that no strategy mirrors, since it is made on another thread."""
 
     def make() -> tf.Variable:
         with tf.device("CPU:0"):
@@ -88,14 +85,6 @@ def local_variable(value: Any, dtype: tf.DType | None = None) -> tf.Variable:
 
     with ThreadPoolExecutor(1) as outside:
         return outside.submit(make).result()
-
-
-def _specs(types: Any, shapes: Any) -> list[tf.TensorSpec]:
-    """`shapes` nests as `types` does, but each shape is a tuple too."""
-    if isinstance(types, tf.DType):
-        return [tf.TensorSpec(shapes, types)]
-    names = sorted(types) if isinstance(types, dict) else range(len(types))
-    return [spec for name in names for spec in _specs(types[name], shapes[name])]
 
 
 def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:

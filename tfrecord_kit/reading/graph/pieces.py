@@ -1,4 +1,4 @@
-"""Reads stretches of records by number, and fails by name when a shard yields too few."""
+"""Reads runs of records by number, and fails by name when a shard yields too few."""
 
 import os
 import warnings

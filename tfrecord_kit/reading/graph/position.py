@@ -15,10 +15,10 @@ _ENDLESS = 2**40
 class GraphPosition:
     """`reading.position.Position` in variables, so that the graph needs no Python."""
 
-    def __init__(self, plan: TrainPlan) -> None:
-        self._plan, self._per_step = plan, plan.share.step_size // plan.share.batch_size
+    def __init__(self, plan: TrainPlan, *, goes_on: bool) -> None:
+        self._plan, self._per_step = plan, plan.share.batches_per_step
         self._count: tf.Variable | None = None  # Of the batches handed out.
-        if plan.options.goes_on and not (plan.options.service or drives_remote_workers()):
+        if goes_on and not (plan.options.service or drives_remote_workers()):
             self._count = local_variable(0, tf.int64)
 
     def resumed(self, read: Callable[[Any], tf.data.Dataset], per_step: int) -> tf.data.Dataset:
@@ -34,7 +34,7 @@ class GraphPosition:
         return runs.flat_map(lambda first, steps: read(first).take(steps * per_step))
 
     def _steps_done(self) -> tf.Tensor:
-        """One that only some replicas took is dropped, so that each keeps its own rows."""
+        """The steps begun. A partly taken one is dropped, so each replica keeps its own rows."""
         assert self._count is not None
         return -(-self._count // self._per_step)
 
@@ -43,26 +43,26 @@ class GraphPosition:
         return self._count.assign(step * self._per_step) // self._per_step
 
     def _runs(self, state: tf.Variable, period: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """The first step and length of three runs, which move a look to the end of its epoch."""
-        began, looked_at, end = tf.unstack(state)
+        """The first step and length of three runs, which move a peek to the end of its epoch."""
+        began, peeked_at, end = tf.unstack(state)
         step = self._steps_done()
-        is_look = (step == began + 1) & (step > end)
-        step = self._go_to(step - tf.cast(is_look, tf.int64))
+        is_peek = (step == began + 1) & (step > end)
+        step = self._go_to(step - tf.cast(is_peek, tf.int64))
         epoch_end = step + period - (step + self._plan.options.start_step) % period
-        looked_at, end = tf.where(is_look, step, looked_at), tf.where(is_look, epoch_end, end)
-        state.assign([step, looked_at, end])
+        peeked_at, end = tf.where(is_peek, step, peeked_at), tf.where(is_peek, epoch_end, end)
+        state.assign([step, peeked_at, end])
         lengths = [tf.maximum(end - step - 1, 0), tf.cast(step < end, tf.int64), _ENDLESS]
-        return tf.stack([step + 1, looked_at, tf.maximum(step, end)]), tf.stack(lengths)
+        return tf.stack([step + 1, peeked_at, tf.maximum(step, end)]), tf.stack(lengths)
 
     def counted(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        """It comes after the last prefetch, so that what waits there doesn't count."""
+        """Counts the batches handed out. It follows the last prefetch, so waiting ones don't."""
         count = self._count
         if count is None:
             return batches
 
-        def note(*batch: Any) -> tuple[Any, ...]:
+        def note(*batch: Any) -> Any:
             count.assign_add(1, read_value=False)
-            return batch
+            return batch if len(batch) > 1 else batch[0]  # A tuple, or a dict.
 
         options = tf.data.Options()
         # Or tf.train.Checkpoint would refuse the iterator, whose own state is all that it needs.

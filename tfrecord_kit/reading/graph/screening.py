@@ -5,7 +5,7 @@ The tests are cheap and err on the side of stopping. `tfrk adopt` makes exact on
 
 import tensorflow as tf
 
-from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.format.features import Image
 from tfrecord_kit.images.decoders.jpeg_markers import END_OF_IMAGE
 from tfrecord_kit.reading.graph.unpacking import checked
 
@@ -33,19 +33,19 @@ _LOOKAHEAD = bytes(8)  # What libjpeg reads beyond the last code.
 _PNG_DEPTH, _PNG_COLOUR_TYPE, _HAS_ALPHA = 24, 25, 4
 
 
-def screened(images: tf.Tensor, schema: RecordSchema) -> tf.Tensor:
+def screened(images: tf.Tensor, feature: Image) -> tf.Tensor:
     """A vector of image files, unchanged."""
-    if schema.is_raw or (schema.all_plain and schema.all_whole):
+    if feature.is_raw or (feature.all_plain and feature.all_whole):
         return images
 
     def screen(image: tf.Tensor) -> tf.Tensor:
         is_jpeg = tf.strings.substr(image, 0, 2) == b"\xff\xd8"
-        if schema.all_plain:
+        if feature.all_plain:
             return tf.cond(is_jpeg, lambda: _is_whole_jpeg(image), lambda: tf.constant(True))
         return tf.cond(is_jpeg, lambda: _is_whole_jpeg(image), lambda: _is_opaque_png(image))
 
     is_sound = tf.map_fn(screen, images, fn_output_signature=tf.bool, parallel_iterations=1)
-    if not schema.all_plain:
+    if not feature.all_plain:
         is_srgb = _contain(images, *_SRGB) | ~_contain(images, _PROFILE)
         is_sound &= is_srgb & ~_contain(images, *_TURNED_OR_TINTED)
     return checked(images, is_sound, f"A record {DOUBTFUL_IMAGE}. data.explain(error) names it.")

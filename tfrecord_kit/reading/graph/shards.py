@@ -1,14 +1,13 @@
 """Shards as datasets of records, and each record's labels in the numbering of joined datasets."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit.dataset.model import StoredShard
 from tfrecord_kit.format.records import FRAMING_BYTES
 from tfrecord_kit.reading.faults import SHORT_SHARD
+from tfrecord_kit.reading.label_maps import LabelMaps, label_maps_of
 from tfrecord_kit.reading.order.files import RECORDS_PER_TURN
 
 # TensorFlow's usual size. Left to choose, its TPU build takes 127 MiB for each gs:// file.
@@ -22,9 +21,9 @@ class ShardFiles:
         self._compressions = tf.constant([(shard.compression or "").upper() for shard in shards])
         self._ends = tf.constant([_end_of(shard) for shard in shards], tf.int64)
         self._marks: tf.Tensor | None = None
-        if maps := _label_maps(shards):
-            marks = {label_map: _mark(row) for row, label_map in enumerate(maps)}
-            self._marks = tf.constant([marks.get(shard.label_map or (), b"") for shard in shards])
+        if maps := label_maps_of(shards):
+            marks = [*map(_mark, range(len(maps.table))), b""]
+            self._marks = tf.constant([marks[row] for row in maps.of_shard])
 
     def records(self, shard: tf.Tensor, offset: tf.Tensor | int = 0) -> tf.data.Dataset:
         # Only the raw op takes an offset. It also spares the flat_map that TFRecordDataset adds.
@@ -41,9 +40,8 @@ class ShardFiles:
         mark = tf.gather(self._marks, shard)
         return records.map(lambda record: tf.strings.join([record, mark]))
 
-    def to_the_end(self, shard: tf.Tensor, start: Sequence[Any] = (0, 0, 0)) -> tf.data.Dataset:
-        """A few records at a time, from the rest of a `FileStart`. Fails if the file was cut."""
-        offset, record, skip = start
+    def to_the_end(self, shard: tf.Tensor) -> tf.data.Dataset:
+        """A whole shard, a few records at a time. Fails if the file was cut."""
         mark = 0 if self._marks is None else tf.strings.length(tf.gather(self._marks, shard))
 
         def count(reached: tf.Tensor, records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -54,40 +52,28 @@ class ShardFiles:
                 return reached, tf.identity(records)
 
         # TensorFlow is silent if a file ends in a record's header. The empty vector is the end.
-        turns = self.records(shard, offset).skip(skip).batch(RECORDS_PER_TURN)
+        turns = self.records(shard).batch(RECORDS_PER_TURN)
         turns = turns.concatenate(tf.data.Dataset.from_tensors(tf.zeros([0], tf.string)))
-        before = tf.cast(tf.stack([record + skip, 0]), tf.int64)
-        return turns.scan(before, count).filter(lambda records: tf.size(records) > 0)
+        return turns.scan(tf.zeros(2, tf.int64), count).filter(lambda records: tf.size(records) > 0)
 
 
 def _end_of(shard: StoredShard) -> tuple[int, int]:
-    """The records, or else the bytes, that it must give. Only a counted shard is begun midway."""
+    """The records, or else the bytes, that it must give."""
     if shard.num_records is not None:
         return shard.num_records, 0
     return 0, 0 if shard.compression else shard.num_bytes
 
 
 def renumbered(
-    labels: tf.Tensor,
-    marks: tf.Tensor | None,
-    shards: Sequence[StoredShard],
-    owners: tf.Tensor | None = None,
+    labels: tf.Tensor, marks: tf.Tensor, maps: LabelMaps | None, owners: tf.Tensor | None = None
 ) -> tf.Tensor:
-    """`marks` are the values under LABEL_MAP_KEY, and -1 where a record has none."""
-    if marks is None:
+    """Labels as joined datasets number them. `marks` are the values under LABEL_MAP_KEY, or -1."""
+    if maps is None:
         return labels
     marks = marks if owners is None else tf.gather(marks, owners)
-    maps = _label_maps(shards)
-    table = np.full((len(maps), max(map(len, maps))), -1, np.int64)
-    for row, label_map in zip(table, maps, strict=True):
-        row[: len(label_map)] = label_map
     mapped = (marks >= 0) & (labels >= 0)
     places = tf.stack([marks, labels], axis=1) * tf.cast(mapped, tf.int64)[:, None]
-    return tf.where(mapped, tf.gather_nd(table, places), labels)
-
-
-def _label_maps(shards: Sequence[StoredShard]) -> list[tuple[int, ...]]:
-    return sorted({shard.label_map for shard in shards if shard.label_map})
+    return tf.where(mapped, tf.gather_nd(maps.table[:, :-1], places), labels)
 
 
 def _mark(row: int) -> bytes:

@@ -1,6 +1,5 @@
 """Reads whole files, from start to end."""
 
-import numpy as np
 import tensorflow as tf
 
 from tfrecord_kit.reading.graph.shards import ShardFiles
@@ -10,31 +9,23 @@ from tfrecord_kit.reading.plans import EvalPlan, TrainPlan
 
 
 def streamed_windows(plan: TrainPlan, position: int) -> tf.data.Dataset:
-    """Endless (records, position), from the window that holds `position`."""
+    """Endless (records, position), from the pass that holds `position`."""
     order = FileOrder(plan.stored, plan.options, plan.share, ORDER_OPS)
-    files, start = ShardFiles(plan.stored.shards), order.start_at(position)
+    files, (first_pass, start) = ShardFiles(plan.stored.shards), order.pass_at(position)
 
-    def windows(starts: tuple[tf.Tensor, ...], skip: int = 0) -> tf.data.Dataset:
-        turns = tf.data.Dataset.from_tensor_slices(starts).interleave(
-            lambda shard, *start: files.to_the_end(shard, start),
+    def windows(epoch: tf.Tensor) -> tf.data.Dataset:
+        turns = tf.data.Dataset.from_tensor_slices(order.shards_in(epoch)).interleave(
+            files.to_the_end,
             cycle_length=order.open_files,
             num_parallel_calls=order.open_files,
             deterministic=True,
         )
-        return turns.unbatch().skip(skip).batch(order.window_size)
+        return turns.unbatch().batch(order.window_size)
 
-    def whole_pass(epoch: tf.Tensor) -> tf.data.Dataset:
-        shards = order.shards_in(epoch)
-        return windows((shards, *[tf.zeros_like(shards)] * 3))
-
-    later_passes = tf.data.Dataset.counter(start.epoch + 1).flat_map(whole_pass)
-    return (
-        windows(tuple(np.array(start.files, np.int64).T), start.skip)
-        .concatenate(later_passes)
-        .scan(
-            tf.constant(start.position, tf.int64),
-            lambda position, records: (position + tf.size(records, tf.int64), (records, position)),
-        )
+    passes = tf.data.Dataset.counter(first_pass).flat_map(windows)
+    return passes.scan(
+        tf.constant(start, tf.int64),
+        lambda position, records: (position + tf.size(records, tf.int64), (records, position)),
     )
 
 

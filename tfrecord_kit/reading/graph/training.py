@@ -15,12 +15,13 @@ from tfrecord_kit.augment.plan import is_bare_function, title_of
 from tfrecord_kit.augment.steps.base import TwoEngineStep
 from tfrecord_kit.augment.steps.mixing import Mixing
 from tfrecord_kit.errors import OptionError
-from tfrecord_kit.reading.graph.chunks import ExampleSteps, regrouped, tuned, without_autograph
+from tfrecord_kit.reading.graph.chunks import ChunkStages, regrouped, tuned, without_autograph
 from tfrecord_kit.reading.graph.hosts import drives_remote_workers
 from tfrecord_kit.reading.graph.pieces import PieceReader
 from tfrecord_kit.reading.graph.position import GraphPosition
 from tfrecord_kit.reading.graph.streaming import streamed_windows
 from tfrecord_kit.reading.graph.windows import (
+    INDEX,
     ORDER_OPS,
     Examples,
     Integer,
@@ -38,8 +39,10 @@ _KeyedSteps = list[tuple[Any, int]]
 
 
 class TrainGraph:
-    def __init__(self, plan: TrainPlan) -> None:
-        self._plan, self._steps = plan, ExampleSteps(plan)
+    """One host's training batches, as TensorFlow's own operations."""
+
+    def __init__(self, plan: TrainPlan, *, goes_on: bool = False) -> None:
+        self._plan, self._steps = plan, ChunkStages(plan)
         self._chunk_size = self._steps.chunk_size(
             plan.part_size, augmented=bool(plan.augment.on_chunks)
         )
@@ -49,7 +52,7 @@ class TrainGraph:
                 (_traced(step, shape) if is_bare_function(step) else step, key)
                 for step, key in plan.keyed_steps(on_batches=True)
             ]
-        self._position = GraphPosition(plan)
+        self._position = GraphPosition(plan, goes_on=goes_on)
         self._windows, self._chunks = self._shuffled()
 
     @without_autograph
@@ -66,7 +69,7 @@ class TrainGraph:
                     service.ShardingPolicy.DYNAMIC, options.service, compression=None
                 )
             )
-        batches = batches.prefetch(2 * share.step_size // share.batch_size)
+        batches = batches.prefetch(2 * share.batches_per_step)
         return tuned(self._position.counted(batches), options)
 
     @without_autograph
@@ -180,21 +183,21 @@ class TrainGraph:
         return self._steps.in_parallel(self._chunks, in_turn) if steps else self._chunks
 
     def _decode_without_resizing(self, examples: Examples) -> Examples:
-        return {"shape": self._steps.decoder.without_resizing(examples["stored"], examples["slot"])}
+        return {"shape": self._steps.decoder.without_resizing(examples["image"], examples[INDEX])}
 
     def _augment(self, steps: _KeyedSteps, examples: Examples) -> Examples:
-        images, labels, slots = examples["image"], examples["label"], examples["slot"]
+        images, labels, indices = examples["image"], examples.get("label"), examples[INDEX]
         for step, key in steps:
             if isinstance(step, TwoEngineStep):
-                changed = step.on_tensors(images, draws_at(array_ops, key, slots, step.num_draws))
+                changed = step.on_tensors(images, draws_at(array_ops, key, indices, step.num_draws))
             elif isinstance(step, Mixing):
-                if labels.dtype.is_integer:
+                if labels is not None and labels.dtype.is_integer:
                     labels = tf.one_hot(labels, len(self._plan.stored.classes))
-                changed, labels = step(images, labels, seed_at(key, slots[0]))
+                changed, labels = step(images, labels, seed_at(key, indices[0]))
             else:
-                changed = step(images, seed_at(key, slots[0]))
+                changed = step(images, seed_at(key, indices[0]))
             images = tf.ensure_shape(changed, images.shape)
-        return examples | {"image": images, "label": labels}
+        return examples | {"image": images} | ({} if labels is None else {"label": labels})
 
     def _augmented_parts(self, chunks: tf.data.Dataset) -> tf.data.Dataset:
         plan = self._plan
@@ -208,7 +211,7 @@ class TrainGraph:
 
 def _look_up(table: Examples, chunk: Examples) -> Examples:
     rows = {name: tf.gather(column, chunk["record"]) for name, column in table.items()}
-    return rows | {"slot": chunk["slot"]}
+    return rows | {INDEX: chunk[INDEX]}
 
 
 def _traced(step: Any, shape: tuple[int, ...]) -> Any:

@@ -64,8 +64,8 @@ def _scaled(pixels: tf.Tensor, packing: Packing) -> tf.Tensor:
     black, white = packing.value_range
     slack = OVERSHOOT * (white - black)
     pixels = checked(pixels, (pixels >= black - slack) & (pixels <= white + slack))
-    levels = tf.round((pixels - black) * (255 / (white - black)))
-    return tf.cast(tf.clip_by_value(levels, 0, 255), tf.uint8)
+    values = tf.round((pixels - black) * (255 / (white - black)))
+    return tf.cast(tf.clip_by_value(values, 0, 255), tf.uint8)
 
 
 def checked(values: tf.Tensor, fits: tf.Tensor, fault: str = BAD_VALUE) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""A stream's examples in their shuffled order, as chunks that carry each example's slot."""
+"""A stream's examples in their shuffled order, as chunks that carry each example's global index."""
 
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ Integer: TypeAlias = int | tf.Tensor
 Examples = dict[str, tf.Tensor]
 """Tensors with one row for each example."""
 
+INDEX = "tfrecord_kit/global_index"  # Among features, one of which may be named "index".
 _ENDLESS = 2**62
 
 
@@ -66,14 +67,14 @@ def shuffled_chunks(
 
     def plan(left_over: tf.Tensor, window: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, Any]:
         records, position = window
-        first_slot = position * streams + stream
-        picks = shuffled_window(ORDER_OPS, tf.size(records), seed=seed, first_slot=first_slot)
-        picks = picks[tf.maximum(start - position, 0) :]
-        # The first picks complete the chunk that the last window left over.
+        first_index = position * streams + stream
+        rows = shuffled_window(ORDER_OPS, tf.size(records), seed=seed, first_index=first_index)
+        rows = rows[tf.maximum(start - position, 0) :]
+        # The first rows complete the chunk that the last window left over.
         lacking = -tf.size(left_over) % chunk_size
-        first = tf.concat([left_over, tf.gather(records, picks[:lacking])], axis=0)
+        first = tf.concat([left_over, tf.gather(records, rows[:lacking])], axis=0)
         first, still_short = _whole_chunks(first, chunk_size)
-        others, last = _whole_chunks(picks[lacking:], chunk_size)
+        others, last = _whole_chunks(rows[lacking:], chunk_size)
         position = tf.maximum(position, start) - tf.size(left_over, tf.int64)
         left_over = tf.concat([still_short, tf.gather(records, last)], axis=0)
         return left_over, (first, others, records, position)
@@ -82,12 +83,12 @@ def shuffled_chunks(
         first: tf.Tensor, others: tf.Tensor, records: tf.Tensor, position: tf.Tensor
     ) -> tf.data.Dataset:
         positions = position + tf.range(tf.size(first, tf.int64) + tf.size(others, tf.int64))
-        slots = tf.reshape(positions * streams + stream, [-1, chunk_size])
+        indices = tf.reshape(positions * streams + stream, [-1, chunk_size])
         joint = tf.shape(first)[0]
-        ready = tf.data.Dataset.from_tensor_slices({"record": first, "slot": slots[:joint]})
+        ready = tf.data.Dataset.from_tensor_slices({"record": first, INDEX: indices[:joint]})
         # Gathering a little at a time keeps a second copy of the window out of memory.
-        gathered = tf.data.Dataset.from_tensor_slices((others, slots[joint:])).map(
-            lambda picks, slot: {"record": tf.gather(records, picks), "slot": slot}
+        gathered = tf.data.Dataset.from_tensor_slices((others, indices[joint:])).map(
+            lambda rows, index: {"record": tf.gather(records, rows), INDEX: index}
         )
         return ready.concatenate(gathered)
 

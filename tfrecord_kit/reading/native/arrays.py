@@ -5,71 +5,73 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from tfrecord_kit.common.threads import ThreadedIterator, owns_threads
-from tfrecord_kit.reading.hosts import share_of
-from tfrecord_kit.reading.native.filling import BatchFiller, Chunk, Examples, Part, empty_fields
-from tfrecord_kit.reading.native.records import Records
+from tfrecord_kit.reading.fields import Batch, empty_batch
+from tfrecord_kit.reading.native.filling import BatchFiller, Chunk, GroupRange, Part
 from tfrecord_kit.reading.native.windows import (
     DecodedCache,
+    Source,
     WindowReader,
     Windows,
     in_stored_order,
 )
 from tfrecord_kit.reading.order.blocks import record_counts
 from tfrecord_kit.reading.plans import EvalPlan, ReadPlan, TrainPlan
-from tfrecord_kit.reading.position import Position
-from tfrecord_kit.reading.unlabelled import has_label, partly_labelled
+from tfrecord_kit.reading.position import Position, Read
+from tfrecord_kit.reading.unlabelled import partly_labelled
 
 _T = TypeVar("_T")
-Batches = ThreadedIterator[tuple[Any, ...]]
-_Yields = Generator[tuple[Any, ...], None, None]
+Batches = Generator[Batch, None, None]
 
 
 class BatchArrays(ABC):
-    """Batches. Each iterator has threads of its own, which end when it is dropped."""
+    """An iterable of batches. Each iterator has its own threads, which end when it is dropped."""
 
     def __init__(self, plan: ReadPlan) -> None:
         self.plan = plan
-        self._cache: Records | DecodedCache | None = None
+        self._cache: Source | None = None
         self._cache_locks: dict[int, threading.Lock] = {}  # By process: a fork may copy it held.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.plan,)  # Without the cache.
 
-    def __iter__(self) -> Batches:
-        return self.iterator(self.steps)
+    def __iter__(self) -> ThreadedIterator[Any]:
+        return self.iterator(partial(self.converted, self.plan.layout.arrange))
 
-    def iterator(
-        self, steps: Callable[[int], ThreadedIterator[_T]], *, has_replicas: bool = False
-    ) -> ThreadedIterator[_T]:
-        """A new iterator, for a wrapper that has its own form of `steps`.
+    def iterator(self, read: Read[_T], *, has_replicas: bool = False) -> ThreadedIterator[_T]:
+        """A new iterator over what `read` makes of `steps`, for a framework's wrapper.
 
         `has_replicas` says that other processes must get the same rows at the same step.
         """
-        return steps(0)
+        return ThreadedIterator(read(0))
 
     def with_options(self, **changes: Any) -> Self:
         """The same batches for another `host`, say, or with another `parallelism`."""
-        options = replace(self.plan.options, **changes)
-        share = share_of(options.host, options.batch_size, replicas=None)
-        plan_type: Any = type(self.plan)
-        return type(self)(plan_type(self.plan.stored, options, share))
+        return type(self)(self.plan.with_options(**changes))
 
     @abstractmethod
     def steps(self, first: int = 0, every: int = 1) -> Batches:
-        """The first iterator's batches `first`, `first + every`… No other is decoded."""
+        """The first iterator's batches `first`, `first + every`… No other is decoded.
+
+        They are flat dicts, which `plan.layout` arranges. The generator owns threads.
+        """
+
+    def converted(
+        self, convert: Callable[[Batch], _T], first: int = 0, every: int = 1
+    ) -> Generator[_T, None, None]:
+        with closing(self.steps(first, every)) as batches:
+            yield from map(convert, batches)
 
     def num_examples(self) -> int:
-        """Where no metadata has the count, the first call reads the split."""
+        """The size of the split. Where no metadata has it, the first call reads the split."""
         return sum(record_counts(self.plan.stored, self.plan.options.split))
 
-    def _cached(self, bounds: tuple[int, int]) -> Records | DecodedCache | None:
+    def _cached(self, bounds: tuple[int, int]) -> Source | None:
         with self._cache_locks.setdefault(os.getpid(), threading.Lock()):
             if self._cache is None and self.plan.options.cache == "encoded":
                 self._cache = WindowReader(self.plan).whole(*bounds)
@@ -80,7 +82,7 @@ class BatchArrays(ABC):
     def _decoded(self, begin: int, end: int) -> DecodedCache:
         plan = self.plan
         images = np.empty((end - begin, *plan.image_shape), np.uint8)
-        table = Part(images, empty_fields(plan.stored_fields, end - begin))
+        table = Part(images, empty_batch(plan.fields, end - begin), {})
         filler = BatchFiller(plan, last_stage="resize")
         with closing(WindowReader(plan).in_order((begin, end))) as windows:
             list(filler.fill(filler.chunks_of(table, filler.groups(windows))))
@@ -103,21 +105,21 @@ class TrainArrays(BatchArrays):
         changed.position = self.position
         return changed
 
-    def iterator(
-        self, steps: Callable[[int], ThreadedIterator[_T]], *, has_replicas: bool = False
-    ) -> ThreadedIterator[_T]:
+    def iterator(self, read: Read[_T], *, has_replicas: bool = False) -> ThreadedIterator[_T]:
         def period() -> int:
             return 1 if has_replicas else max(self.steps_per_epoch(), 1)
 
         start = self.plan.options.start_step
         is_alone = self.plan.share.count == 1 and not has_replicas
-        return self.position.follow(lambda step: steps(step - start), None if is_alone else period)
+        batches = self.position.follow(
+            lambda step: read(step - start), None if is_alone else period
+        )
+        return ThreadedIterator(batches)
 
     def steps_per_epoch(self) -> int:
         return self.num_examples() // self.plan.options.batch_size
 
-    @owns_threads
-    def steps(self, first: int = 0, every: int = 1, last_stage: str = "batch") -> _Yields:
+    def steps(self, first: int = 0, every: int = 1, last_stage: str = "batch") -> Batches:
         plan = self.plan
         filler = BatchFiller(plan, last_stage)
 
@@ -125,7 +127,8 @@ class TrainArrays(BatchArrays):
             while True:
                 for part, queue in zip(filler.new_batch(len(queues)), queues, strict=True):
                     yield from filler.chunks_of(part, queue.take(plan.part_size))
-                    queue.skip((every - 1) * plan.part_size)
+                    if every > 1:
+                        queue.skip((every - 1) * plan.part_size)
 
         with ExitStack() as streams:
             queues = [
@@ -134,28 +137,33 @@ class TrainArrays(BatchArrays):
             ]
             yield from filler.fill(chunks(queues))
 
-    def stages(self) -> dict[str, Callable[[], Batches]]:
+    def stages(self) -> dict[str, Callable[[], ThreadedIterator[Any]]]:
         """The work, cut after each stage. An element's first array has a row for each example."""
         plan = self.plan
         names = ["parse", "decode", *["resize"] * plan.cropping.resizes]
         names = [] if plan.options.cache == "decoded" else names
         names += [*["augment"] * bool(plan.augment.steps), "batch"]
-        cuts = {name: partial(self.steps, last_stage=name) for name in names}
+        cuts = {name: partial(self._cut_after, name) for name in names}
         read = {} if plan.options.cache else {"read": self._records_as_read}
         return {**read, "shuffle": self._rows_of_windows, **cuts}
 
     @owns_threads
-    def _records_as_read(self) -> _Yields:
-        with closing(WindowReader(self.plan).unshuffled(self.plan.own_streams[0])) as stretches:
-            for stretch in stretches:
-                bounds = stretch.bounds
-                yield bounds[1:], stretch.data[bounds[0] : bounds[-1]]
+    def _cut_after(self, stage: str) -> Generator[Any, None, None]:
+        with closing(self.steps(last_stage=stage)) as batches:
+            yield from map(self.plan.layout.arrange, batches)
 
     @owns_threads
-    def _rows_of_windows(self) -> _Yields:
+    def _records_as_read(self) -> Generator[Any, None, None]:
+        with closing(WindowReader(self.plan).unshuffled(self.plan.own_streams[0])) as runs:
+            for run in runs:
+                bounds = run.bounds
+                yield bounds[1:], run.data[bounds[0] : bounds[-1]]
+
+    @owns_threads
+    def _rows_of_windows(self) -> Generator[Any, None, None]:
         windows = self._windows(self.plan.own_streams[0], 0)
         with closing(windows):
-            yield from ((picks.rows,) for picks in windows)
+            yield from ((ordered.rows,) for ordered in windows)
 
     def _windows(self, stream: int, first: int) -> Windows:
         plan = self.plan
@@ -172,19 +180,19 @@ class EvalArrays(BatchArrays):
 
     def steps(self, first: int = 0, every: int = 1) -> Batches:
         batches = self._steps(first, every)
-        is_watched = self.plan.options.watches_labels
-        return ThreadedIterator(self._evenly_labelled(batches) if is_watched else batches)
+        return self._evenly_labelled(batches) if self.plan.watches_labels else batches
 
-    def _evenly_labelled(self, batches: _Yields) -> _Yields:
-        stored, seen = self.plan.stored, set[bool]()
+    def _evenly_labelled(self, batches: Batches) -> Batches:
+        stored, label, seen = self.plan.stored, self.plan.stored.schema.label, set[bool]()
+        assert label
         with closing(batches):
             for batch in batches:
-                seen.update(np.unique(has_label(batch[1], stored.schema.task)[batch[2] > 0]))
+                seen.update(label.are_given(batch["label"])[batch["weight"] > 0].tolist())
                 if len(seen) > 1:
                     raise partly_labelled(stored, self.plan.options.split)
                 yield batch
 
-    def _steps(self, first: int, every: int) -> _Yields:
+    def _steps(self, first: int, every: int) -> Batches:
         plan = self.plan
         filler, step_size = BatchFiller(plan), plan.share.step_size
         bounds = plan.share.bounds(plan.blocks.num_records) if plan.blocks else None
@@ -205,18 +213,18 @@ class EvalArrays(BatchArrays):
 
 
 class _Queue:
-    """The examples that come next."""
+    """A stream's examples, from which any number can be taken."""
 
-    def __init__(self, groups: Iterable[Examples]) -> None:
+    def __init__(self, groups: Iterable[GroupRange]) -> None:
         self._groups = iter(groups)
-        self._rest: Examples | None = None
+        self._rest: GroupRange | None = None
 
-    def peek(self) -> Examples | None:
+    def peek(self) -> GroupRange | None:
         self._rest = self._rest or next(self._groups, None)
         return self._rest
 
-    def take(self, wanted: int) -> Iterator[Examples]:
-        """Fewer only where the windows end."""
+    def take(self, wanted: int) -> Iterator[GroupRange]:
+        """The next examples, which are fewer only where the windows end."""
         while wanted and (examples := self.peek()):
             examples, self._rest = examples.split(wanted)
             wanted -= examples.end - examples.begin

@@ -6,22 +6,21 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-
-from tfrecord_kit.augment.draws import Array
+from numpy.typing import DTypeLike, NDArray
 
 _ALIGNMENT = 64  # TensorFlow and JAX adopt memory that is aligned so, and copy any other.
 
 
 class BufferPool:
-    """New memory would cost a page fault for every 4 kB, a tenth of the time to decode it."""
+    """Arrays of one shape. New memory costs a page fault for each 4 kB, a tenth of decoding it."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: Any, *, kept: int) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, *, kept: int) -> None:
         self._shape, self._dtype = shape, np.dtype(dtype)
         self._num_bytes = math.prod(shape) * self._dtype.itemsize
         self._free: deque[memoryview] = deque(maxlen=kept)
 
-    def take(self) -> Array:
-        """For one thread only."""
+    def take(self) -> NDArray[Any]:
+        """An uninitialised array. Only one thread may call this."""
         memory = self._free.pop() if self._free else self._allocate()
         # Every view, and every tensor that shares the memory, keeps this array alive.
         lease = np.frombuffer(memory, np.uint8)

@@ -13,6 +13,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
+from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.common.threads import ByteBudget
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import TfrecordKitError
@@ -23,7 +24,7 @@ from tfrecord_kit.images.appearance import appearance_of
 from tfrecord_kit.images.geometry import JPEG_SCALES, Crop, whole
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.jpeg import decoder
-from tfrecord_kit.images.jpeg.headers import HEADER, Bytes, read_headers
+from tfrecord_kit.images.jpeg.headers import HEADER, read_headers
 from tfrecord_kit.images.programs import Program, empty_program, no_outputs, run
 from tfrecord_kit.images.rejection import MAX_PIXELS
 from tfrecord_kit.images.resampling import resample
@@ -55,29 +56,29 @@ class StoredImages(NamedTuple):
 
 
 class NativeDecoder:
-    """`in_bulk` says that there are enough images to repay loading the batch decoder."""
+    """Decodes a dataset's images. With `in_bulk`, they repay loading the batch decoder."""
 
     def __init__(self, schema: RecordSchema, cropping: Cropping, *, in_bulk: bool = False) -> None:
-        self._schema, self._channels, self._cropping = schema, schema.channels, cropping
+        self._schema, self._image, self._cropping = schema, schema.image, cropping
         self._in_bulk = in_bulk or decoder.is_loaded()
 
     def open(
-        self, data: Bytes, spans: Any, *, slots: Any, fault: Fault, resize: bool = True
+        self, data: Bytes, spans: Integers, *, indices: Integers, fault: Fault, resize: bool = True
     ) -> StoredImages:
-        """`spans` are where the images lie in `data`, or their records if they are packed.
+        """Reads the headers of the images at `spans`, or of packed records there, and picks boxes.
 
         `resize` is for the profiler.
         """
         data, headers, kinds = self._headers(data, spans, fault)
         jobs, cropping = decoder.jobs_for(headers), self._cropping
-        if cropping.resizes or not self._schema.all_plain:  # Then one may be turned.
+        if cropping.resizes or not self._image.all_plain:  # Then one may be turned.
             sizes = np.stack([headers["height"], headers["width"]], axis=1).astype(np.int32)
-            boxes, scales = cropping.crops(np, sizes, slots)
+            boxes, scales = cropping.crops(np, sizes, indices)
             is_jpeg = (kinds == JPEG) | (kinds == OTHER_JPEG)
             jobs["scale"] = scales = np.where(is_jpeg, np.take(JPEG_SCALES, scales), 1)
             jobs["box"] = boxes / scales[:, None]
         jobs["bicubic"], jobs["resamples"] = cropping.interpolation == "bicubic", resize
-        jobs["checks_all"] = not self._schema.all_whole
+        jobs["checks_all"] = not self._image.all_whole
         has_batch_jpegs = self._in_bulk and bool(headers["is_taken"].any())
         return StoredImages(data, kinds, jobs, fault, has_batch_jpegs)
 
@@ -94,7 +95,7 @@ class NativeDecoder:
         jobs = stored.jobs[first : first + len(images)]
         program = program or empty_program(len(images))
         outputs = no_outputs(len(images)) if outputs is None else outputs
-        if self._schema.is_raw and not self._cropping.resizes:
+        if self._image.is_raw and not self._cropping.resizes:
             begins = jobs["header"]["begin"].copy()
             gather_rows(stored.data, begins, images, program, outputs)
             return
@@ -107,34 +108,41 @@ class NativeDecoder:
                 self._decode_one(stored, first + n, images[n])
                 run(program.cut(n, n + 1), images[n : n + 1], outputs[n : n + 1])
 
-    def decode_whole(self, data: Bytes, spans: Any, *, fault: Fault) -> Pixels:
+    def decode_whole(self, data: Bytes, spans: Integers, *, fault: Fault) -> Pixels:
         """The one image of `spans` at its stored size, in memory of its own."""
         data, headers, kinds = self._headers(data, spans, fault)
-        image = np.empty((headers["height"][0], headers["width"][0], self._channels), np.uint8)
+        image = np.empty(
+            (headers["height"][0], headers["width"][0], self._image.channels), np.uint8
+        )
         self._decode_one(
             StoredImages(data, kinds, decoder.jobs_for(headers), fault, False), 0, image
         )
         return image
 
-    def _headers(self, data: Bytes, spans: Any, fault: Fault) -> tuple[Bytes, NDArray[Any], Any]:
+    def _headers(
+        self, data: Bytes, spans: Integers, fault: Fault
+    ) -> tuple[Bytes, NDArray[Any], Any]:
         """The bytes that hold the images, a HEADER for each with its upright size, and its kind."""
         size: Any = self._cropping.stored_size or (0, 0)
-        if self._schema.packing:
+        if self._image.packing:
             data, spans, size = self._unpacked(data, spans, fault)
-        if not self._schema.is_raw:
+        if not self._image.is_raw:
             return data, *self._file_headers(data, spans, fault)
         headers = np.zeros(len(spans), HEADER)
         headers["begin"], headers["end"] = spans.T
         headers["height"], headers["width"] = np.transpose(size)
         if promised := self._cropping.stored_size:
-            lengths, expected = spans[:, 1] - spans[:, 0], math.prod(promised) * self._channels
+            lengths, expected = (
+                spans[:, 1] - spans[:, 0],
+                math.prod(promised) * self._image.channels,
+            )
             for n in np.flatnonzero(lengths != expected):
                 raise fault(n, wrong_raw_length(lengths[n], expected))
         return data, headers, np.full(len(spans), RAW)
 
-    def _unpacked(self, data: Bytes, records: Any, fault: Fault) -> tuple[Bytes, Any, Any]:
+    def _unpacked(self, data: Bytes, records: Integers, fault: Fault) -> tuple[Bytes, Any, Any]:
         """The images side by side in new memory, their spans, and the sizes of raw ones."""
-        key, packing = self._schema.keys.image, self._schema.packing
+        key, packing = self._image.key, self._image.packing
         assert packing
         images, sizes = [], []
         for n, (begin, end) in enumerate(records.tolist()):
@@ -146,10 +154,10 @@ class NativeDecoder:
             sizes.append((0, 0) if isinstance(image, bytes) else image.shape[:2])
         return *decoder.side_by_side(images), np.array(sizes)
 
-    def _file_headers(self, data: Bytes, spans: Any, fault: Fault) -> tuple[NDArray[Any], Any]:
-        headers, all_plain = read_headers(data, spans), self._schema.all_plain
+    def _file_headers(self, data: Bytes, spans: Integers, fault: Fault) -> tuple[NDArray[Any], Any]:
+        headers, all_plain = read_headers(data, spans), self._image.all_plain
         frames, heights, widths = headers["frame"], headers["height"], headers["width"]
-        kinds = np.where(frames, OTHER_JPEG if self._schema.all_whole else OTHER, OTHER)
+        kinds = np.where(frames, OTHER_JPEG if self._image.all_whole else OTHER, OTHER)
         kinds[headers["is_taken"] > 0] = JPEG
         if not frames.all():
             kinds[find_pngs(data, headers)] = PNG
@@ -180,7 +188,7 @@ class NativeDecoder:
             int(job["scale"]),
         )
         file = stored.data.data[job["header"]["begin"] : job["header"]["end"]]
-        shape = -(-height // scale), -(-width // scale), self._channels
+        shape = -(-height // scale), -(-width // scale), self._image.channels
         crop = Crop(tuple(job["box"].tolist()), image.shape[:2], self._cropping.interpolation)
         is_whole = crop[:2] == whole(shape[:2])[:2]
         peak = height * width * _PEAK_BYTES_PER_PIXEL[kind] // (scale**2 if kind == JPEG else 1)
@@ -205,20 +213,20 @@ class NativeDecoder:
         scale: int,
         into: Pixels | None,
     ) -> Pixels | None:
-        """None if in any doubt. The writer's decoders then tell whether it matters."""
+        """The pixels, or None if in any doubt. The writer's decoders then tell if it matters."""
         if kind == RAW:
             return np.frombuffer(file, np.uint8).reshape(shape)
         if kind == PNG:
             import cv2
 
-            flags = cv2.IMREAD_COLOR_RGB if self._channels == 3 else cv2.IMREAD_GRAYSCALE
+            flags = cv2.IMREAD_COLOR_RGB if self._image.channels == 3 else cv2.IMREAD_GRAYSCALE
             with suppress(cv2.error):
                 pixels = cv2.imdecode(
                     np.frombuffer(file, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION
                 )
                 return None if pixels is None else np.atleast_3d(pixels)
         elif kind != OTHER:
-            colourspace = "RGB" if self._channels == 3 else "GRAY"
+            colourspace = "RGB" if self._image.channels == 3 else "GRAY"
             height, width = shape[:2] if scale > 1 else (0, 0)
             with suppress(ValueError):  # Any warning.
                 decoded: Pixels = simplejpeg.decode_jpeg(

@@ -1,49 +1,63 @@
 """Records in memory: a window, or a whole cache."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.format.records import DamagedRecordError
 from tfrecord_kit.reading.native.kernels.framing import FOOTER_BYTES, HEADER_BYTES
-from tfrecord_kit.reading.native.stretches import Stretch
+from tfrecord_kit.reading.native.shard_reads import RecordRun
+from tfrecord_kit.reading.order.blocks import concatenated_ranges
 
-_FIRST_ROW, _SHARD = 0, 1  # Of a stretch. Its first record's number and offset follow.
+_NO_BYTES = np.empty(0, np.uint8)
+_FIRST_ROW, _SHARD = 0, 1  # Of a run. Its first record's number and offset follow.
 
 
 class Records:
-    """One buffer, so that a compiled loop can reach any of them."""
+    """Records in one buffer, so that a compiled loop can reach any of them."""
 
     def __init__(
-        self, stored: StoredDataset, stretches: Iterable[Stretch], expected_bytes: float
+        self, stored: StoredDataset, data: Bytes, runs: Sequence[RecordRun], starts: Sequence[int]
     ) -> None:
-        self._stored = stored
+        """`starts` says, for each run, where in `data` its bounds count from."""
+        self._stored, self.data = stored, data
+        places = np.array([(r.length, r.shard, r.record, r.offset) for r in runs], np.int64)
+        lengths, shards, records, offsets = places.reshape(-1, 4).T
+        bounds = np.concatenate([np.empty(0, np.int64), *[run.bounds for run in runs]])
+        first_rows = np.cumsum(lengths) - lengths
+        first_bounds = first_rows + np.arange(len(runs))
+        self._origins = np.stack([first_rows, shards, records, offsets + bounds[first_bounds]])
+        bounds += np.repeat(np.array(starts, np.int64), lengths + 1)
+        at = concatenated_ranges(first_bounds, lengths)
+        self._payloads = np.stack([bounds[at] + HEADER_BYTES, bounds[at + 1] - FOOTER_BYTES], 1)
+
+    @classmethod
+    def copied(
+        cls, stored: StoredDataset, runs: Iterable[RecordRun], expected_bytes: float
+    ) -> Self:
         # Only what is written to takes memory, so room to spare costs nothing.
-        data, used = np.empty(int(expected_bytes * 1.25), np.uint8), 0
-        ends, origins, rows = [np.zeros(1, np.int64)], [], 0
-        for stretch in stretches:
-            begin, end = int(stretch.bounds[0]), int(stretch.bounds[-1])
+        data, used, kept, starts = np.empty(int(expected_bytes * 1.25), np.uint8), 0, [], []
+        for run in runs:
+            begin, end = run.bounds.item(0), run.bounds.item(-1)
             if used + end - begin > len(data):
                 data.resize(int((used + end - begin) * 1.25), refcheck=False)
-            data[used : used + end - begin] = stretch.data[begin:end]
-            ends.append(stretch.bounds[1:] + (used - begin))
-            origins.append((rows, stretch.shard, stretch.record, stretch.offset + begin))
-            used, rows = used + end - begin, rows + stretch.length
-        self.data = data[:used]
-        bounds = np.concatenate(ends)
-        self._payloads = np.stack([bounds[:-1] + HEADER_BYTES, bounds[1:] - FOOTER_BYTES], axis=1)
-        self._origins = np.array(origins, np.int64).reshape(-1, 4).T.copy()
+            data[used : used + end - begin] = run.data[begin:end]
+            kept.append(run._replace(data=_NO_BYTES))  # So that its own memory is freed.
+            starts.append(used - begin)
+            used += end - begin
+        return cls(stored, data[:used], kept, starts)
 
     def __len__(self) -> int:
         return len(self._payloads)
 
-    def spans(self, rows: Array) -> Array:
+    def spans(self, rows: Integers) -> Integers:
         """Where each record's Example begins and ends in `data`."""
         return self._payloads[rows]
 
-    def shards(self, rows: Array) -> Array:
+    def shards(self, rows: Integers) -> Integers:
         return self._origins[_SHARD, self._origins_of(rows)]
 
     def payload(self, row: int) -> bytes:
@@ -55,5 +69,5 @@ class Records:
         path = self._stored.shards[shard].path
         return DamagedRecordError(path, record + int(row) - first_row, offset, reason)
 
-    def _origins_of(self, rows: Array) -> Array:
+    def _origins_of(self, rows: Integers | int) -> Integers:
         return self._origins[_FIRST_ROW].searchsorted(rows, side="right") - 1

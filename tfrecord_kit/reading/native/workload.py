@@ -32,16 +32,15 @@ def workload_of(plan: ReadPlan, *, whole_parts: bool) -> Workload:
         rows = min(rows, int(_RECORD_BYTES_IN_FLIGHT / max(plan.record_bytes, 1)))
     # With many threads the chunks shrink, so that there are enough of them within the limit.
     most = min(_CHUNK_BYTES // plan.image_bytes, rows // (2 * threads))
-    if not plan.stored.schema.is_raw or plan.stored.schema.packing or plan.cropping.resizes:
+    image = plan.stored.schema.image
+    if not image.is_raw or image.packing or plan.cropping.resizes:
         most = min(most, _CHUNK_ROWS_TO_DECODE)
     chunks_per_step = -(-step_size // max(most, 1))
     chunk_size = -(-step_size // chunks_per_step)
     wanted = max(2 * threads, (threads + 1 if whole_parts else 2) * chunks_per_step)
     chunks = max(min(wanted, rows // chunk_size), 2)
     # Packed images are unpacked as they are parsed, so a group's would all be in memory.
-    group_size = (
-        chunk_size if plan.stored.schema.packing else -(-_GROUP_ROWS // step_size) * step_size
-    )
+    group_size = chunk_size if image.packing else -(-_GROUP_ROWS // step_size) * step_size
     num_bytes = sum(shard.num_bytes for shard in plan.stored.shards_of(plan.options.split))
     in_bulk = isinstance(plan, TrainPlan) or num_bytes >= _BYTES_IN_BULK
     return Workload(chunk_size, chunks, -(-chunks // chunks_per_step), group_size, in_bulk)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.arrays import Integers
 
 
-def rarest_tags(owners: Array, tags: Array, rows: int) -> Array:
-    """Stands in for each row's class, and is -1 with no tag. `owners` has the row of each tag."""
+def rarest_tags(owners: Integers, tags: Integers, rows: int) -> Integers:
+    """The rarest class of each row, or -1 if it has none. `owners` has the row of each tag."""
     rarest_first = np.lexsort((tags, np.bincount(tags + 1)[tags + 1]))
     tagged, firsts = np.unique(owners[rarest_first], return_index=True)
     classes = np.full(rows, -1)
@@ -14,7 +14,7 @@ def rarest_tags(owners: Array, tags: Array, rows: int) -> Array:
     return classes
 
 
-def balanced(classes: Array, power: float, permutation: Array) -> Array:
+def balanced(classes: Integers, power: float, permutation: Integers) -> Integers:
     """As many positions in `classes` as it has, each class's in proportion to count^(1 - power).
 
     The draws are evenly spaced, so a class's total, and an example's, is off by less than one.

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_kit.common.arrays import Integers
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.dataset.model import Splits, StoredDataset, StoredShard
 from tfrecord_kit.format.compression import open_records
@@ -14,8 +15,6 @@ from tfrecord_kit.format.index import OFFSET, RECORDS, SHARD, block_sizes
 from tfrecord_kit.format.records import read_records
 from tfrecord_kit.reading.options import Shuffle
 from tfrecord_kit.storage import storage_for
-
-Numbers = NDArray[np.int64]
 
 # Just under the 64 MiB that TensorFlow fetches whenever it opens a file on GCS.
 GCS_BLOCK_BYTES = 64_000_000
@@ -26,31 +25,33 @@ _counted: WeakKeyDictionary[StoredDataset, dict[str, int]] = WeakKeyDictionary()
 
 @dataclass(frozen=True, kw_only=True)
 class Runs:
-    """Stretches of records that lie side by side in one shard. Together they cover the split."""
+    """Runs of records that lie side by side in one shard. Together they cover the split."""
 
-    shards: Numbers
-    counts: Numbers
+    shards: Integers
+    counts: Integers
     sizes: NDArray[np.float64]  # In bytes.
 
     @cached_property
-    def firsts(self) -> Numbers:
+    def firsts(self) -> Integers:
         return np.cumsum(self.counts) - self.counts
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlockMap:
+    """The places in a split at which reading can start."""
+
     shards: tuple[StoredShard, ...]
-    blocks: Runs  # Reading can start at each: the index's blocks, or else whole files.
-    offsets: Numbers
+    blocks: Runs  # The index's blocks, or else whole files.
+    offsets: Integers
     indexed: bool
     on_gcs: bool
     sorted_by_class: bool = False
 
-    @property
+    @cached_property
     def num_records(self) -> int:
         return int(self.blocks.counts.sum())
 
-    @property
+    @cached_property
     def record_bytes(self) -> float:
         return float(self.blocks.sizes.sum()) / max(self.num_records, 1)
 
@@ -65,7 +66,7 @@ class BlockMap:
         block_bytes = min(shuffle.block_bytes or default, most)
         return replace(shuffle, block_bytes=block_bytes, streams=shuffle.streams or pipelines)
 
-    def stretch(self, begin: int, end: int) -> tuple[Numbers, Numbers]:
+    def pieces(self, begin: int, end: int) -> tuple[Integers, Integers]:
         """The first record and the length of each piece of a range, to be read in stored order."""
         long_runs = self.on_gcs and self.indexed and begin < end
         runs = self.runs(GCS_BLOCK_BYTES) if long_runs else self.blocks
@@ -90,9 +91,9 @@ class BlockMap:
         )
 
 
-def map_blocks(stored: StoredDataset, split: Splits, *, whole_files: bool = False) -> BlockMap:
-    """Without an index this may have to count the records, which reads the split once."""
-    numbers, index = stored.shard_numbers(split), None if whole_files else stored.index
+def map_blocks(stored: StoredDataset, split: Splits) -> BlockMap:
+    """A split's blocks. With no index it may have to count the records, which reads them once."""
+    numbers, index = stored.shard_numbers(split), stored.index
     if index is not None:
         chosen = np.isin(index[:, SHARD], numbers)
         rows = index[chosen]
@@ -122,6 +123,11 @@ def record_counts(stored: StoredDataset, split: Splits) -> list[int]:
     return [counted[s.path] if s.num_records is None else s.num_records for s in shards]
 
 
+def concatenated_ranges(firsts: Integers, counts: Integers) -> Integers:
+    """The `count` numbers from each `first` on, end to end."""
+    return np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+
+
 def _count(shard: StoredShard) -> int:
     with open_records(shard.path, shard.compression) as stream:
         return sum(1 for _ in read_records(stream, shard.path))
@@ -130,7 +136,7 @@ def _count(shard: StoredShard) -> int:
 def _cut(blocks: Runs, target_bytes: int) -> Runs:
     parts = np.minimum(np.ceil(blocks.sizes / target_bytes).astype(np.int64), blocks.counts)
     block = np.repeat(np.arange(len(parts)), parts)
-    part = np.arange(len(block)) - (np.cumsum(parts) - parts)[block]
+    part = concatenated_ranges(np.zeros_like(parts), parts)
     counts = (blocks.counts[block] + part) // parts[block]
     sizes = counts * blocks.sizes[block] / blocks.counts[block]
     return Runs(shards=blocks.shards[block], counts=counts, sizes=sizes)

@@ -4,19 +4,25 @@ An epoch lines up the runs in a seeded permutation. The line is cut into one sha
 stream, and each share into the same number of windows. So any window follows from its number
 alone, and nothing has to be replayed to reach it.
 
-Example p of stream s has the slot p * streams + s. An epoch is the next `num_records` slots,
-which makes shares differ by one record at most, and rotates the remainder.
+Example p of stream s has the global index p * streams + s. An epoch is the next `num_records`
+indices, which makes shares differ by one record at most, and rotates the remainder.
+
+Blocks and windows take the place of a shuffle buffer, so memory is bounded in bytes and reads are
+sequential. Records are shuffled before they are decoded, so a window holds ten times as many.
 """
+
+from __future__ import annotations
 
 import bisect
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfrecord_kit.augment.draws import Array, key_for
+from tfrecord_kit.augment.draws import key_for
+from tfrecord_kit.common.arrays import Array
 from tfrecord_kit.reading.order.blocks import Runs
 
 
@@ -24,10 +30,12 @@ class OrderOps(NamedTuple):
     """What an engine computes the order with."""
 
     xp: ModuleType
-    permutation: Callable[[Array, int, Array], Array]  # Of (size, key, position), by Philox.
+    permutation: Callable[[Any, int, Any], Array]  # Of (size, key, position), by Philox.
 
 
 class Window(NamedTuple):
+    """The records that are shuffled together."""
+
     firsts: Array  # The first record of each piece to read,
     counts: Array  # and its length.
     position: Array  # How many examples the stream gives before this window.
@@ -45,7 +53,7 @@ class EpochOrder:
         self._counts = ops.xp.asarray(runs.counts, "int64")
         self._record_bytes = ops.xp.asarray(runs.sizes / runs.counts, "float64")
 
-    def window(self, stream: Array, number: Array) -> Window:
+    def window(self, stream: Array | int, number: Array | int) -> Window:
         xp = self._ops.xp
         epoch, wanted = number // self.windows_per_epoch, number % self.windows_per_epoch
         line = self._ops.permutation(self._num_runs, key_for(self._seed, "blocks"), epoch)
@@ -80,13 +88,15 @@ class EpochOrder:
             later, position, key=lambda number: int(self.window(stream, number).position)
         )
 
-    def _before(self, stream: Array, epoch: Array) -> Array:
+    def _before(self, stream: Array | int, epoch: Array | int) -> Array:
         return (epoch * self._num_records + self.streams - 1 - stream) // self.streams
 
 
-def shuffled_window(ops: OrderOps, size: Array, *, seed: int, first_slot: Array) -> Array:
+def shuffled_window(
+    ops: OrderOps, size: Array | int, *, seed: int, first_index: Array | int
+) -> Array:
     """The order in which a window gives its records."""
-    return ops.permutation(size, key_for(seed, "window"), first_slot)
+    return ops.permutation(size, key_for(seed, "window"), first_index)
 
 
 def _windows_per_epoch(runs: Runs, window_bytes: int, streams: int) -> int:

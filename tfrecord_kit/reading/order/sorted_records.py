@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tfrecord_kit.dataset.model import StoredDataset, StoredShard
+from tfrecord_kit.dataset.model import Splits, StoredDataset, StoredShard
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import BadRecordError, features_by_key
 from tfrecord_kit.format.index import BlockCutter
@@ -32,23 +32,30 @@ def fit_to_shuffle(
     stored: StoredDataset, options: TrainBatchOptions, share: HostShare
 ) -> StoredDataset:
     """The dataset to train on. If it is sorted it is marked so, and on a disk it gets an index."""
-    shards = [shard for shard in stored.shards_of(options.split) if shard.num_bytes]
-    is_read_by_blocks = stored.index is not None and not stored.joined
+    shards = stored.shards_of(options.split)
     is_small = share.count == 1 and sum(s.num_bytes for s in shards) <= options.shuffle.window_bytes
-    if is_read_by_blocks or (is_small and not any(shard.compression for shard in shards)):
+    if is_small and not any(shard.compression for shard in shards):
         return stored
-    examined, splits = _examined.setdefault(stored, {}), frozenset(s.split for s in shards)
-    if splits not in examined:
-        is_sorted = stored.sorted_by_class or (not stored.manifest and _is_sorted(stored, shards))
-        examined[splits] = _marked_as_sorted(stored, shards) if is_sorted else None
-    marked = examined[splits]
-    if marked is None or marked.index is not None or options.cache:
-        return marked or stored
+    marked = marked_if_sorted(stored, options.split)
+    if marked.index is not None or options.cache or not marked.sorted_by_class:
+        return marked
     if is_small:
         plain_bytes = sum(record_counts(stored, options.split)) * stored.sampled_record_bytes
         if plain_bytes <= options.shuffle.window_bytes:
             return stored
     raise _refusal(stored, is_compressed=any(shard.compression for shard in shards))
+
+
+def marked_if_sorted(stored: StoredDataset, split: Splits) -> StoredDataset:
+    """Samples records that nothing has examined, and joined datasets, which may differ in class."""
+    if stored.index is not None and not stored.joined:
+        return stored
+    shards = [shard for shard in stored.shards_of(split) if shard.num_bytes]
+    examined, splits = _examined.setdefault(stored, {}), frozenset(s.split for s in shards)
+    if splits not in examined:
+        is_sorted = stored.sorted_by_class or (not stored.manifest and _is_sorted(stored, shards))
+        examined[splits] = _marked_as_sorted(stored, shards) if is_sorted else None
+    return examined[splits] or stored
 
 
 def _refusal(stored: StoredDataset, *, is_compressed: bool) -> DataError:
@@ -63,8 +70,8 @@ def _refusal(stored: StoredDataset, *, is_compressed: bool) -> DataError:
 
 
 def _is_sorted(stored: StoredDataset, shards: list[StoredShard]) -> bool:
-    """By the labels at evenly spaced places. A compressed file shows only its start."""
-    if stored.schema.keys.label is None or stored.schema.targets or not shards:
+    """Judges by the labels at evenly spaced places. A compressed file shows only its start."""
+    if not stored.schema.label or stored.schema.targets or not shards:
         return False
     sizes = np.array([shard.num_bytes for shard in shards])
     points = (np.arange(_PLACES) + 0.5) * sizes.sum() / _PLACES
@@ -87,7 +94,7 @@ def _is_sorted(stored: StoredDataset, shards: list[StoredShard]) -> bool:
 
 
 def _labels_from(stored: StoredDataset, shard: StoredShard, start: int) -> Iterator[Hashable]:
-    """Damage is passed over: reading will name it."""
+    """The labels from a byte on. Damage is passed over, since reading will name it."""
     numbers: dict[Hashable, int] = dict(enumerate(shard.label_map or ()))
     for found in shard.salvage(start):
         if not isinstance(found.record, Damage):

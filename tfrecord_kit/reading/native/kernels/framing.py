@@ -1,4 +1,4 @@
-"""Finds the records in a stretch of a shard, and checks both checksums of each."""
+"""Finds the records in a part of a shard, and checks both checksums of each."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy import uint64
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.common.kernels import kernel
 from tfrecord_kit.format.records import FOOTER, HEADER, MAX_RECORD_BYTES, crc32c
 
@@ -42,7 +42,7 @@ def _crc_of_word(_typing: Any, _crc: Any, _word: Any) -> Any:
 
 
 @kernel
-def _number_at(data: Array, at: int, length: int) -> Any:
+def _number_at(data: Bytes, at: int, length: int) -> Any:
     number = uint64(0)
     for n in range(length):
         number |= uint64(data[at + n]) << uint64(8 * n)
@@ -50,7 +50,7 @@ def _number_at(data: Array, at: int, length: int) -> Any:
 
 
 @kernel
-def _passes(data: Array, begin: int, end: int) -> bool:
+def _passes(data: Bytes, begin: int, end: int) -> bool:
     """Whether the four bytes at `end` are the masked CRC32C of those from `begin`."""
     crc, in_words = uint64(_ONES), end - (end - begin) % 8
     for word in data[begin:in_words].view(np.uint64):
@@ -63,7 +63,7 @@ def _passes(data: Array, begin: int, end: int) -> bool:
 
 
 @kernel
-def find_records(data: Array) -> tuple[Array, int]:
+def find_records(data: Bytes) -> tuple[Integers, int]:
     """Where each whole, sound record begins, and where the last one ends.
 
     Then how many bytes the next one takes, as far as its start tells, or -1 if it is damaged.

@@ -4,8 +4,9 @@ No bound is checked for these loops, so each checks its own: the bytes may be an
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.common.kernels import kernel
 
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3  # Fields of a Feature.
@@ -15,7 +16,7 @@ _FIRST_FIELD, _SECOND_FIELD = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED
 
 
 @kernel
-def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
+def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """The value, and where it ends: -1 if it doesn't."""
     value = 0
     for n in range(min(10, end - at)):
@@ -26,7 +27,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
 
 
 @kernel
-def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
+def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
     """The tag, and where the contents begin and end. They end at -1 if they are malformed."""
     tag, at = _varint(data, at, end)
     kind, length = tag & 7, -1
@@ -42,7 +43,7 @@ def _field(data: Array, at: int, end: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _single_value(data: Array, at: int, end: int, wanted: int) -> tuple[int, int]:
+def _single_value(data: Bytes, at: int, end: int, wanted: int) -> tuple[int, int]:
     """Where the one value of a Feature begins and ends, or else (why there is none, 0)."""
     if at == end:
         return ABSENT, 0
@@ -62,7 +63,7 @@ def _single_value(data: Array, at: int, end: int, wanted: int) -> tuple[int, int
 
 
 @kernel
-def _is_key(data: Array, begin: int, end: int, key: Array) -> bool:
+def _is_key(data: Bytes, begin: int, end: int, key: Bytes) -> bool:
     same = end - begin == len(key)
     for n in range(len(key)):
         same = same and data[begin + n] == key[n]
@@ -70,7 +71,7 @@ def _is_key(data: Array, begin: int, end: int, key: Array) -> bool:
 
 
 @kernel
-def _feature(data: Array, at: int, end: int, key: Array) -> tuple[int, int]:
+def _feature(data: Bytes, at: int, end: int, key: Bytes) -> tuple[int, int]:
     """Where the last Feature under `key` in one Features begins and ends."""
     found = ABSENT, 0
     while at < end:
@@ -91,7 +92,7 @@ def _feature(data: Array, at: int, end: int, key: Array) -> tuple[int, int]:
 
 
 @kernel
-def _feature_in_example(data: Array, at: int, end: int, key: Array) -> tuple[int, int]:
+def _feature_in_example(data: Bytes, at: int, end: int, key: Bytes) -> tuple[int, int]:
     found = ABSENT, 0
     while at < end and found[0] != MALFORMED:
         tag, begin, at = _field(data, at, end)
@@ -104,7 +105,7 @@ def _feature_in_example(data: Array, at: int, end: int, key: Array) -> tuple[int
 
 
 @kernel
-def find_values(data: Array, payloads: Array, key: Array, kind: int) -> tuple[Array, int]:
+def find_values(data: Bytes, payloads: Integers, key: Bytes, kind: int) -> tuple[Integers, int]:
     """For each Example's (begin, end), that of its one value under `key`, or (why not, 0).
 
     Then the lowest of those first numbers, which tells whether all is well.
@@ -120,7 +121,7 @@ def find_values(data: Array, payloads: Array, key: Array, kind: int) -> tuple[Ar
 
 
 @kernel
-def _read_numbers(data: Array, at: int, end: int, kind: int, numbers: Array, first: int) -> int:
+def _read_numbers(data: Bytes, at: int, end: int, kind: int, numbers: Integers, first: int) -> int:
     """Writes a Feature's numbers from `first` on, and gives their count or why there is none."""
     if at == end:
         return ABSENT
@@ -147,7 +148,9 @@ def _read_numbers(data: Array, at: int, end: int, kind: int, numbers: Array, fir
 
 
 @kernel
-def find_numbers(data: Array, payloads: Array, key: Array, kind: int) -> tuple[Array, Array]:
+def find_numbers(
+    data: Bytes, payloads: Integers, key: Bytes, kind: int
+) -> tuple[Integers, Integers]:
     """The Examples' lists under `key`, end to end, and the length of each or why it has none.
 
     Floats are given as their bits. A list of another kind counts as malformed.
@@ -166,7 +169,7 @@ def find_numbers(data: Array, payloads: Array, key: Array, kind: int) -> tuple[A
 
 
 @kernel
-def integers_at(data: Array, spans: Array) -> Array:
+def integers_at(data: Bytes, spans: Integers) -> NDArray[np.int32]:
     """-1 where a value is absent."""
     values = np.empty(len(spans), np.int32)
     for n in range(len(spans)):

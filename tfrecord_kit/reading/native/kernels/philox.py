@@ -1,17 +1,17 @@
-"""TensorFlow's `stateless_shuffle`, bit for bit. The released order is made of it."""
+"""TensorFlow's `stateless_shuffle`, bit for bit, so that both engines have one order."""
 
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
-from tfrecord_kit.augment.draws import Array
+from tfrecord_kit.common.arrays import Integers
 from tfrecord_kit.common.kernels import kernel
 
 _LOW, _HALF = uint64(0xFFFFFFFF), uint64(32)
 
 
-def permutation(size: int, key: int, position: int) -> Array:
+def permutation(size: int, key: int, position: int) -> Integers:
     return _permutation(int(size), uint64(key), uint64(position))
 
 
@@ -32,7 +32,7 @@ def _block(low: Any, high: Any, key0: Any, key1: Any) -> tuple[Any, Any, Any, An
 
 
 @kernel
-def _permutation(size: int, key: Any, position: Any) -> Array:
+def _permutation(size: int, key: Any, position: Any) -> Integers:
     key0, key1, low, high = _block(key, position, uint64(0x3EC8F720), uint64(0x02461E29))
     numbers = np.arange(size)
     for first in range(0, size - 1, 4):

@@ -24,7 +24,7 @@ def gather_rows(
 
 
 def conversion(dtype: np.dtype[Any]) -> Operation | None:
-    """The operation that writes level × gain + offset in that type. NumPy must do a rare one."""
+    """The operation that writes value × gain + offset in that type. NumPy must do a rare one."""
     return {"float32": _to_float32, "float16": _to_float16, "bfloat16": _to_bfloat16}.get(
         dtype.name
     )
@@ -52,10 +52,10 @@ def _along_a_line(image: Pixels, parameters: Parameters, dtype: Any) -> tuple[An
 def _to_float32(image: Pixels, parameters: Parameters, output: Output) -> None:
     # In float64, or it wouldn't round as a division by 255 does.
     gains, offsets = _along_a_line(image, parameters, np.float64)
-    levels, floats = image.reshape(len(image), -1), output.view(float32).reshape(len(image), -1)
-    for y in range(len(levels)):
+    pixels, floats = image.reshape(len(image), -1), output.view(float32).reshape(len(image), -1)
+    for y in range(len(pixels)):
         for i in range(len(gains)):
-            floats[y, i] = levels[y, i] * gains[i] + offsets[i]
+            floats[y, i] = pixels[y, i] * gains[i] + offsets[i]
 
 
 # Numba has no 16-bit floats. The casts keep each step in 32 bits, which halves the instructions.
@@ -64,21 +64,21 @@ def _to_float32(image: Pixels, parameters: Parameters, output: Output) -> None:
 @kernel
 def _to_bfloat16(image: Pixels, parameters: Parameters, output: Output) -> None:
     gains, offsets = _along_a_line(image, parameters, float32)
-    levels, floats = image.reshape(len(image), -1), output.view(np.uint16).reshape(len(image), -1)
-    for y in range(len(levels)):
+    pixels, floats = image.reshape(len(image), -1), output.view(np.uint16).reshape(len(image), -1)
+    for y in range(len(pixels)):
         for i in range(len(gains)):
-            bits = float32(float32(levels[y, i]) * gains[i] + offsets[i]).view(uint32)
+            bits = float32(float32(pixels[y, i]) * gains[i] + offsets[i]).view(uint32)
             floats[y, i] = uint32(bits + uint32(0x8000)) >> uint32(16)
 
 
 @kernel(fastmath={"contract"})
 def _to_float16(image: Pixels, parameters: Parameters, output: Output) -> None:
     gains, offsets = _along_a_line(image, parameters, float32)
-    levels, floats = image.reshape(len(image), -1), output.view(np.uint16).reshape(len(image), -1)
-    for y in range(len(levels)):
+    pixels, floats = image.reshape(len(image), -1), output.view(np.uint16).reshape(len(image), -1)
+    for y in range(len(pixels)):
         for i in range(len(gains)):
             # The factor moves the exponent to float16's bias, for subnormal numbers too.
-            value = float32(float32(levels[y, i]) * gains[i] + offsets[i])
+            value = float32(float32(pixels[y, i]) * gains[i] + offsets[i])
             bits = float32(value * float32(2.0**-112)).view(uint32)
             magnitude = uint32(uint32(bits << uint32(3)) + uint32(0x8000))
             floats[y, i] = uint32(magnitude | bits & uint32(0x80000000)) >> uint32(16)
