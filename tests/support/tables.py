@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from tests.support.datasets import write_dataset
-from tfrecord_kit.format.columns import ColumnEncoder
-from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.features import Column, encode_features
 
 ROWS = 21
 TAGS = ("cloud", "road", "water")
@@ -41,13 +40,13 @@ def cells_of(n):
 
 def make_table_dataset(folder, task, *, unlabelled=(), tags=TAGS, columns=COLUMNS, **options):
     missing = (math.nan,) * 2 if task == "regression" else (-1,)
-    encoder = ColumnEncoder(columns)
+    features = {name: column.feature for name, column in columns.items()}
     names = {"classes": (), "targets": ("x", "y")} if task == "regression" else {"classes": tags}
     return write_dataset(
         folder,
         {"train": [ROWS - 9, 9]},
         label_of=lambda n: missing if n in unlabelled else stored_label(task, n),
-        columns_of=lambda n: encoder.encode(cells_of(n)),
+        columns_of=lambda n: encode_features(features, cells_of(n)),
         stated={"task": task, "columns": columns, **names},
         **options,
     )

@@ -76,22 +76,3 @@ class RecordSchema(HasFeatures):
             return extent.lies_in(self.image.value_range)
         by_type = 0.0, 1.0 if extent.is_float else 65535.0
         return extent.lies_in(by_type) and extent.fills(by_type)
-
-    # OLD-VIEWS
-    formats = property(lambda self: self.image.formats if self.inferred.holds_images else ())
-    size_keys = property(lambda self: self.image.size_keys)
-    all_plain = property(lambda self: self.image.all_plain)
-    all_whole = property(lambda self: self.image.all_whole)
-    value_range = property(lambda self: self.image.value_range)
-    is_raw = property(lambda self: self.image.is_raw)
-    image_in = property(lambda self: self.image.read)
-    class_numbers = property(lambda self: self.label.class_numbers)
-    kinds = property(lambda self: self.inferred.kinds)
-    name_key = property(lambda self: self.inferred.name_key)
-    assumptions = property(lambda self: self.inferred.assumptions)
-    refusal = property(lambda self: self.inferred.refusal)
-    label_faults = property(lambda self: self.inferred.label_faults)
-    label_is_class = property(lambda self: self.inferred.label_is_class)
-
-    def check_for_tags(self, stored: StoredFeatures) -> None:
-        getattr(self.label, "_check_for_tags", lambda _: None)(stored)

@@ -82,29 +82,19 @@ Record, Tensor = _message_classes("Record", "Tensor")
 def encode_example(
     *, image: bytes, label: StoredLabel, id: str, height: int, width: int, columns: bytes = b""
 ) -> bytes:
-    """Serialises one of our records. `columns` are further features, from `feature_entry`."""
-    return b"".join(
-        example_parts(image=image, label=label, id=id, height=height, width=width, columns=columns)
-    )
-
-
-def example_parts(
-    *, image: bytes, label: StoredLabel, id: str, height: int, width: int, columns: bytes = b""
-) -> tuple[bytes, bytes, bytes]:
-    """The bytes before the image, the image, and those after. Protobuf would copy it thrice."""
-    name = id.encode()
-    head = bytes_entry_head("image", len(image))
-    tail = b"".join(
+    """A record of `tfrk shard`'s layout, for made-up data. `columns` are more entries."""
+    values = label if isinstance(label, tuple) else (label,)
+    kind = "float_list" if values and isinstance(values[0], float) else "int64_list"
+    entries = b"".join(
         (
-            _label_entry(label),
-            bytes_entry_head("id", len(name)),
-            name,
-            int_entry(SIZE_KEYS[0], height),
-            int_entry(SIZE_KEYS[1], width),
+            feature_entry("image", "bytes_list", [image]),
+            feature_entry("label", kind, values),
+            feature_entry("id", "bytes_list", [id.encode()]),
+            *map(int_entry, SIZE_KEYS, (height, width)),
             columns,
         )
     )
-    return field_head(1, len(head) + len(image) + len(tail)) + head, image, tail
+    return field_head(1, len(entries)) + entries
 
 
 def feature_entry(key: str, kind: str, values: Sequence[Any]) -> bytes:
@@ -114,13 +104,6 @@ def feature_entry(key: str, kind: str, values: Sequence[Any]) -> bytes:
     listed.SetInParent()  # An empty list has its type too.
     listed.value.extend(values)
     return bytes(features.SerializeToString())
-
-
-def _label_entry(label: StoredLabel) -> bytes:
-    if not isinstance(label, tuple):
-        return int_entry("label", label)
-    kind = "float_list" if label and isinstance(label[0], float) else "int64_list"
-    return feature_entry("label", kind, label)
 
 
 def field_head(number: int, length: int) -> bytes:

@@ -1,34 +1,19 @@
 """What the features that are labels share with those who count or infer them."""
 
-import math
 from collections import Counter
 from typing import Any
 
 from tfrecord_kit.format.example import (
     StoredFeatures,
-    StoredLabel,
 )
 
 NO_LABEL = -1
 MAX_CLASSES = 1_000_000
-LABEL_KINDS = {
-    "int64": "int64_list",
-    "float": "float_list",
-    "text": "bytes_list",
-    "one_hot_int64": "int64_list",
-    "one_hot_float": "float_list",
-}
 
 
 def has_label(features: StoredFeatures, key: str) -> bool:
     """Whether the feature is there. One of no type is absent, as in TensorFlow."""
     return key in features and features[key].WhichOneof("kind") is not None
-
-
-def is_given(label: StoredLabel) -> bool:
-    """Whether it is other than what stands for no label. An empty list of tags is given."""
-    values = label if isinstance(label, tuple) else (label,)
-    return not any(math.isnan(v) if isinstance(v, float) else v < 0 for v in values)
 
 
 def looks_sorted(labels: Counter[Any], changes: int) -> bool:

@@ -228,10 +228,10 @@ def test_a_jpeg_that_lacks_part_of_its_picture_is_damage_even_with_its_end_marke
 
     assert "record 40 at byte" in refusal("adopt", folder)
     assert [p["record"] for p in verdict(folder, "--decode")["problems"]] == [40, 41]
-    assert not open_stored(folder).schema.all_whole
+    assert not open_stored(folder).schema.image.all_whole
     assert run_json("repair", folder, dest, "--decode")["kept"] == 40
     run_json("adopt", dest)
-    assert open_stored(dest).schema.all_whole
+    assert open_stored(dest).schema.image.all_whole
 
 
 @pytest.mark.parametrize(

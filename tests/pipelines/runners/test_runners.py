@@ -194,4 +194,4 @@ def test_a_loader_of_the_users_own_reaches_the_writing_processes(tmp_path):
 
     pixels = {int(record["id"]): record["image"] for _, record in stored_records(tmp_path)}
     assert pixels == {n: bytes([n] * 4) for n in range(9)}
-    assert manifest_of(tmp_path).channels == 1
+    assert manifest_of(tmp_path).image.channels == 1

@@ -62,7 +62,7 @@ def test_every_file_of_an_untidy_folder_is_written_rejected_or_ignored(src, out)
     assert summary.conversions == {"bmp_to_png": 1}
     assert any("1 image beside the class folders" in warning for warning in summary.warnings)
     manifest = manifest_of(out)
-    assert (manifest.classes, manifest.encoding) == (("cats", "dogs"), "mixed")
+    assert (manifest.classes, manifest.image.encoding) == (("cats", "dogs"), "mixed")
     assert manifest.counts.found == 17
     images = {record["id"].decode(): record["image"] for _, record in stored_records(out)}
     assert images["cats/a.jpg"] == (src / "cats/a.jpg").read_bytes()

@@ -77,7 +77,11 @@ def test_idx_files_of_either_spelling_come_back_exactly(tmp_path, joint, gzipped
 
     manifest, examples = stored_examples(tmp_path / "out")
     assert (summary["written"], summary["rejected"], summary["shards"]) == (16, 0, 2)
-    assert (manifest.encoding, manifest.channels, manifest.image_size) == ("raw", 1, (6, 5))
+    assert (manifest.image.encoding, manifest.image.channels, manifest.image.size) == (
+        "raw",
+        1,
+        (6, 5),
+    )
     assert examples == EXPECTED
 
 

@@ -161,7 +161,7 @@ def test_other_features_can_be_chosen(tmp_path, prepared, numbers, image_key, ch
     assert "'photo'" in next(text for text in summary.warnings if "are left out" in text)
 
     manifest, examples = stored_examples(tmp_path)
-    assert (manifest.channels, manifest.classes) == (channels, ("4", "10"))
+    assert (manifest.image.channels, manifest.classes) == (channels, ("4", "10"))
     assert examples == {
         id: (picture(8, 12, seed=n)[..., :channels].tobytes(), 1 - n % 2)
         for id, n in numbers.items()

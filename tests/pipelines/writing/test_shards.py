@@ -76,7 +76,7 @@ def test_any_number_of_workers_gives_the_same_bytes(photos, tmp_path):
         shard_images(photos, dest, resize=16, val_fraction=0.2, min_shards=2, workers=workers)
 
     assert contents_of(tmp_path / "1") == contents_of(tmp_path / "2") == contents_of(tmp_path / "9")
-    assert manifest_of(tmp_path / "1").image_size == (16, 16)
+    assert manifest_of(tmp_path / "1").image.size == (16, 16)
 
 
 def test_a_long_job_has_a_process_for_each_core_and_gives_the_same_bytes(tmp_path, monkeypatch):

@@ -142,11 +142,3 @@ class HasFeatures:
     def with_columns(self: _Self, columns: Mapping[str, Column]) -> _Self:
         features = features_of(self.image, self.label, self.keys.id, columns)
         return cast(_Self, replace(cast(Any, self), features=features))
-
-    # OLD-VIEWS
-    encoding = property(lambda self: self.image.encoding)
-    channels = property(lambda self: self.image.channels)
-    image_size = property(lambda self: self.image.size)
-    packing = property(lambda self: self.image.packing)
-    special_images = property(lambda self: self.image.special_images)
-    label_storage = property(lambda self: self.label.storage if self.label else "int64")
