@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.images import check_file_size
-from tfrecord_kit.storage import Entry, is_gcs, storage_for
+from tfrecord_kit.storage import Entry, is_remote, storage_for
 
 MISSING = ("missing", "there is no such file")
 BROKEN_LINK = ("broken_link", "a link to a file that doesn't exist")
@@ -50,7 +50,7 @@ def read_file(image: SourceImage) -> bytes:
 
 def _read_with_retries(entry: Entry) -> bytes | None:
     storage = storage_for(entry.path)
-    for pause in () if is_gcs(entry.path) else _SECONDS_BEFORE_RETRIES:  # GCS retries by itself.
+    for pause in () if is_remote(entry.path) else _SECONDS_BEFORE_RETRIES:  # Its client retries..
         try:
             return storage.read_unchanged(entry)
         except StorageError:

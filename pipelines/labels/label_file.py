@@ -15,6 +15,7 @@ from pipelines.labels.tags import is_list
 from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.features import Task
 from tfrecord_kit.images import has_image_extension
+from tfrecord_kit.storage import is_bucket
 
 # So that a small file's conflicts show before any listing. The join with the files finds them all.
 _PATHS_REMEMBERED = 100_000
@@ -43,7 +44,7 @@ class LabelFile:
 
 class LabelRow(NamedTuple):
     row: int  # As a spreadsheet numbers it.
-    path: str  # With forward slashes. It may be absolute, on gs://, or lack its extension.
+    path: str  # With forward slashes. It may be absolute, in a bucket, or lack its extension.
     label: RowLabel
     split: str | None = None
     group: str | None = None
@@ -137,7 +138,7 @@ def two_labels_error(file: str, first: LabelRow, other_file: str, second: LabelR
 
 def _is_automl(sample: list[TableRow]) -> bool:
     """Its rows are [split,]path[,label], and those of one file may differ in having a split."""
-    return any(row.cell(0).startswith("gs://") for row in sample) or any(
+    return any(is_bucket(row.cell(0)) for row in sample) or any(
         len(row.cells) > 2 and row.cell(0) and is_split_word(row.cell(0)) for row in sample
     )
 

@@ -13,7 +13,7 @@ from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.images import SNIFF_BYTES, RejectedImage, may_be_deep
 from tfrecord_kit.images.scale import Extent, NoScaleError, find_range, merged
-from tfrecord_kit.storage import is_gcs, storage_for
+from tfrecord_kit.storage import is_remote, storage_for
 
 PARTITIONS_AT_ONCE = 64
 
@@ -75,7 +75,7 @@ def _extents(rows: list[Row], job: Job) -> list[Extent]:
         with suppress(RejectedImage, OSError, StorageError):  # The writer will retry, or report it.
             if not are_files or may_be_deep(_first_bytes(row.path)):
                 extents += filter(None, [encoder.deep_extent(row.image())])
-            if not extents and (not are_files or is_gcs(row.path)):
+            if not extents and (not are_files or is_remote(row.path)):
                 break
     return merged(extents)
 

@@ -21,7 +21,7 @@ from tfrecord_kit.errors import (
     TfrecordKitError,
     missing_extra,
 )
-from tfrecord_kit.storage import is_gcs, storage_for
+from tfrecord_kit.storage import is_remote, storage_for
 from tfrecord_kit.storage.gcs.credentials import LOG_IN, find_credentials
 
 # Without the second, Beam ignores the user's credentials and submits the job anonymously.
@@ -55,9 +55,10 @@ def prepared(options: PipelineOptions, paths: Sequence[str]) -> Iterator[None]:
 
 def _refuse_local(paths: Sequence[str]) -> None:
     for path in paths:
-        if not is_gcs(path):
+        if not path.startswith("gs://"):
+            what = "any store but GCS" if is_remote(path) else "this machine's disk"
             raise OptionError(
-                f"{path}: Dataflow's workers can't reach this machine's disk.\n"
+                f"{path}: Dataflow's workers can't reach {what}.\n"
                 "Give a gs:// path. `gcloud storage rsync --recursive` copies a folder to a bucket."
             )
 
@@ -72,7 +73,7 @@ def _check_options(cloud: GoogleCloudOptions) -> None:
     if missing:
         raise OptionError(f"Dataflow needs more options after `--`. Add: {' '.join(missing)}")
     # Beam would quietly put a new bucket in the place of one that it doesn't like.
-    if not is_gcs(cloud.temp_location) or cloud.temp_location.count("/") < 3:
+    if not cloud.temp_location.startswith("gs://") or cloud.temp_location.count("/") < 3:
         raise OptionError(
             f"--temp_location={cloud.temp_location}: Dataflow needs a folder in a bucket. "
             "Write it like gs://BUCKET/tmp."

@@ -10,7 +10,15 @@ from pipelines.source_image import BROKEN_LINK, SourceImage
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.images import SNIFF_BYTES, has_image_extension, sniff_format
-from tfrecord_kit.storage import Entry, base_name, is_gcs, join, map_requests, parent, storage_for
+from tfrecord_kit.storage import (
+    Entry,
+    base_name,
+    is_remote,
+    join,
+    map_requests,
+    parent,
+    storage_for,
+)
 from tfrecord_kit.storage.listing import is_hidden
 
 _PAGE = 1000
@@ -104,7 +112,7 @@ class ImageFolder:
             return task.files
         if not task.recursive:
             return (entry for entry in self.children(task.path) if not entry.is_dir)
-        if not is_gcs(task.path):
+        if not is_remote(task.path):
             return self._walk(task.path)
         entries = storage_for(task.path).walk(task.path)
         return (entry for entry in entries if not entry.path.startswith(f"{self.dest}/"))
@@ -129,7 +137,7 @@ class ImageFolder:
                 yield entry
 
     def _is_off_limits(self, folder: str) -> bool:
-        if is_gcs(folder):
+        if is_remote(folder):
             return folder == self.dest
         target = os.path.realpath(folder)
         if self.dest and target == os.path.realpath(self.dest):

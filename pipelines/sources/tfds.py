@@ -19,7 +19,7 @@ from pipelines.sources.other_commands import advice_for
 from pipelines.sources.tfds_records import TfdsColumn, TfdsRecords, TfdsShard
 from tfrecord_kit.errors import DataError, InstallError, OptionError, option
 from tfrecord_kit.format import naming
-from tfrecord_kit.storage import absolute, base_name, is_gcs, join, storage_for
+from tfrecord_kit.storage import absolute, base_name, is_remote, join, storage_for
 
 _NAME_OR_FOLDER = "Give a dataset's name, or the folder of a prepared version."
 
@@ -82,7 +82,7 @@ def _find_builder(dataset: str, data_dir: str | None) -> Any:
     try:
         if is_prepared_folder:
             return tfds.builder_from_directory(folder)
-        if is_gcs(dataset) or dataset.startswith(("/", ".", "~")):
+        if is_remote(dataset) or dataset.startswith(("/", ".", "~")):
             raise FileNotFoundError(f"it has no {naming.TFDS_INFO}")
         if tfds.core.naming.parse_builder_name_kwargs(dataset)[0].namespace:
             raise ValueError("a community dataset must be prepared first, with TFDS itself")
@@ -197,7 +197,7 @@ def _is_numbers(feature: Any) -> bool:
 
 def _file_format(builder: Any) -> str:
     name = builder.info.file_format.value if builder.info.file_format else "tfrecord"
-    if name != "tfrecord" and (name != "array_record" or is_gcs(str(builder.data_dir))):
+    if name != "tfrecord" and (name != "array_record" or is_remote(str(builder.data_dir))):
         raise DataError(
             f"{builder.data_dir}: TFDS prepared it as {name}, and only TFRecord and local "
             f"ArrayRecord files are read. Give another {option('data_dir')}, to prepare it anew."

@@ -25,7 +25,7 @@ from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.origins import Origin, source_hash
 from tfrecord_kit.format.records import crc32c
 from tfrecord_kit.images import MAX_FILE_BYTES, RejectedImage, StoredImage
-from tfrecord_kit.storage import is_gcs, storage_for
+from tfrecord_kit.storage import is_remote, storage_for
 
 # A thread takes a chunk of images at a time, which the batch decoder needs.
 _CHUNK_BYTES = 4_000_000
@@ -140,7 +140,7 @@ class ShardWriter:
 
     def _write_anew(self, task: ShardTask) -> Receipt:
         destination, tally, checksum = self._destination, RecordTally(), 0
-        remote = is_gcs(destination.path) or is_gcs(task.first_path())
+        remote = is_remote(destination.path) or is_remote(task.first_path())
         with destination.storage.writer(destination.file(task.shard.name)) as stream:
             turn = nullcontext() if remote else self._turn
             with turn, closing(self._encoded_chunks(task)) as chunks:

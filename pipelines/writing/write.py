@@ -16,7 +16,7 @@ from pipelines.writing.shard_writer import ShardWriter, write_one_shard
 from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.processes import Worker, WorkerLostError
 from tfrecord_kit.errors import TfrecordKitError, option
-from tfrecord_kit.storage import is_gcs, map_requests
+from tfrecord_kit.storage import is_remote, map_requests
 
 # The codecs release the interpreter's lock, but the Python between their calls holds it.
 _CORES_PER_PROCESS = 4
@@ -74,7 +74,7 @@ class WriterPool:
     def __init__(self, job: Job, tasks: list[ShardTask]) -> None:
         self._job, self._tasks = job, tasks
         self._cores = job.threads(tasks[0].shard.shards_in_job)
-        remote = is_gcs(tasks[0].first_path())
+        remote = is_remote(tasks[0].first_path())
         per_process = _CORES_PER_PROCESS_FROM_A_BUCKET if remote else _CORES_PER_PROCESS
         worthwhile = _processes_worth_starting(tasks, self._cores)
         self._processes = min(len(tasks), max(worthwhile, -(-self._cores // per_process)))
@@ -92,7 +92,7 @@ class WriterPool:
             encoder = replace(encoder, budget=shared)
             return self._run_lanes(lambda: self._write_in_child(encoder), self._processes)
         writer = ShardWriter(job.destination, encoder, threads=self._cores, advance=self._advance)
-        remote = is_gcs(job.destination.path)
+        remote = is_remote(job.destination.path)
         at_once = _SHARDS_AT_ONCE_IN_A_BUCKET if remote else _SHARDS_AT_ONCE_ON_DISK
         return self._run_lanes(lambda: self._write_here(writer), min(at_once, len(self._tasks)))
 

@@ -12,7 +12,7 @@ from tfrecord_kit.reading.order.blocks import BlockMap, Runs
 from tfrecord_kit.reading.order.epochs import EpochOrder, OrderOps
 
 
-def make_layout(record_sizes_by_shard, block_bytes, on_gcs=False):
+def make_layout(record_sizes_by_shard, block_bytes, is_remote=False):
     rows = []
     for shard, sizes in enumerate(record_sizes_by_shard):
         cutter = BlockCutter(block_bytes)
@@ -22,7 +22,7 @@ def make_layout(record_sizes_by_shard, block_bytes, on_gcs=False):
         rows += [(shard, o, n, end - o) for (o, n), end in zip(cutter.blocks, ends, strict=False)]
     shards, offsets, counts, sizes = np.array(rows).T
     blocks = Runs(shards=shards, counts=counts, sizes=sizes.astype(float))
-    return BlockMap(shards=(), blocks=blocks, offsets=offsets, indexed=True, on_gcs=on_gcs)
+    return BlockMap(shards=(), blocks=blocks, offsets=offsets, indexed=True, is_remote=is_remote)
 
 
 def make_order(layout, shuffle, seed=0):
@@ -101,7 +101,7 @@ def test_shards_sorted_by_class_still_fill_a_batch_with_many_classes(imagenet_si
 
 
 def test_on_gcs_blocks_are_long_runs_that_one_fetch_covers(imagenet_sized):
-    layout = make_layout(imagenet_sized[:10], 1_000_000, on_gcs=True)
+    layout = make_layout(imagenet_sized[:10], 1_000_000, is_remote=True)
 
     runs = layout.runs(layout.resolve(Shuffle(), 1).block_bytes)
 

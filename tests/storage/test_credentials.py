@@ -167,7 +167,7 @@ def test_credentials_that_tensorflow_cannot_use_are_refused(
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
     (tmp_path / "application_default_credentials.json").write_text(json.dumps({"type": kind}))
 
-    check_tensorflow_can_read(str(tmp_path))
+    storage_for(str(tmp_path)).check_tensorflow_can_read(str(tmp_path))
     if usable:
         check_tensorflow_can_read(gcs.url)
     else:

@@ -26,7 +26,7 @@ from tfrecord_kit.format.class_list import read_class_list
 from tfrecord_kit.format.features import Label
 from tfrecord_kit.format.manifest import ADOPTED, Manifest, find_manifest
 from tfrecord_kit.images.scale import NoScaleError, ValueRange, find_range
-from tfrecord_kit.storage import absolute, base_name, is_gcs, join, parent, storage_for
+from tfrecord_kit.storage import absolute, base_name, is_remote, join, parent, storage_for
 
 _USE_OUT = "Give --out DIR to keep the manifest and the index in another folder."
 _NAMED_PROBLEMS = 5
@@ -152,7 +152,7 @@ def _replaceable_manifest(folder: str, inventory: Inventory) -> Manifest | None:
 
 def _check_writable(folder: str, *, is_beside: bool) -> None:
     # Before hours of reading, not after.
-    if is_beside and not is_gcs(folder) and not os.access(folder, os.W_OK):
+    if is_beside and not is_remote(folder) and not os.access(folder, os.W_OK):
         raise StorageError(f"{folder}: the folder is read-only. {_USE_OUT}")
 
 

@@ -9,7 +9,7 @@ from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.index import Index
 from tfrecord_kit.format.manifest import Compression, Manifest, Shard, Split
 from tfrecord_kit.format.salvage.files import ScannedRecord, parsed_records
-from tfrecord_kit.storage import Entry, is_gcs
+from tfrecord_kit.storage import Entry, is_remote
 
 Splits = str | Sequence[str]
 
@@ -53,8 +53,8 @@ class Inventory:
         return (self.manifest and self.manifest.shard_root) or self.root
 
     @property
-    def on_gcs(self) -> bool:
-        return any(is_gcs(shard.path) for shard in self.shards[:1])
+    def is_remote(self) -> bool:
+        return any(is_remote(shard.path) for shard in self.shards[:1])
 
     @property
     def present(self) -> list[StoredShard]:

@@ -30,7 +30,7 @@ class Shuffle:
     window_bytes: int = 256_000_000
     """How much each stream reads and permutes at a time."""
     block_bytes: int | None = None
-    """How much is read in one run: by default the index's blocks on disk, and 64 MB on GCS."""
+    """How much is read in one run: by default the index's blocks on disk, and 64 MB in a bucket."""
     streams: int | None = None
     """How many shares an epoch has: by default one for each input pipeline."""
 

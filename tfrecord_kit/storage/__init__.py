@@ -8,14 +8,15 @@ from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.storage.base import Entry, Storage
 from tfrecord_kit.storage.local import LocalStorage
-from tfrecord_kit.storage.paths import absolute, base_name, is_gcs, join, parent
+from tfrecord_kit.storage.paths import absolute, base_name, is_bucket, is_remote, join, parent
 
 __all__ = [
     "Entry",
     "Storage",
     "absolute",
     "base_name",
-    "is_gcs",
+    "is_bucket",
+    "is_remote",
     "join",
     "map_requests",
     "parent",
@@ -27,9 +28,9 @@ _R = TypeVar("_R")
 
 
 def storage_for(path: str) -> Storage:
-    if is_gcs(path):
+    if is_bucket(path):
         return _gcs()
-    if "://" in path:
+    if is_remote(path):
         raise OptionError(f"{path}: only local paths and gs:// are supported.")
     return LocalStorage()
 

@@ -75,6 +75,9 @@ class Storage(ABC):
     def delete_tree(self, folder: str) -> None:
         """Removes a folder with all that it holds, if it is there."""
 
+    def check_tensorflow_can_read(self, path: str) -> None:  # noqa: B027
+        """Raises where TensorFlow, which has clients of its own, would fail to read `path`."""
+
     def read_image_range(self, path: str, offset: int, length: int) -> bytes:
         """As `read`, at the least cost in CPU, for each of the many images within one file."""
         return self.read(path, offset, length)

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.storage import Entry, base_name, is_gcs, join, storage_for
+from tfrecord_kit.storage import Entry, base_name, is_remote, join, storage_for
 
 LOCK_PREFIX = "lock-"
 _SECONDS_BETWEEN_RENEWALS = 5.0
@@ -60,7 +60,7 @@ class Lock:
         self._released.set()
         self._renewer.join()
         self._storage.delete(self._path)
-        if not is_gcs(self._folder):
+        if not is_remote(self._folder):
             with suppress(OSError):  # It goes only if it is empty, as it does in a bucket.
                 os.rmdir(self._folder)
 

@@ -13,8 +13,7 @@ from tfrecord_kit.common.deadline import within
 from tfrecord_kit.common.machine import available_memory, usable_cores
 from tfrecord_kit.common.text import format_bytes, plural
 from tfrecord_kit.errors import DataError, TfrecordKitError
-from tfrecord_kit.storage import absolute, is_gcs, storage_for
-from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
+from tfrecord_kit.storage import absolute, is_remote, storage_for
 from trainers.backends.choice import start_backend
 from trainers.backends.interface import Backend
 from trainers.diagnostics.versions import conflicts, installed_versions
@@ -138,7 +137,7 @@ def _storage_checks(path: str, *, with_tensorflow: bool) -> Generator[Check, Non
         entries = [entry] if entry and not entry.is_dir else storage.walk(path)
         readable.extend(each.path for each in islice(entries, _FILES_TO_LOOK_AT) if each.size)
         if not readable:
-            if entry is None and not is_gcs(path):
+            if entry is None and not is_remote(path):
                 raise DataError(f"{path}: there is no such file or folder. Check the path.")
             return f"listed {path}, which holds no file yet"
         storage.read(readable[0], length=1)
@@ -147,7 +146,7 @@ def _storage_checks(path: str, *, with_tensorflow: bool) -> Generator[Check, Non
     def read_by_tensorflow() -> str:
         import tensorflow as tf
 
-        check_tensorflow_can_read(path)  # It has a client and credentials of its own.
+        storage.check_tensorflow_can_read(path)
         with tf.io.gfile.GFile(readable[0], "rb") as stream:
             stream.read(1)
         return f"read {readable[0]}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfrecord_kit import ImageDataset
 from tfrecord_kit.errors import DataError, OptionError, option
-from tfrecord_kit.storage import absolute, is_gcs, storage_for
+from tfrecord_kit.storage import absolute, is_remote, storage_for
 from trainers.inference import prediction_inputs
 from trainers.inference.held_out import select_examples
 from trainers.inference.prediction_table import PredictionTable
@@ -99,7 +99,7 @@ def _written(
 ) -> Rows:
     """Passes the rows on, and then writes the files, each whole or not at all."""
     for path in map(absolute, filter(None, (csv, grid))):
-        if not is_gcs(path):
+        if not is_remote(path):
             check_writable(os.path.dirname(path))
     with tempfile.TemporaryFile() as lines:  # It has no name, so a killed process leaves nothing.
         lines.write(table.header())

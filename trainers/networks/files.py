@@ -11,7 +11,7 @@ import google_crc32c
 import keras
 
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.storage import absolute, base_name, is_gcs, storage_for
+from tfrecord_kit.storage import absolute, base_name, is_remote, storage_for
 from trainers.errors import first_line
 from trainers.networks.keras_internals import any_input_names
 from trainers.networks.precision import in_float32
@@ -31,7 +31,7 @@ def fingerprint(path: str) -> str:
 @contextmanager
 def local_copy(path: str) -> Iterator[str]:
     with _open_existing(path) as stream, tempfile.TemporaryDirectory() as folder:
-        if not is_gcs(path):
+        if not is_remote(path):
             yield absolute(path)
             return
         local = os.path.join(folder, base_name(path))

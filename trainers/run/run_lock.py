@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from tfrecord_kit.errors import option
-from tfrecord_kit.storage import is_gcs, join, storage_for
+from tfrecord_kit.storage import is_remote, join, storage_for
 from tfrecord_kit.storage.lock import Holder, Lock
 from trainers.backends.interface import Backend
 from trainers.errors import RunError
@@ -36,7 +36,9 @@ class RunLock:
             backend.from_every_worker(0)
             yield None
             return
-        is_new = not is_gcs(self._folder) and storage_for(self._folder).stat(self._folder) is None
+        is_new = (
+            not is_remote(self._folder) and storage_for(self._folder).stat(self._folder) is None
+        )
         try:
             with self._lock:
                 backend.from_every_worker(0)

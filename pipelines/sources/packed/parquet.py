@@ -30,7 +30,7 @@ from pipelines.sources.packed.scratch import (
 )
 from pipelines.sources.packed.split_files import find_split_files
 from tfrecord_kit.errors import DataError, OptionError, option
-from tfrecord_kit.storage import Entry, is_gcs, join, map_requests, storage_for
+from tfrecord_kit.storage import Entry, is_bucket, join, map_requests, storage_for
 from tfrecord_kit.storage.archives.kinds import failed_download
 
 _ENDINGS = (".parquet", ".parq", ".pq")
@@ -307,10 +307,10 @@ def _placed(
         return replace(image, path=scratch_path, size=len(value), version=version, offset=offset)
     if not isinstance(value, str) or not value:
         return replace(image, rejected=(MISSING[0], "The row has no image."))
-    if "://" in value and not is_gcs(value):
+    if "://" in value and not is_bucket(value):
         detail = f"The row has only the address {value:.200}. Save the dataset with its images."
         return replace(image, rejected=(MISSING[0], detail))
-    return replace(image, path=value if is_gcs(value) else join(root, value))
+    return replace(image, path=value if is_bucket(value) else join(root, value))
 
 
 @functools.lru_cache(maxsize=1)

@@ -22,7 +22,7 @@ from tfrecord_kit.common.text import format_bytes
 from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.format.naming import WORK_FOLDER
 from tfrecord_kit.images import RejectedImage, check_file_size
-from tfrecord_kit.storage import is_gcs, join, parent, storage_for
+from tfrecord_kit.storage import is_remote, join, parent, storage_for
 
 STAND_INS = 32
 READ_ATTEMPTS = 3  # GCS has no checksum for a range, so ours may find damage done on the way.
@@ -109,7 +109,7 @@ class Scratch:
             for path in held - {file.path for file in self._files}:
                 destination.storage.delete(path)
         needed = sum(file.num_bytes for file in self._files if file.path not in held)
-        if is_gcs(destination.path) or not needed:
+        if is_remote(destination.path) or not needed:
             return
         purpose = "to unpack the source"
         if is_copying(image_options(self._options)) and not contents.builds:

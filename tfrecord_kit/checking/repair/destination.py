@@ -5,7 +5,7 @@ import os
 from tfrecord_kit.dataset.model import Inventory
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
-from tfrecord_kit.storage import absolute, is_gcs, join, storage_for
+from tfrecord_kit.storage import absolute, is_remote, join, storage_for
 
 _CLAIM = "repair"
 
@@ -41,4 +41,4 @@ def release(dest: str) -> None:
 
 
 def _real(path: str) -> str:
-    return path if is_gcs(path) else os.path.realpath(path)
+    return path if is_remote(path) else os.path.realpath(path)

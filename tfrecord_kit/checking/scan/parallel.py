@@ -7,7 +7,7 @@ from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.common.processes import WorkerLostError, process_map
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import TfrecordKitError
-from tfrecord_kit.storage import is_gcs
+from tfrecord_kit.storage import is_remote
 
 _Task = TypeVar("_Task")
 _Result = TypeVar("_Result")
@@ -16,7 +16,7 @@ _WAITING_ON_A_BUCKET = 8
 
 
 def worker_count(path: str) -> int:
-    return max(usable_cores(), _WAITING_ON_A_BUCKET // 2) if is_gcs(path) else usable_cores()
+    return max(usable_cores(), _WAITING_ON_A_BUCKET // 2) if is_remote(path) else usable_cores()
 
 
 def run_tasks(
@@ -32,7 +32,7 @@ def run_tasks(
                 f"A worker process {end}, perhaps for lack of memory. Free some, or allow fewer "
                 "cores with `taskset`, and run the same command again."
             ) from None
-    elif is_gcs(path):
+    elif is_remote(path):
         threads = _WAITING_ON_A_BUCKET
         yield from ordered_map(function, tasks, threads=threads, max_items=4 * threads)
     else:

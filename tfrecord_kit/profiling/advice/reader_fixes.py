@@ -97,7 +97,7 @@ class ReaderFixes:
 
     def _ceiling(self, shrinkage: float = 1.0) -> float:
         """The most speed-up that the real storage allows, since the sample is on a local disk."""
-        is_slow = self._source.on_gcs or self._diagnosis.cause == "storage"
+        is_slow = self._source.is_remote or self._diagnosis.cause == "storage"
         if self._read and is_slow and not self._is_on_sample:
             return self._read.rate * shrinkage / self._diagnosis.images_per_s
         return math.inf
@@ -107,7 +107,7 @@ class ReaderFixes:
         if self._is_native or why_graph(self._options) or native_is_missing():
             return
         # A bucket's long windows would swamp a pass, and a second cache might not fit.
-        on_sample = self._source.on_gcs or bool(self._options.cache)
+        on_sample = self._source.is_remote or bool(self._options.cache)
         setup = (self._on_sample if on_sample else self._setup).changed(engine="native")
         yield self._candidate(
             dataclasses.replace(setup, as_tf_data=True),
@@ -139,7 +139,7 @@ class ReaderFixes:
             how=f"{_SHARD_AGAIN} --shard-size 100MB",
             cost=f"a copy of {format_bytes(self._stored_bytes)}",
         )
-        if self._source.on_gcs:
+        if self._source.is_remote:
             yield candidate.untried("the profiler writes nothing to a bucket")
         elif self._share("read") >= _WORTH_TRYING:
             yield candidate

@@ -127,7 +127,7 @@ def _draw(source: StoredDataset, shards: list[StoredShard]) -> list[_Drawn]:
     shards = [shard for shard in shards if shard.num_bytes and shard.num_records != 0]
     # Opening a shard in a bucket takes a while, so fewer are used unless they are tiny.
     mean_bytes = statistics.fmean(shard.num_bytes for shard in shards)
-    wanted = 2 if source.on_gcs else 8 if mean_bytes > 1_000_000 else _IMAGES
+    wanted = 2 if source.is_remote else 8 if mean_bytes > 1_000_000 else _IMAGES
     chosen = shards[:: max(1, len(shards) // wanted)][:wanted]
     images: list[_Drawn] = []
     for shard in chosen:

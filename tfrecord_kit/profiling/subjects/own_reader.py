@@ -54,13 +54,13 @@ class OwnReader(Subject):
         stored_bytes = sum(shard.num_bytes for shard in self._shards)
         self._window_bytes = min(stored_bytes, self._options.shuffle.window_bytes)
         is_long = self._window_bytes > _SHORT_WINDOW_BYTES and not self._options.cache
-        if is_long and not self._source.on_gcs:
+        if is_long and not self._source.is_remote:
             short = dataclasses.replace(self._options.shuffle, window_bytes=_SHORT_WINDOW_BYTES)
             self._timed_options = dataclasses.replace(self._options, shuffle=short)
         if (batch_size := self._short_batch_size()) != self._options.batch_size:
             self._timed_options = dataclasses.replace(self._timed_options, batch_size=batch_size)
         self._setup = ReaderSetup(source=self._source, options=self._timed_options)
-        self._cuts = self._make_cuts(from_sample=is_long and self._source.on_gcs)
+        self._cuts = self._make_cuts(from_sample=is_long and self._source.is_remote)
         # The native engine's errors name the record themselves.
         self.failures = self._cuts[-1].probe.failures if engine == "graph" else ()
         if self._options.cache:
@@ -173,7 +173,7 @@ class OwnReader(Subject):
         if all(shard.num_records is not None for shard in self._shards):
             return {"read": sum(shard.num_bytes for shard in self._shards) / sum(counts)}
         is_compressed = any(shard.compression for shard in self._shards)
-        if is_compressed and not self._source.on_gcs and passes["read"].file_bytes_per_image:
+        if is_compressed and not self._source.is_remote and passes["read"].file_bytes_per_image:
             return {"read": passes["read"].file_bytes_per_image}
         return {"read": passes["read"].element_bytes_per_image}
 

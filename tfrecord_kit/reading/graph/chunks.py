@@ -16,7 +16,7 @@ from tfrecord_kit.reading.graph.unpacking import checked, unpack_files, unpack_p
 from tfrecord_kit.reading.graph.windows import INDEX, Examples
 from tfrecord_kit.reading.options import BatchOptions
 from tfrecord_kit.reading.plans import ReadPlan
-from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
+from tfrecord_kit.storage import storage_for
 
 # Work is handed to threads in chunks, not batches, so that the memory in flight doesn't grow
 # with the batch size times the cores.
@@ -32,7 +32,8 @@ class ChunkStages:
     """Parsing, decoding and delivery, each a function of a chunk of examples."""
 
     def __init__(self, plan: ReadPlan) -> None:
-        check_tensorflow_can_read(plan.stored.shards[0].path)
+        path = plan.stored.shards[0].path
+        storage_for(path).check_tensorflow_can_read(path)
         self._plan, image, unpack = plan, plan.stored.schema.image, None
         if image.packing and image.is_raw:
             unpack = partial(unpack_pixels, key=image.key, packing=image.packing)

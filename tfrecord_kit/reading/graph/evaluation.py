@@ -84,7 +84,7 @@ def _own_records(blocks: BlockMap, plan: EvalPlan) -> tf.data.Dataset:
     if not len(counts):
         return tf.data.Dataset.from_tensor_slices(tf.zeros([0], tf.string)).batch(1)
     # No window bounds what is read ahead here, and a dozen of GCS's long runs would be too much.
-    reader = PieceReader(blocks, plan.threads, in_small_parts=blocks.on_gcs)
+    reader = PieceReader(blocks, plan.threads, in_small_parts=blocks.is_remote)
     return reader.read(firsts, counts).prefetch(2)
 
 

@@ -69,7 +69,7 @@ def _searches(stored: StoredDataset, message: str) -> Iterator[Callable[[int], N
 
 
 def _first_fault(stored: StoredDataset, check: Callable[[int], None]) -> TfrecordKitError | None:
-    threads = max(usable_cores(), 8 if stored.on_gcs else 1)
+    threads = max(usable_cores(), 8 if stored.is_remote else 1)
     try:
         # A test split's records may lack labels, and be no fault of training's.
         numbers = sorted(range(len(stored.shards)), key=lambda n: stored.shards[n].split != "train")

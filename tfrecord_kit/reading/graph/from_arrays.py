@@ -64,4 +64,6 @@ def _batches_from(arrays: "BatchArrays", first: tf.Tensor | int) -> tf.data.Data
         name: tf.TensorSpec((rows, *field.shape), tensor_type(field.dtype))
         for name, field in plan.delivered_fields().items()
     }
-    return from_generator(generate, plan.layout.arrange(specs), first, may_stall=plan.stored.on_gcs)
+    return from_generator(
+        generate, plan.layout.arrange(specs), first, may_stall=plan.stored.is_remote
+    )

@@ -18,7 +18,7 @@ _RECORDS_PER_SMALL_PART = 256
 
 
 def _parallel_reads(block_map: BlockMap, cores: int) -> int:
-    if block_map.on_gcs:
+    if block_map.is_remote:
         return _READS_ON_GCS
     # Each reader grows a heap of its own, and one feeds a few cores unless the records are tiny.
     tiny = block_map.blocks.sizes.sum() < _TINY_RECORD_BYTES * block_map.num_records
@@ -27,7 +27,7 @@ def _parallel_reads(block_map: BlockMap, cores: int) -> int:
 
 class PieceReader:
     def __init__(self, block_map: BlockMap, cores: int, *, in_small_parts: bool = False) -> None:
-        is_wasteful = block_map.on_gcs and block_map.sorted_by_class and not in_small_parts
+        is_wasteful = block_map.is_remote and block_map.sorted_by_class and not in_small_parts
         if is_wasteful and "GCS_READ_CACHE_BLOCK_SIZE_MB" not in os.environ:
             warnings.warn(
                 "The records are sorted by class, so they are read in small blocks, and the graph "

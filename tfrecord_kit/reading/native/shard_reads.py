@@ -17,8 +17,8 @@ from tfrecord_kit.reading.order.blocks import BlockMap, concatenated_ranges
 from tfrecord_kit.storage import storage_for
 
 _STREAMED_BYTES = 1 << 20
-# What is read at once: on a disk it stays in the CPU's cache, and on GCS it pays for a request.
-_READ_BYTES_ON_DISK, _READ_BYTES_ON_GCS = 4_000_000, 8_000_000
+# What is read at once: on a disk it stays in the CPU's cache; in a bucket it pays for a request.
+_READ_BYTES_ON_DISK, _READ_BYTES_IN_A_BUCKET = 4_000_000, 8_000_000
 
 
 class RecordRun(NamedTuple):
@@ -70,7 +70,7 @@ def block_reads(block_map: BlockMap, firsts: Integers, counts: Integers) -> list
     )
     begins = np.maximum(block_firsts, firsts.repeat(num_blocks))
     ends = np.minimum(block_firsts + blocks.counts[block], (firsts + counts).repeat(num_blocks))
-    segments = offsets // (_READ_BYTES_ON_GCS if block_map.on_gcs else _READ_BYTES_ON_DISK)
+    segments = offsets // (_READ_BYTES_IN_A_BUCKET if block_map.is_remote else _READ_BYTES_ON_DISK)
     is_first = np.ones(len(block) + 1, bool)
     is_first[1:-1] = (begins[1:] != ends[:-1]) | (np.diff(shards) != 0) | (np.diff(segments) != 0)
     first, last = np.flatnonzero(is_first[:-1]), np.flatnonzero(is_first[1:])

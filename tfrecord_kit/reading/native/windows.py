@@ -33,7 +33,7 @@ from tfrecord_kit.reading.plans import ReadPlan, TrainPlan
 
 _ORDER_OPS = OrderOps(np, permutation)
 _EVAL_WINDOW_BYTES = 32_000_000
-_READS_ON_GCS = 8
+_READS_IN_A_BUCKET = 8
 _THREADS_PER_READ_ON_DISK = 8
 _READS_PER_TASK_ON_DISK = 8  # Handing a task to a thread takes more Python than a read does.
 _MOST_BYTES_PER_BYTE_KEPT = 1.25
@@ -248,8 +248,8 @@ class WindowReader:
             return (read_blocks(self._shards, read, into) for read, into in some)
 
         threads = self._plan.threads // _THREADS_PER_READ_ON_DISK
-        if self._plan.stored.on_gcs:
-            threads, per_task = _READS_ON_GCS, 1
+        if self._plan.stored.is_remote:
+            threads, per_task = _READS_IN_A_BUCKET, 1
         if threads <= 1:
             yield from read_all(tasks)
             return

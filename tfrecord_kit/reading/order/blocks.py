@@ -17,7 +17,7 @@ from tfrecord_kit.reading.options import Shuffle
 from tfrecord_kit.storage import storage_for
 
 # Just under the 64 MiB that TensorFlow fetches whenever it opens a file on GCS.
-GCS_BLOCK_BYTES = 64_000_000
+REMOTE_BLOCK_BYTES = 64_000_000
 _BLOCKS_PER_WINDOW, _SORTED_BLOCKS_PER_WINDOW = 4, 256
 
 _counted: WeakKeyDictionary[StoredDataset, dict[str, int]] = WeakKeyDictionary()
@@ -44,7 +44,7 @@ class BlockMap:
     blocks: Runs  # The index's blocks, or else whole files.
     offsets: Integers
     indexed: bool
-    on_gcs: bool
+    is_remote: bool
     sorted_by_class: bool = False
 
     @cached_property
@@ -57,7 +57,7 @@ class BlockMap:
 
     def resolve(self, shuffle: Shuffle, pipelines: int) -> Shuffle:
         """The settings with their defaults filled in, which give the same order anywhere."""
-        default = GCS_BLOCK_BYTES if self.on_gcs else int(self.blocks.sizes.max(initial=1))
+        default = REMOTE_BLOCK_BYTES if self.is_remote else int(self.blocks.sizes.max(initial=1))
         if self.sorted_by_class:  # Each block then has one class, so a window needs many.
             small = max(shuffle.window_bytes // _SORTED_BLOCKS_PER_WINDOW, 1)
             default = min(int(self.blocks.sizes.max(initial=1)), small)
@@ -68,8 +68,8 @@ class BlockMap:
 
     def pieces(self, begin: int, end: int) -> tuple[Integers, Integers]:
         """The first record and the length of each piece of a range, to be read in stored order."""
-        long_runs = self.on_gcs and self.indexed and begin < end
-        runs = self.runs(GCS_BLOCK_BYTES) if long_runs else self.blocks
+        long_runs = self.is_remote and self.indexed and begin < end
+        runs = self.runs(REMOTE_BLOCK_BYTES) if long_runs else self.blocks
         firsts = np.clip(runs.firsts, begin, end)
         counts = np.clip(runs.firsts + runs.counts, begin, end) - firsts
         return firsts[counts > 0], counts[counts > 0]
@@ -107,7 +107,7 @@ def map_blocks(stored: StoredDataset, split: Splits) -> BlockMap:
         blocks=Runs(shards=rows[:, SHARD], counts=rows[:, RECORDS], sizes=sizes.astype(np.float64)),
         offsets=rows[:, OFFSET],
         indexed=index is not None,
-        on_gcs=stored.on_gcs,
+        is_remote=stored.is_remote,
         sorted_by_class=stored.sorted_by_class,
     )
 

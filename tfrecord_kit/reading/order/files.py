@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 
 RECORDS_PER_TURN = 16
 # TensorFlow opens twice as many again in advance, and on GCS each holds 64 MiB.
-_OPEN_FILES_ON_DISK, _OPEN_FILES_ON_GCS = 16, 2
+_OPEN_FILES_ON_DISK, _OPEN_FILES_IN_A_BUCKET = 16, 2
 
 
 def needs_index(stored: StoredDataset, wish: str) -> OptionError:
@@ -57,7 +57,7 @@ class FileOrder:
         self._stored, self._share, self._ops = stored, share, ops
         self._key = key_for(options.seed, "files")
         self._split, self._shards = options.split, stored.shard_numbers(options.split)
-        self.open_files = _OPEN_FILES_ON_GCS if stored.on_gcs else _OPEN_FILES_ON_DISK
+        self.open_files = _OPEN_FILES_IN_A_BUCKET if stored.is_remote else _OPEN_FILES_ON_DISK
         self.window_size = max(1, int(options.shuffle.window_bytes / stored.sampled_record_bytes))
 
     def shards_in(self, epoch: Array | int) -> Array:

@@ -104,7 +104,7 @@ def _labels_from(stored: StoredDataset, shard: StoredShard, start: int) -> Itera
 
 
 def _marked_as_sorted(stored: StoredDataset, shards: list[StoredShard]) -> StoredDataset:
-    if stored.index is not None or stored.on_gcs or any(shard.compression for shard in shards):
+    if stored.index is not None or stored.is_remote or any(shard.compression for shard in shards):
         return replace(stored, sorted_by_class=True)
     blocks = {shard.path: _blocks_in(shard) for shard in shards}
     rows = [(n, *block) for n, s in enumerate(stored.shards) for block in blocks.get(s.path, ())]

@@ -18,6 +18,7 @@ from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.base import Entry, Storage
 from tfrecord_kit.storage.gcs.client import PARALLEL_REQUESTS, connection, split_path
+from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
 from tfrecord_kit.storage.gcs.listing import holds_anything, pages
 
 _UPLOAD_CHUNK_BYTES = 16 << 20
@@ -28,6 +29,9 @@ _MOST_UNZIPPED_FOR_A_PART = 16 << 20
 
 class GcsStorage(Storage):
     parallel_requests = PARALLEL_REQUESTS
+
+    def check_tensorflow_can_read(self, path: str) -> None:
+        check_tensorflow_can_read(path)
 
     def stat(self, path: str) -> Entry | None:
         name = split_path(path)[1]

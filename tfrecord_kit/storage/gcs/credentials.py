@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.storage.paths import is_gcs
 
 LOG_IN = (
     "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a "
@@ -40,8 +39,6 @@ def find_credentials() -> Any | None:
 
 def check_tensorflow_can_read(path: str) -> None:
     """Refuses at once what TensorFlow's own GCS client would meet with minutes of retries."""
-    if not is_gcs(path):
-        return
     if _uses_emulator_without_proxy():
         raise StorageError(
             f"{path}: STORAGE_EMULATOR_HOST is set, but TensorFlow ignores it and would read from "
