@@ -20,7 +20,9 @@ Cache = Literal["encoded", "decoded"]
 Engine = Literal["graph", "native"]
 
 _P = ParamSpec("_P")
-_Options, _Self, _Result = TypeVar("_Options"), TypeVar("_Self"), TypeVar("_Result")
+_Options = TypeVar("_Options")
+_Self = TypeVar("_Self")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,7 +59,7 @@ def padded_as_needed(batches: tf.data.Dataset, plan: EvalPlan) -> tf.data.Datase
         return batches  # They have none, and keep their static shape.
 
     def real_rows(*members: Any) -> Any:
-        batch = members[0] if options.features else members
+        batch: Any = members[0] if options.features else members
         count = tf.math.count_nonzero(batch["weight" if options.features else 2])
         return tf.nest.map_structure(lambda rows: rows[:count], batch)
 

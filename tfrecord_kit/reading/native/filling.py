@@ -217,7 +217,7 @@ class BatchFiller:
                 source.data,
                 spans,
                 indices=indices,
-                fault=lambda n, reason: source.fault(rows[n], reason),
+                fault=lambda n, reason: source.fault(int(rows[n]), reason),
                 resize=self._last_stage != "decode",
             )
         return _Prepared(fields, images, canvas.program())

@@ -1,7 +1,7 @@
 """Records in memory: a window, or a whole cache."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,10 +29,14 @@ class Records:
         bounds = np.concatenate([np.empty(0, np.int64), *[run.bounds for run in runs]])
         first_rows = np.cumsum(lengths) - lengths
         first_bounds = first_rows + np.arange(len(runs))
-        self._origins = np.stack([first_rows, shards, records, offsets + bounds[first_bounds]])
+        self._origins: Integers = np.stack(
+            [first_rows, shards, records, offsets + bounds[first_bounds]]
+        )
         bounds += np.repeat(np.array(starts, np.int64), lengths + 1)
         at = concatenated_ranges(first_bounds, lengths)
-        self._payloads = np.stack([bounds[at] + HEADER_BYTES, bounds[at + 1] - FOOTER_BYTES], 1)
+        self._payloads: Integers = np.stack(
+            [bounds[at] + HEADER_BYTES, bounds[at + 1] - FOOTER_BYTES], 1
+        )
 
     @classmethod
     def copied(
@@ -58,7 +62,8 @@ class Records:
         return self._payloads[rows]
 
     def shards(self, rows: Integers) -> Integers:
-        return self._origins[_SHARD, self._origins_of(rows)]
+        shards: Integers = self._origins[_SHARD, self._origins_of(rows)]
+        return shards
 
     def payload(self, row: int) -> bytes:
         return bytes(self.data[slice(*self._payloads[row])])
@@ -69,5 +74,5 @@ class Records:
         path = self._stored.shards[shard].path
         return DamagedRecordError(path, record + int(row) - first_row, offset, reason)
 
-    def _origins_of(self, rows: Integers | int) -> Integers:
+    def _origins_of(self, rows: Integers | int) -> Any:
         return self._origins[_FIRST_ROW].searchsorted(rows, side="right") - 1

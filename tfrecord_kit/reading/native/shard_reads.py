@@ -147,7 +147,7 @@ def _explain_end(run: RecordRun, path: str) -> NoReturn:
     """Raises what is wrong with the record that should follow."""
     at = int(run.bounds[-1])
     record, offset = run.record + run.length, run.offset + at
-    next(read_records(io.BytesIO(run.data[at:]), path, record=record, offset=offset), None)
+    next(read_records(io.BytesIO(run.data.data[at:]), path, record=record, offset=offset), None)
     raise record_is_missing(path, record, offset)
 
 

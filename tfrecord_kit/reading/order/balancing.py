@@ -25,4 +25,5 @@ def balanced(classes: Integers, power: float, permutation: Integers) -> Integers
     ends = np.cumsum(np.repeat(counts.astype(float) ** -power, counts))
     size = len(classes)
     points = (np.arange(size) + (permutation[0] + 0.5) / size) * (ends[-1] / size)
-    return by_class[ends[:-1].searchsorted(points, side="right")][permutation]
+    drawn: Integers = by_class[ends[:-1].searchsorted(points, side="right")]
+    return drawn[permutation]

@@ -125,7 +125,8 @@ def record_counts(stored: StoredDataset, split: Splits) -> list[int]:
 
 def concatenated_ranges(firsts: Integers, counts: Integers) -> Integers:
     """The `count` numbers from each `first` on, end to end."""
-    return np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    shifts: Integers = np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    return shifts + np.arange(len(shifts))
 
 
 def _count(shard: StoredShard) -> int:
