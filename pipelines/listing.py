@@ -63,7 +63,7 @@ class ListImages(beam.PTransform):
         files = [replace(f, path=f.path and absolute(f.path)) for f in label_files(labels)]
         # How to read the source's own tables. None where the user has named others, or none.
         self._choices = None if any(f.path is not None for f in files) else [*files, LabelFile()][0]
-        self._tables = named_tables(files, task)
+        self._named, self._tables = files, list[SourceTable]()
 
     def _files(self, root: beam.pvalue.PBegin) -> beam.PCollection:
         storage = storage_for(self._src)
@@ -97,6 +97,7 @@ class ListImages(beam.PTransform):
 
     def expand(self, root: beam.pvalue.PBegin) -> beam.PCollection:
         hide_expected_tracebacks()
+        self._tables = named_tables(self._named, self._task)  # Once the paths have been checked.
         images = self._files(root)
         if not self._tables:
             return images

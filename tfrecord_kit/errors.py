@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_COMMAND_LINE = "TFRK_COMMAND_LINE"  # In the environment, so that worker processes see it.
+COMMAND_LINE = "TFRK_COMMAND_LINE"  # In the environment, so that worker processes see it.
 
 
 class TfrecordKitError(Exception):
@@ -51,7 +51,7 @@ def option(name: str, value: object = None, *, python: str | None = None) -> str
     `python` is the argument's whole spelling, where it isn't named like the flag. Call this as
     the message is made, since a module's constant would keep the spelling of its first use.
     """
-    if _COMMAND_LINE not in os.environ:
+    if COMMAND_LINE not in os.environ:
         written = "" if value is None else f'"{value}"' if isinstance(value, str) else value
         return python or f"{name}={written}"
     flag = ("--no-" if value is False else "--") + name.replace("_", "-")
@@ -61,8 +61,8 @@ def option(name: str, value: object = None, *, python: str | None = None) -> str
 @contextmanager
 def naming_flags() -> Iterator[None]:
     """Makes `option` spell flags, in this process and in those that it starts."""
-    os.environ[_COMMAND_LINE] = "1"
+    os.environ[COMMAND_LINE] = "1"
     try:
         yield
     finally:
-        os.environ.pop(_COMMAND_LINE, None)
+        os.environ.pop(COMMAND_LINE, None)

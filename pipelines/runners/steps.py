@@ -18,6 +18,7 @@ from packaging.version import Version
 
 from pipelines.job.monitor import JobMonitor
 from pipelines.runners.beam_options import runs_on_dask
+from tfrecord_kit.errors import COMMAND_LINE
 from tfrecord_kit.storage.gcs.credentials import BILLED_PROJECT
 
 # DaskRunner never makes more partitions than its first collection has elements.
@@ -79,11 +80,13 @@ class Spread(beam.PTransform):
 class _Step(beam.DoFn):
     def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
         self._function = function
-        self._billed_project = os.environ.get(BILLED_PROJECT)
+        self._environment = {key: os.environ.get(key) for key in (BILLED_PROJECT, COMMAND_LINE)}
 
     def setup(self) -> None:
-        if self._billed_project:  # A remote worker has none of the launcher's environment.
-            os.environ[BILLED_PROJECT] = self._billed_project
+        # A remote worker has none of the launcher's environment, and may have served another.
+        if not self._environment[COMMAND_LINE]:
+            os.environ.pop(COMMAND_LINE, None)
+        os.environ.update({key: value for key, value in self._environment.items() if value})
 
 
 class _Apply(_Step):

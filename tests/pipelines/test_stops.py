@@ -4,7 +4,7 @@ import pytest
 
 from pipelines import ShardOptions, shard_images
 from tests.support.sharding import make_files, manifest_of, photo
-from tfrecord_kit.errors import DataError, OptionError
+from tfrecord_kit.errors import COMMAND_LINE, DataError, OptionError
 
 
 def test_a_train_that_validation_copies_is_not_published_empty(tmp_path):
@@ -44,7 +44,7 @@ def test_folders_that_can_hardly_be_the_classes_must_be_listed(tmp_path, folders
 
 
 def test_a_python_caller_is_told_of_arguments(monkeypatch):
-    monkeypatch.delenv("TFRK_COMMAND_LINE")
+    monkeypatch.delenv(COMMAND_LINE)
 
     with pytest.raises(OptionError, match="Give val_fraction= or folds=, not both"):
         ShardOptions(val_fraction=0.1, folds=2)
