@@ -139,7 +139,7 @@ def test_real_photos_differ_by_under_two_levels_when_resized(shared_data, option
 def test_other_peoples_kinds_of_image_decode_alike(mode, kind, options):
     stream = io.BytesIO()
     Image.fromarray(pixels_of(1, 1, (24, 40))).convert(mode).save(stream, kind, **options)
-    schema = {"encoding": "mixed", "channels": 3, "stored_size": None, "image_size": (24, 40)}
+    schema = {"channels": 3, "image_size": (24, 40)}
 
     graph, native = (
         decode_for_evaluation([stream.getvalue()], engine=engine, **schema) for engine in ENGINES

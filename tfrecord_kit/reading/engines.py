@@ -13,7 +13,7 @@ from tfrecord_kit.augment.plan import is_bare_function, needs_native, plan_augme
 from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.machine import require_tensorflow
 from tfrecord_kit.common.text import parse_image_size
-from tfrecord_kit.dataset.model import Splits, StoredDataset
+from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, InstallError, OptionError
 from tfrecord_kit.format.features import Image
@@ -32,8 +32,7 @@ from tfrecord_kit.reading.plans import EvalPlan, TrainPlan
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from tfrecord_kit.reading.examples import Examples
-    from tfrecord_kit.reading.native.arrays import EvalArrays, TrainArrays
+    from tfrecord_kit.reading.native.arrays import TrainArrays
 
 _NATIVE_PACKAGES = {"numba": "numba", "cv2": "opencv-python-headless", "simplejpeg": "simplejpeg"}
 
@@ -78,7 +77,7 @@ def choose_engine(options: BatchOptions, *, is_remote: bool = False) -> tuple[En
     if obstacle:
         wish = f"{needy} needs" if needy else "You asked for"
         raise OptionError(f"{wish} the native engine, but {obstacle}. Leave one of them out.")
-    _require_native()
+    require_native()
     return "native", None
 
 
@@ -115,27 +114,10 @@ def train_arrays(
     stored: StoredDataset, options: TrainBatchOptions, share: HostShare | None = None
 ) -> TrainArrays:
     plan = TrainPlan(stored, options, share or share_of(options.host, options.batch_size))
-    _require_native()
+    require_native()
     from tfrecord_kit.reading.native.arrays import TrainArrays
 
     return TrainArrays(plan)
-
-
-def eval_arrays(
-    stored: StoredDataset, options: EvalBatchOptions, watches_labels: bool
-) -> EvalArrays:
-    plan = EvalPlan(stored, options, share_of(options.host, options.batch_size), watches_labels)
-    _require_native()
-    from tfrecord_kit.reading.native.arrays import EvalArrays
-
-    return EvalArrays(plan)
-
-
-def examples(stored: StoredDataset, split: Splits) -> Examples:
-    _require_native()
-    from tfrecord_kit.reading.examples import Examples
-
-    return Examples(stored, split)
 
 
 def train_batches(
@@ -159,8 +141,7 @@ def train_stages(stored: StoredDataset, options: TrainBatchOptions) -> dict[str,
     from tfrecord_kit.reading.graph.training import TrainGraph
 
     _check_graph_can_read(stored, options)
-    graph = TrainGraph(TrainPlan(stored, options, share_in_strategy(options)))
-    return dict(graph.stages())
+    return TrainGraph(TrainPlan(stored, options, share_in_strategy(options))).stages()
 
 
 def eval_batches(
@@ -181,47 +162,38 @@ def eval_batches(
 
 
 def decode_for_evaluation(
-    stored: Sequence[bytes],
+    files: Sequence[bytes],
     *,
-    encoding: str,
     channels: int,
-    stored_size: tuple[int, int] | None,
     image_size: ImageSize,
     crop_fraction: float = 1.0,
     engine: Engine = "graph",
 ) -> Bytes:
-    """The uint8 pixels that evaluation would give if a dataset held these images."""
+    """The uint8 pixels that evaluation would give if a dataset held these image files."""
     size = parse_image_size(image_size)
-    cropping = Cropping(stored_size=stored_size, size=size, crop_fraction=crop_fraction)
+    cropping = Cropping(stored_size=None, size=size, crop_fraction=crop_fraction)
     if engine == "graph":
         import tensorflow as tf
 
         from tfrecord_kit.reading.graph.decode import GraphDecoder
 
-        decoder = GraphDecoder(encoding=encoding, channels=channels, cropping=cropping)
-        return np.asarray(decoder(tf.constant(list(stored), tf.string)))
-    _require_native()
+        decoder = GraphDecoder(encoding="mixed", channels=channels, cropping=cropping)
+        return np.asarray(decoder(tf.constant(list(files), tf.string)))
+    require_native()
     from tfrecord_kit.images.jpeg.decoder import side_by_side
     from tfrecord_kit.reading.native.decoding import NativeDecoder
 
     def fault(n: int, reason: str) -> DataError:
         return DataError(f"Input {n} {reason}.")
 
-    images = np.empty((len(stored), *size, channels), np.uint8)
-    if stored:
-        schema = RecordSchema(
-            features={"image": Image(encoding=cast(Any, encoding), channels=cast(Any, channels))}
-        )
-        native = NativeDecoder(schema, cropping)
-        native.decode(
-            native.open(*side_by_side(stored), indices=np.arange(len(stored)), fault=fault),
-            0,
-            images,
-        )
+    schema = RecordSchema(features={"image": Image(channels=cast(Any, channels))})
+    native, images = NativeDecoder(schema, cropping), np.empty((len(files), *size, channels), "u1")
+    stored = native.open(*side_by_side(files), indices=np.arange(len(files)), fault=fault)
+    native.decode(stored, 0, images)
     return images
 
 
-def _require_native() -> None:
+def require_native() -> None:
     if cause := native_is_missing():
         packages = " ".join(_NATIVE_PACKAGES.values())
         raise InstallError(f"{cause[0].upper()}{cause[1:]}. Run:\npip install {packages}")

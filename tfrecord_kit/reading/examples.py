@@ -60,7 +60,7 @@ class Examples:
             warnings.warn(
                 f"{stored.root}: the shards are compressed, so each `[i]` reads one from its "
                 "start. For shuffled access, decompress them, or use `train_arrays`.",
-                stacklevel=4,
+                stacklevel=3,
             )
 
     def __getstate__(self) -> tuple[Any, ...]:

@@ -14,12 +14,14 @@ from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError, option
 from tfrecord_kit.format.features import Column, Feature, Task
 from tfrecord_kit.format.manifest import ADOPTED
 from tfrecord_kit.reading import engines
+from tfrecord_kit.reading.hosts import share_of
 from tfrecord_kit.reading.options import (
     EvalBatchOptions,
     TrainBatchOptions,
     takes,
 )
 from tfrecord_kit.reading.order.blocks import record_counts
+from tfrecord_kit.reading.plans import EvalPlan
 from tfrecord_kit.reading.unlabelled import check_evenly_labelled
 
 if TYPE_CHECKING:
@@ -138,11 +140,18 @@ class ImageDataset:
     @takes(EvalBatchOptions, without=_TF_DATA_ONLY)
     def eval_arrays(self, options: EvalBatchOptions) -> EvalArrays:
         """`eval_batches` as NumPy arrays, with no need of TensorFlow. They are always padded."""
-        return engines.eval_arrays(self._stored, options, self._must_watch_labels(options))
+        engines.require_native()
+        from tfrecord_kit.reading.native.arrays import EvalArrays
+
+        share = share_of(options.host, options.batch_size)
+        return EvalArrays(EvalPlan(self._stored, options, share, self._must_watch_labels(options)))
 
     def examples(self, split: Splits = "train") -> Examples:
         """Single examples by position or id. It is a Grain source, and a PyTorch dataset."""
-        return engines.examples(self._stored, split)
+        engines.require_native()
+        from tfrecord_kit.reading.examples import Examples
+
+        return Examples(self._stored, split)
 
     def explain(self, error: BaseException) -> TfrecordKitError:
         """An error that names the shard and record at fault: `raise data.explain(e) from e`."""

@@ -166,9 +166,7 @@ def file_batches(
         if stored:
             pixels = decode_for_evaluation(
                 stored,
-                encoding="mixed",
                 channels=before.channels,
-                stored_size=None,
                 image_size=run.settings.image_size,
                 crop_fraction=before.crop_fraction,
                 engine=engine,

@@ -89,9 +89,7 @@ def test_fine_stripes_shrink_to_grey_and_not_to_a_false_pattern(encoding):
     stripes = np.zeros((1000, 1000, 3), np.uint8)
     stripes[:, np.arange(1000) % 14 < 7] = 255
 
-    images = decode_for_evaluation(
-        [encoded(stripes, encoding)], encoding=encoding, channels=3, stored_size=None, image_size=23
-    )
+    images = decode_for_evaluation([encoded(stripes, encoding)], channels=3, image_size=23)
 
     assert np.abs(images[0, :, 1:-1].astype(int) - 128).max() < 8
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import partial
-from itertools import accumulate, chain, count, cycle, repeat, takewhile
+from itertools import accumulate, chain, count, cycle, pairwise, repeat, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +35,10 @@ _ORDER_OPS = OrderOps(np, permutation)
 _EVAL_WINDOW_BYTES = 32_000_000
 _READS_IN_A_BUCKET = 8
 _THREADS_PER_READ_ON_DISK = 8
-_READS_PER_TASK_ON_DISK = 8  # Handing a task to a thread takes more Python than a read does.
+_READS_PER_TASK = 8  # Handing a task to a thread takes more Python than reading from a disk.
 _MOST_BYTES_PER_BYTE_KEPT = 1.25
+
+_Tasks = Iterable[tuple[BlockRead, Bytes | None]]  # Each read, and any memory for it.
 
 
 class DecodedCache(NamedTuple):
@@ -104,13 +106,9 @@ class WindowReader:
                 yield from stream_file(self._shards, ShardPosition(number))
 
     def _read_ahead(self, windows: Windows) -> Windows:
-        """The next window is read while this one is used."""
-
-        def read_next(_: None) -> OrderedRows | None:
-            return next(windows, None)
-
+        """The same windows, of which the next is read while this one is used."""
         ahead = ordered_map(
-            read_next,
+            lambda _: next(windows, None),
             repeat(None),
             threads=1,
             max_items=2,
@@ -155,9 +153,8 @@ class WindowReader:
                 )
                 rows = rows[order]
                 if power := plan.options.balance:
-                    again = permutation(
-                        len(rows), key_for(plan.options.seed, "balance"), first_index
-                    )
+                    key = key_for(plan.options.seed, "balance")
+                    again = permutation(len(rows), key, first_index)
                     rows = rows[balanced(self._classes_of(source, rows), power, again)]
                 yield OrderedRows(source, rows, indices).cut(max(start - position, 0))
                 del source  # Or it would stay while the one after next is read.
@@ -196,18 +193,14 @@ class WindowReader:
         """Some pieces' records. Their blocks are read into place, unless much would be unused."""
         block_map = self._plan.blocks
         assert block_map
-        reads, expected = (
-            block_reads(block_map, firsts, counts),
-            counts.sum() * block_map.record_bytes,
-        )
+        reads = block_reads(block_map, firsts, counts)
+        expected = counts.sum() * block_map.record_bytes
         *starts, total = accumulate((read.num_bytes for read in reads), initial=0)
         if not block_map.indexed or total > _MOST_BYTES_PER_BYTE_KEPT * expected:
             return self._gather(self._runs(firsts, counts), expected)
         data = np.empty(total, np.uint8)
-        tasks = [
-            (read, data[at : at + read.num_bytes]) for read, at in zip(reads, starts, strict=True)
-        ]
-        with closing(self._each_read(tasks)) as reading:
+        places = [data[begin:end] for begin, end in pairwise([*starts, total])]
+        with closing(self._each_read(zip(reads, places, strict=True), _READS_PER_TASK)) as reading:
             runs = list(self._until_stopped(reading))
         return Records(self._plan.stored, data, runs, starts[: len(runs)])
 
@@ -239,12 +232,8 @@ class WindowReader:
             for whole_file in reads:
                 yield from stream_file(self._shards, whole_file.start, whole_file.kept)
 
-    def _each_read(
-        self,
-        tasks: Iterable[tuple[BlockRead, Bytes | None]],
-        per_task: int = _READS_PER_TASK_ON_DISK,
-    ) -> Generator[RecordRun, None, None]:
-        def read_all(some: Iterable[tuple[BlockRead, Bytes | None]]) -> Iterator[RecordRun]:
+    def _each_read(self, tasks: _Tasks, per_task: int) -> Generator[RecordRun, None, None]:
+        def read_all(some: _Tasks) -> Iterator[RecordRun]:
             return (read_blocks(self._shards, read, into) for read, into in some)
 
         threads = self._plan.threads // _THREADS_PER_READ_ON_DISK

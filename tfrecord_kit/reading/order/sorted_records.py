@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tfrecord_kit.dataset.model import Splits, StoredDataset, StoredShard
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.example import BadRecordError, features_by_key
 from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.labels import looks_sorted
@@ -64,7 +64,7 @@ def _refusal(stored: StoredDataset, *, is_compressed: bool) -> DataError:
     return DataError(
         f"{stored.root}: the records {'are' if stored.sorted_by_class else 'seem to be'} sorted by "
         f"class, and with no index each batch would hold few classes. {fix}, or give "
-        'cache="encoded" (--cache encoded) if they fit in memory.'
+        f"{option('cache', 'encoded')} if they fit in memory."
         + (doubt if is_compressed and not stored.manifest else "")
     )
 
