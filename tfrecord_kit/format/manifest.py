@@ -11,7 +11,7 @@ import msgspec
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
-from tfrecord_kit.format.features import KINDS, Feature, HasFeatures, Image, Label, Text
+from tfrecord_kit.format.features import KINDS, Feature, HasFeatures, Image, Label, Numbers, Text
 from tfrecord_kit.format.old_manifests import old_checksum, translated
 from tfrecord_kit.format.records import crc32c
 from tfrecord_kit.storage import join, storage_for
@@ -45,16 +45,23 @@ class Split:
     num_examples: int
     class_counts: tuple[int, ...]
     num_unlabelled: int = 0
+    class_totals: tuple[int, ...] = ()  # The objects or pixels of each class, if it has any.
 
     @classmethod
     def counting(
-        cls, labels: Counter[int], num_classes: int, *, num_examples: int | None = None
+        cls,
+        labels: Counter[int],
+        num_classes: int,
+        *,
+        num_examples: int | None = None,
+        totals: Counter[int] | None = None,
     ) -> "Split":
         """A split from its counts by class, with -1 for no label. Tags need `num_examples`."""
         return cls(
             num_examples=labels.total() if num_examples is None else num_examples,
             class_counts=tuple(labels[label] for label in range(num_classes)),
             num_unlabelled=labels[-1],
+            class_totals=tuple(totals[label] for label in range(num_classes)) if totals else (),
         )
 
     @property
@@ -198,7 +205,7 @@ def _manifest(keys: dict[str, Any], path: str) -> Manifest:
     if not manifest.has_image_key:
         raise ValueError("no feature is named 'image'")
     label = manifest.label
-    if label and not label.is_single_class and label.batch_shape != (label.width,):
+    if isinstance(label, Numbers) and not label.targets:
         raise ValueError("the label has no targets")
     if (ends := manifest.value_range) and (len(ends) != 2 or not 0 < ends[1] - ends[0] < math.inf):
         raise ValueError("the value_range is impossible")
@@ -248,7 +255,8 @@ def _check_counts(manifest: Manifest) -> None:
         is_single = manifest.label is None or manifest.label.is_single_class
         if (
             len(counts) != len(manifest.classes)
-            or min((split.unlabelled, *counts)) < 0
+            or len(split.class_totals) not in (0, len(counts))
+            or min((split.unlabelled, *counts, *split.class_totals)) < 0
             or max(counts, default=0) + split.unlabelled > split.num_examples
             or (is_single and sum(counts) + split.unlabelled != split.num_examples)
         ):

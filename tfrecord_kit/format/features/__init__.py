@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrecord_kit.format.features.base import Feature, GraphParser, RecordBatch
+from tfrecord_kit.format.features.boxes import Boxes, Objects
 from tfrecord_kit.format.features.category import Category
 from tfrecord_kit.format.features.class_label import ClassLabel
 from tfrecord_kit.format.features.image import STORED_FORMATS, Encoding, Image, encoding_of
-from tfrecord_kit.format.features.label import Label, LabelStorage, Task
+from tfrecord_kit.format.features.label import Label, LabelStorage, Spatial, Task
+from tfrecord_kit.format.features.mask import IGNORED, Mask, MaskFile
 from tfrecord_kit.format.features.numbers import Numbers
 from tfrecord_kit.format.features.tags import Tags
 from tfrecord_kit.format.features.text import Text
@@ -21,9 +23,11 @@ from tfrecord_kit.format.features.views import (
 )
 
 __all__ = [
+    "IGNORED",
     "KINDS",
     "STORED_FORMATS",
     "TASKS",
+    "Boxes",
     "Category",
     "ClassLabel",
     "Column",
@@ -36,8 +40,12 @@ __all__ = [
     "Image",
     "Label",
     "LabelStorage",
+    "Mask",
+    "MaskFile",
     "Numbers",
+    "Objects",
     "RecordBatch",
+    "Spatial",
     "Tags",
     "Task",
     "Text",
@@ -49,7 +57,7 @@ __all__ = [
 ]
 
 KINDS: dict[str, type[Feature]] = {
-    kind.kind: kind for kind in (Image, ClassLabel, Tags, Numbers, Category, Text)
+    kind.kind: kind for kind in (Image, ClassLabel, Tags, Numbers, Category, Text, Boxes, Mask)
 }
 TASKS: dict[Task, type[Label]] = {
     kind.task: kind for kind in KINDS.values() if issubclass(kind, Label)

@@ -50,6 +50,7 @@ class Feature:
 
     kind: ClassVar[str]
     padding: ClassVar[Any] = 0  # Fills the rows that pad a batch.
+    is_spatial: ClassVar[bool] = False  # Whether it moves with the pixels.
 
     key: str  # In the record.
 

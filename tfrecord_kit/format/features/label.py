@@ -1,15 +1,18 @@
 """What the kinds of feature that can be an example's label have in common."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
+from tfrecord_kit.format.example import SIZE_KEYS
 from tfrecord_kit.format.features.base import Feature, RecordBatch
 from tfrecord_kit.format.labels import NO_LABEL, label_bytes
+from tfrecord_kit.images.geometry import Size
 
-Task = Literal["classification", "multilabel", "regression"]
+Task = Literal["classification", "multilabel", "regression", "detection", "segmentation"]
 LabelStorage = Literal["int64", "float", "text", "one_hot_int64", "one_hot_float"]
 
 _LIST_KINDS = {"int64": "int64_list", "float": "float_list", "text": "bytes_list"}
@@ -21,6 +24,11 @@ class Label(Feature):
 
     task: ClassVar[Task]
     is_single_class: ClassVar[bool] = False
+    unit: ClassVar[str | None] = None  # What `totals` counts.
+    # The keys of the other features, in the records that we write with it.
+    image_key: ClassVar[str] = "image"
+    size_keys: ClassVar[tuple[str, str]] = SIZE_KEYS
+    id_key: ClassVar[str] = "id"
 
     classes: tuple[str, ...] | None = ()  # None if they are unknown.
     targets: tuple[str, ...] = ()  # The names of a regression's numbers.
@@ -39,6 +47,13 @@ class Label(Feature):
     def counted(self, value: Any) -> tuple[int, ...]:
         """The classes whose counts a value adds to, or NO_LABEL."""
         raise NotImplementedError
+
+    def totals(self, value: Any) -> Mapping[int, int]:
+        """How many objects or pixels of each class a value has."""
+        return {}
+
+    def check_size(self, value: Any, size: Size) -> None:
+        """Raises BadRecordError if a value doesn't fit an upright image of that size."""
 
     def is_given(self, value: Any) -> bool:
         """Whether a value is other than what stands for no label. An empty list of tags is."""
@@ -118,3 +133,30 @@ class Classes(Label):
             return tf.gather(numbers, rows), tf.gather(names, rows) == values
 
         return lookup
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spatial(Classes):
+    """A label that says where in the image its classes are, and so moves with the pixels."""
+
+    is_spatial = True
+    image_key = "image/encoded"
+    size_keys = ("image/height", "image/width")
+    id_key = "image/filename"
+
+    source_ids: tuple[int | str, ...] = ()  # Each class's id, value or colour in the source.
+
+    @classmethod
+    def named(cls, names: tuple[str, ...], key: str = "label") -> "Spatial":
+        return cls(classes=names) if key == "label" else cls(key=key, classes=names)
+
+    def validate(self) -> None:
+        super().validate()
+        if len(self.source_ids) not in (0, self.width):
+            raise ValueError("its source_ids don't fit its classes")
+
+    def as_example(
+        self, value: Any, size: Size, label_map: Sequence[int] | None = None
+    ) -> dict[str, Any]:
+        """Its arrays in `examples()`, for an image of that size. Raises BadRecordError."""
+        raise NotImplementedError

@@ -112,5 +112,4 @@ class Tags(Classes):
         return GraphParser({key: tf.io.RaggedFeature(tensor_type(tf, self.list_kind))}, convert)
 
     def to_tfds(self) -> dict[str, Any]:
-        sequence = {"feature": tfds_json.class_label(self.width), "length": "-1"}
-        return {self.key: tfds_json.feature("sequence_feature.Sequence", sequence=sequence)}
+        return {self.key: tfds_json.sequence(tfds_json.class_label(self.width))}

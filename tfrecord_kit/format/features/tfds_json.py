@@ -12,6 +12,10 @@ def class_label(count: int) -> dict[str, Any]:
     return feature("class_label_feature.ClassLabel", classLabel={"numClasses": str(count)})
 
 
+def sequence(item: dict[str, Any]) -> dict[str, Any]:
+    return feature("sequence_feature.Sequence", sequence={"feature": item, "length": "-1"})
+
+
 def tensor(dtype: str, sides: Iterable[int], encoding: str = "none") -> dict[str, Any]:
     content = {"dtype": dtype, "encoding": encoding, "shape": shape(sides)}
     return feature("tensor_feature.Tensor", tensor=content)
