@@ -1,7 +1,7 @@
 """Checks one record against a schema, and reads ids out of what is left of damaged ones."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -40,6 +40,7 @@ class ScanOptions:
     features: bool = False  # The type and the length of every feature.
     decode: Literal["jpeg", "all"] | None = None  # Needs `headers`. It finds special images too.
     keep_misfits: bool = False  # Intact records that don't fit the schema count as good.
+    log_writer: Callable[[str], Any] | None = None  # Makes a LogWriter that keeps more.
 
 
 _HEADERS = ScanOptions(headers=True)

@@ -66,7 +66,7 @@ def run_task(task: ScanTask) -> ScanResult:
     file = task.file
     with (
         FileScanner(file.path, file.num_bytes, task.start, task.stop) as scan,
-        closing(LogWriter(task.log_path)) as log,
+        closing((task.options.log_writer or LogWriter)(task.log_path)) as log,
     ):
         if not task.starts_at_record:
             scan.scanner.skip_to_a_record()
