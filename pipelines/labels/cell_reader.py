@@ -1,9 +1,12 @@
 """Reads the label and the further columns in each row of a label file."""
 
 import functools
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from pipelines.labels.cells import (
     DecimalMarks,
@@ -15,9 +18,11 @@ from pipelines.labels.cells import (
 )
 from pipelines.labels.columns import LabelColumns
 from pipelines.labels.kinds import LabelKind
+from pipelines.labels.stated_types import Typed
 from pipelines.labels.table import Table, TableRow
-from pipelines.labels.tags import is_multi_hot, marked_tags
+from pipelines.labels.tags import is_multi_hot, listed_texts, marked_tags
 from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.format.features import Column
 from tfrecord_kit.format.text_file import class_name
 
 RowLabel = str | tuple[str, ...] | dict[str, float] | None
@@ -26,6 +31,10 @@ RowLabel = str | tuple[str, ...] | dict[str, float] | None
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")  # A number would lose some of its digits.
 _COMMA_ZERO = re.compile(r"-?[0-9]+,0")
 _BLANKS = ("", "NaN", "nan")  # As pandas may write an empty cell.
+
+
+def _is_text(stated: Column | None) -> bool:
+    return stated is not None and stated.dtype in ("text", "category")
 
 
 @dataclass
@@ -78,7 +87,8 @@ class CellReader:
         self._survey = survey
         self._is_continental = table.separator not in (",", "")  # It may write 1.234,5.
         self._label_names = {column: columns.name(column) for column in columns.labels}
-        numeric = (*(columns.labels if kind.is_numeric else ()), *columns.stored.values())
+        stored = (n for name, n in columns.stored.items() if not _is_text(columns.types[name]))
+        numeric = (*(columns.labels if kind.is_numeric else ()), *stored)
         self._surveys = {
             column: survey.columns.setdefault(columns.name(column), _ColumnSurvey())
             for column in numeric
@@ -96,13 +106,18 @@ class CellReader:
             return self._flags(row)
         return self._tags(row) if self._kind.is_list else self._class(row)
 
-    def columns(self, row: TableRow) -> dict[str, str | float | None]:
-        return {name: self._value(row, column) for name, column in self._columns.stored.items()}
+    def columns(self, row: TableRow) -> dict[str, Any]:
+        return {
+            name: Typed(self._stated_value(row, column, stated), stated)
+            if (stated := self._columns.types[name])
+            else self._value(row, column)
+            for name, column in self._columns.stored.items()
+        }
 
     def warnings(self) -> Iterator[str]:
         """Complete once every row has been read."""
         for column, survey in self._surveys.items():
-            if survey.numbers >= survey.texts > 0:
+            if survey.numbers >= survey.texts > 0 and not self._is_stated(column):
                 yield (
                     f"{survey.first_text} in the column {self._columns.name(column)!r}, so its "
                     "numbers are stored as text. To store numbers, mend or empty each such cell."
@@ -113,6 +128,9 @@ class CellReader:
                 f"{self._file}: no row has a 1 under {', '.join(unused[:10])}. Such a column is a "
                 f"class only if {option('classes')} lists it."
             )
+
+    def _is_stated(self, column: int) -> bool:
+        return bool(self._columns.types.get(self._columns.name(column)))
 
     def refusal(self, row: TableRow, column: int, cause: str, fix: str) -> DataError:
         cell = row.cell(column)
@@ -195,6 +213,18 @@ class CellReader:
         if is_gap(cell := row.cell(column)):
             return None
         return class_name(cell) if self._surveys[column].is_text else self._number(row, column)
+
+    def _stated_value(self, row: TableRow, column: int, stated: Column) -> Any:
+        cell = row.cell(column)
+        if _is_text(stated):
+            return (stated.dtype == "text" and listed_texts(cell)) or cell
+        if is_gap(cell):
+            return None
+        if (number := self._number(row, column)) is not None:
+            return number
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)  # An array.
+        raise self.refusal(row, column, f"is no {stated.dtype}", "Mend it, or state another type")
 
     def _number(self, row: TableRow, column: int) -> float | None:
         cell, marks = row.cell(column), self._surveys[column].marks

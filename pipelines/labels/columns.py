@@ -1,8 +1,8 @@
 """Which columns of a label file hold the path, the label, the split and the group."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from pipelines.labels.cells import flag_in, heading_key, is_gap, sign_in
 from pipelines.labels.kinds import LABEL_KINDS
@@ -14,9 +14,10 @@ from pipelines.labels.splits import (
     is_split_word,
     may_declare_split,
 )
+from pipelines.labels.stated_types import CAPTION, find_caption, is_caption, text_column
 from pipelines.labels.table import KEYS_ROW, SAMPLE_ROWS, TableRow
 from tfrecord_kit.errors import DataError, option
-from tfrecord_kit.format.features import Task
+from tfrecord_kit.format.features import Column, Task
 from tfrecord_kit.format.text_file import class_name
 from tfrecord_kit.images import has_image_extension
 
@@ -28,7 +29,7 @@ _LOOSE_LABEL = re.compile(
     r"(label|class|category)(name|id|index|idx)|classes|classification|species|breed|diagnosis|tag"
 )
 _TAGS = re.compile(r"tags|tag(id|name)s|attribute(s|ids)|categories|findinglabels")
-_CAPTION = re.compile(r"(.*caption|text|prompt|description|sentence)s?|groundtruth")
+_PROSE = re.compile(r"descriptions?|groundtruth")
 _SHAPES = re.compile(r"objects.*|bbox(es)?|boxes|masks?|segmentations?|encodedpixels|rle(mask)?")
 _INDEX = re.compile(r"unnamed[0-9]+")  # What pandas calls a column with no heading.
 _MAX_DISTINCT = 2000
@@ -43,7 +44,7 @@ class ColumnChoices:
     labels: tuple[str, ...] = ()  # "" asks for no label.
     group: str | None = None
     split: str | None = None  # "" asks that no column gives the split.
-    stored: tuple[str, ...] = ()
+    stored: Mapping[str, Column | None] = field(default_factory=dict)  # With any stated type.
     task: Task | None = None
     needs_label: bool = True  # A table that came with the source may have only captions.
 
@@ -60,6 +61,7 @@ class LabelColumns:
     settles_splits: bool  # It has such columns, or the user has said that it has none.
     group: int | None
     stored: dict[str, int]
+    types: dict[str, Column | None]  # Those that are stated, by the names in `stored`.
     header: TableRow | None
     first_row: int  # The number of the first row of data.
     width: int | None  # A cell beyond this many means that a row was cut wrongly.
@@ -102,10 +104,11 @@ def find_columns(
     labels = [finder.column(choice, option("label_column")) for choice in choices.labels if choice]
     group = finder.chosen(choices.group, option("group_column"))
     split = finder.chosen(choices.split or None, option("split_column"))
-    stored = {}
-    for choice in choices.stored:
+    stored, types = {}, {}
+    for choice, stated in choices.stored.items():
         column = finder.column(choice, option("columns"))
-        stored[_name(header, column) if choice.isdecimal() else choice] = column
+        name = _name(header, column) if choice.isdecimal() else choice
+        stored[name], types[name] = column, stated
     path = finder.path(taken={*labels, split}) if path is None else path
     splits, split_numbers = SplitColumns({}), dict[str, int]()
     if choices.split != "":
@@ -116,6 +119,10 @@ def find_columns(
     taken = {path, group, *split_numbers.values(), *stored.values()}
     if not choices.labels:
         labels = finder.labels(taken, set(stored.values()), choices)
+    caption = finder.caption({*taken, *labels}, has_label=bool(labels))
+    if caption is not None and not any(map(is_caption, stored)):
+        stored[CAPTION], types[CAPTION] = caption, text_column(CAPTION)
+        taken.add(caption)
     if path in labels:
         raise finder.refusal("the path and the label are the same column", option("label_column"))
     if len({_name(header, column) for column in labels}) < len(labels):
@@ -139,6 +146,7 @@ def find_columns(
         settles_splits=bool(split_numbers) or choices.split == "",
         group=group,
         stored=stored,
+        types=types,
         header=header,
         first_row=first_row,
         width=None if tags_run_on else width,
@@ -231,17 +239,19 @@ class _ColumnFinder:
     def labels(self, taken: set[int | None], stored: set[int], choices: ColumnChoices) -> list[int]:
         kind = LABEL_KINDS[choices.task]
         free = [n for n in self._in_use if n not in taken]
-        unfit = self.pictures(free) + self._fold_columns(free)
+        captions = [n for n in self._in_use if is_caption(self._keys[n])]
+        needs_label = choices.needs_label and not captions
+        unfit = self.pictures(free) + self._fold_columns(free) + captions
         unfit += [n for n in free if is_flag_heading(self._keys[n])]
-        if not choices.needs_label:
-            unfit += self._named(_CAPTION, free) + self._named(_ID, free)
+        if not needs_label:
+            unfit += self._named(_PROSE, free) + self._named(_ID, free)
         rest = [n for n in free if n not in unfit]
         rest = [n for n in rest if not _ID.fullmatch(self._keys[n])] or rest
         tags = self._named(_TAGS, free) if kind.is_list else []
         named = tags or self._named(_LABEL, free) or self._named(_LOOSE_LABEL, free)
         named = named or self._named(_LABEL, sorted(stored))
         flags = self._flag_columns(taken)
-        if not (named or rest or choices.needs_label):
+        if not (named or rest or needs_label):
             return []
         is_among_flags = bool(named) and len(flags) > 2 and set(named) <= set(flags)
         if not kind.is_numeric and is_among_flags and self._is_one_hot(flags):
@@ -255,7 +265,13 @@ class _ColumnFinder:
                 return flags  # A row that isn't one-hot gets an error of its own.
             if self._is_one_hot(flags):
                 return flags
+        if captions and not (named or choices.task) and (rest[1:] or self._never_repeats(rest[0])):
+            return []  # Such as the address or the size of each image.
         return [self._only(named or rest, "labels", option("label_column"))]
+
+    def caption(self, taken: set[int | None], *, has_label: bool) -> int | None:
+        free = {self._keys[n]: n for n in reversed(self._in_use) if n not in taken}
+        return free.get(find_caption(reversed(free), has_label=has_label) or "?")
 
     def is_named_label(self, column: int) -> bool:
         return any(self._named(pattern, [column]) for pattern in (_LABEL, _LOOSE_LABEL, _TAGS))
@@ -319,6 +335,10 @@ class _ColumnFinder:
 
     def _values(self, column: int) -> list[str]:
         return [row.cell(column) for row in self._rows if row.cell(column)]
+
+    def _never_repeats(self, column: int) -> bool:
+        values = self._values(column)
+        return len(set(values)) == len(values) > 2
 
     def _holds_files(self, column: int) -> bool:
         values = self._values(column)

@@ -10,10 +10,11 @@ from pipelines.labels.cell_reader import CellReader, RowLabel, Survey
 from pipelines.labels.columns import ColumnChoices, LabelColumns, find_columns, find_header
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.splits import is_split_word
+from pipelines.labels.stated_types import Typed, is_caption, stated_columns
 from pipelines.labels.table import SAMPLE_ROWS, Table, TableRow
 from pipelines.labels.tags import is_list
-from tfrecord_kit.errors import DataError, OptionError, option
-from tfrecord_kit.format.features import Task
+from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.format.features import Column, Task
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import is_bucket
 
@@ -34,12 +35,11 @@ class LabelFile:
     label_column: str | Sequence[str] | None = None
     group_column: str | None = None
     split_column: str | None = None
-    columns: Sequence[str] = ()  # Those to store beside the label.
+    columns: Sequence[str | Column] = ()  # Those to store beside the label, such as "zip:text".
     text_encoding: str | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.columns, str):
-            raise OptionError("`columns` must be a list of column names.")
+        stated_columns(self.columns)
 
 
 class LabelRow(NamedTuple):
@@ -53,7 +53,22 @@ class LabelRow(NamedTuple):
 
     @property
     def values(self) -> tuple[Any, ...]:
-        return self[2:-1]
+        """What two rows for one image must agree in. Each may give it another caption."""
+        columns = {k: v for k, v in (self.columns or {}).items() if not _is_caption(k, v)}
+        return self.label, self.split, self.group, columns
+
+    def with_captions_of(self, other: "LabelRow") -> "LabelRow":
+        columns = dict(self.columns or {})
+        for name, more in (other.columns or {}).items():
+            if _is_caption(name, more):
+                cells = (each.value for each in (columns.get(name), more) if each)
+                texts = (t for cell in cells for t in ([cell] if isinstance(cell, str) else cell))
+                columns[name] = more._replace(value=list(dict.fromkeys(texts)))
+        return self._replace(columns=columns or None)
+
+
+def _is_caption(name: str, value: Any) -> bool:
+    return isinstance(value, Typed) and value.column.dtype == "text" and is_caption(name)
 
 
 class OpenTable:
@@ -67,7 +82,7 @@ class OpenTable:
             labels=(label,) if isinstance(label, str) else tuple(label or ()),
             group=file.group_column,
             split=file.split_column,
-            stored=tuple(file.columns),
+            stored=stated_columns(file.columns),
             task=task,
             needs_label=needs_label,
         )
@@ -110,6 +125,8 @@ def read_label_rows(
                 yield entry
             elif first.values != entry.values:
                 raise two_labels_error(path, first, path, entry)
+            elif first.columns != entry.columns:
+                yield entry
         if not first_rows:
             raise _no_rows_error(path)
     for each, cells in zip(tables, readers, strict=True):

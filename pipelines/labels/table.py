@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from pipelines.labels.splits import is_split_word
+from tfrecord_kit.common.csv_text import from_text
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.text_file import read_lines, trimmed
 from tfrecord_kit.images import has_image_extension
@@ -185,7 +186,7 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 
 def _value(cell: str) -> str:
-    cell = trimmed(cell)
+    cell = from_text(trimmed(cell))
     # ="007" is how exports keep Excel from dropping the zeros.
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
 

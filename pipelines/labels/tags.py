@@ -28,6 +28,13 @@ def marked_tags(cell: str) -> list[str] | None:
     return list(map(_unquoted, re.findall(_QUOTED, items)))
 
 
+def listed_texts(cell: str) -> list[str] | None:
+    """The texts in a cell that is a list of quoted ones, as JSON or Python writes it."""
+    items = cell[1:-1].strip()
+    is_listed = cell[:1] + cell[-1:] == "[]" and _QUOTED_LIST.fullmatch(items)
+    return list(map(_unquoted, re.findall(_QUOTED, items))) if is_listed else None
+
+
 def read_tags(cells: Collection[str], known: Collection[str]) -> dict[str, list[str]]:
     """The tags of each of a column's distinct cells. A name that is `known` is never cut.
 

@@ -119,6 +119,8 @@ class Join:
             row = self._with_split(row, files.by_id.get(id))
             if (earlier := labelled.setdefault(id, row)).values != row.values:
                 raise two_labels_error(self._places[earlier.table].path, earlier, place.path, row)
+            if earlier is not row:
+                labelled[id] = earlier.with_captions_of(row)
         warnings = tuple(t for item in items if isinstance(item, TableWarnings) for t in item.texts)
         for id, row in labelled.items():
             yield self._labelled(files.by_id.get(id) or self._missing(id, row), row, warnings)

@@ -80,9 +80,8 @@ def own_tables(
             f"table's columns need {option('labels')}."
         )
     opened = [table.contents for table in tables]
-    if not (
-        chooses_columns or any(each.columns.labels or each.columns.split_numbers for each in opened)
-    ):
+    found = [each.columns for each in opened]
+    if not (chooses_columns or any(c.labels or c.split_numbers or c.stored for c in found)):
         unused = (
             "isn't used, since it has no column of labels. To store a column, give "
             f"{option('columns')}."

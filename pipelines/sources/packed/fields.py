@@ -21,11 +21,20 @@ from pipelines.labels.splits import (
     is_fold_heading,
     may_declare_split,
 )
+from pipelines.labels.stated_types import (
+    CAPTION,
+    find_caption,
+    is_caption,
+    stated_columns,
+    text_column,
+    typed,
+)
 from pipelines.labels.tags import is_multi_hot
 from pipelines.options import ShardOptions
 from pipelines.source_image import SourceImage
 from pipelines.sources.packed.split_files import SplitFiles
 from tfrecord_kit.errors import DataError, OptionError, option
+from tfrecord_kit.format.features import Column
 from tfrecord_kit.format.split_names import declared_split, split_rank
 
 _LABEL_KEYS = ("cls", "label", "labels", "class", "category", "target")
@@ -48,7 +57,7 @@ class FieldChoices(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class FieldReader:
     labels: tuple[str, ...]
-    columns: tuple[str, ...]
+    columns: Mapping[str, tuple[str, Column | None]]  # By name: the field, and any stated type.
     group: str | None
     splits: SplitColumns
     watches_splits: bool  # The first samples named no split, but a later one may.
@@ -62,14 +71,18 @@ class FieldReader:
 
     @property
     def keys(self) -> set[str]:
-        return set(filter(None, (*self.labels, *self.columns, self.group, *self.splits.kinds)))
+        columns = (key for key, _ in self.columns.values())
+        return set(filter(None, (*self.labels, *columns, self.group, *self.splits.kinds)))
 
     def described(self, image: SourceImage, fields: Mapping[str, Any], file: str) -> SourceImage:
         try:
             return replace(
                 image,
                 label=self._label(fields),
-                columns={key: self._value(fields, key) for key in self.columns},
+                columns={
+                    name: typed(self._value(fields, key), column)
+                    for name, (key, column) in self.columns.items()
+                },
                 group=self._value(fields, self.group),
                 split=self._split(fields, image.split),
                 warnings=self.warnings,
@@ -216,12 +229,11 @@ def choose_fields(
     files: SplitFiles,
 ) -> FieldReader:
     """`keys` are the fields that the source has, and `names` what it calls their numbers."""
-    if isinstance(choices.columns, str):
-        raise OptionError("`columns` must be a list of names.")
+    columns = {key: (key, column) for key, column in stated_columns(choices.columns).items()}
     labels = label_keys(src, keys, names, choices)
     asked = {
         option("label_key"): labels,
-        option("columns"): choices.columns,
+        option("columns"): list(columns),
         option("group_column"): [choices.group_column],
         option("split_column"): [choices.split_column or None],
     }
@@ -229,9 +241,13 @@ def choose_fields(
         for key in wanted:
             if key is not None and key not in keys:
                 raise OptionError(f"{src}: there is no field {key!r}. {_offer(flag, keys)}.")
+    unused = [key for key in keys if key not in (*labels, *names)]
+    caption = find_caption(unused, has_label=bool(labels))
+    if caption and not any(map(is_caption, columns)):
+        columns[CAPTION] = caption, text_column(CAPTION)
     kind = LABEL_KINDS[options.task]
     has_minus_one = "-1" in (options.classes or ())
-    typed = bool(labels) and labels[0] in names
+    is_typed = bool(labels) and labels[0] in names
     names, classes, warnings = dict(names), options.classes, list(files.warnings)
     if len(labels) > 1 and not kind.is_numeric:
         classes = classes or labels
@@ -245,13 +261,13 @@ def choose_fields(
             has_minus_one = _is_minus_one_a_class(src, labels[0], values_of)
     reader = FieldReader(
         labels=labels,
-        columns=tuple(choices.columns),
+        columns=columns,
         group=choices.group_column,
         splits=SplitColumns({}),
         watches_splits=False,
         file_splits=frozenset(files.splits.values()),
         names=names,
-        typed=typed,
+        typed=is_typed,
         has_minus_one=has_minus_one,
         kind=kind,
         classes=None if classes is None else tuple(classes),
@@ -317,6 +333,8 @@ def label_keys(
     usual = [key for word in _LABEL_KEYS for key in keys if key.lower() in (word, f"{word}.npy")]
     if usual or len(named) == 1 or all(key.endswith("/path") for key in keys):
         return tuple(usual[:1] or named)
+    if not named and any(map(is_caption, keys)):
+        return ()
     raise OptionError(
         f"{src}: it doesn't say which field is the label. "
         f"{_offer(option('label_key'), named or keys)}, or with '' to store no labels."

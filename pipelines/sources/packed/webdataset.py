@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipelines.labels.stated_types import stated_columns
 from pipelines.options import ShardOptions
 from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
 from pipelines.sources.opened import OpenedSource
@@ -84,7 +85,7 @@ def open_webdataset(
     ]
     firsts = {shard.split: shard.tar for shard in reversed(shards)}
     # An ending with a dot in it, such as left.jpg, says that the first dot ends a sample's name.
-    given = [choices.image_key, *label_keys_given(choices), *choices.columns]
+    given = [choices.image_key, *label_keys_given(choices), *stated_columns(choices.columns)]
     first_dot = any("." in key.strip(".").removesuffix(".npy") for key in filter(None, given))
     first_samples = {split: _first_samples(tar, first_dot) for split, tar in firsts.items()}
     samples = [sample for each in first_samples.values() for sample in each]

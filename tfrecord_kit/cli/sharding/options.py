@@ -49,7 +49,7 @@ def columns_option(command: F) -> F:
         callback=lambda _context, _option, lists: [
             name.strip() for names in lists for name in names.split(",")
         ],
-        help="Store these columns with each image too.",
+        help="Store these columns too. NAME:TYPE states text, category, int64 or float32.",
     )(command)
 
 

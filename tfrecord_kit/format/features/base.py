@@ -73,6 +73,11 @@ class Feature:
         """The lines of TFDS's `{key}.labels.txt`, if it has that file."""
         return None
 
+    @property
+    def is_drawn(self) -> bool:
+        """Whether a record holds several values, of which training takes one with `draw`."""
+        return False
+
     def validate(self) -> None:
         """Raises ValueError if its fields, as a manifest gives them, are impossible."""
 
@@ -95,6 +100,10 @@ class Feature:
         """The values of many records, as a batch holds them."""
         values = records.each(partial(self.read, optional=optional))
         return np.array(values, self.batch_dtype).reshape(-1, *self.batch_shape)
+
+    def draw(self, records: RecordBatch, draws: NDArray[np.float32]) -> NDArray[Any]:
+        """`parse` for training, given a number from 0 up to 1 for each record."""
+        return self.parse(records)
 
     def graph_parser(self, tf: Any, checked: Checked, *, optional: bool = False) -> GraphParser:
         """`parse` in TensorFlow's ops. The caller passes the module, which is slow to import."""

@@ -39,19 +39,20 @@ class Column:
     dtype: ColumnType
     shape: tuple[int, ...] = ()
     categories: tuple[str, ...] = ()
+    several: bool = False  # A record may have any number of texts.
 
     @classmethod
     def of(cls, feature: FixedLength) -> "Column":
         dtype = feature.dtype if isinstance(feature, Numbers) else cast(ColumnType, feature.kind)
-        names = feature.tfds_names or ()
-        return cls(key=feature.key, dtype=dtype, shape=feature.shape, categories=names)
+        key, names, several = feature.key, feature.tfds_names or (), feature.is_drawn
+        return cls(key=key, dtype=dtype, shape=feature.shape, categories=names, several=several)
 
     @cached_property
     def feature(self) -> FixedLength:
         if self.dtype == "category":
             return Category(key=self.key, shape=self.shape, categories=self.categories)
         if self.dtype == "text":
-            return Text(key=self.key, shape=self.shape)
+            return Text(key=self.key, shape=self.shape, several=self.several)
         return Numbers(key=self.key, shape=self.shape, dtype=self.dtype)
 
 
