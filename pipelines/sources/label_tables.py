@@ -88,6 +88,10 @@ def own_tables(
         )
         left_out = (warning for each in opened for warning in each.columns.warnings)
         return [], (*(f"{table.path} {unused}" for table in tables), *left_out)
+    if not (chooses_columns or any(c.labels or c.split_numbers for c in found)):
+        for each in opened if _lie_in_classes(opened) else ():  # They have only captions.
+            each.has_only_paths = True
+        return tables, ()
     is_sure = any(each.columns.labels and not each.columns.is_guess for each in opened)
     if not (is_sure or choices.label_column) and _lie_in_classes(opened):
         raise DataError(

@@ -117,12 +117,12 @@ def test_a_sources_own_tables_are_used_and_must_list_every_image(label):
     }
 
 
-def test_a_table_of_captions_is_named_and_used_only_when_asked(label, warnings):
-    tables = {"metadata.csv": "file_name,text\na.png,A cat\n"}
+def test_a_table_with_no_labels_is_named_and_used_only_when_asked(label, warnings):
+    tables = {"metadata.csv": "file_name,description\na.png,A cat\n"}
 
     assert label("a.png", tables) is None
     assert ["metadata.csv isn't used" in text for text in warnings] == [True]
-    assert label("a.png", tables, columns=["text"]) == {"a.png": (None, None)}
+    assert label("a.png", tables, columns=["description"]) == {"a.png": (None, None)}
 
 
 def test_another_kind_of_table_with_such_a_name_is_passed_over(label):
