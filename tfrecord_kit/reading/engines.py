@@ -141,7 +141,7 @@ def train_stages(stored: StoredDataset, options: TrainBatchOptions) -> dict[str,
     from tfrecord_kit.reading.graph.training import TrainGraph
 
     _check_graph_can_read(stored, options)
-    return TrainGraph(TrainPlan(stored, options, share_in_strategy(options))).stages()
+    return dict(TrainGraph(TrainPlan(stored, options, share_in_strategy(options))).stages())
 
 
 def eval_batches(
