@@ -138,8 +138,15 @@ class Join:
         of_folder = _split_folder(image, name)
         # Folds divide only train and validation.
         split = of_folder if is_fold(row.split) and _is_test(of_folder) else row.split or of_folder
-        if doubts and not (split or self._tables[row.table].contents.columns.settles_splits):
+        columns = self._tables[row.table].contents.columns
+        if doubts and not (split or columns.settles_splits):
             raise DataError(str(doubts[0]))
+        if split == "train" and of_folder not in (None, "train") and not columns.splits.chosen:
+            raise DataError(
+                f"{self._places[row.table].path}: row {row.row} puts {image.id} in train, but its "
+                f"folder holds it out. To go by the table, name its column with "
+                f"{option('split_column')}. For the folders, give {option('split_column', '')}."
+            )
         return replace(
             image,
             label=_class_folder(row.path) if self._has_only_paths else row.label,

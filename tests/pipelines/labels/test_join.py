@@ -128,3 +128,14 @@ def test_a_folder_that_is_named_after_its_label_is_no_split(shard, tmp_path):
         "invalid/2.jpg": ("train", "invalid"),
         "Testing/valid/3.jpg": ("test", "valid"),
     }
+
+
+def test_a_table_moves_an_image_from_a_held_out_folder_to_train_only_when_told_to(shard, tmp_path):
+    rows = ["path,label,split", "train/1.jpg,oak,train", "val/2.jpg,oak,train"]
+
+    with pytest.raises(DataError, match=r"row 3 puts val/2\.jpg in train"):
+        shard(["train/1.jpg", "val/2.jpg"], rows)
+    labels = LabelFile(tmp_path / "labels.csv", split_column="split")
+    shard_images(tmp_path / "photos", tmp_path / "out", labels=labels)
+
+    assert stored(tmp_path / "out")["val/2.jpg"] == ("train", "oak")
