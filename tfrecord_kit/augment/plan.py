@@ -1,11 +1,21 @@
 """Turns the `augment=` list into steps, sorted by where in the reader each one runs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from tfrecord_kit.augment.steps.base import NumpyStep, PerImageStep, TwoEngineStep
+import numpy as np
+
+from tfrecord_kit.augment.steps.base import (
+    ExampleStep,
+    PerImageStep,
+    PythonStep,
+    TwoEngineStep,
+    require,
+)
 from tfrecord_kit.augment.steps.colour import Brightness, Contrast, Hue, Saturation
 from tfrecord_kit.augment.steps.geometry import (
     Affine,
@@ -16,12 +26,17 @@ from tfrecord_kit.augment.steps.geometry import (
     RandomResizedCrop,
 )
 from tfrecord_kit.augment.steps.mixing import CutMix, Mixing, MixUp
+from tfrecord_kit.augment.steps.photometric import Blur, ColorJitter, Grayscale, Solarize
 from tfrecord_kit.augment.steps.policies import RandAugment, TrivialAugment
+from tfrecord_kit.common.arrays import Floats, Integers
 from tfrecord_kit.errors import OptionError
 
+if TYPE_CHECKING:
+    from tfrecord_kit.augment.native.canvas import Canvas
+
 Step: TypeAlias = Any
-"""One of ours, a NumpyStep, or a user's bare function."""
-Augment = str | PerImageStep | RandomResizedCrop | NumpyStep | Callable[..., Any]
+"""One of ours, a PythonStep, or a user's bare function."""
+Augment = str | PerImageStep | RandomResizedCrop | PythonStep | Callable[..., Any]
 
 _BY_NAME = {
     "flip": Flip,
@@ -38,7 +53,55 @@ _BY_NAME = {
     "rand_augment": RandAugment,
     "trivial_augment": TrivialAugment,
     "erase": Erase,
+    "color_jitter": ColorJitter,
+    "blur": Blur,
+    "grayscale": Grayscale,
+    "solarize": Solarize,
 }
+
+
+@dataclass(frozen=True)
+class RandomApply(PerImageStep):
+    """Applies all of `steps` to a share `probability` of the images, and none to the others."""
+
+    steps: Any
+    probability: float = 0.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", tuple(map(_resolve, listed(self.steps))))
+        require(0 <= self.probability <= 1, self, "give a probability from 0 to 1")
+        for step in self.steps:
+            if not is_per_example(step):
+                raise OptionError(
+                    f"RandomApply can't hold {title_of(step)}: it takes no crop, no mixing and no "
+                    "function of your own. Put that in the list itself."
+                )
+
+    @property
+    def num_draws(self) -> int:
+        return 1 + sum(int(step.num_draws) for step in self.steps)
+
+    def on_canvas(self, canvas: Canvas, draws: Floats) -> None:
+        rows, at = np.flatnonzero(draws[:, 0] < self.probability), 1
+        some = cast("Canvas", _SomeRows(canvas, rows))
+        for step in self.steps:
+            step.on_canvas(some, draws[rows, at : (at := at + step.num_draws)])
+
+
+class _SomeRows:
+    """A canvas that has only some of another's images."""
+
+    def __init__(self, canvas: Canvas, rows: Integers) -> None:
+        self._canvas, self._rows = canvas, rows
+        self.size, self.every_row = canvas.size, np.arange(len(rows))
+
+    def add(self, operation: Any, rows: Integers, *parameters: Any) -> None:
+        self._canvas.add(operation, self._rows[rows], *parameters)
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        """Any other method, each of which takes the rows first."""
+        method = getattr(self._canvas, name)
+        return lambda rows, *args, **kwargs: method(self._rows[rows], *args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -50,6 +113,15 @@ class AugmentPlan:
     @property
     def steps(self) -> tuple[Step, ...]:
         return self.on_chunks + self.on_batches
+
+    @property
+    def example_steps(self) -> tuple[ExampleStep, ...]:
+        return tuple(step for step in self.on_batches if isinstance(step, ExampleStep))
+
+    @property
+    def needs_whole_parts(self) -> bool:
+        """Whether some step works on many images together."""
+        return not all(is_per_example(s) or isinstance(s, ExampleStep) for s in self.on_batches)
 
     @property
     def mixes_labels(self) -> bool:
@@ -74,12 +146,12 @@ def is_per_example(step: Step) -> bool:
 
 
 def needs_native(step: Step) -> bool:
-    return isinstance(step, PerImageStep | NumpyStep) and not isinstance(step, TwoEngineStep)
+    return isinstance(step, PerImageStep | PythonStep) and not isinstance(step, TwoEngineStep)
 
 
 def title_of(step: Step) -> str:
     """For messages. A function goes by its name, since its repr holds an address."""
-    if isinstance(step, NumpyStep):
+    if isinstance(step, PythonStep):
         return repr(step)
     return str(getattr(step, "__qualname__", type(step).__qualname__))
 
@@ -98,6 +170,6 @@ def _resolve(item: Any) -> Any:
     step = _BY_NAME.get(item.strip().lower().replace("-", "_")) if isinstance(item, str) else item
     if isinstance(step, type) and step in _BY_NAME.values():
         return step()
-    if callable(step) or isinstance(step, PerImageStep | NumpyStep | RandomResizedCrop):
+    if callable(step) or isinstance(step, PerImageStep | PythonStep | RandomResizedCrop):
         return step
     raise OptionError(f"{item!r} is no augmentation. The names are: {', '.join(_BY_NAME)}.")

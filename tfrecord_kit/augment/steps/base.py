@@ -40,8 +40,8 @@ class TwoEngineStep(PerImageStep):
 
 
 @dataclass(frozen=True, repr=False)
-class NumpyStep:
-    """Your own `function(images: uint8 [B, H, W, C], seed: int64 [2]) -> images`, in NumPy."""
+class PythonStep:
+    """A user's function, which the native engine's threads call."""
 
     function: Callable[[Any, Any], Any]
 
@@ -51,7 +51,15 @@ class NumpyStep:
     def __repr__(self) -> str:
         # A checkpoint records this, so it can't hold the function's address.
         name = getattr(self.function, "__qualname__", type(self.function).__qualname__)
-        return f"NumpyStep({name})"
+        return f"{type(self).__name__}({name})"
+
+
+class NumpyStep(PythonStep):
+    """Your own `function(images: uint8 [B, H, W, C], seed: int64 [2]) -> images`, in NumPy."""
+
+
+class ExampleStep(PythonStep):
+    """Your own `function(example: dict, seed: int64 [2]) -> example`, which may add features."""
 
 
 def require(holds: bool, step: object, rule: str) -> None:
