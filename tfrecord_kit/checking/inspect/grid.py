@@ -31,7 +31,7 @@ from tfrecord_kit.images import RejectedImage, decode_pixels
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.storage import absolute, storage_for
 
-_COLUMNS, _SAMPLES = 8, 32
+COLUMNS, _SAMPLES = 8, 32
 _TILE, _CAPTION, _MARGIN = 160, 22, 6
 
 Tile = tuple[Image.Image, str]
@@ -47,7 +47,7 @@ def stored_tiles(inventory: Inventory, split: str) -> list[Tile]:
             with suppress(BadRecordError, RejectedImage):
                 checked = check_record(found.record, schema, split)
                 caption = _caption(schema.label, checked.label, checked.class_name)
-                tiles.append(_tile(_pixels(checked, schema), caption))
+                tiles.append(tile_of(pixels_of(checked, schema), caption))
     if not tiles:
         raise DataError(
             f"{inventory.root}: split {split!r} has no image that can be decoded. "
@@ -67,18 +67,18 @@ def augmented_tiles(
     batches = data.train_arrays(split, batch_size=_SAMPLES, image_size=size, augment=augment)
     images, labels = next(iter(batches))
     return [
-        _tile(image, _delivered_caption(stored_of(data).schema.label, label))
+        tile_of(image, _delivered_caption(stored_of(data).schema.label, label))
         for image, label in zip(images, labels, strict=True)
     ]
 
 
 def save_grid(tiles: list[Tile], out: str) -> None:
     width, height = _TILE + _MARGIN, _TILE + _CAPTION + _MARGIN
-    columns, rows = min(_COLUMNS, len(tiles)), -(-len(tiles) // _COLUMNS)
+    columns, rows = min(COLUMNS, len(tiles)), -(-len(tiles) // COLUMNS)
     sheet = Image.new("RGB", (columns * width + _MARGIN, rows * height + _MARGIN), "white")
     draw, font = ImageDraw.Draw(sheet), _font()
     for number, (image, caption) in enumerate(tiles):
-        left, top = _MARGIN + number % _COLUMNS * width, _MARGIN + number // _COLUMNS * height
+        left, top = _MARGIN + number % COLUMNS * width, _MARGIN + number // COLUMNS * height
         sheet.paste(image, (left, top))
         while draw.textlength(caption, font) > _TILE:
             caption = caption[:-2] + "…"
@@ -105,14 +105,14 @@ def _spread(files: list[StoredShard]) -> Iterator[ScannedRecord]:
                 yield found
 
 
-def _pixels(checked: CheckedRecord, schema: RecordSchema) -> Pixels:
+def pixels_of(checked: CheckedRecord, schema: RecordSchema) -> Pixels:
     image = checked.image or b""
     if schema.image.is_raw and checked.header:
         return np.frombuffer(image, np.uint8).reshape(*checked.header[1:3], -1)
     return decode_pixels(image, value_range=schema.image.value_range)
 
 
-def _tile(pixels: Pixels, caption: str) -> Tile:
+def tile_of(pixels: Pixels, caption: str) -> Tile:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
     scale = _TILE / max(image.size)
     # Small images keep their pixels visible.

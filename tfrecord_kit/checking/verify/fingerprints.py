@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from tfrecord_kit.common.kernels import kernel
 from tfrecord_kit.images import RejectedImage, decode_pixels
@@ -26,11 +27,12 @@ from tfrecord_kit.images.resizing import cropped
 from tfrecord_kit.images.scale import ValueRange
 
 HASH_BYTES = 32
-_SIDE, _STEP = 32, 2
+_SIDE, _STEP = 32, 3
 _DETAILS = (_SIDE - _STEP) ** 2
 FINGERPRINT = np.dtype(
     [
         ("hash", np.uint8, HASH_BYTES),
+        ("digest", np.uint64),  # Of the stored image.
         ("pixels", np.int32),  # Height times width. 0 if the image won't decode.
         ("richness", np.float32),  # The share of its details that stand out from noise.
         ("details", np.int8, _DETAILS),
@@ -52,6 +54,7 @@ def fingerprints_of(
     """One for each image file, or array of pixels."""
     prints = np.zeros(len(images), FINGERPRINT)
     thumbnails = np.zeros((len(images), _SIDE, _SIDE, 1), np.uint8)
+    prints["digest"] = [xxh3_64_intdigest(bytes(image)) for image in images]
     prints["pixels"] = _shrink_plain_jpegs(images, thumbnails)
     for n in np.flatnonzero(prints["pixels"] == 0):
         with suppress(RejectedImage):
@@ -67,7 +70,7 @@ def describe(thumbnails: NDArray[np.uint8], prints: Fingerprints) -> None:
     strengths = np.sort(np.abs(details))
     prints["richness"] = (strengths >= _NOISE).mean(axis=1)
     # Or a few strong edges, such as the rim of every retina, would outweigh all that differs.
-    limit = np.maximum(2 * strengths[:, _DETAILS // 2, None], _NOISE).astype(np.float32)
+    limit = np.maximum(3 * strengths[:, _DETAILS // 2, None], 1.5 * _NOISE).astype(np.float32)
     prints["details"] = np.rint(details.clip(-limit, limit) * (127 / limit))
     prints["hash"] = np.packbits(_sides(prints["details"].copy(), _PLANES), axis=1)
 

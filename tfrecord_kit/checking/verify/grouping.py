@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from tfrecord_kit.checking.verify.fingerprints import HASH_BYTES, Fingerprints, dot
 from tfrecord_kit.common.kernels import kernel
 
-_LEAST_RICHNESS = 0.1  # Below it, there is too little to tell a copy from a look-alike.
+_LEAST_RICHNESS = 0.15  # Below it, there is too little to tell a copy from a look-alike.
 # The distance allowed between details of unit length, at two levels of richness. The more detail
 # two pictures have, the less of it can agree by chance.
-_RICHNESS, _TOLERANCE = (0.5, 0.75), (0.15, 0.35)
+_RICHNESS, _TOLERANCE = (0.65, 0.85), (0.18, 0.4)
 _NEIGHBOURS = 4
-_MAX_BITS = 52  # The widest tolerance makes 29 bits differ, give or take 5.
+_MAX_BITS = 56  # The widest tolerance makes 33 bits differ, give or take 5.
 
 
 def is_plain(prints: Fingerprints) -> NDArray[np.bool_]:
@@ -31,6 +31,10 @@ def is_plain(prints: Fingerprints) -> NDArray[np.bool_]:
 def first_of_group(prints: Fingerprints) -> NDArray[np.int64]:
     """For each image, the number of the first that a chain of near copies joins it to."""
     firsts, chosen = np.arange(len(prints)), np.flatnonzero(~is_plain(prints))
+    # A plain image is grouped only with its identical copies, and a blank one not at all.
+    plain = np.flatnonzero(is_plain(prints) & (prints["richness"] > 0))
+    _, first, kinds = np.unique(prints["digest"][plain], return_index=True, return_inverse=True)
+    firsts[plain] = plain[first[kinds]]
     hashes = prints["hash"][chosen]
     tolerances = np.interp(prints["richness"], _RICHNESS, _TOLERANCE)
     for order in _orders(hashes):

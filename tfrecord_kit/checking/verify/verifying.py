@@ -26,6 +26,8 @@ class VerifyReport:
     images_unchecked: bool = False  # Someone else's image files weren't decoded.
     problems: Problems = field(default_factory=Problems)
     warnings: list[str] = field(default_factory=list)
+    similar: list[list[str]] | None = None  # Groups of near copies, if they were looked for.
+    leaks: int = 0  # The first so many groups cross splits. Each is one of the problems.
 
     def verdict(self, *, decode: bool) -> str:
         shards, problems = plural(self.shards, "shard"), plural(self.problems.count, "problem")
@@ -34,11 +36,23 @@ class VerifyReport:
         unchecked = self.images_unchecked * (
             " The images weren't decoded: --decode finds any that are broken or incomplete."
         )
+        notes = self._near_copies() + unchecked
         if not self.problems.count:
-            return f"OK: {plural(self.records, 'record')} in {shards}.{unchecked}"
+            return f"OK: {plural(self.records, 'record')} in {shards}.{notes}"
+        if self.problems.count == self.leaks:
+            return f"Found {problems} in {plural(self.records, 'record')}, and no damage.{notes}"
         command = "tfrk repair --decode" if decode else "tfrk repair"
         fix = f" Restore the files, or run `{command}` to copy those." if self.records else ""
-        return f"Found {problems}, and {plural(self.records, 'good record')}.{fix}{unchecked}"
+        return f"Found {problems}, and {plural(self.records, 'good record')}.{fix}{notes}"
+
+    def _near_copies(self) -> str:
+        if not self.similar:
+            return "" if self.similar is None else " Found no near copies."
+        across = f"{self.leaks:,} across splits" if self.leaks else "none across splits"
+        return (
+            f" Near copies: {plural(len(self.similar), 'group')}, {across}. "
+            "`tfrk shard records --drop-similar` keeps one image of each."
+        )
 
     def as_json(self) -> dict[str, Any]:
         count, listed = self.problems.count, self.problems.as_json()
@@ -46,8 +60,15 @@ class VerifyReport:
 
 
 def verify_records(
-    path: str, *, quick: bool = False, decode: bool = False, progress: bool = False
+    path: str,
+    *,
+    quick: bool = False,
+    decode: bool = False,
+    similar: bool = False,
+    grid: str | None = None,
+    progress: bool = False,
 ) -> VerifyReport:
+    """With `similar`, also finds the near copies, and draws any in the PNG file `grid`."""
     report = VerifyReport()
     try:
         inventory = locate(path)
@@ -72,9 +93,15 @@ def verify_records(
         # Ours were decoded or checked when they were written, and the checksums vouch for that.
         is_ours = inventory.manifest is not None and ADOPTED not in inventory.manifest.options
         report.images_unchecked = holds_files(schema) and not (decode or is_ours)
+        if similar:
+            from tfrecord_kit.checking.verify.similar import with_fingerprints  # Loads Numba.
+
+            options = with_fingerprints(options, inventory, schema)
         with scan_dataset(inventory, schema, options, progress=progress) as scan:
             _report_problems(scan, index, report)
             report.warnings += _warnings(scan, decode)
+            if similar:
+                _report_near_copies(scan, grid, report)
     report.problems.extend(audit.side_file_problems(inventory))
     report.problems.extend(
         Problem(name, "is a stray shard: the manifest doesn't list it, yet a glob would read it")
@@ -92,6 +119,21 @@ def _report_problems(scan: DatasetScan, index: Index | None, report: VerifyRepor
         report.problems.extend(audit.count_problems(scan))
     if not report.problems.count and not report.records:
         report.problems.extend(Problem(s.file.name, "holds no records") for s in scan.shards)
+
+
+def _report_near_copies(scan: DatasetScan, grid: str | None, report: VerifyReport) -> None:
+    from tfrecord_kit.checking.verify import similar, similar_report
+
+    found = similar.near_copies(scan)
+    leaking = [group for group in found.groups if similar_report.crosses_splits(group)]
+    within = [group for group in found.groups if not similar_report.crosses_splits(group)]
+    report.similar = [[copy.name for copy in group] for group in leaking + within]
+    report.leaks = len(leaking)
+    report.problems.extend(map(similar_report.leak, leaking))
+    report.warnings += similar_report.warnings(within, found)
+    report.images_unchecked = False  # Those that didn't decode have their own warning.
+    if grid and found.groups:
+        similar_report.draw(leaking + within, scan, grid)
 
 
 def _warnings_without_reading(inventory: Inventory) -> Iterator[str]:

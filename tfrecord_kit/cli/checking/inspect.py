@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tfrecord_kit.cli.checking.grid_flag import png_name
 from tfrecord_kit.cli.checking.summary_text import show_record, show_summary
 from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import json_option, remark, show_json, warn
@@ -20,7 +21,9 @@ from tfrecord_kit.common.text import plural
 )
 @click.argument("path")
 @click.option("--head", type=click.IntRange(1), metavar="N", help="Print the first N records.")
-@click.option("--grid", metavar="OUT.png", help="Draw a grid of images with their labels.")
+@click.option(
+    "--grid", metavar="OUT.png", callback=png_name, help="Draw a grid of images with their labels."
+)
 @click.option(
     "--augment",
     type=NAMES["type"],
@@ -101,5 +104,3 @@ def _check_flags(
         raise click.UsageError("--image-size applies only with --augment.")
     if split and not (head or grid):
         raise click.UsageError("--split applies only with --head or --grid.")
-    if grid and not grid.lower().endswith(".png"):
-        raise click.UsageError(f"--grid writes a PNG, so its name must end in .png, not {grid!r}.")
