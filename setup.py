@@ -16,6 +16,7 @@ TRAINING = ["keras>=3.10", "matplotlib>=3.8", "tensorboard>=2.19"]
 TPU_LOOK_UP = ["google-api-python-client>=2", "oauth2client"]
 # The part of apache-beam[gcp] that submitting a job needs.
 DATAFLOW = ["google-auth-httplib2", "google-cloud-dataflow-client>=0.13,<0.14"]
+S3 = ["boto3>=1.36"]
 
 setup(
     name="tfrecord-kit",
@@ -59,15 +60,19 @@ setup(
         "tpu": ["tensorflow-tpu==2.19.1", "tensorflow-metadata<1.18", *TPU_LOOK_UP, *TRAINING],
         "jax": ["jax>=0.7", *TRAINING],
         "torch": ["torch>=2.4"],
+        "s3": S3,
         "dask": ["apache-beam[dask]>=2.75"],
         "dataflow": DATAFLOW,
         "dev": [
             *DATAFLOW,
+            *S3,
             "build",
             "cryptography",
+            "flask-cors",  # With Flask, all that moto's server needs for S3.
             "gcp-storage-emulator",
             "hypothesis",
             "import-linter",
+            "moto[s3]",
             "mypy",
             "pytest",
             "pytest-timeout",

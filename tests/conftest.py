@@ -8,12 +8,14 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.gcs import gcs, gcs_server  # noqa: F401
+from tests.support.s3 import s3, s3_server  # noqa: F401
 from tfrecord_kit.common.machine import usable_cores
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["KERAS_BACKEND"] = "tensorflow" if importlib.util.find_spec("tensorflow") else "jax"
 os.environ["NO_GCE_CHECK"] = "true"  # Google's libraries must never look for a metadata server.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # Nor must Amazon's.
 # The tests' programs run for milliseconds, far less than LLVM would spend on optimising them.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

@@ -1,5 +1,7 @@
 """`examples` as a Grain source and as a PyTorch dataset, from a disk and from a bucket."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.frameworks.support import TRAIN_IDS, joined
@@ -32,6 +34,20 @@ def test_pytorch_shuffles_and_batches_them_in_its_workers(examples):
 
     assert [batch["image"].shape for batch in batches] == [(16, 16, 16, 3)] * 3
     assert sorted(joined(batch["id"] for batch in batches)) == TRAIN_IDS
+
+
+@pytest.mark.parametrize(("start", "url"), [("fork", "url"), ("fork", "web_url"), ("spawn", "url")])
+def test_workers_read_from_s3_and_from_a_web_server(s3, folder, start, url):
+    s3.upload(Path(folder), "data")
+    s3.make_public()
+    examples = open_dataset(f"{getattr(s3, url)}/data").examples("train")
+    examples[0]
+
+    loader = torch.utils.data.DataLoader(
+        examples, 16, num_workers=1 if start == "spawn" else 2, multiprocessing_context=start
+    )
+
+    assert sorted(joined(batch["id"] for batch in loader)) == TRAIN_IDS
 
 
 def test_damage_that_a_worker_meets_is_our_error_with_its_place(tmp_path):

@@ -13,9 +13,9 @@ from tfrecord_kit.errors import OptionError
 from tfrecord_kit.storage import absolute, parent, storage_for
 
 
-@pytest.fixture(params=["local", "gcs"])
+@pytest.fixture(params=["local", "gcs", "s3"])
 def root(request, tmp_path):
-    return str(tmp_path) if request.param == "local" else request.getfixturevalue("gcs").url
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue(request.param).url
 
 
 @pytest.fixture
@@ -133,6 +133,21 @@ def test_of_many_who_create_a_file_exactly_one_wins(storage, root):
     assert len(list(storage.walk(root))) == 1
 
 
+def test_a_conditional_write_never_replaces_what_it_has_not_seen(storage, root):
+    path = f"{root}/manifest"
+    assert storage.write_if_unchanged(path, b"1", None)
+    first = storage.stat(path)
+
+    assert not storage.write_if_unchanged(path, b"late", None)
+    assert storage.write_if_unchanged(path, b"22", first)
+    assert not storage.write_if_unchanged(path, b"late", first)
+    assert storage.find([path, f"{root}/other"]) == {path: (second := storage.stat(path))}
+    assert storage.read(path) == b"22"
+    storage.delete(path)
+    assert not storage.write_if_unchanged(path, b"late", second)
+    assert storage.stat(path) is None
+
+
 def test_an_edit_that_keeps_the_size_and_a_removal_are_both_noticed(storage, root):
     path = f"{root}/file"
     storage.write(path, b"one")
@@ -153,5 +168,5 @@ def test_a_bucket_path_survives_pathlib_and_has_the_bucket_as_its_root():
 
 
 def test_other_schemes_are_refused():
-    with pytest.raises(OptionError, match="only local paths and gs://"):
-        storage_for("s3://bucket/set")
+    with pytest.raises(OptionError, match="only local paths, gs://, s3:// and https://"):
+        storage_for("ftp://bucket/set")

@@ -12,9 +12,9 @@ from google.auth.exceptions import RefreshError
 from google.oauth2.credentials import Credentials
 
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.storage import storage_for
+from tfrecord_kit.storage import retries, storage_for
 from tfrecord_kit.storage.gcs import client as gcs_client
-from tfrecord_kit.storage.gcs import credentials, retries
+from tfrecord_kit.storage.gcs import credentials
 from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
 
 

@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import inspect
 import multiprocessing
 import os
 import random
@@ -14,9 +15,9 @@ import pytest
 from tests.support.gcs.messages import error_response
 from tests.support.gcs.server import FAULTS
 from tfrecord_kit.errors import OptionError, StorageError
+from tfrecord_kit.storage import retries
 from tfrecord_kit.storage.gcs import bucket as gcs_module
 from tfrecord_kit.storage.gcs import client as gcs_client
-from tfrecord_kit.storage.gcs import retries
 from tfrecord_kit.storage.gcs.bucket import GcsStorage
 
 storage = GcsStorage()
@@ -237,7 +238,7 @@ def test_a_forked_child_makes_its_own_connection(gcs):
 
     path, parents = gcs.put("file", b"x"), gcs_client.connection()
     child = multiprocessing.get_context("fork").Process(target=read_in_child, daemon=True)
-    with gcs_client._connecting:
+    with inspect.getclosurevars(gcs_client.connection).nonlocals["connecting"]:
         child.start()
     child.join(60)
 

@@ -8,7 +8,8 @@ import pytest
 from tests.support.gcs.relay import Relay
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import StorageError
-from tfrecord_kit.storage.gcs import bucket, client, retries
+from tfrecord_kit.storage import retries
+from tfrecord_kit.storage.gcs import bucket, client
 
 storage = bucket.GcsStorage()
 DATA = os.urandom(2 << 20)

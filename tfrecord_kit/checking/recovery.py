@@ -47,7 +47,8 @@ def one_build(inventory: Inventory) -> Inventory | None:
     text = _manifest_text(inventory.root)
 
     def merit(build: str) -> tuple[bool, int]:
-        newest = max(int(file.entry.version or 0) if file.entry else 0 for file in by_build[build])
+        versions = (file.entry.version for file in by_build[build] if file.entry)
+        newest = max((int(version.partition(":")[0] or 0) for version in versions), default=0)
         return build in text, newest
 
     return inventory.with_shards(by_build[max(by_build, key=merit)])

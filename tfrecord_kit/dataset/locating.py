@@ -36,12 +36,7 @@ def locate(path: str) -> Inventory:
 
 def locate_listed(folder: str, manifest: Manifest) -> Inventory:
     root = manifest.shard_root or folder
-    entries = {
-        entry.path: entry
-        for subfolder in {shard.folder for shard in manifest.shards}
-        for entry in storage_for(root).list_dir(join(root, subfolder))
-        if not entry.is_dir and not entry.is_broken_link
-    }
+    entries = storage_for(root).find([manifest.shard_path(folder, s) for s in manifest.shards])
     shards = [
         StoredShard(
             path=(path := manifest.shard_path(folder, shard)),

@@ -65,6 +65,11 @@ def find_record_files(where: PathOrPaths) -> Inventory:
         if entry and not entry.is_dir and not entry.is_broken_link:
             found[path] = entry
             continue
+        if not storage_for(path).can_list:
+            raise NoRecordsError(
+                f"{path}: the server gives out no file or dataset there, and can't list a folder. "
+                f"Give a public folder that has a {naming.MANIFEST}, or each record file's address."
+            )
         is_folder = entry is not None and entry.is_dir
         entries = list(_visible_files(path) if is_folder else files_matching(path))
         tfds_folders += [parent(e.path) for e in entries if base_name(e.path) == naming.TFDS_INFO]

@@ -1,11 +1,10 @@
-"""Local paths and gs:// behind one small interface: `storage_for(path).read(path)`."""
+"""Disks, buckets and web servers behind one small interface: `storage_for(path).read(path)`."""
 
-import functools
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 from tfrecord_kit.common.threads import ordered_map
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.errors import OptionError, missing_extra
 from tfrecord_kit.storage.base import Entry, Storage
 from tfrecord_kit.storage.local import LocalStorage
 from tfrecord_kit.storage.paths import absolute, base_name, is_bucket, is_remote, join, parent
@@ -28,11 +27,7 @@ _R = TypeVar("_R")
 
 
 def storage_for(path: str) -> Storage:
-    if is_bucket(path):
-        return _gcs()
-    if is_remote(path):
-        raise OptionError(f"{path}: only local paths and gs:// are supported.")
-    return LocalStorage()
+    return _remote(path) if is_remote(path) else LocalStorage()
 
 
 def map_requests(
@@ -50,8 +45,21 @@ def map_requests(
     )
 
 
-@functools.cache
-def _gcs() -> Storage:
-    from tfrecord_kit.storage.gcs.bucket import GcsStorage  # Late: Google's client imports slowly.
+def _remote(path: str) -> Storage:
+    """Each client is imported late, because that is slow."""
+    scheme = path.partition("://")[0]
+    if scheme == "gs":
+        from tfrecord_kit.storage.gcs.bucket import GcsStorage
 
-    return GcsStorage()
+        return GcsStorage()
+    if scheme == "s3":
+        try:
+            from tfrecord_kit.storage.s3.bucket import S3Storage
+        except ModuleNotFoundError as error:
+            raise missing_extra(f"{path}: S3 needs boto3, which isn't installed", "s3") from error
+        return S3Storage()
+    if scheme in ("https", "http"):
+        from tfrecord_kit.storage.web import WebStorage
+
+        return WebStorage()
+    raise OptionError(f"{path}: only local paths, gs://, s3:// and https:// are supported.")

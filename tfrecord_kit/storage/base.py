@@ -1,9 +1,12 @@
 """What a disk and a bucket both offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple
+
+from tfrecord_kit.errors import StorageError
+from tfrecord_kit.storage.paths import parent
 
 
 class Entry(NamedTuple):
@@ -11,17 +14,24 @@ class Entry(NamedTuple):
 
     path: str
     size: int = 0
-    version: str = ""  # Changes with the contents: the modification time, or GCS's generation.
+    version: str = ""  # Changes with the contents: a time or a generation, then any :ETag.
     is_dir: bool = False
     is_broken_link: bool = False
     crc32c: int | None = None  # Only GCS stores one.
 
 
 class Storage(ABC):
-    """A disk or GCS. A missing file raises FileNotFoundError, and other failures StorageError."""
+    """A disk, a bucket or a web server.
+
+    A missing file raises FileNotFoundError, and other failures StorageError.
+    """
 
     parallel_requests: int
     """How many small requests are worth having in flight at once."""
+    is_known_to_tensorflow = True
+    """Whether TensorFlow's own file system, and so the graph engine, has a client for it."""
+    can_list = True
+    """Without it, every folder seems to be missing, and only files are found."""
 
     @abstractmethod
     def stat(self, path: str) -> Entry | None: ...
@@ -75,8 +85,29 @@ class Storage(ABC):
     def delete_tree(self, folder: str) -> None:
         """Removes a folder with all that it holds, if it is there."""
 
-    def check_tensorflow_can_read(self, path: str) -> None:  # noqa: B027
+    def check_tensorflow_can_read(self, path: str) -> None:
         """Raises where TensorFlow, which has clients of its own, would fail to read `path`."""
+        if not self.is_known_to_tensorflow:
+            raise StorageError(
+                f"{path}: the graph engine reads through TensorFlow, which knows only disks and "
+                "gs://.\nUse the native engine, or, where that can't run, copy the dataset to one."
+            )
+
+    def find(self, paths: Collection[str]) -> dict[str, Entry]:
+        """The entries of those of many files that exist, in few requests."""
+        folders, wanted = set(map(parent, paths)), set(paths)
+        return {
+            entry.path: entry
+            for folder in folders
+            for entry in self.list_dir(folder)
+            if entry.path in wanted and not entry.is_dir and not entry.is_broken_link
+        }
+
+    def write_if_unchanged(self, path: str, data: bytes, seen: Entry | None) -> bool:
+        """Writes `path` if it is still as `stat` saw it. A bucket checks and writes in one step."""
+        if is_unchanged := self.stat(path) == seen:
+            self.write(path, data)
+        return is_unchanged
 
     def read_image_range(self, path: str, offset: int, length: int) -> bytes:
         """As `read`, at the least cost in CPU, for each of the many images within one file."""

@@ -128,14 +128,19 @@ class Lock:
     def _renew(self) -> None:
         """Extends the lease. After a stall it is ours if our file is there: a taker deletes it."""
         with self._renewing:
-            started, has_stalled = time.time(), not self._is_valid()
-            if has_stalled and (self._is_lost or self._storage.stat(self._path) is None):
+            started = time.time()
+            if self._is_valid():
+                self._storage.write(self._path, self._name)
+            elif self._is_lost or not self._rewrite_if_there():
                 return
-            self._storage.write(self._path, self._name)
             if not self._is_valid():
                 self._is_lost = bool(self._other_lock_files())
             if not self._is_lost:
                 self._renewed = started
+
+    def _rewrite_if_there(self) -> bool:
+        seen = self._storage.stat(self._path)
+        return seen is not None and self._storage.write_if_unchanged(self._path, self._name, seen)
 
     def _other_lock_files(self) -> list[Entry]:
         return [

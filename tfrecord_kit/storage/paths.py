@@ -1,4 +1,4 @@
-"""Path arithmetic that treats local paths and gs:// alike. No character is a wildcard."""
+"""Path arithmetic that treats local paths and URLs alike. No character is a wildcard."""
 
 import os
 import posixpath
@@ -12,12 +12,12 @@ def is_remote(path: str) -> bool:
 
 def is_bucket(path: str) -> bool:
     """Whether it is in a remote store that can also be listed and written."""
-    return path.startswith("gs://")
+    return path.startswith(("gs://", "s3://"))
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """The path as other processes can use it, with no slash at the end."""
-    path = re.sub("^gs:/(?!/)", "gs://", os.fspath(path))  # What pathlib makes of gs://.
+    path = re.sub("^(gs|s3|https?):/(?!/)", r"\1://", os.fspath(path))  # As pathlib leaves it.
     return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
 
 

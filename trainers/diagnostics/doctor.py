@@ -13,7 +13,8 @@ from tfrecord_kit.common.deadline import within
 from tfrecord_kit.common.machine import available_memory, usable_cores
 from tfrecord_kit.common.text import format_bytes, plural
 from tfrecord_kit.errors import DataError, TfrecordKitError
-from tfrecord_kit.storage import absolute, is_remote, storage_for
+from tfrecord_kit.format.naming import MANIFEST
+from tfrecord_kit.storage import absolute, is_remote, join, storage_for
 from trainers.backends.choice import start_backend
 from trainers.backends.interface import Backend
 from trainers.diagnostics.versions import conflicts, installed_versions
@@ -134,6 +135,9 @@ def _storage_checks(path: str, *, with_tensorflow: bool) -> Generator[Check, Non
 
     def read() -> str:
         entry = storage.stat(path)
+        if not (entry or storage.can_list):
+            storage.read(manifest := join(path, MANIFEST), length=1)
+            return f"read {manifest}"
         entries = [entry] if entry and not entry.is_dir else storage.walk(path)
         readable.extend(each.path for each in islice(entries, _FILES_TO_LOOK_AT) if each.size)
         if not readable:
@@ -161,8 +165,8 @@ def _storage_checks(path: str, *, with_tensorflow: bool) -> Generator[Check, Non
 
     reading = _attempt("read access", timed(read))
     yield reading
-    if reading.status == "ok" and readable and with_tensorflow:
+    if reading.status == "ok" and readable and with_tensorflow and storage.is_known_to_tensorflow:
         yield _attempt("TensorFlow's access", timed(read_by_tensorflow))
-    if reading.status == "ok":  # Data that is only read is fine without this.
+    if reading.status == "ok" and storage.can_list:  # Data that is only read is fine without this.
         yield _attempt("write access", timed(write), needed=False)
     return reading.status == "ok"

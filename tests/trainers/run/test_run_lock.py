@@ -15,10 +15,10 @@ from trainers.run.tracker import Tracker
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
-@pytest.fixture(params=["disk", "bucket"])
+@pytest.fixture(params=["disk", "gcs", "s3"])
 def out(request, tmp_path):
     on_disk = request.param == "disk"
-    return str(tmp_path / "run") if on_disk else request.getfixturevalue("gcs").path("run")
+    return str(tmp_path / "run") if on_disk else f"{request.getfixturevalue(request.param).url}/run"
 
 
 def in_first_step(monkeypatch, action):

@@ -6,8 +6,9 @@ import gzip
 import io
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, BinaryIO, cast
 
 from google.api_core.exceptions import PreconditionFailed, RequestRangeNotSatisfiable
@@ -16,20 +17,17 @@ from google.cloud.storage.fileio import BlobWriter
 
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import OptionError, StorageError
-from tfrecord_kit.storage.base import Entry, Storage
-from tfrecord_kit.storage.gcs.client import PARALLEL_REQUESTS, connection, split_path
+from tfrecord_kit.storage.base import Entry
+from tfrecord_kit.storage.gcs.client import connection, split_path
 from tfrecord_kit.storage.gcs.credentials import check_tensorflow_can_read
-from tfrecord_kit.storage.gcs.listing import holds_anything, pages
+from tfrecord_kit.storage.gcs.listing import holds_anything, pages_of
+from tfrecord_kit.storage.remote import PARALLEL_REQUESTS, RemoteStorage, open_in_ranges
 
 _UPLOAD_CHUNK_BYTES = 16 << 20
-_FIRST_READ_BYTES = 256 << 10
-_LONGEST_READ_BYTES = 16 << 20
 _MOST_UNZIPPED_FOR_A_PART = 16 << 20
 
 
-class GcsStorage(Storage):
-    parallel_requests = PARALLEL_REQUESTS
-
+class GcsStorage(RemoteStorage):
     def check_tensorflow_can_read(self, path: str) -> None:
         check_tensorflow_can_read(path)
 
@@ -45,10 +43,8 @@ class GcsStorage(Storage):
     def list_dir(self, folder: str) -> Iterator[Entry]:
         return _entries(folder, delimiter="/")
 
-    def walk(self, folder: str, leave_out: Callable[[str], bool] | None = None) -> Iterator[Entry]:
-        for entry in _entries(folder):
-            if not (leave_out and any(map(leave_out, entry.path[len(folder) :].split("/")))):
-                yield entry
+    def _files_under(self, folder: str) -> Iterator[Entry]:
+        return _entries(folder)
 
     def read(self, path: str, offset: int = 0, length: int | None = None) -> bytes:
         return _download(path, offset, length)
@@ -68,7 +64,7 @@ class GcsStorage(Storage):
         blob = _described(path)
         if blob.content_encoding == "gzip":
             return io.BytesIO(_download(path))
-        return io.BufferedReader(_Reader(path, blob.size, blob.generation))
+        return open_in_ranges(partial(_download, path, generation=blob.generation), blob.size)
 
     @contextmanager
     def writer(self, path: str) -> Iterator[BinaryIO]:
@@ -77,11 +73,14 @@ class GcsStorage(Storage):
         stream.finish()
 
     def create(self, path: str, data: bytes) -> bool:
+        return self.write_if_unchanged(path, data, None)
+
+    def write_if_unchanged(self, path: str, data: bytes, seen: Entry | None) -> bool:
         blob = _blob(path)
         # A retry after a lost response meets its own object, and tells so by this mark.
         blob.metadata = mark = {"tfrk-creator": uuid.uuid4().hex}
         with connection().explained(path, "write"), suppress(PreconditionFailed):
-            _upload(blob, data, if_generation_match=0)
+            _upload(blob, data, if_generation_match=int(seen.version) if seen else 0)
             return True
         with suppress(FileNotFoundError):
             return bool(_described(path).metadata == mark)
@@ -101,47 +100,9 @@ class GcsStorage(Storage):
 
     def delete_tree(self, folder: str) -> None:
         bucket = split_path(folder)[0]
-        for page in pages(folder):
+        for page in pages_of(folder):
             paths = [f"gs://{bucket}/{item['name']}" for item in page.objects]
             list(ordered_map(self.delete, paths, threads=PARALLEL_REQUESTS, max_items=len(paths)))
-
-
-class _Reader(io.RawIOBase):
-    """Reads one generation of an object, in ranges that grow for as long as it is read in order."""
-
-    def __init__(self, path: str, size: int, generation: int) -> None:
-        self._path, self._size, self._generation = path, size, generation
-        self._position = self._start = 0
-        self._fetched = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readall(self) -> bytes:
-        rest = _download(self._path, self._position, None, self._generation)
-        self._position += len(rest)
-        return rest
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        skip = self._position - self._start
-        if not 0 <= skip < len(self._fetched):
-            ahead = 4 * skip if skip == len(self._fetched) else 0
-            length = min(max(ahead, len(buffer), _FIRST_READ_BYTES), _LONGEST_READ_BYTES)
-            data = _download(self._path, self._position, length, self._generation)
-            self._fetched, self._start, skip = memoryview(data), self._position, 0
-        part = self._fetched[skip : skip + len(buffer)]
-        buffer[: len(part)] = part
-        self._position += len(part)
-        return len(part)
 
 
 class _ResumableUpload(BlobWriter):
@@ -271,7 +232,7 @@ def _upload(blob: Blob, data: bytes, **conditions: int) -> None:
 
 def _entries(folder: str, delimiter: str | None = None) -> Iterator[Entry]:
     root = f"gs://{split_path(folder)[0]}/"
-    for page in pages(folder, delimiter):
+    for page in pages_of(folder, delimiter):
         zipped = []
         for item in page.objects:
             if item["name"].endswith("/"):  # The console's mark for an empty folder.
@@ -284,10 +245,7 @@ def _entries(folder: str, delimiter: str | None = None) -> Iterator[Entry]:
             else:
                 yield entry
         yield from ordered_map(_as_unzipped, zipped, threads=PARALLEL_REQUESTS)
-        for prefix in page.folders:
-            path = root + prefix
-            # A doubled slash makes a folder with no name. Without both it would mean its parent.
-            yield Entry(path if path.endswith("//") else path[:-1], is_dir=True)
+        yield from page.folder_entries(root)
 
 
 def _entry(path: str, size: int | str, generation: int | str, checksum: str | None) -> Entry:

@@ -1,10 +1,8 @@
 """This process's one GCS client, and what its failures mean to a user."""
 
 import errno
-import functools
 import os
 import re
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,14 +14,17 @@ from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage import Bucket, Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+from google.cloud.storage.retry import DEFAULT_RETRY
 from urllib3.exceptions import HTTPError
 
 from tfrecord_kit.errors import OptionError, StorageError
 from tfrecord_kit.storage.gcs.credentials import BILLED_PROJECT, LOG_IN, find_credentials
 from tfrecord_kit.storage.gcs.fast_path import FastPath
-from tfrecord_kit.storage.gcs.retries import RetryPolicy, use_idle_timeout
+from tfrecord_kit.storage.remote import PARALLEL_REQUESTS, per_process
+from tfrecord_kit.storage.retries import RetryPolicy, is_passing, use_idle_timeout
 
-PARALLEL_REQUESTS = 32
+# The library says which failures to retry. Its clock would count the time that a transfer took.
+_RETRY_AT_ONCE = DEFAULT_RETRY.with_delay(initial=0, maximum=0).with_timeout(None)
 _FAILURES = (
     api_errors.GoogleAPIError,
     auth_errors.GoogleAuthError,
@@ -50,7 +51,7 @@ class Connection:
     """The client, with its credentials, its retry policy and its fast path."""
 
     def __init__(self, emulator: str | None, billed_project: str | None) -> None:
-        self._billed_project = billed_project
+        self._billed_project = billed_project or None
         # Otherwise the client fetches each bucket's metadata, for traces that nobody collects.
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         self.credentials = None if emulator else find_credentials()
@@ -69,7 +70,11 @@ class Connection:
         session.trust_env = False
         policy = RetryPolicy()
         session.hooks["response"].append(policy.note_contact)
-        self.limits = {"retry": policy.retry, "timeout": policy.timeout}  # For every request.
+
+        def retry(request: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *a, **k: _RETRY_AT_ONCE(request, on_error=policy.backoff())(*a, **k)
+
+        self.limits = {"retry": retry, "timeout": policy.timeout}  # For every request.
         self.fast_path = FastPath(session, self.client.api_endpoint, policy.timeout, billed_project)
         use_idle_timeout(self.fast_path.pool)
 
@@ -92,13 +97,12 @@ class Connection:
         try:
             yield
         except _FAILURES as error:
-            cause = error.cause if isinstance(error, api_errors.RetryError) else error
-            status, detail = _status_and_detail(cause)
+            status, detail = _status_and_detail(error)
             if status == 404 and action in ("read", "delete") and "bucket does not" not in detail:
                 raise FileNotFoundError(errno.ENOENT, "No such object", path) from error
             if self.credentials is None and status in (400, 401, 403):
-                _connect.cache_clear()  # In a notebook, the user may log in and try again.
-            raise StorageError(f"{path}: {self._explain(cause, action)}") from error
+                forget_connection()  # In a notebook, the user may log in and try again.
+            raise StorageError(f"{path}: {self._explain(error, action)}") from error
 
     def _explain(self, error: Exception, action: str) -> str:
         status, detail = _status_and_detail(error)
@@ -124,7 +128,7 @@ class Connection:
             return "the bytes were damaged on the way: their CRC32C is wrong.\nTry again."
         if status is None:
             return f"GCS can't be reached ({detail}).\nCheck the network, then try again."
-        if status in (408, 429) or status >= 500:
+        if is_passing(status):
             return f"GCS keeps failing ({status}: {detail}).\nRun the same command again later."
         return f"GCS refused to {action} it ({status}: {detail}).\nCheck the path and the bucket."
 
@@ -144,22 +148,4 @@ def _status_and_detail(error: Exception) -> tuple[int | None, str]:
     return response.status_code, detail.strip().rstrip(".")
 
 
-_connect = functools.cache(Connection)
-_connecting = threading.Lock()
-
-
-def connection() -> Connection:
-    with _connecting:
-        return _connect(
-            os.environ.get("STORAGE_EMULATOR_HOST"), os.environ.get(BILLED_PROJECT) or None
-        )
-
-
-def forget_connection() -> None:
-    """Starts afresh in a forked child, which must not share its parent's sockets or lock."""
-    global _connecting
-    _connecting = threading.Lock()
-    _connect.cache_clear()
-
-
-os.register_at_fork(after_in_child=forget_connection)
+connection, forget_connection = per_process(Connection, "STORAGE_EMULATOR_HOST", BILLED_PROJECT)

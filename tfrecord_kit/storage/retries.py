@@ -1,27 +1,31 @@
 """Time limits that count only waiting, so that a slow transfer finishes and a stalled one fails."""
 
+import random
 import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
-from google.api_core.exceptions import RetryError
-from google.api_core.retry import exponential_sleep_generator
-from google.cloud.storage.retry import DEFAULT_RETRY
+_T = TypeVar("_T")
 
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 60
 _RETRY_SECONDS = 120
-# Until GCS has answered once, silence more likely means no network than a passing fault.
+# Until a server has answered once, silence more likely means no network than a passing fault.
 _FIRST_CONTACT_SECONDS = 10
 _MOST_UNSENT_BYTES = 256 << 10
-# The library says which failures to retry. Its clock would count the time that a transfer took.
-_RETRY_AT_ONCE = DEFAULT_RETRY.with_delay(initial=0, maximum=0).with_timeout(None)
+# A first pause of a second, as is usual, would hold up a whole window of reads.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 16
+
+
+def is_passing(status: int) -> bool:
+    """Whether an HTTP status says that the same request may succeed later."""
+    return status in (408, 429, 500, 502, 503, 504)
 
 
 class RetryPolicy:
-    """When to retry and when to give up: the client library's `retry` and `timeout` arguments."""
+    """How long to wait for a server, and when to give up. `timeout` is (connecting, silence)."""
 
     def __init__(self) -> None:
         self.timeout = (_CONNECT_SECONDS, _IDLE_SECONDS)
@@ -30,27 +34,32 @@ class RetryPolicy:
     def note_contact(self, *_: Any, **__: Any) -> None:
         self._retry_seconds = _RETRY_SECONDS
 
-    def retry(self, request: Callable[..., Any]) -> Callable[..., Any]:
-        """Repeats a request until the pauses and the time-outs add up to the limit."""
+    def retry(self, request: Callable[[], _T], may_pass: Callable[[Exception], bool]) -> _T:
+        """Repeats a request that fails in a way that may pass. Raises the last failure."""
+        pause_or_raise = self.backoff()
+        while True:
+            try:
+                return request()
+            except Exception as error:
+                if not may_pass(error):
+                    raise
+                pause_or_raise(error)
 
-        def repeated(*arguments: Any, **keywords: Any) -> Any:
-            # A first pause of a second, as is usual, would hold up a whole window of reads.
-            pauses = exponential_sleep_generator(initial=0.05, maximum=16)
-            waited, attempt_began = 0.0, time.monotonic()
+    def backoff(self) -> Callable[[Exception], None]:
+        """One request's handler of failures. It pauses, until pauses and time-outs are too long."""
+        waited, longest, attempt_began = 0.0, _FIRST_PAUSE_SECONDS, time.monotonic()
 
-            def pause_or_give_up(error: Exception) -> None:
-                nonlocal waited, attempt_began
-                if _is_time_out(error):
-                    waited += min(time.monotonic() - attempt_began, _IDLE_SECONDS)
-                waited += (pause := next(pauses))
-                if waited > self._retry_seconds:
-                    raise RetryError("Gave up", error) from error  # type: ignore[no-untyped-call]
-                time.sleep(pause)
-                attempt_began = time.monotonic()
+        def pause_or_raise(error: Exception) -> None:
+            nonlocal waited, longest, attempt_began
+            if _is_time_out(error):
+                waited += min(time.monotonic() - attempt_began, _IDLE_SECONDS)
+            waited += (pause := random.uniform(0, longest))
+            if waited > self._retry_seconds:
+                raise error
+            time.sleep(pause)
+            longest, attempt_began = min(2 * longest, _LONGEST_PAUSE_SECONDS), time.monotonic()
 
-            return _RETRY_AT_ONCE(request, on_error=pause_or_give_up)(*arguments, **keywords)
-
-        return repeated
+        return pause_or_raise
 
 
 def use_idle_timeout(pool: Any) -> None:
