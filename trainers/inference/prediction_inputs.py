@@ -110,7 +110,7 @@ def is_dataset(path: str) -> bool:
     storage, path = storage_for(path), absolute(path)
     entry = storage.stat(path)
     if entry is None:
-        return any(wildcard in path for wildcard in "*?[")
+        return not storage.can_list or any(wildcard in path for wildcard in "*?[")
     if own_manifest(path):
         return True
     if entry.is_dir:
