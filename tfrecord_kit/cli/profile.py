@@ -124,7 +124,7 @@ def profile(
 ) -> None:
     """Name the stage that limits the input pipeline, and measure what would help.
 
-    DATA is a dataset or anyone's image records, local or on gs://, and is read as for training.
+    DATA is a dataset or anyone's image records, local or in a bucket, and is read as for training.
     For a pipeline of your own, give --pipeline: tf.data, a DataLoader, or any iterable of batches.
     """
     seconds = seconds or (_SECONDS_WITH_MODEL if model else _SECONDS)

@@ -38,7 +38,7 @@ def open_dataset(
 ) -> ImageDataset:
     """Opens a dataset, a TFDS directory, or a folder, glob or list of TFRecord files.
 
-    Paths are local or gs://. The keys are needed only where the usual ones don't apply.
+    Paths are local or in a bucket. The keys are needed only where the usual ones don't apply.
     `label_key=""` reads no labels.
     """
     if isinstance(path, Mapping):

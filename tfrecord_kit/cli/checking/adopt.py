@@ -105,7 +105,7 @@ def adopt(
     This adds two files: a manifest with the counts and classes, and an index of where records
     start. With them the reader can shuffle fully and resume. The records aren't changed.
 
-    PATH is a file, a folder or a quoted glob, local or on gs://.
+    PATH is a file, a folder or a quoted glob, local or in a bucket.
     """
     if options["first_label"] is not None and not classes:
         raise click.UsageError("--first-label says where a class list starts. Give --classes too.")

@@ -48,7 +48,7 @@ def inspect(
 ) -> None:
     """Show the splits, classes, image sizes and features of any TFRecords.
 
-    PATH is a dataset, a file, a folder or a quoted glob, local or on gs://.
+    PATH is a dataset, a file, a folder or a quoted glob, local or in a bucket.
     """
     from tfrecord_kit.checking.inspect.summary import summarise
     from tfrecord_kit.dataset.locating import locate

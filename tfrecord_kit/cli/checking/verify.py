@@ -31,7 +31,7 @@ def verify(
 ) -> None:
     """Check every record, and list all damage.
 
-    PATH is a dataset, a file, a folder or a quoted glob, local or on gs://. The exit status is 1
+    PATH is a dataset, a file, a folder or a quoted glob, local or in a bucket. The exit status is 1
     if there is a problem; warnings leave it at 0.
     """
     if quick and (decode or similar):

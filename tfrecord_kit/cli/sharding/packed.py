@@ -46,8 +46,8 @@ def _field_options(command: Callable[..., None]) -> Callable[..., None]:
 def webdataset(**options: Any) -> None:
     """Write a dataset from the tars of a WebDataset.
 
-    SRC is a tar, a folder of tars, or a quoted pattern such as 'train-{000..127}.tar', local or on
-    gs://. The TFRecord files go to the folder DEST. The splits come from the tars' names. A KEY is
+    SRC is a tar, a folder of tars, or a quoted pattern such as 'train-{000..127}.tar', local or in
+    a bucket. The TFRecord files go to the folder DEST. The splits come from the tars' names. A KEY is
     the ending of a sample's file, such as jpg or cls, or a key in its JSON.
     """
     run_job(lambda pipelines: pipelines.shard_webdataset, options, options["text_encoding"])
@@ -62,7 +62,7 @@ def webdataset(**options: Any) -> None:
 def parquet(**options: Any) -> None:
     """Write a dataset from Parquet files, as on Hugging Face.
 
-    SRC is a file, a folder or a quoted glob, local or on gs://. The TFRecord files go to the
+    SRC is a file, a folder or a quoted glob, local or in a bucket. The TFRecord files go to the
     folder DEST. The splits come from the files' names, and the class names from their metadata.
     A KEY is a column, with / for a nested one.
     """

@@ -66,7 +66,7 @@ def images(labels: tuple[str, ...], **options: Any) -> None:
     """Write a dataset from a folder, zip or tar of images.
 
     The images in SRC are checked, and written to TFRecord files in the folder DEST. Either path
-    may be local or on gs://, and SRC may lead into an archive, as data.zip/train does.
+    may be local or in a bucket, and SRC may lead into an archive, as data.zip/train does.
 
     The classes are SRC's sub-folders, which may lie within train/, validation/ and test/. If the
     job is stopped, run the same command again. Options after -- go to Apache Beam.

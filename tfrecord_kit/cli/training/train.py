@@ -36,7 +36,7 @@ from tfrecord_kit.errors import OptionError
 @click.option(
     "--out",
     metavar="DIR",
-    help="The folder for the model and its checkpoints, local or on gs://.  [required]",
+    help="The folder for the model and its checkpoints, local or in a bucket.  [required]",
 )
 @click.option(
     "--epochs", type=click.IntRange(min=1), metavar="N", help="The number of passes over the data."

@@ -212,7 +212,7 @@ def _download(path: str, offset: int, length: int | None, **condition: str) -> b
     what = {"Range": range_header(offset, length)} if is_part else {"ChecksumMode": "ENABLED"}
     arguments = _address(path) | what | condition
     try:
-        return request(path, "read", lambda s3: s3.get_object(**arguments)["Body"].read())
+        return request(path, "read", lambda s3: bytes(s3.get_object(**arguments)["Body"].read()))
     except RefusedError as error:
         if error.status == 412:
             raise FileNotFoundError(errno.ENOENT, "Replaced while being read", path) from error
