@@ -47,8 +47,8 @@ def webdataset(**options: Any) -> None:
     """Write a dataset from the tars of a WebDataset.
 
     SRC is a tar, a folder of tars, or a quoted pattern such as 'train-{000..127}.tar', local or in
-    a bucket. The TFRecord files go to the folder DEST. The splits come from the tars' names. A KEY is
-    the ending of a sample's file, such as jpg or cls, or a key in its JSON.
+    a bucket. The TFRecord files go to the folder DEST. The splits come from the tars' names.
+    A KEY is the ending of a sample's file, such as jpg or cls, or a key in its JSON.
     """
     run_job(lambda pipelines: pipelines.shard_webdataset, options, options["text_encoding"])
 
