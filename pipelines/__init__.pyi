@@ -4,6 +4,7 @@ from .options import ShardOptions as ShardOptions
 from .shard import shard_images as shard_images
 from .shard import shard_mnist as shard_mnist
 from .shard import shard_parquet as shard_parquet
+from .shard import shard_records as shard_records
 from .shard import shard_tfds as shard_tfds
 from .shard import shard_webdataset as shard_webdataset
 from .source_image import Loader as Loader

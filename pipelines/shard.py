@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -18,6 +18,7 @@ from pipelines.runners.beam_options import parse_beam_options, runner_name, runs
 from pipelines.runners.results import plain_errors, run_and_fetch, watching_receipts
 from pipelines.runners.steps import monitor_of
 from pipelines.source_image import Loader
+from pipelines.sources.exported import finished_export, with_export_defaults
 from pipelines.sources.mnist import open_mnist
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.packed.archives import find_archive
@@ -25,10 +26,14 @@ from pipelines.sources.packed.fields import FieldChoices
 from pipelines.sources.packed.parquet import open_parquet
 from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.webdataset import open_webdataset
+from pipelines.sources.records import open_records
+from pipelines.sources.selection import Selection
 from pipelines.summary import ShardSummary
 from pipelines.transforms import WriteImageShards
+from tfrecord_kit.dataset.opening import open_stored
+from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import OptionError, option
-from tfrecord_kit.storage import absolute, base_name
+from tfrecord_kit.storage import absolute, base_name, parent
 
 
 def shard_images(
@@ -62,6 +67,10 @@ def shard_images(
         )
         for table in label_files(labels) or [LabelFile()]
     ]
+    loader = archive.loader() if archive else None
+    if notes := None if archive else finished_export(src, "images"):
+        tables, settings = with_export_defaults(src, notes, tables, settings)
+        loader = Loader(channels=3 if settings.encoding == "raw" else notes.channels)
     if columns and tables[0].path == "":
         raise OptionError(
             f"{option('columns')} come from a label file, so give {option('labels')} too."
@@ -73,7 +82,7 @@ def shard_images(
             ListArchive(archive, src, **listing) if archive else ListImages(src, **listing),
             dest,
             replace(settings, name=settings.name or (archive.name if archive else base_name(src))),
-            loader=archive.loader() if archive else None,
+            loader=loader,
             reads=[src, *(absolute(table.path) for table in tables if table.path)],
             beam_args=beam_args,
             progress=progress,
@@ -126,6 +135,40 @@ def shard_tfds(
         columns=columns,
     )
     return _shard_opened(source, dest, beam_args, progress, is_benchmark=True)
+
+
+def shard_records(
+    src: PathOrPaths,
+    dest: str | os.PathLike[str],
+    *,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    columns: Sequence[str] = (),
+    keep_classes: Sequence[str] = (),
+    per_class: int | None = None,
+    drop_ids: str | os.PathLike[str] | Iterable[str] | None = None,
+    drop_similar: bool = False,
+    text_encoding: str | None = None,
+    beam_args: Sequence[str] = (),
+    progress: bool = False,
+    **options: Any,
+) -> ShardSummary | None:
+    """Writes anew what `open_dataset` opens as `src`, with its ids and all its features.
+
+    `drop_ids` is a file of ids, or the ids themselves. `options` are `ShardOptions`' fields.
+    """
+    selection = Selection(
+        keep_classes=keep_classes,
+        per_class=per_class,
+        drop_ids=drop_ids,
+        drop_similar=drop_similar,
+        text_encoding=text_encoding,
+    )
+    stored, dest = open_stored(src, image_key=image_key, label_key=label_key), absolute(dest)
+    if dest in {stored.root, *(parent(shard.path) for shard in stored.shards)}:
+        raise OptionError(f"{dest}: this is the source too. Choose a new folder for the dataset.")
+    open_source = partial(open_records, stored, selection, columns, progress=progress)
+    return _shard_packed(open_source, dest, options, beam_args, progress)
 
 
 def shard_webdataset(

@@ -52,7 +52,7 @@ def _row_of(image: SourceImage, options: ShardOptions) -> Row:
     id = escape_stray_bytes(image.id)
     label, targets = label_of(image, options.task)
     group = None if image.group is None else group_key(image.group)
-    split, draw = ("", None) if image.ignored else _split_of(image, group or id, options)
+    split, draw = ("", None) if image.ignored else split_of(image, group or id, options)
     return Row(
         id=id,
         path=image.path,
@@ -71,7 +71,7 @@ def _row_of(image: SourceImage, options: ShardOptions) -> Row:
     )
 
 
-def _split_of(image: SourceImage, key: str, options: ShardOptions) -> tuple[str, int | None]:
+def split_of(image: SourceImage, key: str, options: ShardOptions) -> tuple[str, int | None]:
     """The split, and the hash of `key` that draws it. With --stratify, a later step draws."""
     split = (usual_split(image.split) or image.split) if image.split else "train"
     if not (options.folds or options.val_fraction) or split not in ("train", "validation"):

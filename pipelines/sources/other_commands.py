@@ -24,7 +24,9 @@ _ADVICE = {
     "zip": "For a zip, use `tfrk shard images` on that file",
     "mnist": "For files in MNIST's format, use `tfrk shard mnist DEST --source FOLDER`",
     "tfds": "For a dataset that TFDS prepared, use `tfrk shard tfds`",
-    "records": "TFRecords need no sharding: `open_dataset` reads them as they are",
+    "records": (
+        "To write TFRecords anew, use `tfrk shard records`. `open_dataset` reads them as they are"
+    ),
 }
 _NAMES = {
     "parquet": r"\.(parquet|parq|pq)$",

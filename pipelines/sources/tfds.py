@@ -12,13 +12,17 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 from pipelines.labels.kinds import LABEL_KINDS
+from pipelines.labels.stated_types import stated_columns
 from pipelines.options import ShardOptions
 from pipelines.source_image import Loader
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
-from pipelines.sources.tfds_records import TfdsColumn, TfdsRecords, TfdsShard
+from pipelines.sources.record_files import RecordFile, RecordSource
+from pipelines.sources.tfds_records import TfdsColumn, TfdsContents
+from tfrecord_kit.dataset.model import StoredShard
 from tfrecord_kit.errors import DataError, InstallError, OptionError, option
 from tfrecord_kit.format import naming
+from tfrecord_kit.format.features import Column
 from tfrecord_kit.storage import absolute, base_name, is_remote, join, storage_for
 
 _NAME_OR_FOLDER = "Give a dataset's name, or the folder of a prepared version."
@@ -42,7 +46,9 @@ def open_tfds(
     kind = LABEL_KINDS[options.task]
     is_label = _is_numbers if kind.is_numeric else _is_tags if kind.is_list else _is_class
     label_key, label = _choose_feature(builder, "label", label_key, is_label)
-    stored_columns = {name: _column(builder, name) for name in columns}
+    stored_columns = {
+        name: _column(builder, name, c) for name, c in stated_columns(columns).items()
+    }
     if not builder.is_prepared():
         _prepare(builder, dry_run=options.dry_run)
     is_grey = tuple(image.shape[2:]) in ((), (1,))
@@ -51,25 +57,28 @@ def open_tfds(
     left_out = (
         f"{builder.name}: the images or masks of {', '.join(map(repr, others))} are left out."
     )
-    records = TfdsRecords(
+    contents = TfdsContents(
         image_key=image_key,
         label_key=label_key,
         kind=kind,
         classes=_class_names(label),
         columns=stored_columns,
-        is_array_record=_file_format(builder) == "array_record",
         tensor_shape=None if is_file else (image.shape[0], image.shape[1], 1 if is_grey else 3),
         tensor_encoding=None if is_file else image.to_json_content().encoding,
         as_grey_pixels=is_grey and options.encoding == "raw",
+    )
+    records = RecordSource(
+        contents=contents,
         warnings=(left_out,) if others else (),
+        is_array_record=_file_format(builder) == "array_record",
     )
     version = image_key if others else ""  # The labels are part of the listing.
     return OpenedSource(
         parts=list(_shards(builder, folder)),
-        list_part=records.list_shard,
+        list_part=records.list_file,
         loader=Loader(load=records.load, channels=1 if is_grey else 3, version=version),
         options=replace(
-            options, name=options.name or builder.name, classes=options.classes or records.classes
+            options, name=options.name or builder.name, classes=options.classes or contents.classes
         ),
         reads=[folder],
     )
@@ -152,7 +161,7 @@ def _flattened(feature: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield from _flattened(part, f"{name}/{key}" if name else key)
 
 
-def _column(builder: Any, name: str) -> TfdsColumn:
+def _column(builder: Any, name: str, stated: Column | None) -> TfdsColumn:
     features = dict(_flattened(builder.info.features))
     fitting = [
         key for key, feature in features.items() if _is_class(feature) or _is_numbers(feature)
@@ -162,7 +171,7 @@ def _column(builder: Any, name: str) -> TfdsColumn:
             f"{builder.name}: {name!r} is no feature of text, a class or a fixed number of "
             f"numbers. Give {option('columns')} some of: {', '.join(sorted(fitting))}."
         )
-    return TfdsColumn(tuple(features[name].shape), _class_names(features[name]))
+    return TfdsColumn(tuple(features[name].shape), _class_names(features[name]), stated)
 
 
 def _class_names(feature: Any) -> tuple[str, ...] | None:
@@ -205,11 +214,15 @@ def _file_format(builder: Any) -> str:
     return str(name)
 
 
-def _shards(builder: Any, folder: str) -> Iterator[TfdsShard]:
+def _shards(builder: Any, folder: str) -> Iterator[RecordFile]:
     for name, split in builder.info.splits.items():
         first = 0
         for path, count in zip(split.filepaths, split.shard_lengths, strict=True):
-            yield TfdsShard(join(folder, base_name(str(path))), name, first, count)
+            file = join(folder, base_name(str(path)))
+            shard = StoredShard(
+                path=file, split=name, num_bytes=0, num_records=count, compression=None
+            )
+            yield RecordFile(shard, first)
             first += count
 
 

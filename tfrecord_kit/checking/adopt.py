@@ -81,7 +81,7 @@ def adopt_records(
             value_range=value_range, special_images=special, all_plain=not special, all_whole=True
         )
         manifest = replace(
-            new_manifest(schema, name=_name(inventory)),
+            new_manifest(schema, name=name_of(inventory)),
             build=build_id(scan, schema.keys, classes, *settings),
             options={ADOPTED: "folder" if entry and entry.is_dir else "files"},
             shard_root=None if folder == inventory.root else inventory.root,
@@ -241,7 +241,7 @@ def _check_is_sound(scan: DatasetScan) -> None:
         )
 
 
-def _name(inventory: Inventory) -> str:
+def name_of(inventory: Inventory) -> str:
     name = base_name(inventory.root)
     is_version = inventory.tfds_folder and name.replace(".", "").isdecimal()
     return naming.dataset_name(base_name(parent(inventory.root)) if is_version else name)

@@ -23,6 +23,7 @@ _SUMMARIES = {
     "checking.verify": "Check every record, and list all damage.",
     "checking.repair": "Copy the intact records to a new dataset.",
     "checking.adopt": "Index someone else's image records, where they are.",
+    "checking.export": "Write a dataset's images as files, and its labels beside them.",
     "profile": "Find what limits an input pipeline, and what would help.",
     "training.train": "Train a model on a dataset, or resume a run.",
     "training.evaluate": "Score a trained model on a split.",

@@ -28,7 +28,7 @@ def mnist(src, dest):
             {"a.tfrecord-0-of-1": b"x", "dataset_info.json": b"{}"},
             "shard tfds",
         ),
-        (shard_images, "src", {"a.tfrec": b"x"}, "need no sharding"),
+        (shard_images, "src", {"a.tfrec": b"x"}, "tfrk shard records"),
         (shard_webdataset, "a.tar", {"LICENSE.txt": b"CC"} | PETS, "`tfrk shard images`"),
         (shard_webdataset, "src", PETS, "`tfrk shard images`"),
         (shard_webdataset, "src", HUB, "`tfrk shard parquet`"),

@@ -6,7 +6,7 @@ header, and is run again if the one before it ended elsewhere. So the result is 
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -97,19 +97,22 @@ class DatasetScan:
         """The known names, or those that the records give, or else the labels' numbers."""
         if self.schema.label is None or self.schema.label.classes is not None:
             return self.schema.classes
-        total = self.total
-        labels = range(max(total.labels, default=-1) + 1)
-        given = [name for label, name in total.class_names.items() if label >= 0]
-        # ImageNet has two classes named "crane"; made-up data often has one name for all.
-        if None in given or 10 * len(set(given)) < 9 * len(given):
-            return tuple(map(str, labels))
-        names: dict[str, None] = {}
-        for label in labels:
-            name = " ".join(id_text(total.class_names.get(label) or b"").split()) or str(label)
-            while name in names:
-                name += f" ({label})"
-            names[name] = None
-        return tuple(names)
+        return named_classes(max(self.total.labels, default=-1) + 1, self.total.class_names)
+
+
+def named_classes(count: int, stored: Mapping[int, bytes | None]) -> tuple[str, ...]:
+    """The names that records give their classes, with None where they disagree, or else numbers."""
+    given = [name for label, name in stored.items() if label >= 0]
+    # ImageNet has two classes named "crane"; made-up data often has one name for all.
+    if None in given or 10 * len(set(given)) < 9 * len(given):
+        return tuple(map(str, range(count)))
+    names: dict[str, None] = {}
+    for label in range(count):
+        name = " ".join(id_text(stored.get(label) or b"").split()) or str(label)
+        while name in names:
+            name += f" ({label})"
+        names[name] = None
+    return tuple(names)
 
 
 @contextmanager

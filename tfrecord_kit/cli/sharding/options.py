@@ -40,17 +40,19 @@ def read_classes(options: dict[str, Any], encoding: str | None) -> list[str]:
     return [warning] if warning else []
 
 
+def comma_list(help: str) -> dict[str, Any]:
+    """The settings of a flag that takes names between commas, and may be repeated."""
+
+    def names_in(_context: object, _option: object, lists: list[str]) -> list[str]:
+        return [name.strip() for names in lists for name in names.split(",")]
+
+    return {"metavar": "NAME,...", "multiple": True, "callback": names_in, "help": help}
+
+
 def columns_option(command: F) -> F:
     """Adds `columns`, a list of names."""
-    return click.option(
-        "--columns",
-        metavar="NAME,...",
-        multiple=True,
-        callback=lambda _context, _option, lists: [
-            name.strip() for names in lists for name in names.split(",")
-        ],
-        help="Store these columns too. NAME:TYPE states text, category, int64 or float32.",
-    )(command)
+    text = "Store these columns too. NAME:TYPE states text, category, int64 or float32."
+    return click.option("--columns", **comma_list(text))(command)
 
 
 def _count_or_share(text: str) -> int | float:

@@ -10,12 +10,13 @@ import click
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, shard_options
 from tfrecord_kit.cli.sharding.packed import parquet, webdataset
+from tfrecord_kit.cli.sharding.records import records
 from tfrecord_kit.cli.sharding.sources import mnist, tfds
 from tfrecord_kit.cli.sharding.start import run_job
 
 
 @click.group(
-    commands=[mnist, parquet, tfds, webdataset],
+    commands=[mnist, parquet, records, tfds, webdataset],
     epilog=examples("tfrk shard images photos out/photos --resize 192 --val-fraction 0.2"),
 )
 def shard() -> None:

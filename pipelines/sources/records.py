@@ -1,0 +1,181 @@
+"""Anything that `open_dataset` opens, as a source for `WriteImageShards`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipelines.labels.kinds import LABEL_KINDS
+from pipelines.labels.stated_types import Typed, stated_columns
+from pipelines.options import ShardOptions, drawn_splits, image_options
+from pipelines.source_image import Loader, SourceImage
+from pipelines.sources.opened import OpenedSource
+from pipelines.sources.packed.scratch import Scratch, ScratchFile
+from pipelines.sources.record_files import RecordFile, RecordSource
+from pipelines.sources.selection import Place, Selection, Selector
+from tfrecord_kit.checking.adopt import name_of
+from tfrecord_kit.checking.contents import Contents, ExampleReader, contents_of
+from tfrecord_kit.dataset.model import StoredDataset, StoredShard
+from tfrecord_kit.dataset.origins import origins_in
+from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.errors import OptionError, option
+from tfrecord_kit.format.example import StoredFeatures
+from tfrecord_kit.format.features import Column
+from tfrecord_kit.images import decode_pixels
+
+
+@dataclass(frozen=True, kw_only=True)
+class _DatasetContents:
+    reader: ExampleReader
+    names: tuple[str | None, ...]  # What each class is called now. None if it is left out.
+    types: Mapping[str, Column | None]  # The columns to keep. None leaves a type to be found.
+    scales_deep: bool
+    as_grey_pixels: bool
+
+    def described(
+        self, image: SourceImage, stored: StoredFeatures, file: RecordFile, number: int
+    ) -> SourceImage:
+        values, label = self.reader.columns(stored), self.reader.label(stored, file.shard)
+        return replace(
+            image,
+            id=self.reader.id(stored, file.shard, number),
+            label=None if label is None else self._label(label, file.shard),
+            columns={
+                name: Typed(values[name], column) if column else values[name]
+                for name, column in self.types.items()
+            },
+        )
+
+    def load(self, image: SourceImage, stored: StoredFeatures) -> Any:
+        data = self.reader.image(stored, scales_deep=self.scales_deep)
+        return decode_pixels(data, 1) if self.as_grey_pixels and isinstance(data, bytes) else data
+
+    def _label(self, value: Any, shard: StoredShard) -> Any:
+        schema = self.reader.schema
+        if schema.targets:
+            return dict(zip(schema.targets, value, strict=True))
+        names = filter(None, (self.names[n] for n in self.reader.class_numbers(value, shard)))
+        return dict.fromkeys(names, 1) if LABEL_KINDS[schema.task].is_list else next(names, None)
+
+
+def open_records(
+    stored: StoredDataset,
+    selection: Selection,
+    columns: Sequence[str],
+    options: ShardOptions,
+    scratch: Scratch,
+    *,
+    progress: bool,
+) -> OpenedSource:
+    if options.task not in (None, stored.schema.task):
+        raise OptionError(
+            f"{stored.root}: its task is {stored.schema.task}. Leave out {option('task')}. If "
+            "other people's labels are tags, `tfrk adopt --task multilabel` says so."
+        )
+    selection.check(stored, options)
+    contents = contents_of(stored, survey=not selection.takes_all, progress=progress)
+    schema = contents.reader.schema
+    # Joined datasets may give one name to groups in different splits, which harms only a draw.
+    groups = _groups(stored) if drawn_splits(options) or not stored.joined else {}
+    selector = Selector(stored, contents, selection)
+    selector.select(options, groups, progress=progress)
+    names = _class_names(schema.classes, selector.classes, options)
+    options = replace(
+        _with_stored_form(options, schema),
+        name=options.name or (stored.manifest.name if stored.manifest else name_of(stored)),
+        task=schema.task,
+        classes=options.classes or tuple(filter(None, names)) or None,
+    )
+    files = [
+        RecordFile(
+            shard,
+            scratch=_scratch_for(shard, scratch),
+            ignored=selector.ignored[shard.path],
+            ids=contents.new_ids(shard),
+            groups=by_path,
+        )
+        for shard, by_path in zip(stored.shards, _by_shard(groups, stored), strict=True)
+    ]
+    is_grey = schema.image.channels == 1
+    source = RecordSource(
+        contents=_DatasetContents(
+            reader=contents.reader,
+            names=names,
+            types=_column_types(contents, columns, stored.root),
+            scales_deep=not (options.stretch or options.value_range),
+            as_grey_pixels=is_grey and options.encoding == "raw",
+        ),
+        warnings=(*contents.warnings, *selector.warnings),
+        stand_ins={f.scratch.path: f.shard for f in files if f.scratch and options.dry_run},
+    )
+    loader = Loader(load=source.load, channels=schema.image.channels, version=repr(schema.image))
+    return OpenedSource(
+        parts=files,
+        list_part=source.list_file,
+        loader=loader,
+        options=options,
+        reads=[stored.shard_root],
+    )
+
+
+def _with_stored_form(options: ShardOptions, schema: RecordSchema) -> ShardOptions:
+    """Raw pixels stay raw, and images that have the size already aren't encoded again."""
+    image, asked = schema.image, image_options(options)
+    if asked.resize and asked.resize == image.size and not asked.encoding:
+        options = replace(options, resize=None)
+    if image.is_raw and image.size and not (asked.encoding or asked.short_side):
+        return replace(options, encoding="raw")
+    return options
+
+
+def _class_names(
+    stored: tuple[str, ...], kept: tuple[str, ...], options: ShardOptions
+) -> tuple[str | None, ...]:
+    """`classes` names classes that have only numbers. Otherwise it only orders them."""
+    given, is_kept = options.classes or (), set(kept).__contains__
+    are_numbers = stored == tuple(map(str, range(len(stored))))
+    is_named = are_numbers and len(given) >= len(stored) and not set(kept) <= set(given)
+    return tuple(
+        (given[n] if is_named else name) if is_kept(name) else None for n, name in enumerate(stored)
+    )
+
+
+def _column_types(contents: Contents, chosen: Sequence[str], root: str) -> dict[str, Column | None]:
+    columns = contents.reader.schema.columns
+    gaps = {name for survey in contents.surveys.values() for name in survey.gaps}
+    types: dict[str, Column | None] = {
+        name: None if name in gaps and column.dtype == "int64" else column
+        for name, column in columns.items()
+    }
+    if not chosen:
+        return types
+    stated = stated_columns(list(filter(None, chosen)))
+    for name in stated.keys() - columns.keys():
+        raise OptionError(
+            f"{root}: there is no column {name!r}. Give {option('columns')} some of: "
+            f"{', '.join(columns) or 'none'}."
+        )
+    return {name: column or types[name] for name, column in stated.items()}
+
+
+def _groups(stored: StoredDataset) -> dict[Place, str]:
+    """The groups that our datasets were written with, which a new draw must keep together."""
+    groups = {}
+    for member in stored.members or [stored]:
+        paths = {shard.listed.name: shard.path for shard in member.shards if shard.listed}
+        number = 0
+        for origin in origins_in(member):
+            number = number + 1 if origin.offset else 0
+            if origin.group:
+                groups[paths[origin.shard], number] = origin.group
+    return groups
+
+
+def _by_shard(groups: dict[Place, str], stored: StoredDataset) -> list[dict[int, str]]:
+    by_path: dict[str, dict[int, str]] = {shard.path: {} for shard in stored.shards}
+    for (path, number), group in groups.items():
+        by_path.get(path, {})[number] = group
+    return [by_path[shard.path] for shard in stored.shards]
+
+
+def _scratch_for(shard: StoredShard, scratch: Scratch) -> ScratchFile | None:
+    return scratch.file_for(shard.entry, num_bytes=shard.num_bytes) if shard.compression else None

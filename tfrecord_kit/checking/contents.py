@@ -1,0 +1,275 @@
+"""A dataset's examples by name rather than by number, for `tfrk shard records` and `export`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from tfrecord_kit.checking.scan.scanning import named_classes
+from tfrecord_kit.common.progress import Progress
+from tfrecord_kit.common.text import plural
+from tfrecord_kit.dataset.model import StoredDataset, StoredShard
+from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.compression import open_records
+from tfrecord_kit.format.example import (
+    SIZE_KEYS,
+    BadRecordError,
+    Record,
+    StoredFeatures,
+    feature_values,
+    features_by_key,
+)
+from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.labels import NO_LABEL
+from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
+from tfrecord_kit.images import may_be_deep
+from tfrecord_kit.images.image_file import Pixels
+from tfrecord_kit.storage import map_requests
+
+
+class PlacedRecord(NamedTuple):
+    """A record, and where it lies among its file's uncompressed bytes."""
+
+    path: str
+    number: int
+    offset: int
+    payload: bytes
+
+    @contextmanager
+    def parsed(self) -> Iterator[StoredFeatures]:
+        """Its features. A BadRecordError in the block gets the record's place."""
+        try:
+            yield features_by_key(Record.FromString(self.payload))
+        except (BadRecordError, DecodeError) as error:
+            reason = str(error) if isinstance(error, BadRecordError) else "is no tf.train.Example"
+            raise DamagedRecordError(self.path, self.number, self.offset, reason) from None
+
+
+def placed_records(shard: StoredShard) -> Iterator[PlacedRecord]:
+    offset = count = 0
+    with open_records(shard.path, shard.compression) as stream:
+        for count, payload in enumerate(read_records(stream, shard.path), start=1):
+            yield PlacedRecord(shard.path, count - 1, offset, payload)
+            offset += len(payload) + FRAMING_BYTES
+    if shard.num_records not in (None, count):
+        raise DataError(
+            f"{shard.path}: it has {count:,} of its {shard.num_records:,} examples. Restore it."
+        )
+
+
+@dataclass(frozen=True)
+class ExampleReader:
+    """Reads each feature of a record. Its methods raise BadRecordError."""
+
+    schema: RecordSchema
+
+    def id(self, stored: StoredFeatures, shard: StoredShard, number: int) -> str:
+        """The stored id, or else the record's place, as `tfrk verify` names it."""
+        key = self.schema.keys.id
+        ids = stored[key].bytes_list.value if key in stored else ()
+        return (ids and ids[0].decode(errors="surrogateescape")) or f"{shard.name}:{number}"
+
+    def label(self, stored: StoredFeatures, shard: StoredShard) -> Any:
+        """The label as its feature reads it, or None. `classes` names its numbers."""
+        schema, label = self.schema, self.schema.label
+        if label is None or shard.split in schema.inferred.label_faults:
+            return None
+        value = label.read(stored, optional=shard.split not in schema.labelled_splits)
+        if not label.is_spatial:
+            label.check(value)
+        return value if label.is_given(value) else None
+
+    def class_numbers(self, label: Any, shard: StoredShard) -> list[int]:
+        """The classes that a label has, as the whole dataset numbers them."""
+        numbers = (
+            self.schema.label.counted(label) if self.schema.label and label is not None else ()
+        )
+        if shard.label_map and max(numbers, default=0) >= len(shard.label_map):
+            raise BadRecordError(f"has the label {max(numbers)}, which is no class")
+        return [shard.label_map[n] if shard.label_map else n for n in numbers]
+
+    def columns(self, stored: StoredFeatures) -> dict[str, Any]:
+        """Each is None, a text or category, a list of texts, a number, or an array."""
+        is_lax = not self.schema.columns_are_promised
+        return {
+            name: None if is_lax and _is_gap(stored, column) else _column_value(stored, column)
+            for name, column in self.schema.columns.items()
+        }
+
+    def image(self, stored: StoredFeatures, *, scales_deep: bool = True) -> bytes | Pixels:
+        """The stored file. Pixels where there is none, or only the dataset knows its scale."""
+        image = self.schema.image
+        data = image.read(stored)
+        if not isinstance(data, bytes):
+            return np.ascontiguousarray(data)
+        if image.is_raw and image.size:
+            if len(data) != (expected := image.size[0] * image.size[1] * image.channels):
+                raise BadRecordError(f"has {len(data):,} bytes of pixels, not {expected:,}")
+            return np.frombuffer(data, np.uint8).reshape(*image.size, image.channels)
+        is_deep = scales_deep and "deep" in image.special_images and may_be_deep(data)
+        return self.schema.decode(data) if is_deep else data
+
+
+def _is_gap(stored: StoredFeatures, column: Column) -> bool:
+    """img2dataset writes an empty text for a missing number."""
+    return column.key not in stored or feature_values(stored[column.key]) in ([], [b""])
+
+
+def _column_value(stored: StoredFeatures, column: Column) -> Any:
+    values = column.feature.read(stored)
+    if column.dtype == "text":
+        try:
+            texts = [value.decode() for value in values]
+        except UnicodeDecodeError:
+            raise BadRecordError(f"has bytes that are no text in {column.key!r}") from None
+        return texts if texts[1:] else texts[0] or None
+    if column.dtype == "category":
+        column.feature.check(values)
+        return column.categories[values[0]] if values[0] >= 0 else None
+    array = np.reshape(values, column.shape)
+    return None if np.isnan(array).all() else array if column.shape else values[0]
+
+
+@dataclass
+class ShardSurvey:
+    """What a pass over a shard found of each of its records."""
+
+    ids: list[str] = field(default_factory=list)
+    classes: list[tuple[int, ...] | None] = field(default_factory=list)  # None with no label.
+    new_ids: dict[int, str] = field(default_factory=dict)  # Where an earlier record has the id.
+    names: dict[int, bytes | None] = field(default_factory=dict)  # Of classes. None if in doubt.
+    # The columns that a record lacks, has several texts in, or can't be read in.
+    gaps: set[str] = field(default_factory=set)
+    several: set[str] = field(default_factory=set)
+    unfit: set[str] = field(default_factory=set)
+
+
+class Contents(NamedTuple):
+    """A dataset whose classes all have names, and whose columns fit every record."""
+
+    reader: ExampleReader
+    surveys: dict[str, ShardSurvey]  # By path. Empty unless a pass was needed or asked for.
+    warnings: tuple[str, ...] = ()
+
+    def new_ids(self, shard: StoredShard) -> dict[int, str]:
+        return self.surveys[shard.path].new_ids if self.surveys else {}
+
+
+def contents_of(stored: StoredDataset, *, survey: bool = False, progress: bool = False) -> Contents:
+    """Our own manifest tells all. Other people's records, and joined datasets, take a pass."""
+    schema = stored.schema
+    is_ours = schema.columns_are_promised and not stored.joined
+    if is_ours and not survey:
+        return Contents(ExampleReader(schema), {})
+    reader = ExampleReader(schema if is_ours else schema.with_columns(_candidates(schema)))
+    surveys = {}
+    with Progress(
+        "Reading labels", total=len(stored.shards), unit="files", enabled=progress
+    ) as bar:
+        found = map_requests(partial(_survey, reader), stored.shards, near=stored.shard_root)
+        for shard, each in zip(stored.shards, found, strict=True):
+            surveys[shard.path] = each
+            bar.advance()
+    if is_ours:
+        return Contents(reader, surveys)
+    parts = list(surveys.values())
+    settled = _with_class_names(reader.schema, parts).with_columns(_settled(reader.schema, parts))
+    warnings = (*_rename_repeats(parts), *_left_out(schema, settled))
+    return Contents(ExampleReader(settled), surveys, tuple(f"{stored.root}: {w}" for w in warnings))
+
+
+def _own_keys(schema: RecordSchema) -> set[Any]:
+    """The keys of what every record that we write has anyway."""
+    packing, label = schema.image.packing, schema.label
+    of_label = [*label.to_json().values(), label.to_tfds()] if label and label.is_spatial else []
+    nested = (key for keys in of_label if isinstance(keys, tuple | dict) for key in keys)
+    sizes = (*SIZE_KEYS, *(schema.image.size_keys or ()), *(packing.size_keys if packing else ()))
+    return {*vars(schema.keys).values(), *sizes, *nested}
+
+
+def _candidates(schema: RecordSchema) -> dict[str, Column]:
+    """The columns, with any number of texts allowed under each key of bytes."""
+    known = {column.key for column in schema.columns.values()}
+    kinds = schema.inferred.kinds
+    texts = (key for key in kinds if kinds[key] == "bytes_list" and key not in {*known, "image"})
+    columns = schema.columns | {key: Column(key=key, dtype="text") for key in texts}
+    taken = _own_keys(schema)
+    return {
+        name: replace(column, shape=(), several=True) if column.dtype == "text" else column
+        for name, column in columns.items()
+        if column.key not in taken and not (column.categories and column.shape)
+    }
+
+
+def _survey(reader: ExampleReader, shard: StoredShard) -> ShardSurvey:
+    survey, schema = ShardSurvey(), reader.schema
+    for record in placed_records(shard):
+        with record.parsed() as stored:
+            label = reader.label(stored, shard)
+            numbers = tuple(reader.class_numbers(label, shard))
+        survey.ids.append(reader.id(stored, shard, record.number))
+        survey.classes.append(None if label is None else numbers)
+        key = schema.inferred.name_key
+        for name in stored[key].bytes_list.value[:1] if len(numbers) == 1 and key in stored else ():
+            if survey.names.setdefault(numbers[0], name) != name:
+                survey.names[numbers[0]] = None
+        for heading, column in () if schema.columns_are_promised else schema.columns.items():
+            try:
+                if _is_gap(stored, column):
+                    survey.gaps.add(heading)
+                elif isinstance(_column_value(stored, column), list):
+                    survey.several.add(heading)
+            except BadRecordError:
+                survey.unfit.add(heading)
+    return survey
+
+
+def _with_class_names(schema: RecordSchema, parts: list[ShardSurvey]) -> RecordSchema:
+    if schema.label is None or schema.label.classes is not None:
+        return schema
+    names: dict[int, bytes | None] = {}
+    for number, name in (pair for part in parts for pair in part.names.items()):
+        names[number] = name if names.get(number, name) == name else None
+    last = max((max(c) for part in parts for c in part.classes if c), default=NO_LABEL)
+    return schema.with_classes(named_classes(last + 1, names))
+
+
+def _settled(schema: RecordSchema, parts: list[ShardSurvey]) -> dict[str, Column]:
+    if schema.columns_are_promised:
+        return schema.columns
+    columns = {}
+    for name, column in schema.columns.items():
+        if not any(name in part.unfit for part in parts):
+            columns[name] = replace(column, several=any(name in part.several for part in parts))
+    return columns
+
+
+def _rename_repeats(parts: list[ShardSurvey]) -> Iterator[str]:
+    counts = Counter(id for part in parts for id in part.ids)
+    seen: Counter[str] = Counter()
+    for part in parts:
+        for number, id in enumerate(part.ids):
+            if counts[id] > 1:
+                seen[id] += 1
+                while seen[id] > 1 and f"{id}~{seen[id]}" in counts:
+                    seen[id] += 1
+                if seen[id] > 1:
+                    part.new_ids[number] = f"{id}~{seen[id]}"
+    if new := [id for part in parts for id in part.new_ids.values()]:
+        yield f"{plural(len(new), 'repeated id')} got a number, as in {new[0]!r}."
+
+
+def _left_out(schema: RecordSchema, settled: RecordSchema) -> Iterator[str]:
+    kept = {*_own_keys(schema), *(column.key for column in settled.columns.values())}
+    present = {*schema.inferred.kinds, *(column.key for column in schema.columns.values())}
+    if lost := sorted(present - kept):
+        yield (
+            "these features are left out, being neither text nor a fixed number of numbers: "
+            f"{', '.join(map(repr, lost[:20]))}."
+        )

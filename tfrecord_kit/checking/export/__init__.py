@@ -1,0 +1,1 @@
+"""`tfrk export`: a dataset as files again."""
