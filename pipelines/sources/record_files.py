@@ -14,6 +14,7 @@ from pipelines.sources.packed.scratch import STAND_INS, ScratchFile, changed_err
 from tfrecord_kit.checking.contents import PlacedRecord, placed_records
 from tfrecord_kit.dataset.model import StoredShard
 from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.compression import DamagedStreamError
 from tfrecord_kit.format.example import BadRecordError, Record, StoredFeatures, features_by_key
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, frame, read_records
 from tfrecord_kit.images import RejectedImage
@@ -55,6 +56,12 @@ class RecordSource:
     stand_ins: Mapping[str, StoredShard] = field(default_factory=dict)
 
     def list_file(self, file: RecordFile) -> Iterator[SourceImage]:
+        try:
+            yield from self._images(file)
+        except (DamagedRecordError, DamagedStreamError) as error:
+            raise DataError(str(error)) from None  # Beam would garble one that has several parts.
+
+    def _images(self, file: RecordFile) -> Iterator[SourceImage]:
         shard = file.shard
         entry = storage_for(shard.path).stat(shard.path)
         if entry is None:

@@ -190,7 +190,7 @@ def test_raw_grey_pixels_stay_so_and_are_exported_as_png(tmp_path):
     for dest in ("out", "again"):
         data = open_dataset(tmp_path / dest)
         found = {e["label"]: e["image"] for e in data.examples("train")}
-        assert data.classes == tuple("abcde")
+        assert data.classes == list("abcde")
         np.testing.assert_array_equal([found[0], found[2], found[4]], pixels)
 
 
