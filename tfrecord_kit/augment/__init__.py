@@ -10,6 +10,7 @@ from tfrecord_kit.augment.steps.geometry import (
     Flip,
     PadAndCrop,
     RandomResizedCrop,
+    ScaleJitter,
 )
 from tfrecord_kit.augment.steps.mixing import CutMix, MixUp
 from tfrecord_kit.augment.steps.photometric import Blur, ColorJitter, Grayscale, Solarize
@@ -35,6 +36,7 @@ __all__ = [
     "RandomApply",
     "RandomResizedCrop",
     "Saturation",
+    "ScaleJitter",
     "Solarize",
     "TrivialAugment",
 ]

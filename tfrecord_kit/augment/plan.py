@@ -23,7 +23,9 @@ from tfrecord_kit.augment.steps.geometry import (
     Erase,
     Flip,
     PadAndCrop,
+    RandomCrop,
     RandomResizedCrop,
+    ScaleJitter,
 )
 from tfrecord_kit.augment.steps.mixing import CutMix, Mixing, MixUp
 from tfrecord_kit.augment.steps.photometric import Blur, ColorJitter, Grayscale, Solarize
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
 
 Step: TypeAlias = Any
 """One of ours, a PythonStep, or a user's bare function."""
-Augment = str | PerImageStep | RandomResizedCrop | PythonStep | Callable[..., Any]
+Augment = str | PerImageStep | RandomCrop | PythonStep | Callable[..., Any]
 
 _BY_NAME = {
     "flip": Flip,
@@ -47,6 +49,7 @@ _BY_NAME = {
     "pad_and_crop": PadAndCrop,
     "cutout": Cutout,
     "random_resized_crop": RandomResizedCrop,
+    "scale_jitter": ScaleJitter,
     "mixup": MixUp,
     "cutmix": CutMix,
     "affine": Affine,
@@ -106,7 +109,7 @@ class _SomeRows:
 
 @dataclass(frozen=True)
 class AugmentPlan:
-    crop: RandomResizedCrop | None  # Part of decoding.
+    crop: RandomCrop | None  # Part of decoding.
     on_chunks: tuple[Step, ...]  # On a few images, while they are still in the CPU's cache.
     on_batches: tuple[Step, ...]  # From the first step that needs the whole batch.
 
@@ -149,6 +152,11 @@ def needs_native(step: Step) -> bool:
     return isinstance(step, PerImageStep | PythonStep) and not isinstance(step, TwoEngineStep)
 
 
+def hides_moves(step: Step) -> bool:
+    """Whether a step may move pixels and give no matrix for it."""
+    return not is_per_example(step) and getattr(step, "moves_pixels", True)
+
+
 def title_of(step: Step) -> str:
     """For messages. A function goes by its name, since its repr holds an address."""
     if isinstance(step, PythonStep):
@@ -158,10 +166,12 @@ def title_of(step: Step) -> str:
 
 def plan_augmentation(augment: Augment | Sequence[Augment] | None) -> AugmentPlan:
     resolved = [_resolve(item) for item in listed(augment)]
-    crops = [step for step in resolved if isinstance(step, RandomResizedCrop)]
+    crops = [step for step in resolved if isinstance(step, RandomCrop)]
     if len(crops) > 1:
-        raise OptionError("augment has more than one random resized crop. Keep one.")
-    steps = [step for step in resolved if not isinstance(step, RandomResizedCrop)]
+        raise OptionError(
+            "augment has more than one random resized crop or scale jitter. Keep one."
+        )
+    steps = [step for step in resolved if not isinstance(step, RandomCrop)]
     on_chunks = tuple(takewhile(is_per_example, steps))
     return AugmentPlan(crops[0] if crops else None, on_chunks, tuple(steps[len(on_chunks) :]))
 
@@ -170,6 +180,6 @@ def _resolve(item: Any) -> Any:
     step = _BY_NAME.get(item.strip().lower().replace("-", "_")) if isinstance(item, str) else item
     if isinstance(step, type) and step in _BY_NAME.values():
         return step()
-    if callable(step) or isinstance(step, PerImageStep | PythonStep | RandomResizedCrop):
+    if callable(step) or isinstance(step, PerImageStep | PythonStep | RandomCrop):
         return step
     raise OptionError(f"{item!r} is no augmentation. The names are: {', '.join(_BY_NAME)}.")

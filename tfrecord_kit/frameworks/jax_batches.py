@@ -57,7 +57,9 @@ class JaxBatches:
 
     def _put(self, batch: Batch) -> Any:
         layout = self._arrays.plan.layout
-        return layout.arrange({name: self._global(name, batch[name]) for name in layout.names})
+        return layout.arrange(
+            {name: self._global(name, batch[name]) for name in layout.array_names}
+        )
 
     def _global(self, name: str, values: NDArray[Any]) -> Any:
         if values.dtype == object:

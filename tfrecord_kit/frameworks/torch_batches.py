@@ -136,6 +136,8 @@ class WorkerBatches:
 
 def as_tensors(batch: Batch, layout: Layout) -> Any:
     tensors = {name: _tensor(values) for name, values in batch.items()}
+    if "label" in batch and batch["label"].dtype == np.uint8:  # A mask's classes.
+        tensors["label"] = torch.from_numpy(batch["label"].astype(np.int64))
     return layout.arrange(tensors | {"image": tensors["image"].permute(0, 3, 1, 2)})
 
 

@@ -9,6 +9,7 @@ from tfrecord_kit.common.kernels import kernel
 from tfrecord_kit.common.simd import inlined, read, store
 from tfrecord_kit.images.geometry import Matrices, Size
 
+SPARE = 32  # Elements after a source's last, into which a vector may reach.
 _GAP = 255
 _ONE = 1 << 32  # A pixel, in fixed point.
 _NUDGE = 1e-6  # So that rounding doesn't decide on which side of an edge a pixel's centre lies.

@@ -76,7 +76,7 @@ def _resample(states: Any, pixels: Pixels, box: Box, image: Pixels, bicubic: boo
     )
     for y in range(state.rows.first, state.rows.end):
         simd.copy(ring.pixels, y % ring.rows * stride, flat, (y * width + first) * channels, stride)
-        advance(state, tables, ring, y + 1, sums, rows, target)
+        advance(state, tables, ring, y + 1, sums, rows, target, image[0].size)
 
 
 @inlined
@@ -163,6 +163,7 @@ def advance(
     sums: NDArray[uint16],
     rows: Pixels,
     image: Pixels,
+    stride: int,
 ) -> None:
     """Writes the rows of the flat `image` that need only the source's first `rows_ready` rows."""
     down, length = state.rows, state.columns.outputs * state.channels
@@ -173,7 +174,7 @@ def advance(
         _sum_down(state, tables, at, ring, sums)
         _sum_across(state, tables, sums, rows)
         for row in range(min(4, down.outputs - state.rows_done)):
-            to = (state.rows_done + row) * length
+            to = (state.rows_done + row) * stride
             simd.copy(image, to, rows, row * (length + _ROW_BYTES), length)
         state.rows_done += 4
 

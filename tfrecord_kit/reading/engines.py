@@ -5,18 +5,20 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from tfrecord_kit.augment.plan import is_bare_function, needs_native, plan_augmentation, title_of
+from tfrecord_kit.augment.steps.geometry import ScaleJitter
 from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.machine import require_tensorflow
 from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, InstallError, OptionError
-from tfrecord_kit.format.features import Image
+from tfrecord_kit.format.features import Image, column_feature
 from tfrecord_kit.images.appearance import describe_special
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.hosts import HostShare, share_of
@@ -27,7 +29,7 @@ from tfrecord_kit.reading.options import (
     ImageSize,
     TrainBatchOptions,
 )
-from tfrecord_kit.reading.plans import EvalPlan, TrainPlan
+from tfrecord_kit.reading.plans import EvalPlan, TrainPlan, fit_of
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -61,9 +63,11 @@ def why_graph(options: BatchOptions, *, is_remote: bool = False) -> str | None:
     return "the cluster's workers run no Python" if is_remote else None
 
 
-def choose_engine(options: BatchOptions, *, is_remote: bool = False) -> tuple[Engine, str | None]:
+def choose_engine(
+    options: BatchOptions, stored: StoredDataset | None = None, *, is_remote: bool = False
+) -> tuple[Engine, str | None]:
     """The engine for tf.data: `native` if it can run, or else `graph` and any reason for that."""
-    needy = next(_needing_native(options), None)
+    needy = next(_needing_native(options, stored), None)
     if options.engine == "graph":
         if needy:
             raise OptionError(
@@ -81,11 +85,24 @@ def choose_engine(options: BatchOptions, *, is_remote: bool = False) -> tuple[En
     return "native", None
 
 
-def _needing_native(options: BatchOptions) -> Iterator[str]:
+def _needing_native(options: BatchOptions, stored: StoredDataset | None) -> Iterator[str]:
+    features, label = stored.schema.features if stored else {}, stored and stored.schema.label
+    if label and label.is_spatial and options.asks_for("label"):
+        yield f"Reading {label.description}"
+    if (fit_of(stored, options) if stored else options.fit) == "pad":
+        yield 'fit="pad"'
+    if "transform" in (options.features or ()):
+        yield 'The feature "transform"'
     if isinstance(options, TrainBatchOptions):
-        yield from map(title_of, filter(needs_native, plan_augmentation(options.augment).steps))
+        augment = plan_augmentation(options.augment)
+        yield from map(title_of, filter(needs_native, augment.steps))
+        if isinstance(augment.crop, ScaleJitter):
+            yield title_of(augment.crop)
         if options.balance:
             yield "balance="
+        asked = [*(options.features or ()), *map(column_feature, options.columns or ())]
+        if any(feature.is_drawn for name, feature in features.items() if name in asked):
+            yield "Drawing one of several captions"
     if options.interpolation == "bicubic":
         yield 'interpolation="bicubic"'
 
@@ -104,7 +121,7 @@ def _check_graph_can_read(stored: StoredDataset, options: BatchOptions) -> None:
 
 
 def _runs_graph(stored: StoredDataset, options: BatchOptions) -> bool:
-    engine, _ = choose_engine(options)
+    engine, _ = choose_engine(options, stored)
     if engine == "graph":
         _check_graph_can_read(stored, options)
     return engine == "graph"
@@ -140,7 +157,7 @@ def train_stages(stored: StoredDataset, options: TrainBatchOptions) -> dict[str,
     from tfrecord_kit.reading.graph.hosts import share_in_strategy
     from tfrecord_kit.reading.graph.training import TrainGraph
 
-    _check_graph_can_read(stored, options)
+    _runs_graph(stored, replace(options, engine="graph"))
     return dict(TrainGraph(TrainPlan(stored, options, share_in_strategy(options))).stages())
 
 

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from tfrecord_kit.common.arrays import Integers
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.errors import DataError, OptionError
-from tfrecord_kit.format.example import parse_features
-from tfrecord_kit.reading.faults import NO_EXAMPLE, as_plain_errors
+from tfrecord_kit.format.example import BadRecordError, parse_features
+from tfrecord_kit.format.features import Spatial
+from tfrecord_kit.reading.faults import NO_EXAMPLE, as_plain_errors, features_in
 from tfrecord_kit.reading.hosts import share_of
 from tfrecord_kit.reading.native.decoding import NativeDecoder
 from tfrecord_kit.reading.native.parser import RowParser
@@ -169,12 +170,19 @@ class Examples:
                 example[name] = (
                     _as_text(value) if name == "id" else value if value.shape else value.item()
                 )
+        if isinstance(label := self._plan.spatial_label, Spatial):
+            try:
+                value = label.read(features_in(records.payload(row)), optional=True)
+                example |= label.as_example(value, image.shape[:2], parser.label_map(0))
+            except BadRecordError as error:
+                raise records.fault(row, str(error)) from None
         try:
             features = parse_features(records.payload(row))
         except DecodeError:
             raise records.fault(row, NO_EXAMPLE) from None
         shapes = {feature.key: feature.batch_shape for feature in schema.features.values()}
         parsed = {schema.image.key, *(feature.key for feature in self._plan.features.values())}
+        parsed |= {label.key} if label else set()
         for key, values in features.items():
             if key not in parsed:
                 # The codelab's `label`, for one, is the name of the class.

@@ -8,11 +8,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.errors import OptionError
-from tfrecord_kit.format.features import Feature, column_feature
+from tfrecord_kit.format.features import Boxes, Feature, column_feature
+from tfrecord_kit.images.geometry import Size
 from tfrecord_kit.reading.options import BatchOptions, EvalBatchOptions
 
 Batch = dict[str, NDArray[Any]]
-"""Arrays with a row for each example, by the feature's name."""
+"""Arrays with a row for each example, by the feature's name. Boxes are several: "label/…"."""
+
+_PART = "label/"
 
 
 class Field(NamedTuple):
@@ -34,13 +37,24 @@ class Layout:
         names = [*(options.features or ("image", "label")), *self._columns.values()]
         names += ["id"] * bool(options.with_ids)
         weight = ["weight"] * isinstance(options, EvalBatchOptions)
-        known = [*stored.schema.features, *weight]
+        known = [*stored.schema.features, "transform", *weight]
         for name in options.features or ():
             _check_is_known(stored, name, known, "feature")
         self.names = list(dict.fromkeys(names + weight))
+        self._parts: list[str] = []
+        if "label" in names and isinstance(stored.schema.label, Boxes):
+            self._parts = ["boxes", "labels", *["crowd"] * len(weight)]
+
+    @property
+    def array_names(self) -> list[str]:
+        """The arrays of a flat batch that users get."""
+        whole = [name for name in self.names if name != "label" or not self._parts]
+        return whole + [_PART + part for part in self._parts]
 
     def arrange(self, batch: Mapping[str, Any]) -> Any:
         """A batch's arrays, tensors or specs, less any names that it lacks, as users get them."""
+        if self._parts:
+            batch = {**batch, "label": {part: batch[_PART + part] for part in self._parts}}
         if self._is_dict:
             return {name: batch[name] for name in self.names if name in batch}
         inputs = batch["image"]
@@ -58,6 +72,24 @@ def chosen_columns(stored: StoredDataset, names: Iterable[str]) -> dict[str, str
 
 def field_of(feature: Feature) -> Field:
     return Field(feature.batch_shape, feature.batch_dtype, feature.padding)
+
+
+def spatial_fields(label: Feature, size: Size) -> dict[str, Field]:
+    """The arrays that hold a mask or boxes, in images of that size."""
+    if not isinstance(label, Boxes):
+        return {"label": Field(size, label.batch_dtype, label.padding)}
+    return {
+        _PART + part: Field(shape, dtype, label.padding if part in ("boxes", "labels") else 0)
+        for part, (shape, dtype) in label.parsed_arrays.items()
+    }
+
+
+def label_parts(batch: Batch) -> Batch:
+    return {n.removeprefix(_PART): values for n, values in batch.items() if n.startswith(_PART)}
+
+
+def named_as_parts(parts: Batch) -> Batch:
+    return {_PART + name: values for name, values in parts.items()}
 
 
 def empty_batch(fields: Mapping[str, Field], rows: int) -> Batch:

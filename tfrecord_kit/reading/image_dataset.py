@@ -71,7 +71,7 @@ class ImageDataset:
 
     @property
     def task(self) -> Task:
-        """What a label is: a class, a set of tags ("multilabel") or numbers ("regression")."""
+        """What a label is: a class, tags, numbers, boxes ("detection") or a mask."""
         return self._stored.schema.task
 
     @property

@@ -12,7 +12,8 @@ from tfrecord_kit.augment.plan import Augment
 from tfrecord_kit.common.checks import check_choice, check_number, check_whole, wrong_option
 from tfrecord_kit.dataset.model import Splits
 from tfrecord_kit.errors import OptionError
-from tfrecord_kit.images.geometry import Interpolation
+from tfrecord_kit.images.box_geometry import BoxFormat
+from tfrecord_kit.images.geometry import Fit, Interpolation
 from tfrecord_kit.reading.normalization import Normalize
 
 ImageSize = int | str | tuple[int, int]
@@ -61,12 +62,15 @@ class BatchOptions:
     split: Splits = field(kw_only=False)
     batch_size: int
     image_size: ImageSize | None = None
+    fit: Fit | None = None
     interpolation: Interpolation = "bilinear"
     dtype: Any = "uint8"
     normalize: Normalize | None = None
     features: str | Iterable[str] | None = None
     columns: str | Iterable[str] | None = None
     with_ids: bool = False
+    box_format: BoxFormat = "xyxy"
+    max_boxes: int | None = None
     cache: Cache | None = None
     parallelism: int | None = None
     engine: Engine | None = None
@@ -79,7 +83,9 @@ class BatchOptions:
                 object.__setattr__(self, name, (names,) if isinstance(names, str) else (*names,))
         if self.features == ():
             raise wrong_option("features", "a list of one or more names", [])
-        check_whole(self, "batch_size", "parallelism")
+        check_whole(self, "batch_size", "parallelism", "max_boxes")
+        check_choice(self, "fit", get_args(Fit))
+        check_choice(self, "box_format", get_args(BoxFormat))
         check_choice(self, "interpolation", get_args(Interpolation))
         check_choice(self, "cache", get_args(Cache))
         check_choice(self, "engine", get_args(Engine))

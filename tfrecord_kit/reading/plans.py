@@ -8,14 +8,17 @@ from typing import Any, Self
 import numpy as np
 
 from tfrecord_kit.augment.draws import key_for
-from tfrecord_kit.augment.plan import Step, plan_augmentation
+from tfrecord_kit.augment.plan import Step, hides_moves, plan_augmentation, title_of
+from tfrecord_kit.augment.steps.mixing import Mixing
 from tfrecord_kit.common.machine import available_memory, usable_cores
 from tfrecord_kit.common.text import format_bytes, parse_image_size, plural
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.errors import DataError, OptionError, option
+from tfrecord_kit.format.features import Boxes, Label
 from tfrecord_kit.format.labels import NO_LABEL
+from tfrecord_kit.images.geometry import Fit
 from tfrecord_kit.reading.cropping import Cropping
-from tfrecord_kit.reading.fields import Field, Layout, field_of
+from tfrecord_kit.reading.fields import Field, Layout, field_of, spatial_fields
 from tfrecord_kit.reading.hosts import HostShare, share_of
 from tfrecord_kit.reading.label_maps import label_maps_of
 from tfrecord_kit.reading.normalization import normalization_of
@@ -35,7 +38,11 @@ _SHARE_OF_FREE_MEMORY = 0.8
 _OVERHEAD_PER_RECORD = 100
 _LEAST_SHARE_DRAWN = 0.9
 _PLENTY_PER_WINDOW = 10
-_CONSTANTS: dict[str, np.number[Any]] = {"label": np.int32(NO_LABEL), "weight": np.float32(1)}
+_CONSTANTS: dict[str, Any] = {
+    "label": np.int32(NO_LABEL),
+    "weight": np.float32(1),
+    "transform": np.eye(3, dtype=np.float32),  # Until the pixels move.
+}
 
 
 class ReadPlan:
@@ -49,10 +56,14 @@ class ReadPlan:
     ) -> None:
         self.stored, self.options, self.share = stored, options, share
         self.layout, image = Layout(stored, options), stored.schema.image
-        self.has_images = options.asks_for("image")
+        self.spatial_label = _spatial_label(stored, options)
+        # Whether anything follows the pixels' moves.
+        self.follows = bool(self.spatial_label) or "transform" in self.layout.names
+        self.has_images = options.asks_for("image") or self.follows
         self.cropping = Cropping(
             stored_size=image.size,
             size=_image_size(stored, options) if self.has_images else (1, 1),
+            fit=fit_of(stored, options),
             interpolation=options.interpolation,
             **crop,
         )
@@ -64,10 +75,13 @@ class ReadPlan:
         self.image_bytes = math.prod(self.image_shape)
         # Besides its image, an example has features that are parsed, and constants for the rest.
         names, known = [n for n in self.layout.names if n != "image"], stored.schema.features
+        names = [name for name in names if name != "label" or not self.spatial_label]
         self.features = {name: known[name] for name in names if name in known}
         self.constants = {name: _CONSTANTS[name] for name in names if name not in known}
         self.fields = {name: field_of(feature) for name, feature in self.features.items()}
-        self.fields |= {name: Field((), value.dtype) for name, value in self.constants.items()}
+        self.fields |= {name: Field(c.shape, c.dtype) for name, c in self.constants.items()}
+        if self.spatial_label:
+            self.fields |= spatial_fields(self.spatial_label, self.cropping.size)
 
     def with_options(self, **changes: Any) -> Self:
         options = replace(self.options, **changes)
@@ -90,10 +104,13 @@ class ReadPlan:
     def record_bytes(self) -> float:
         return self.blocks.record_bytes if self.blocks else self.stored.sampled_record_bytes
 
+    @property
+    def field_bytes(self) -> int:
+        return sum(math.prod(f.shape) * np.dtype(f.dtype).itemsize for f in self.fields.values())
+
     def check_cache_fits(self, records: float, *, decoded_copies: int = 1) -> None:
         if cache := self.options.cache:
-            values = sum(math.prod(field.shape) for field in self.fields.values())
-            decoded_bytes = decoded_copies * (self.image_bytes + 4 * values)
+            decoded_bytes = decoded_copies * (self.image_bytes + self.field_bytes)
             record_bytes = decoded_bytes if cache == "decoded" else self.record_bytes
             check_fits(self.stored.root, cache, records=records, record_bytes=record_bytes)
 
@@ -111,7 +128,7 @@ class EvalPlan(ReadPlan):
     ) -> None:
         """With `watches_labels`, reading stops if only some of the examples have labels."""
         super().__init__(stored, options, share, crop_fraction=options.crop_fraction)
-        self.watches_labels = watches_labels
+        self.watches_labels = watches_labels and not self.spatial_label
         counted = all(shard.num_records is not None for shard in stored.shards_of(options.split))
         if not counted and share.count > 1:
             raise needs_index(stored, "giving several hosts the same number of batches")
@@ -146,7 +163,12 @@ class TrainPlan(ReadPlan):
             check_can_stream(stored, options, share)
         if options.balance and (label := stored.schema.label):
             self._check_can_balance(options.balance)
-            self.features["label"], self.fields["label"] = label, field_of(label)
+            if not label.is_spatial:
+                self.features["label"], self.fields["label"] = label, field_of(label)
+        if self.follows:
+            self._check_can_follow()
+        if options.cache == "decoded":
+            self._check_can_cache_decoded()
 
     def delivered_fields(self) -> dict[str, Field]:
         mixed = Field((self.stored.schema.width,), np.float32)
@@ -190,12 +212,29 @@ class TrainPlan(ReadPlan):
                 f"Shuffle(window_bytes=) or fewer streams, or a lower {option('balance')}."
             )
 
-    def _check(self, stored: StoredDataset, options: TrainBatchOptions) -> None:
-        if self.augment.crop and options.cache == "decoded":
+    def _check_can_follow(self) -> None:
+        followers = self.spatial_label.description if self.spatial_label else '"transform"'
+        for step in filter(hides_moves, self.augment.steps):
+            fix = "If it moves no pixel, give it as NumpyStep(function, moves_pixels=False)."
             raise OptionError(
-                'A random resized crop is part of decoding, so cache="decoded" would repeat it in '
-                'every epoch. Use cache="encoded".'
+                f"The augmentation {title_of(step)} can't take the {followers} along with the "
+                f"pixels. {'Leave it out.' if isinstance(step, Mixing) else fix}"
             )
+
+    def _check_can_cache_decoded(self) -> None:
+        label = self.stored.schema.label
+        if self.augment.crop:
+            why = "A random resized crop or scale jitter is part of decoding"
+            effect = "repeat it in every epoch"
+        elif any(feature.is_drawn for feature in self.features.values()):
+            why, effect = "An image has several captions", "keep only one"
+        elif self.options.balance and label and label.is_spatial:
+            why, effect = "Balancing reads each record's classes", "keep no records"
+        else:
+            return
+        raise OptionError(f'{why}, so cache="decoded" would {effect}. Use cache="encoded".')
+
+    def _check(self, stored: StoredDataset, options: TrainBatchOptions) -> None:
         if (self.augment.crop or self.augment.steps) and not options.asks_for("image"):
             raise OptionError('augment= changes the images. Add "image" to features=.')
         if self.augment.mixes_labels and not options.asks_for("label"):
@@ -212,6 +251,22 @@ class TrainPlan(ReadPlan):
             )
         if not any(shard.has_records() for shard in stored.shards_of(options.split)):
             raise DataError(f"{stored.root}: split {options.split!r} has no examples to train on.")
+
+
+def fit_of(stored: StoredDataset, options: BatchOptions) -> Fit:
+    label = stored.schema.label
+    return options.fit or ("pad" if label and label.is_spatial else "crop")
+
+
+def _spatial_label(stored: StoredDataset, options: BatchOptions) -> Label | None:
+    """The boxes or the mask, if the batches have either."""
+    label = stored.schema.label
+    if isinstance(label, Boxes):
+        label = replace(label, max_boxes=options.max_boxes or label.max_boxes)
+    elif options.max_boxes or options.box_format != "xyxy":
+        name = option("max_boxes" if options.max_boxes else "box_format")
+        raise OptionError(f"{stored.root}: the dataset has no boxes. Leave out {name}.")
+    return label if label and label.is_spatial and options.asks_for("label") else None
 
 
 def check_fits(root: str, cache: Cache, *, records: float, record_bytes: float) -> None:

@@ -7,8 +7,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from tfrecord_kit.augment.native import colour, geometry
 from tfrecord_kit.common.arrays import Floats, Integers
+from tfrecord_kit.images.geometry import Matrices, upright_matrices
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.programs import Operation, Program, ProgramBuilder, run
+
+# A warp counts from the first pixel's centre, and a move from its corner.
+_TO_CENTRES, _TO_CORNERS = upright_matrices(1, (-0.5, -0.5)), upright_matrices(1, (0.5, 0.5))
 
 
 class Canvas:
@@ -17,12 +21,14 @@ class Canvas:
     A warp waits until its pixels are needed, so that several in a row resample the image once.
     """
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], *, notes_moves: bool = False) -> None:
         count, height, width, self._channels = shape
         self.size, self.every_row = (height, width), np.arange(count)
         self._builder = ProgramBuilder(count)
         self._warps = np.empty((count, 3, 3))  # From old (x, y, 1) to new, where one is waiting.
         self._is_waiting = np.zeros(count, bool)
+        self._notes_moves = notes_moves
+        self._moves: list[tuple[Integers, Matrices]] = []
 
     def add(self, operation: Operation, rows: Integers, *parameters: ArrayLike) -> None:
         self._settle(rows)
@@ -31,6 +37,16 @@ class Canvas:
     def program(self) -> Program:
         self._settle(self.every_row)
         return self._builder.build()
+
+    def moves(self) -> Matrices:
+        """[B, K, 3, 3]: each image's moves in turn, and then identities. It needs `notes_moves`."""
+        self._settle(self.every_row)
+        counts = np.zeros_like(self.every_row)
+        moves = np.tile(np.eye(3), (len(counts), len(self._moves), 1, 1))
+        for rows, matrices in self._moves:
+            moves[rows, counts[rows]] = matrices
+            counts[rows] += 1
+        return moves[:, : counts.max()]
 
     def finish(self, images: Pixels) -> None:
         """Changes the images in place."""
@@ -63,10 +79,16 @@ class Canvas:
         waiting = rows[self._is_waiting[rows]]
         last = (self.size[axis] - 1) * self._warps[waiting, 2]
         self._warps[waiting, 1 - axis] = last - self._warps[waiting, 1 - axis]
-        self.add(geometry.mirror if axis else geometry.turn_over, rows[~self._is_waiting[rows]])
+        rows = rows[~self._is_waiting[rows]]
+        self.add(geometry.mirror if axis else geometry.turn_over, rows)
+        if self._notes_moves:
+            along = np.arange(2) == axis
+            self._moves.append((rows, upright_matrices(1 - 2 * along, along * self.size)))
 
     def shift(self, rows: Integers, distances: NDArray[Any]) -> None:
         self.add(geometry.shift, rows, *distances.T)
+        if self._notes_moves:
+            self._moves.append((rows, upright_matrices(1, distances)))
 
     def paint(self, rows: Integers, boxes: NDArray[Any], value: int) -> None:
         self.add(geometry.paint, rows, *boxes.T, value)
@@ -110,3 +132,5 @@ class Canvas:
             inverses = np.linalg.inv(self._warps[rows])[:, :2].reshape(-1, 6)
             self._builder.add(geometry.warp, rows, *inverses.T)
             self._is_waiting[rows] = False
+            if self._notes_moves:
+                self._moves.append((rows, _TO_CORNERS @ self._warps[rows] @ _TO_CENTRES))

@@ -54,8 +54,14 @@ class PythonStep:
         return f"{type(self).__name__}({name})"
 
 
+@dataclass(frozen=True, repr=False)
 class NumpyStep(PythonStep):
-    """Your own `function(images: uint8 [B, H, W, C], seed: int64 [2]) -> images`, in NumPy."""
+    """Your own `function(images: uint8 [B, H, W, C], seed: int64 [2]) -> images`, in NumPy.
+
+    Boxes, masks and `transform` pass it only with `moves_pixels=False`.
+    """
+
+    moves_pixels: bool = True
 
 
 class ExampleStep(PythonStep):

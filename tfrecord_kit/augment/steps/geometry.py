@@ -10,7 +10,8 @@ import numpy as np
 
 from tfrecord_kit.augment.draws import BOX_DRAWS, between, boxes_around, random_boxes
 from tfrecord_kit.augment.steps.base import PerImageStep, TwoEngineStep, require
-from tfrecord_kit.common.arrays import Array, Floats
+from tfrecord_kit.common.arrays import Array, Floats, Integers
+from tfrecord_kit.images.geometry import Fit, Size, fitted_sizes
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -149,8 +150,34 @@ class Affine(PerImageStep):
         )
 
 
+class RandomCrop:
+    """A step that chooses what is decoded of the stored image. So it is the first, and alone."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class RandomResizedCrop:
+class ScaleJitter(RandomCrop):
+    """Fits the image to a size `scale` times the batch's, as part of decoding.
+
+    A side that is then too long is cropped at random. One that is too short is padded at its end.
+    """
+
+    scale: tuple[float, float] = (0.1, 2.0)
+
+    num_draws = 3
+
+    def __post_init__(self) -> None:
+        require(_is_range(self.scale), self, "give a rising, positive scale range, as (0.1, 2.0)")
+
+    def crops(self, sizes: Integers, draws: Floats, size: Size, fit: Fit) -> tuple[Array, Integers]:
+        """The box that is kept of each image, and the part of `size` that it fills."""
+        resized = fitted_sizes(sizes, between(draws[:, :1], *self.scale) * size, fit)
+        filled = np.minimum(resized, size)
+        corners = np.floor(draws[:, 1:] * (resized - filled + 1))
+        return np.hstack([corners, filled]) * np.tile(sizes / resized, 2), filled
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomResizedCrop(RandomCrop):
     """Keeps a random box of the stored image, as part of decoding.
 
     `area` bounds its share of the stored image, and `aspect` its width over its height.

@@ -28,6 +28,7 @@ JOB = np.dtype(
         ("header", HEADER),
         ("scale", int64),  # The image is decoded 1, 2, 4 or 8 times smaller.
         ("box", np.float64, 4),  # Top, left, height and width, in those smaller pixels.
+        ("margins", int64, 2),  # Rows below and columns to the right that are black, not the box.
         ("bicubic", int64),
         ("resamples", int64),  # False only to time the decoding apart.
         ("checks_all", int64),  # Follow the codes to the file's end, also below the box.
@@ -98,6 +99,7 @@ def _decode(
             huffman.make_idle(work, lane)
             busy -= 1
             if jobs[n].scan_end != DECLINED:
+                _clear_margins(jobs[n], images[n])
                 run_one(program, n, images[n], outputs[n])
                 done += 1
 
@@ -147,8 +149,11 @@ def _describe_components(lane: Any, data: Bytes, job: Any) -> None:
 
 
 @inlined
-def _choose_part(work: Any, lane: Any, job: Any, shape: tuple[int, int, int]) -> bool:
+def _choose_part(work: Any, lane: Any, job: Any, frame: tuple[int, int, int]) -> bool:
     """Finds the pixels and the MCUs that the box needs. False if they don't fit the workspace."""
+    shape = frame[0] - job.margins[0], frame[1] - job.margins[1], frame[2]
+    if not (0 < shape[0] <= frame[0] and 0 < shape[1] <= frame[1]):  # So writes stay in the frame.
+        return False
     height, width, channels = lane.components[0].rows, lane.components[0].columns, shape[2]
     box, resampler = (job.box[0], job.box[1], job.box[2], job.box[3]), lane.resampler
     lane.is_whole = (
@@ -221,7 +226,7 @@ def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> boo
 @subroutine
 def _deliver_rows(work: Any, lane: Any, job: Any, image: Pixels) -> None:
     """Those that this row of MCUs completes. Upsampling its last one needs the next."""
-    flat, channels = image.reshape(-1), image.shape[2]
+    flat, channels, stride = image.reshape(-1), image.shape[2], image.shape[1] * image.shape[2]
     end = (lane.row + 1) * lane.mcu_height - (lane.is_tall and lane.row + 1 < lane.bottom_mcu)
     if lane.is_wide:
         colour.extend_edges(lane)
@@ -229,8 +234,7 @@ def _deliver_rows(work: Any, lane: Any, job: Any, image: Pixels) -> None:
         at = lane.next_row % lane.pixel_rows * lane.pixel_stride
         colour.convert_row(lane, lane.next_row, channels, lane.pixels, at)
         if lane.is_whole:
-            length = lane.right * channels
-            simd.copy(flat, lane.next_row * length, lane.pixels, 0, length)
+            simd.copy(flat, lane.next_row * stride, lane.pixels, 0, lane.right * channels)
         lane.next_row += 1
     if not lane.is_whole and job.resamples:
         ring = resampling.Ring(lane.pixels[:], lane.pixel_stride, lane.pixel_rows, lane.left)
@@ -242,4 +246,15 @@ def _deliver_rows(work: Any, lane: Any, job: Any, image: Pixels) -> None:
             work.sums[:],
             work.rows[:],
             flat,
+            stride,
         )
+
+
+@subroutine
+def _clear_margins(job: Any, image: Pixels) -> None:
+    (height, width, channels), below, beside = image.shape, job.margins[0], job.margins[1]
+    flat, stride = image.reshape(-1), width * channels
+    for y in range(0 if beside else max(height - below, 0), height):
+        filled = (width - beside) * channels if y < height - below else 0
+        for at in range(y * stride + filled, (y + 1) * stride):
+            store(flat, at, 0)

@@ -45,7 +45,7 @@ class OwnReader(Subject):
         asked = self._with_defaults(options)
         # With no engine named, the reader chooses as it does for tf.data, if there is any.
         is_arrays = asked.engine == "native" or not (asked.engine or has_tensorflow())
-        self.engine = engine = "native" if is_arrays else choose_engine(asked)[0]
+        self.engine = engine = "native" if is_arrays else choose_engine(asked, self._source)[0]
         for name in filter(options.get, _FOREIGN_OPTIONS[engine]):
             raise OptionError(f"The {engine} engine is profiled without {name}=. Leave it out.")
         self._options = self._timed_options = dataclasses.replace(asked, engine=engine)

@@ -52,7 +52,7 @@ class GraphDecoder:
             sizes = tf.tile([self.cropping.stored_size], [tf.size(stored), 1])
         else:
             sizes = tf.ensure_shape(_each(self._size_of, stored, tf.int32), (None, 2))
-        boxes, scales = self.cropping.crops(array_ops, sizes, indices)
+        boxes, scales, _ = self.cropping.crops(array_ops, sizes, indices)
         is_jpeg = tf.strings.substr(stored, 0, 2) == b"\xff\xd8"
         scales *= tf.cast(is_jpeg & (self.encoding in ("jpeg", "mixed")), tf.int32)
         ratios = tf.gather(tf.constant(JPEG_SCALES, tf.float64), scales)[:, None]

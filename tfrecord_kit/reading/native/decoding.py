@@ -21,7 +21,15 @@ from tfrecord_kit.format.example import BadRecordError
 from tfrecord_kit.format.packing import unpack
 from tfrecord_kit.images import RejectedImage, probe
 from tfrecord_kit.images.appearance import appearance_of
-from tfrecord_kit.images.geometry import JPEG_SCALES, Crop, whole
+from tfrecord_kit.images.geometry import (
+    JPEG_SCALES,
+    Crop,
+    Matrices,
+    Size,
+    crop_matrices,
+    padded,
+    whole,
+)
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.jpeg import decoder
 from tfrecord_kit.images.jpeg.headers import HEADER, read_headers
@@ -54,6 +62,16 @@ class StoredImages(NamedTuple):
     fault: Fault
     has_batch_jpegs: bool
 
+    @property
+    def sizes(self) -> Integers:
+        """[B, 2]: the height and width of each, upright."""
+        return np.stack([self.jobs["header"]["height"], self.jobs["header"]["width"]], axis=1)
+
+    def matrices(self, size: Size) -> Matrices:
+        """From each upright image to its decoded pixels, in a frame of that size."""
+        jobs = self.jobs
+        return crop_matrices(jobs["box"] * jobs["scale"][:, None], size - jobs["margins"])
+
 
 class NativeDecoder:
     """Decodes a dataset's images. With `in_bulk`, they repay loading the batch decoder."""
@@ -73,10 +91,12 @@ class NativeDecoder:
         jobs, cropping = decoder.jobs_for(headers), self._cropping
         if cropping.resizes or not self._image.all_plain:  # Then one may be turned.
             sizes = np.stack([headers["height"], headers["width"]], axis=1).astype(np.int32)
-            boxes, scales = cropping.crops(np, sizes, indices)
+            boxes, scales, filled = cropping.crops(np, sizes, indices)
             is_jpeg = (kinds == JPEG) | (kinds == OTHER_JPEG)
             jobs["scale"] = scales = np.where(is_jpeg, np.take(JPEG_SCALES, scales), 1)
             jobs["box"] = boxes / scales[:, None]
+            if filled is not None:
+                jobs["margins"] = cropping.size - filled
         jobs["bicubic"], jobs["resamples"] = cropping.interpolation == "bicubic", resize
         jobs["checks_all"] = not self._image.all_whole
         has_batch_jpegs = self._in_bulk and bool(headers["is_taken"].any())
@@ -181,6 +201,16 @@ class NativeDecoder:
         return headers, kinds
 
     def _decode_one(self, stored: StoredImages, n: int, image: Pixels) -> None:
+        height, width, channels = image.shape
+        below, beside = stored.jobs["margins"][n].tolist()
+        if not (below or beside):
+            self._decode_box(stored, n, image)
+            return
+        filled = np.empty((height - below, width - beside, channels), np.uint8)
+        self._decode_box(stored, n, filled)
+        image[:] = padded(filled, (height, width))
+
+    def _decode_box(self, stored: StoredImages, n: int, image: Pixels) -> None:
         job, kind = stored.jobs[n], stored.kinds[n]
         height, width, scale = (
             int(job["header"]["height"]),

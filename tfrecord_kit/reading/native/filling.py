@@ -20,10 +20,12 @@ from tfrecord_kit.augment.steps.mixing import Mixing
 from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.errors import OptionError
+from tfrecord_kit.images.geometry import Matrices
 from tfrecord_kit.images.programs import Program, no_outputs, run
 from tfrecord_kit.reading.fields import Batch, empty_batch, rows_of
 from tfrecord_kit.reading.native.buffers import BufferPool
 from tfrecord_kit.reading.native.decoding import NativeDecoder, StoredImages
+from tfrecord_kit.reading.native.following import Follower, StoredMasks
 from tfrecord_kit.reading.native.kernels.pixels import conversion, gains_and_offsets, gather_rows
 from tfrecord_kit.reading.native.parser import RowParser
 from tfrecord_kit.reading.native.windows import DecodedCache, OrderedRows
@@ -46,6 +48,8 @@ class _Prepared(NamedTuple):
     fields: Batch
     images: StoredImages | None  # None where they are in a cache, or aren't wanted.
     program: Program
+    moves: Matrices | None = None  # Only where something follows them.
+    masks: StoredMasks | None = None
 
 
 @dataclass
@@ -98,6 +102,7 @@ class BatchFiller:
         self._mixed_fields = {n: delivered[n] for n, f in plan.fields.items() if delivered[n] != f}
         self._workload = workload = workload_of(plan, whole_parts=bool(self._batch_steps))
         self._decoder = NativeDecoder(plan.stored.schema, plan.cropping, in_bulk=workload.in_bulk)
+        self._follower = Follower(plan) if plan.follows and last_stage != "parse" else None
         shape, kept = (plan.share.step_size, *plan.image_shape), workload.steps_in_flight + 3
         self._images = BufferPool(shape, np.uint8, kept=kept)
         self._floats = BufferPool(shape, plan.dtype, kept=kept)
@@ -175,6 +180,8 @@ class BatchFiller:
                     return completes
             self._augment_together(part, np.concatenate([some for _, some in sorted(part.filled)]))
             rows = slice(None)
+        if self._follower and self._last_stage == "batch":
+            self._follower.finish(rows_of(part.fields, rows))
         if self._is_float and not self._conversion:
             gains, offsets = self._gains_and_offsets.reshape(2, 3)[:, : part.images.shape[3]]
             part.delivered["image"][rows] = (part.images[rows] * gains + offsets).astype(np.float32)
@@ -183,13 +190,17 @@ class BatchFiller:
     def _load(self, examples: GroupRange, part: Part, rows: slice) -> None:
         group, begin, end = examples
         with group.lock:
-            fields, stored, program = group.prepared = group.prepared or self._prepare(
-                group.ordered
-            )
-        for name, values in part.fields.items():
-            values[rows] = fields[name][begin:end]
+            group.prepared = group.prepared or self._prepare(group.ordered)
+        (fields, stored, program, moves, masks), source = group.prepared, group.ordered.source
+        own = (
+            group.ordered.rows[begin:end] if isinstance(source, DecodedCache) else slice(begin, end)
+        )
+        for name, values in fields.items():
+            part.fields[name][rows] = values[own]
+        if self._follower and moves is not None:
+            self._follower.move(rows_of(part.fields, rows), moves[begin:end], masks, begin)
         images, program = part.images[rows], program.cut(begin, end)
-        outputs, source = self._outputs(part, rows), group.ordered.source
+        outputs = self._outputs(part, rows)
         if stored:
             self._decoder.decode(stored, begin, images, program, outputs, self._stop.is_set)
         elif isinstance(source, DecodedCache) and self._plan.has_images:
@@ -203,15 +214,16 @@ class BatchFiller:
 
     def _prepare(self, ordered: OrderedRows) -> _Prepared:
         source, rows, indices = ordered
-        canvas = Canvas((len(rows), *self._plan.image_shape))
+        canvas = Canvas((len(rows), *self._plan.image_shape), notes_moves=self._plan.follows)
         for step, key in self._chunk_steps:
             step.on_canvas(canvas, draws_at(np, key, indices, step.num_draws))
         if self._conversion and not self._batch_steps:
             canvas.add(self._conversion, canvas.every_row, *self._gains_and_offsets)
+        moves, masks = canvas.moves() if self._follower else None, None
         if isinstance(source, DecodedCache):
-            return _Prepared(rows_of(source.fields, rows), None, canvas.program())
+            return _Prepared(source.fields, None, canvas.program(), moves)
         parser, images = RowParser(self._plan, source, rows), None
-        spans, fields = parser.images() if self._plan.has_images else None, parser.fields()
+        spans, fields = parser.images() if self._plan.has_images else None, parser.fields(indices)
         if spans is not None and self._last_stage != "parse":
             images = self._decoder.open(
                 source.data,
@@ -220,26 +232,37 @@ class BatchFiller:
                 fault=lambda n, reason: source.fault(int(rows[n]), reason),
                 resize=self._last_stage != "decode",
             )
-        return _Prepared(fields, images, canvas.program())
+        if self._follower and images and moves is not None:
+            boxes, masks = self._follower.parse(parser, images)
+            fields |= boxes
+            moves = np.hstack([images.matrices(self._plan.cropping.size)[:, None], moves])
+        return _Prepared(fields, images, canvas.program(), moves, masks)
 
     def _augment_together(self, part: Part, indices: Integers) -> None:
         images = part.images
         if (one_hot := part.delivered.get("label")) is not None:
             one_hot[:] = part.fields["label"][:, None] == np.arange(one_hot.shape[1])
-        canvas = Canvas(images.shape)
+        canvas = Canvas(images.shape, notes_moves=self._plan.follows)
         for step, key in self._batch_steps:
             if is_per_example(step):
                 step.on_canvas(canvas, draws_at(np, key, indices, step.num_draws))
                 continue
+            self._follow(canvas, part)
             canvas.finish(images)
-            canvas, seed = Canvas(images.shape), np.array([key, indices[0]])
+            canvas = Canvas(images.shape, notes_moves=self._plan.follows)
+            seed = np.array([key, indices[0]])
             if isinstance(step, Mixing):
                 step.on_arrays(images, (part.fields | part.delivered)["label"], seed)
             else:
                 _run_own_step(step, images, seed)
         if self._conversion:
             canvas.add(self._conversion, canvas.every_row, *self._gains_and_offsets)
+        self._follow(canvas, part)
         run(canvas.program(), images, self._outputs(part, slice(0, len(images))))
+
+    def _follow(self, canvas: Canvas, part: Part) -> None:
+        if self._follower:
+            self._follower.move(part.fields, canvas.moves())
 
 
 def _run_own_step(step: Any, images: Bytes, seed: Integers) -> None:

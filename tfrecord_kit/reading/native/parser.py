@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_kit.augment.draws import draws_at, key_for
 from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.format.example import BadRecordError, StoredFeatures
 from tfrecord_kit.reading.faults import NO_EXAMPLE, UNUSABLE_LABEL, features_in, lacks_value
 from tfrecord_kit.reading.fields import Batch
 from tfrecord_kit.reading.native.kernels import parsing
 from tfrecord_kit.reading.native.records import Records
-from tfrecord_kit.reading.plans import ReadPlan
+from tfrecord_kit.reading.plans import ReadPlan, TrainPlan
 
 
 class RowParser:
@@ -34,12 +35,28 @@ class RowParser:
         image = self._plan.stored.schema.image
         return self._spans if image.packing else self._find(image.key, bytes)
 
-    def fields(self) -> Batch:
-        """The plan's `fields`."""
+    @property
+    def data(self) -> Bytes:
+        return self._records.data
+
+    def spans(self, key: str, *, optional: bool = False) -> Integers:
+        """Where each record's one value begins and ends in `data`. If absent, it ends at 0."""
+        return self._find(key, bytes, optional=optional)
+
+    def label_map(self, n: int) -> tuple[int, ...] | None:
+        """What joined datasets call the classes of the nth record."""
+        return self._plan.stored.shards[self._records.shards(self._rows[n : n + 1])[0]].label_map
+
+    def fields(self, indices: Integers | None = None) -> Batch:
+        """The plan's features and constants. Training draws by the examples' global indices."""
         plan = self._plan
-        fields = {name: np.full(len(self), value) for name, value in plan.constants.items()}
+        fields = {name: np.full((len(self), *c.shape), c) for name, c in plan.constants.items()}
         for name, feature in plan.features.items():
-            fields[name] = feature.parse(self, optional=plan.is_optional(name))
+            if feature.is_drawn and isinstance(plan, TrainPlan):
+                draws = draws_at(np, key_for(plan.options.seed, f"draw {name}"), indices, 1)
+                fields[name] = feature.draw(self, draws[:, 0])
+            else:
+                fields[name] = feature.parse(self, optional=plan.is_optional(name))
         if plan.checks_labels and (label := plan.stored.schema.label):
             is_usable = label.are_usable(fields["label"]).reshape(len(self), -1).all(axis=1)
             if not is_usable.all():

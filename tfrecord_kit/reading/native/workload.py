@@ -27,7 +27,7 @@ def workload_of(plan: ReadPlan, *, whole_parts: bool) -> Workload:
     """`whole_parts` says that a step works on whole parts, so that each thread needs its own."""
     step_size, threads = plan.share.step_size, plan.threads
     row_bytes = plan.image_bytes * (1 + (plan.dtype != np.uint8) * plan.dtype.itemsize)
-    rows = _PIXEL_BYTES_IN_FLIGHT // row_bytes
+    rows = _PIXEL_BYTES_IN_FLIGHT // (row_bytes + plan.field_bytes)
     if not plan.options.cache:
         rows = min(rows, int(_RECORD_BYTES_IN_FLIGHT / max(plan.record_bytes, 1)))
     # With many threads the chunks shrink, so that there are enough of them within the limit.
