@@ -239,8 +239,8 @@ def test_examples_have_boxes_and_masks_at_the_stored_size(with_boxes, with_masks
 def test_the_kernel_inflates_as_zlib_does_and_survives_damage():
     rng = np.random.default_rng(0)
     for n in range(300):
-        coarse = rng.integers(0, 1 + n % 20, rng.integers(1, 30, 2), np.uint8)
-        mask = np.kron(coarse, np.ones(rng.integers(2, 20, 2), np.uint8))
+        coarse = rng.integers(0, 1 + n % 20, rng.integers(8, 40, 2), np.uint8)
+        mask = np.kron(coarse, np.ones(rng.integers(1, 2 + n % 25, 2), np.uint8))
         file, found = np.frombuffer(bytearray(encode_mask(mask)), np.uint8), np.empty_like(mask)
         if is_damaged := n % 2:
             file[rng.integers(43, len(file) - 20)] ^= 1 << n % 8

@@ -39,5 +39,5 @@ def cut_views(
         sums_length, rows_length = resampling.scratch_lengths(state)
         sums, rows = np.empty(sums_length, uint16), np.empty(rows_length, uint8)
         ring = resampling.Ring(sources[source], width * shape[2], height, 0)
-        resampling.advance(state, tables, ring, height, sums, rows, view.reshape(-1))
+        resampling.advance(state, tables, ring, height, sums, rows, view.reshape(-1), view[0].size)
         run_one(program, n, view, outputs[n])
