@@ -48,6 +48,7 @@ setup(
         "protobuf>=5.29",
         "psutil>=5.9",
         "pyarrow>=17",
+        "pycocotools>=2.0.10",
         "pyyaml>=6",
         "requests>=2.33",  # Earlier ones warn that our chardet is too new.
         "simplejpeg>=1.8",

@@ -7,7 +7,13 @@ from .shard import shard_parquet as shard_parquet
 from .shard import shard_records as shard_records
 from .shard import shard_tfds as shard_tfds
 from .shard import shard_webdataset as shard_webdataset
+from .shard_annotated import shard_coco as shard_coco
+from .shard_annotated import shard_masks as shard_masks
+from .shard_annotated import shard_voc as shard_voc
+from .shard_annotated import shard_yolo as shard_yolo
 from .source_image import Loader as Loader
+from .source_image import SourceBoxes as SourceBoxes
 from .source_image import SourceImage as SourceImage
+from .source_image import SourceMask as SourceMask
 from .summary import ShardSummary as ShardSummary
 from .transforms import WriteImageShards as WriteImageShards

@@ -19,6 +19,7 @@ from pipelines.sources.join import FILES_PER_BATCH, Join, partition_by_name
 from pipelines.sources.label_tables import SourceTable, named_tables, own_tables
 from pipelines.sources.layout import divide
 from pipelines.sources.opened import OpenedSource, read_part
+from pipelines.sources.other_commands import check_has_no_annotations
 from pipelines.sources.packed.archives import ImageArchive, list_archive, open_archive
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.features import Task
@@ -70,8 +71,11 @@ class ListImages(beam.PTransform):
         entry = storage.stat(self._src)
         if entry is None or not entry.is_dir:
             cause = "this is no folder" if entry else "there is no such folder"
+            cause = cause if storage.can_list else "a web server can't list a folder"
             raise DataError(f"{self._src}: {cause}. Give the folder that holds the images.")
         folder = ImageFolder(root=self._src, dest=self._exclude)
+        if self._choices and not self._classes:
+            check_has_no_annotations(folder)
         warnings: tuple[str, ...] = ()
         if self._choices:
             self._tables, warnings = own_tables(
@@ -155,6 +159,8 @@ def _archive_images(
     """Only its listing shows an archive's own tables, so they are joined here too."""
     folder, warnings = open_archive(archive, monitor)
     tables: list[SourceTable] = []
+    if choices and not classes:
+        check_has_no_annotations(folder)
     if choices:
         tables, more = own_tables(choices, task, src=src, folder=folder, has_file=folder.member_at)
         warnings += more

@@ -1,8 +1,8 @@
 """The options of a sharding job."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pipelines.labels.class_names import clean_class_name
@@ -12,6 +12,7 @@ from tfrecord_kit.common.text import parse_bytes, parse_image_size
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.format.features import TASKS, Task
 from tfrecord_kit.images import ImageOptions
+from tfrecord_kit.images.geometry import Fit
 
 _DEFAULT_REJECT_SHARE = 0.05
 _DEFAULT_REJECT_COUNT = 10
@@ -29,6 +30,7 @@ class ShardOptions:
     task: Task | None = None  # None is classification, unless the labels can't be classes.
     uncertain: Literal["absent", "present"] | None = None  # What a tag of -1 beside 0 means.
     resize: int | str | tuple[int, int] | None = None
+    fit: Fit | None = None  # None is "pad" with boxes or masks, and else "crop".
     short_side: int | None = None
     encoding: Literal["jpeg", "png", "raw"] | None = None
     quality: int | None = None
@@ -40,6 +42,9 @@ class ShardOptions:
     seed: int = 0
     name: str | None = None
     classes: Sequence[str] | None = None  # The class names, in the order of their labels.
+    # No flag: the class that each id of a source of boxes stands for. The manifest keeps them.
+    source_ids: Mapping[Any, str] | None = field(default=None, hash=False)
+    before_exif: bool = False
     max_rejects: int | float | None = None  # An int counts files; a float is a share of them.
     workers: int | None = None
     update: bool = False
@@ -53,6 +58,10 @@ class ShardOptions:
         check_whole(self, "min_shards", "workers", least=1)
         check_whole(self, "seed", least=1 - 2**63, most=2**63 - 1)
         check_choice(self, "task", tuple(TASKS))
+        _require(
+            self.resize is not None or self.fit is None,
+            f"{option('fit')} says how to reach a size, so give {option('resize')} too.",
+        )
         check_choice(self, "uncertain", ("absent", "present"))
         _require(
             not (self.folds and self.val_fraction),
@@ -105,6 +114,7 @@ def drawn_splits(options: ShardOptions) -> list[str]:
 def image_options(options: ShardOptions) -> ImageOptions:
     return ImageOptions(
         resize=None if options.resize is None else parse_image_size(options.resize),
+        fit=options.fit or ("pad" if LABEL_KINDS[options.task].is_spatial else "crop"),
         short_side=options.short_side,
         encoding=options.encoding,
         quality=options.quality,
@@ -123,6 +133,8 @@ def shaping_options(options: ShardOptions) -> dict[str, Any]:
     """The options, in one spelling, that the manifest records and the build depends on."""
     images = image_options(options)
     later = {
+        "fit": images.resize and images.fit != "crop" and images.fit,
+        "before_exif": options.before_exif,
         "stretch": images.stretch,
         "value_range": images.value_range and list(images.value_range),
         "keep_metadata": images.keep_metadata,

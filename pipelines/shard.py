@@ -11,6 +11,7 @@ from typing import Any
 import apache_beam as beam
 
 from pipelines.job.destination import Destination
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.label_file import LabelFile
 from pipelines.listing import ListArchive, ListImages, ListParts, Table, label_files
 from pipelines.options import ShardOptions
@@ -55,7 +56,7 @@ def shard_images(
     src, dest = absolute(src), absolute(dest)
     if src == dest:
         raise OptionError(f"{dest}: this is the source too. Choose a new folder for the dataset.")
-    settings = _settings(dest, options)
+    settings = job_settings(dest, options)
     scratch = Scratch(dest, settings)
     archive = find_archive(src, scratch, text_encoding)
     tables = [
@@ -75,6 +76,11 @@ def shard_images(
         raise OptionError(
             f"{option('columns')} come from a label file, so give {option('labels')} too."
         )
+    if LABEL_KINDS[settings.task].is_spatial:
+        from pipelines.shard_annotated import shard_box_tables  # Late, since it builds on this.
+
+        options |= {"text_encoding": text_encoding, "beam_args": beam_args, "progress": progress}
+        return shard_box_tables(src, dest, tables, **options)
     listing: dict[str, Any] = {"labels": tables, "exclude": dest}
     listing |= {"classes": settings.classes, "task": settings.task}
     with scratch.reserved():
@@ -101,9 +107,9 @@ def shard_mnist(
 
     `options` are `ShardOptions`' fields. `classes` names the labels 0, 1, 2 and so on.
     """
-    settings = _settings(dest, options)
+    settings = job_settings(dest, options)
     with open_mnist(source, settings) as digits:
-        return _shard_opened(digits, dest, beam_args, progress, is_benchmark=True)
+        return shard_opened(digits, dest, beam_args, progress, is_benchmark=True)
 
 
 def shard_tfds(
@@ -124,7 +130,7 @@ def shard_tfds(
     """
     from pipelines.sources.tfds import open_tfds  # Late, because TFDS is slow to import.
 
-    settings, dest = _settings(dest, options), absolute(dest)
+    settings, dest = job_settings(dest, options), absolute(dest)
     source = open_tfds(
         dataset,
         settings,
@@ -134,7 +140,7 @@ def shard_tfds(
         label_key=label_key,
         columns=columns,
     )
-    return _shard_opened(source, dest, beam_args, progress, is_benchmark=True)
+    return shard_opened(source, dest, beam_args, progress, is_benchmark=True)
 
 
 def shard_records(
@@ -220,14 +226,14 @@ def _shard_packed(
     beam_args: Sequence[str],
     progress: bool,
 ) -> ShardSummary | None:
-    settings = _settings(dest, options)
+    settings = job_settings(dest, options)
     scratch = Scratch(dest, settings)
     source = open_source(settings, scratch)
     with scratch.reserved():
-        return _shard_opened(source, dest, beam_args, progress)
+        return shard_opened(source, dest, beam_args, progress)
 
 
-def _settings(dest: str | os.PathLike[str], options: dict[str, Any]) -> ShardOptions:
+def job_settings(dest: str | os.PathLike[str], options: dict[str, Any]) -> ShardOptions:
     """The job's options. An updated dataset keeps its name, whatever the source is called now."""
     settings = ShardOptions(**options)
     base = Destination(absolute(dest)).look().manifest  # Refuses a wrong folder before any reading.
@@ -236,7 +242,7 @@ def _settings(dest: str | os.PathLike[str], options: dict[str, Any]) -> ShardOpt
     return settings
 
 
-def _shard_opened(
+def shard_opened(
     source: OpenedSource,
     dest: str | os.PathLike[str],
     beam_args: Sequence[str],

@@ -3,7 +3,10 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.images import check_file_size
@@ -14,14 +17,67 @@ BROKEN_LINK = ("broken_link", "a link to a file that doesn't exist")
 _SECONDS_BEFORE_RETRIES = (0.1, 0.5)
 
 
+class SourceBoxes(NamedTuple):
+    """An image's label for detection. Make one with `of`."""
+
+    packed: bytes  # Millions of boxes take little room so.
+    names: tuple[str, ...]
+    crowd: bytes
+    size: tuple[int, int]
+    are_shares: bool
+
+    @classmethod
+    def of(
+        cls,
+        corners: ArrayLike,
+        names: Sequence[str],
+        crowd: Sequence[bool] | None = None,
+        size: tuple[int, int] = (0, 0),
+        are_shares: bool = False,
+    ) -> "SourceBoxes":
+        """x1, y1, x2, y2 for each box. `size` is the (height, width) that they were drawn on."""
+        packed = np.asarray(corners, np.float64).reshape(len(names), 4).tobytes()
+        flags = bytes(len(names)) if crowd is None else bytes(map(bool, crowd))
+        return cls(packed, tuple(names), flags, size, are_shares)
+
+    def corners(self) -> NDArray[np.float64]:
+        return np.frombuffer(self.packed).reshape(-1, 4)
+
+    @property
+    def fingerprint(self) -> bytes:
+        return self.packed + ascii(self[1:]).encode()
+
+
+class SourceMask(NamedTuple):
+    """An image's label for segmentation: where the source's `Loader` finds its mask."""
+
+    path: str
+    size: int | None = None
+    version: str = ""
+    offset: int = 0
+    painted: tuple[str, ...] = ()  # If it is yet to be painted: the background, and its classes.
+    # What the pipeline finds in it.
+    values: Any = None
+    checksum: int = 0
+
+    def as_image(self, id: str) -> "SourceImage":
+        path, size, version, offset = self[:4]
+        return SourceImage(id=id, path=path, size=size, version=version, offset=offset)
+
+    @property
+    def fingerprint(self) -> bytes:
+        return str(self.checksum or self.version).encode()
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class SourceImage:
     """One input. The pipeline looks up a file's size and version unless both are given."""
 
     id: str  # Unique and stable: it decides the image's split and its place in the order.
     path: str
-    # The class's name. For other tasks: the tags' names, or a number, or numbers, perhaps by name.
-    label: str | float | Sequence[str] | Sequence[float] | Mapping[str, float] | None = None
+    # The class's name. For other tasks: the tags' names, or a number, or numbers, perhaps by name,
+    # or its `SourceBoxes` or `SourceMask`.
+    label: str | float | Sequence[Any] | Mapping[str, float] | None = None
     # More to store, by name: text, a number, an array of numbers, or None for a missing value.
     columns: Mapping[str, Any] | None = field(default=None, hash=False)
     split: str | None = None  # None stands for "train".

@@ -51,6 +51,7 @@ class ShardSummary:
     task: Task = "classification"
     targets: tuple[str, ...] = ()
     columns: dict[str, Column] = field(default_factory=dict)
+    annotations: dict[str, int] = field(default_factory=dict)  # Of the shards that it wrote.
     changes: Changes | None = None  # With `update`.
 
     @property

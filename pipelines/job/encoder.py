@@ -30,6 +30,7 @@ class ImageEncoder:
     options: ImageOptions
     budget: MemoryBudget
     in_bulk: bool = False
+    before_exif: bool = False  # As in `ShardOptions`.
     value_range: tuple[float, ...] | None = ()  # The dataset's, as the manifest has it.
 
     @property

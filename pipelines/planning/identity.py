@@ -40,7 +40,9 @@ class JobIdentity:
         return output.writer is not None and output.build == self.build(output.writer)
 
 
-def identify(partitions: list[PartitionStats], classes: tuple[str, ...], job: Job) -> JobIdentity:
+def identify(
+    partitions: list[PartitionStats], classes: tuple[object, ...], job: Job
+) -> JobIdentity:
     loader, options = job.encoder.loader, job.options
     settings = [_SCHEME, job.name, classes, loader.channels, options.seed, shaping_options(options)]
     if loader.version is not None:

@@ -4,9 +4,12 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple, TypeGuard
 
+from pipelines.annotations.mask_classes import find_mask_classes
+from pipelines.annotations.mask_forms import MaskValues
 from pipelines.job.context import NO_SOURCE_NAME
 from pipelines.labels.cells import (
     MAX_FLOAT32,
@@ -25,11 +28,21 @@ from pipelines.labels.class_names import (
 from pipelines.labels.doubts import class_fault, disjoint_fault, spelling_fault
 from pipelines.labels.tags import is_multi_hot, marked_tags, read_tags
 from pipelines.options import ShardOptions
-from pipelines.source_image import SourceImage
+from pipelines.source_image import SourceBoxes, SourceImage, SourceMask
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.example import StoredLabel
-from tfrecord_kit.format.features import ClassLabel, Label, Numbers, Tags, Task
+from tfrecord_kit.format.features import (
+    IGNORED,
+    Boxes,
+    ClassLabel,
+    Label,
+    Mask,
+    Numbers,
+    Spatial,
+    Tags,
+    Task,
+)
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import Split
 from tfrecord_kit.format.text_file import class_name
@@ -43,8 +56,11 @@ class SignedTags(NamedTuple):
     has_zeros: bool
 
 
-LabelKey = str | tuple[str, ...] | SignedTags | None
-"""What the planner counts: a class, a cell of tags, a list of tags, or the names of the targets."""
+LabelKey = str | tuple[str, ...] | SignedTags | MaskValues | None
+"""What the planner counts: a class, a cell of tags, a list of names, or the values in a mask."""
+VOID = -2
+"""In place of a class, for a value of a mask that is to be ignored."""
+_NO_CLASS = "(ignored)"
 
 _class_name = functools.lru_cache(maxsize=1 << 16)(clean_class_name)
 
@@ -76,6 +92,18 @@ def _tags(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
         return _flagged_tags(label), ()
     tags = [_class_name(str(tag)) for tag in (label if isinstance(label, Iterable) else [label])]
     return tuple(tags if is_multi_hot(tags) else sorted(set(tags))), ()
+
+
+def _boxes(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
+    if not isinstance(label, SourceBoxes):
+        raise ValueError("is no boxes. For those, use `tfrk shard coco`, `voc` or `yolo`")
+    return tuple(sorted(set(label.names))), ()
+
+
+def _mask(label: Any) -> tuple[LabelKey, tuple[float, ...]]:
+    if not isinstance(label, SourceMask):
+        raise ValueError("is no mask. For masks in files, use `tfrk shard masks`")
+    return label.painted or label.values, ()
 
 
 def _without_numpy(label: Any) -> Any:
@@ -141,7 +169,18 @@ class Labelling(NamedTuple):
 
     def classes_of(self, key: LabelKey) -> tuple[int, ...]:
         """The classes that a key counts towards, or -1 if it stands for no label."""
-        return self.feature.counted(self.stored[key])
+        stored: Any = self.stored[key]
+        if self.feature.is_spatial:  # It has the class of each of the key's names or values.
+            return tuple(sorted({*stored} - {VOID}))
+        return self.feature.counted(stored)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What a build depends on, besides each image's key."""
+        if not isinstance(self.feature, Spatial):
+            return self.classes
+        masks = (f"{key} {self.stored[key]}" for key in self.stored if isinstance(key, MaskValues))
+        return *self.classes, *self.feature.source_ids, *sorted(masks)
 
     def split(self, counts: Counter[LabelKey]) -> Split:
         labels: Counter[int] = Counter()
@@ -201,6 +240,54 @@ def _tag_labelling(
     return Labelling(Tags.named(classes), stored)
 
 
+def _box_labelling(
+    keys: Collection[LabelKey], options: ShardOptions, earlier: tuple[str, ...]
+) -> Labelling:
+    names: dict[LabelKey, tuple[str | None, ...]] = {key: key for key in keys if _is_list(key)}
+    classes = _classes({str(name) for key in names.values() for name in key}, options, earlier)
+    if not classes:
+        raise DataError(f"{NO_SOURCE_NAME}: no image has a box. Check the annotations.")
+    return _spatial_labelling(Boxes, classes, _ids_by_name(options), names)
+
+
+def _mask_labelling(
+    keys: Collection[LabelKey], options: ShardOptions, earlier: tuple[str, ...]
+) -> Labelling:
+    names: dict[LabelKey, tuple[str | None, ...]] = {key: key for key in keys if _is_list(key)}
+    if names:  # They are to be painted.
+        found = {str(name) for key in names.values() for name in key}
+        classes, ids = _classes(found, options, earlier), _ids_by_name(options)
+    else:
+        masks = [key for key in keys if isinstance(key, MaskValues)]
+        ids, by_mask = find_mask_classes(masks, options.classes or ())
+        classes, names = tuple(dict.fromkeys((*earlier, *ids))), dict(by_mask.items())
+        if earlier and not {*earlier} & ids.keys():
+            raise DataError(
+                f"{NO_SOURCE_NAME}: the masks now have the classes {', '.join(list(ids)[:5])}, and "
+                f"none of the dataset's. Name their values with {option('classes')}."
+            )
+    if len(classes) > IGNORED and _NO_CLASS not in classes:
+        classes = *classes[:IGNORED], _NO_CLASS, *classes[IGNORED:]
+    return _spatial_labelling(Mask, classes, ids, names)
+
+
+def _ids_by_name(options: ShardOptions) -> dict[str, int | str]:
+    ids = reversed(list((options.source_ids or {}).items()))
+    return {name: id if isinstance(id, int) else str(id) for id, name in ids}
+
+
+def _spatial_labelling(
+    kind: type[Spatial],
+    classes: tuple[str, ...],
+    ids: Mapping[str, int | str],
+    names: Mapping[LabelKey, tuple[str | None, ...]],
+) -> Labelling:
+    numbers: dict[str | None, int] = {None: VOID} | {name: n for n, name in enumerate(classes)}
+    stored = {key: tuple(numbers[name] for name in own) for key, own in names.items()}
+    source_ids = tuple(ids.get(name, name) for name in classes) if ids else ()
+    return Labelling(kind(classes=classes, source_ids=source_ids), stored | {None: (NO_LABEL,)})
+
+
 class _Rules(NamedTuple):
     read: Callable[[Any], tuple[LabelKey, tuple[float, ...]]]  # One image's label.
     find: Callable[[Collection[LabelKey], ShardOptions, tuple[str, ...]], Labelling]
@@ -211,6 +298,8 @@ _RULES: dict[str | None, _Rules] = {
     ClassLabel.task: _Rules(_class, _class_labelling),
     Tags.task: _Rules(_tags, _tag_labelling),
     Numbers.task: _Rules(_targets, _target_labelling),
+    Boxes.task: _Rules(_boxes, _box_labelling),
+    Mask.task: _Rules(_mask, _mask_labelling),
 }
 
 
@@ -313,3 +402,8 @@ def _classes(found: set[str], options: ShardOptions, earlier: tuple[str, ...]) -
             f"{', '.join(unlisted[:10])}. Add each, or remove its images.{first}"
         )
     return tuple(dict.fromkeys((*earlier, *listed)))
+
+
+def with_room(label: Label, max_boxes: int) -> Label:
+    """Only the written records tell how many boxes one may have."""
+    return replace(label, max_boxes=max_boxes) if isinstance(label, Boxes) else label

@@ -6,15 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from pipelines.annotations.surveying import with_mask_values
 from pipelines.job.context import Job
 from pipelines.labels.class_names import escape_stray_bytes
+from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.splits import is_fold
 from pipelines.options import ShardOptions
 from pipelines.planning.column_types import values_of
 from pipelines.planning.groups import GroupSplits, group_key
 from pipelines.planning.labelling import label_of
 from pipelines.planning.rows import HASH_BITS, Row, partition_of_group, seeded_hash
-from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage, read_file
+from pipelines.source_image import (
+    BROKEN_LINK,
+    MISSING,
+    SourceBoxes,
+    SourceImage,
+    SourceMask,
+    read_file,
+)
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.format.split_names import usual_split
 from tfrecord_kit.storage import absolute, map_requests, storage_for
@@ -30,6 +39,8 @@ def partition_rows(
     """Yields, by partition: packs of rows, where the groups went, and what the source warns of."""
     options, partitions = job.options, defaultdict(list)
     groups: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
+    if LABEL_KINDS[options.task].has_masks:
+        images = list(with_mask_values(images, job))
     for image in _with_sizes(images, are_files=job.encoder.loader.load is read_file):
         row = _row_of(image, options)
         partitions[row.partition].append(row)
@@ -68,6 +79,7 @@ def _row_of(image: SourceImage, options: ShardOptions) -> Row:
         group=group,
         rejected=image.rejected,
         ignored=image.ignored,
+        annotation=image.label if isinstance(image.label, SourceBoxes | SourceMask) else None,
     )
 
 

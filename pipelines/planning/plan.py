@@ -137,7 +137,7 @@ def make_plan(
             "split. Mount its disk, or delete the link."
         )
     census = take_census(sorted(partitions, key=lambda stats: stats.partition), job)
-    identity = identify(census.partitions, census.labelling.classes, job)
+    identity = identify(census.partitions, census.labelling.identity, job)
     writer, overwrite = choose_writer(identity, job)
     build, job = identity.build(writer), replace(job, writer=writer)
 

@@ -1,6 +1,7 @@
 """Turns a row and its image into a record, one feature after another."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from pipelines.planning.column_types import flat_values
 from pipelines.planning.rows import Row
@@ -9,27 +10,27 @@ from tfrecord_kit.format.origins import labels_hash
 from tfrecord_kit.format.records import frame_parts
 from tfrecord_kit.images import StoredImage
 
-_IMAGE, _ID = Image(), Text(key="id")
-
 
 class RecordEncoder:
     """The features of a job's records. A row needs its `stored_label` first."""
 
     def __init__(self, label: Label, columns: Mapping[str, Column]) -> None:
-        # Each shard gets a copy, and needs no class names, of which there may be millions.
-        self.label = TASKS[label.task].named(label.targets)
+        # Each shard gets a copy, without the class names, of which there may be millions.
+        self.label = label if label.is_spatial else TASKS[label.task].named(label.targets)
+        self.image = Image(key=label.image_key, size_keys=label.size_keys)
+        self._id = Text(key=label.id_key)
         self._columns = {name: column.feature for name, column in columns.items()}
 
-    def encode(self, row: Row, image: StoredImage) -> tuple[tuple[bytes, ...], int]:
+    def encode(self, row: Row, image: StoredImage, label: Any) -> tuple[tuple[bytes, ...], int]:
         """The parts of the framed record, and the row's `labels_hash`."""
         columns = self._column_entries(row)
-        entries = self.label.encode(row.stored_label) + _ID.encode(row.id) + columns
-        parts = _IMAGE.record_parts(image.data, (image.height, image.width), entries)
-        return frame_parts(*parts), labels_hash(row.stored_label, columns)
+        entries = self.label.encode(label) + self._id.encode(row.id) + columns
+        parts = self.image.record_parts(image.data, (image.height, image.width), entries)
+        return frame_parts(*parts), labels_hash(row.stored_label, columns + row.fingerprint)
 
     def labels_hash(self, row: Row) -> int:
         """What tells an update that a record's label and columns are still right."""
-        return labels_hash(row.stored_label, self._column_entries(row))
+        return labels_hash(row.stored_label, self._column_entries(row) + row.fingerprint)
 
     def _column_entries(self, row: Row) -> bytes:
         return encode_features(self._columns, flat_values(row.columns)) if self._columns else b""

@@ -8,13 +8,14 @@ import hashlib
 import pickle
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from msgspec import Struct, structs
+from xxhash import xxh3_64_hexdigest
 
 from pipelines.planning.column_types import ColumnValues
 from pipelines.planning.labelling import LabelKey, SignedTags
-from pipelines.source_image import SourceImage
+from pipelines.source_image import SourceBoxes, SourceImage, SourceMask
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.origins import Origin
@@ -64,6 +65,7 @@ class Row(Struct, frozen=True, gc=False):
     group: str | None
     rejected: tuple[str, str] | None
     ignored: str | None
+    annotation: SourceBoxes | SourceMask | None = None  # `label` has only the classes in it.
     match: Match | None = None  # Only in an update.
     # What the plan adds.
     stored_label: StoredLabel = -1
@@ -78,13 +80,23 @@ class Row(Struct, frozen=True, gc=False):
         """The written record from which its image can be copied."""
         return self.match.origin if self.match else None
 
+    @property
+    def fingerprint(self) -> bytes:
+        """What changes with its boxes or mask."""
+        return self.annotation.fingerprint if self.annotation else b""
+
+    @property
+    def judged_version(self) -> str:
+        """What a reject is remembered by, since mending its annotation may be the cure."""
+        return self.version + (xxh3_64_hexdigest(self.fingerprint) if self.annotation else "")
+
     def image(self) -> SourceImage:
         """The public form, which a `Loader` takes."""
-        label = self.label
+        label = self.label.present if isinstance(self.label, SignedTags) else self.label
         return SourceImage(
             id=self.id,
             path=self.path,
-            label=self.targets or (label.present if isinstance(label, SignedTags) else label),
+            label=self.annotation or self.targets or cast(Any, label),
             split=self.split,
             size=self.size,
             version=self.version,

@@ -83,7 +83,7 @@ def sum_up(partition: int, rows: list[Row], values: list[Any], job: Job) -> Part
         if reason:
             known_rejects[reason] += 1
         identity = row.id, row.split, row.label, row.size, row.version, row.offset, reason
-        digest.update(ascii(identity).encode())
+        digest.update(ascii(identity).encode() + row.fingerprint)
         if row.targets or row.columns:  # Only then, so that earlier builds keep their names.
             digest.update(ascii((row.targets, row.columns)).encode())
             add_values(columns, row.columns, row.id)

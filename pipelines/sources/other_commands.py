@@ -35,6 +35,20 @@ _NAMES = {
     "mnist": r"idx\d-ubyte",
     "records": r"tfrec|\.records?\b|\.array_record|-\d+-of-\d+$",
 }
+_FOLDERS_LOOKED_AT = 16
+_ROLES = re.compile(
+    r"(?i)(jpeg)?images?|imgs?|imagesets|masks?|labels?|annotations?|segmentation\w*|voc\w*"
+    r"|(train|val|test)\w*"
+)
+# Each is searched for in the sorted paths, one on each line.
+_BESIDE_IMAGES = r"^(?P<top>.*/)(images?|imgs?)/$(?s:.*)^(?=(?P=top)(masks?|labels?)/)/"
+_ANNOTATIONS = (
+    ("coco", r"^/(?P<path>(.*/)?(.*coco.*|(instances|captions)_.*|annotations|trainval)\.json)$"),
+    ("voc", r"^/(?P<path>(.*/)?annotations/.*\.xml|.*\.xml(?=\n.*\.(jpe?g|png)\n.*\.xml))$"),
+    ("yolo", _BESIDE_IMAGES + r"(?P<path>.*\.txt)$"),
+    ("masks", _BESIDE_IMAGES + r"(?P<path>.*\.(png|jpe?g|tiff?|bmp|gif))$"),
+    ("masks", r"^/(?P<path>.*_mask\.png)$"),
+)
 
 
 def advice_for(path: str, otherwise: str = "Check the path.", *, tried: str) -> str:
@@ -82,6 +96,30 @@ def check_is_no_webdataset(source: ImageFolder, *, has_classes: bool) -> None:
             raise DataError(
                 f"{source.storage_path}: its images have .{ending} files beside them, whose labels "
                 f"would be lost. For a WebDataset, use `tfrk shard webdataset`.{fix}"
+            )
+
+
+def check_has_no_annotations(source: ImageFolder) -> None:
+    """Refuses a download of boxes or masks, whose folders would be taken for classes."""
+    paths, folders = [], [source.root]
+    for folder in folders:
+        entries = [
+            e for e in islice(source.children(folder), 50) if not is_hidden(base_name(e.path))
+        ]
+        inner = [entry.path for entry in entries if entry.is_dir]
+        roles = [path for path in inner if _ROLES.fullmatch(base_name(path))]
+        if len(inner) - len(roles) > max(1, len(roles) * 2):
+            return  # They are classes.
+        paths += [f"/{source.id_of(entry.path)}{'/' * entry.is_dir}" for entry in entries]
+        if len(folders) < _FOLDERS_LOOKED_AT:
+            folders += sorted(roles if inner[1:] else inner)
+    listing = "\n".join(sorted(paths))
+    for command, pattern in _ANNOTATIONS:
+        if found := re.search(pattern, listing, re.IGNORECASE | re.MULTILINE):
+            raise DataError(
+                f"{source.storage_path}: it has annotations, such as {found['path']}, which would "
+                f"be lost. Use `tfrk shard {command}`. To go by its folders all the same, give "
+                f"{option('labels', '')}."
             )
 
 

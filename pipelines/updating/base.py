@@ -18,7 +18,7 @@ from tfrecord_kit.dataset.origins import origin_lines
 from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.example import feature_entry, parse_features
-from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.features import Column, Image
 from tfrecord_kit.format.manifest import Manifest, Shard
 from tfrecord_kit.format.origins import Origin, OriginsLine, decode_line, labels_hash, placed_in
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
@@ -34,7 +34,8 @@ class BaseShard(NamedTuple):
     is_lost: bool
     line: bytes | None  # Compressed. None if the records must stand in for it.
     columns: dict[str, Column]
-    is_raw: bool
+    image: Image
+    id_key: str
     is_same_writer: bool
 
 
@@ -120,7 +121,8 @@ def list_base(_: None, *, job: Job) -> Iterator[bytes]:
                 is_lost=shard.name in lost,
                 line=zlib.compress(next(lines, b""), 1) if lines else None,
                 columns=manifest.columns,
-                is_raw=manifest.image.is_raw,
+                image=manifest.image,
+                id_key=manifest.keys.id or "id",
                 is_same_writer=fingerprint_in(manifest.writer) == job.writer,
             )
         )
@@ -191,11 +193,12 @@ def _scanned(part: BaseShard, job: Job) -> Iterator[Origin]:
     """A shard's origins, as its records tell them. Each stored image stands in for its source."""
     path, split = job.destination.file(part.shard.name), part.shard.split
     drawn = split if split in drawn_splits(job.options) else None
+    height_key, width_key = part.image.size_keys or ("height", "width")
     job.monitor.begin("Reading the dataset", unit="images")
     with job.destination.storage.open(path) as stream:
         for payload in read_records(stream, path):
             features = parse_features(payload)
-            image = features["image"][0]
+            image = features[part.image.key][0]
             columns = b"".join(
                 feature_entry(column.key, column.feature.list_kind, features[column.key])
                 for column in part.columns.values()
@@ -203,16 +206,16 @@ def _scanned(part: BaseShard, job: Job) -> Iterator[Origin]:
             image_hash = xxh3_64_intdigest(image)
             job.monitor.advance(1)
             yield Origin(
-                id=features["id"][0].decode(),
+                id=features[part.id_key][0].decode(),
                 drawn=drawn,
                 group=None,
                 source_hash=image_hash,
                 content_hash=content_hash(image),
                 version=UNKNOWN_VERSION,
                 image_hash=image_hash,
-                labels_hash=labels_hash(tuple(features["label"]), columns),
+                labels_hash=labels_hash(tuple(features.get("label", ())), columns),
                 record_bytes=len(payload) + FRAMING_BYTES,
-                encoding="raw" if part.is_raw else str(sniff_format(image[:SNIFF_BYTES])),
-                height=features["height"][0],
-                width=features["width"][0],
+                encoding="raw" if part.image.is_raw else str(sniff_format(image[:SNIFF_BYTES])),
+                height=features[height_key][0],
+                width=features[width_key][0],
             )

@@ -217,14 +217,15 @@ def settle(inputs: Inputs, outputs: Outputs, job: Job) -> None:
 
 
 def as_rejected(row: Row, before: KnownReject | None, copy_of: int = 0) -> Row:
-    is_recorded = before == (row.id, row.size, row.version, *(row.rejected or ()), copy_of)
+    is_recorded = before == (row.id, row.size, row.judged_version, *(row.rejected or ()), copy_of)
     return structs.replace(row, match=Match(is_recorded=is_recorded, copy_of=copy_of))
 
 
 def _is_untouched(row: Row, before: Origin | KnownReject, job: Job) -> bool:
     is_telling = bool(row.version) and job.encoder.loader_version is not None
     is_telling = is_telling and not job.options.overwrite
-    return is_telling and row.size == before.size and row.version == before.version
+    version = row.judged_version if isinstance(before, KnownReject) else row.version
+    return is_telling and row.size == before.size and version == before.version
 
 
 def _by(items: Iterable[T], key_of: Callable[[T], int]) -> dict[int, list[T]]:

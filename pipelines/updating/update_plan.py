@@ -8,6 +8,7 @@ from typing import Any
 
 from pipelines.job.context import Job
 from pipelines.planning.identity import identify, may_take_over
+from pipelines.planning.labelling import with_room
 from pipelines.planning.plan import (
     BaseShare,
     Census,
@@ -182,7 +183,8 @@ def _is_recorded(census: Census, base: Manifest, counts: Counter[str], job: Job)
     return (
         counts["recorded"] == listed == census.num_rows
         and (base.name, base.counts.ignored) == (job.name, census.ignored.total())
-        and (base.label, base.columns) == (census.labelling.feature, census.columns)
+        and base.label is not None
+        and (with_room(base.label, 0), base.columns) == (census.labelling.feature, census.columns)
     )
 
 
@@ -218,7 +220,7 @@ def _split_plan(
 def _build(
     census: Census, matches: list[MatchStats], kept: dict[str, list[Shard]], job: Job
 ) -> str:
-    identity = identify(census.partitions, census.labelling.classes, job)
+    identity = identify(census.partitions, census.labelling.identity, job)
     names = [shard.name for shards in kept.values() for shard in shards]
     history = ascii((job.base, names)).encode() + b"".join(match.digest for match in matches)
     return replace(identity, listing=identity.listing + history).build(job.writer)

@@ -10,6 +10,7 @@ from pipelines.job.context import NO_SOURCE_NAME, Job
 from pipelines.job.destination import DestinationContents, replaced_error
 from pipelines.options import allowed_rejects, shaping_options
 from pipelines.planning.copies import DUPLICATE
+from pipelines.planning.labelling import with_room
 from pipelines.planning.plan import ShardingPlan
 from pipelines.summary import ShardSummary
 from pipelines.updating.losses import check_removals
@@ -217,12 +218,15 @@ def _publication(
             f"{NO_SOURCE_NAME}: raw images must all have one size, but there are "
             f"{sizes[0][0]}x{sizes[0][1]} and {sizes[1][0]}x{sizes[1][1]}. Add {option('resize')}."
         )
+    label = with_room(plan.label, max((receipt.most for receipt in totals.receipts), default=0))
     image = Image(
+        key=label.image_key,
+        size_keys=label.size_keys,
         encoding=encoding_of(encodings),
         channels=job.encoder.loader.channels,
         size=sizes[0] if len(sizes) == 1 else None,
     )
-    schema = RecordSchema(features=features_of(image, plan.label, columns=plan.columns))
+    schema = RecordSchema(features=features_of(image, label, label.id_key, plan.columns))
     rejected, ignored = totals.rejects.total(), sum(plan.ignored.values())
     manifest = new_manifest(
         schema, name=job.name, build=plan.layout.build, rejected=rejected, ignored=ignored
@@ -241,4 +245,5 @@ def _publication(
         [receipt.shard for receipt in totals.receipts],
         {split: totals.labels[split] for split in plan.layout.splits},
         [receipt.blocks for receipt in totals.receipts],
+        totals.label_totals,
     )

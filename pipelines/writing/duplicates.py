@@ -55,7 +55,9 @@ class Crossing(NamedTuple):
 def mark_of(row: Row, origin: Origin, feature: Label) -> bytes:
     """What the search needs of one written record."""
     label = row.stored_label
-    if isinstance(label, tuple):  # Tags and numbers are only compared, so a digest will do.
+    if feature.is_spatial:
+        label = xxh3_64_intdigest(row.fingerprint) >> 33 if row.annotation else NO_LABEL
+    elif isinstance(label, tuple):  # Tags and numbers are only compared, so a digest will do.
         label = (
             xxh3_64_intdigest(repr(label).encode()) >> 33 if feature.is_given(label) else NO_LABEL
         )
@@ -109,7 +111,7 @@ class DuplicateSearch:
             receipt = receipts[mark["shard"]]
             stored = _stored_features(receipt, int(mark["record"]), destination)
             caption = label.caption(label.read(stored)) if mark["label"] >= 0 else "no label"
-            id = one_value(stored, "id", "bytes_list").decode()
+            id = one_value(stored, label.id_key, "bytes_list").decode()
             return f"{id} ({receipt.shard.split}, {caption})"
 
         splits = np.unique([receipt.shard.split for receipt in receipts], return_inverse=True)[1]

@@ -24,6 +24,9 @@ class Receipt:
     cut: str
     blocks: tuple[tuple[int, int], ...]  # (byte offset, records)
     label_counts: tuple[tuple[int, int], ...]  # (label, records)
+    label_totals: tuple[tuple[int, int], ...]  # (label, objects or pixels)
+    most: int  # Of those, in one record.
+    annotations: dict[str, int]  # By what became of them.
     encodings: tuple[str, ...]
     image_sizes: tuple[tuple[int, int], ...]  # Two at most: enough to tell if all are alike.
     conversions: dict[str, int]
@@ -44,16 +47,20 @@ class ReceiptTotals:
     def __init__(self) -> None:
         self.receipts: list[Receipt] = []
         self.labels: dict[str, Counter[int]] = defaultdict(Counter)
+        self.label_totals: dict[str, Counter[int]] = defaultdict(Counter)
+        self.annotations: Counter[str] = Counter()
         self.rejects: Counter[str] = Counter()
         self.conversions: Counter[str] = Counter()
         self.changes: Counter[str] = Counter()
 
     def add(self, receipt: Receipt) -> None:
         self.labels[receipt.shard.split].update(dict(receipt.label_counts))
+        self.label_totals[receipt.shard.split].update(dict(receipt.label_totals))
+        self.annotations.update(receipt.annotations)
         self.rejects.update(receipt.rejects)
         self.conversions.update(receipt.conversions)
         self.changes.update(receipt.changes)
-        self.receipts.append(replace(receipt, label_counts=(), marks=""))
+        self.receipts.append(replace(receipt, label_counts=(), label_totals=(), marks=""))
 
     def sort(self, splits: Iterable[str]) -> None:
         rank = {split: position for position, split in enumerate(splits)}

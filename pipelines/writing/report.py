@@ -118,5 +118,6 @@ def _summary(
         task=plan.label.task,
         targets=plan.label.targets,
         columns=plan.columns,
+        annotations=dict(totals.annotations),
         changes=changes,
     )

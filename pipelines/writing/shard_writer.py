@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
+from pipelines.annotations.placing import Placed, load_mask, place
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
 from pipelines.planning.copies import content_hash
 from pipelines.planning.records import RecordEncoder
 from pipelines.planning.rows import Row
 from pipelines.planning.shard_task import ShardTask
-from pipelines.writing.old_records import old_images
+from pipelines.writing.old_records import old_images, old_labels
 from pipelines.writing.receipt import Receipt, encode_receipt, finished_receipt
 from pipelines.writing.tally import RecordTally
 from tfrecord_kit.common.threads import ordered_map
@@ -54,6 +55,9 @@ class _Hashes(NamedTuple):
     @classmethod
     def of(cls, origin: Origin) -> "_Hashes":
         return cls(origin.source_hash, origin.content_hash, origin.image_hash)
+
+
+_Made = tuple[StoredImage, _Hashes, Placed | None]
 
 
 class _EncodedChunk(NamedTuple):
@@ -113,6 +117,13 @@ class ShardWriter:
     def _keep(self, task: ShardTask, kept: Shard) -> Receipt | None:
         """Gives the old shard its new name, having checked that it holds just these records."""
         tally, offset, records = RecordTally(), 0, task.shard.records
+        file, labels = self._destination.file, None
+        # Only the records know what was left of their boxes and masks.
+        if (
+            records.label.is_spatial
+            and (labels := old_labels(file(kept.name), records.label)) is None
+        ):
+            return None
         for row in task.rows():
             origin = row.origin
             if row.rejected:
@@ -125,11 +136,11 @@ class ShardWriter:
             entry = _origin(
                 row, origin, _Hashes.of(origin), origin.labels_hash, origin.record_bytes
             )
-            tally.note_record(row, entry, records.label)
+            label = labels[len(tally.origins)] if labels else row.stored_label
+            tally.note_record(row, entry, records.label, label)
             offset += origin.record_bytes
         if offset != kept.num_bytes:
             return None
-        file = self._destination.file
         self._check_still_due(task)
         try:
             self._destination.storage.copy(file(kept.name), file(task.shard.name))
@@ -188,42 +199,50 @@ class ShardWriter:
         """Makes a chunk's records. `core` is for a pool with more threads than cores."""
         parts: list[bytes] = []
         tally = RecordTally()
-        stored = old_images((row.origin for row in chunk if row.origin), self._destination)
+        # An annotation is placed by its source's size and turn, which no record holds.
+        origins = (row.origin for row in chunk if row.origin and not row.annotation)
+        stored = old_images(origins, self._destination, records.image.key)
         made = iter(self._make_images([row for row in chunk if row.origin not in stored], core))
         for row in chunk:
             if (origin := row.origin) and origin in stored:
-                image, hashes = stored[origin], _Hashes.of(origin)
+                image, hashes, placed = stored[origin], _Hashes.of(origin), None
             elif isinstance(outcome := next(made), RejectedImage):
                 tally.note_reject(row, outcome.reason, outcome.detail)
                 continue
             else:
-                image, hashes = outcome
-            record, labels_hash = records.encode(row, image)
+                image, hashes, placed = outcome
+            label = (
+                placed.value if placed else None if records.label.is_spatial else row.stored_label
+            )
+            record, labels_hash = records.encode(row, image, label)
             parts += record
             entry = _origin(row, image, hashes, labels_hash, sum(map(len, record)))
-            tally.note_record(row, entry, records.label)
+            tally.note_record(row, entry, records.label, label)
+            if placed:
+                tally.annotations.update(placed.counts)
             for conversion in image.conversions:
                 tally.conversions[conversion] += 1
         return _EncodedChunk(b"".join(parts), tally)
 
     def _make_images(
         self, rows: list[Row], core: threading.Semaphore | None
-    ) -> list[tuple[StoredImage, _Hashes] | RejectedImage]:
+    ) -> list[_Made | RejectedImage]:
         loaded = [_or_rejection(self._encoder.load, row.image()) for row in rows]
+        masks = [_or_rejection(load_mask, row, self._encoder) for row in rows]
         with core or nullcontext():
-            images = zip(rows, loaded, self._encoder.open_together(loaded), strict=True)
+            images = zip(rows, loaded, self._encoder.open_together(loaded), masks, strict=True)
             return [_or_rejection(self._make_image, *image) for image in images]
 
-    def _make_image(self, row: Row, loaded: Any, opened: Any) -> tuple[StoredImage, _Hashes]:
-        if isinstance(loaded, RejectedImage):
-            raise loaded
+    def _make_image(self, row: Row, loaded: Any, opened: Any, mask: Any) -> _Made:
+        for file in (loaded, mask):
+            if isinstance(file, RejectedImage):
+                raise file
         image = self._encoder.normalise(opened)
         self._encoder.check_scale(image, row.id)
         stored = xxh3_64_intdigest(image.data)
         source = stored if image.data is loaded else source_hash(loaded)
-        return image, _Hashes(
-            source, stored if image.is_bare_copy else content_hash(loaded), stored
-        )
+        hashes = _Hashes(source, stored if image.is_bare_copy else content_hash(loaded), stored)
+        return image, hashes, place(row, loaded, mask, self._encoder) if row.annotation else None
 
 
 def _or_rejection(function: Callable[..., _T], *arguments: Any) -> _T | RejectedImage:
@@ -260,7 +279,7 @@ def _bytes_of(chunk: list[Row]) -> int:
 
 
 def _memory_of(row: Row) -> int:
-    is_read = row.size <= MAX_FILE_BYTES and row.origin is None
+    is_read = row.size <= MAX_FILE_BYTES and (row.origin is None or row.annotation)
     read = row.size if is_read else 0
     return max(read, row.predicted_bytes) + _BYTES_PER_ROW
 
@@ -283,7 +302,9 @@ def _chunks(task: ShardTask, max_rows: int) -> Iterator[list[Row]]:
     for row in task.rows():
         chunk.append(row)
         size += _memory_of(row)
-        loads += row.origin is None  # Old records are fetched many at a time.
+        loads += row.origin is None or bool(
+            row.annotation
+        )  # Old records are fetched many at a time.
         if size >= _CHUNK_BYTES or loads >= max_rows:
             yield chunk
             chunk, size, loads = [], 0, 0

@@ -4,13 +4,16 @@ import base64
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from pipelines.planning.rows import Row
 from pipelines.planning.shard_task import ShardTask
+from pipelines.source_image import SourceBoxes
 from pipelines.writing.duplicates import mark_of
 from pipelines.writing.receipt import Receipt
 from tfrecord_kit.format.features import Label
 from tfrecord_kit.format.index import BlockCutter
+from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.manifest import Shard
 from tfrecord_kit.format.origins import KnownReject, Origin, OriginsLine, encode_line
 
@@ -24,25 +27,39 @@ class RecordTally:
     conversions: Counter[str] = field(default_factory=Counter)
     changes: Counter[str] = field(default_factory=Counter)
     rejects: list[KnownReject] = field(default_factory=list)
+    totals: Counter[int] = field(default_factory=Counter)  # Objects or pixels, by class.
+    most: int = 0  # Of those, in one record.
+    annotations: Counter[str] = field(default_factory=Counter)
     marks: bytearray = field(default_factory=bytearray)
 
-    def note_record(self, row: Row, origin: Origin, label: Label) -> None:
+    def note_record(self, row: Row, origin: Origin, label: Label, value: Any) -> None:
         self.origins.append(origin)
-        for number in label.counted(row.stored_label):
+        for number in (NO_LABEL,) if value is None else label.counted(value):
             self.labels[number] += 1
+        if row.annotation and (totals := label.totals(value)):
+            self.totals.update(totals)
+            self.most = max(self.most, sum(totals.values()))
         self.marks += mark_of(row, origin, label)
         if row.match and row.match.change:
             self.changes[row.match.change] += 1
 
     def note_reject(self, row: Row, reason: str, detail: str) -> None:
         copy_of = row.match.copy_of if row.match else 0
-        self.rejects.append(KnownReject(row.id, row.size, row.version, reason, detail, copy_of))
+        self.rejects.append(
+            KnownReject(row.id, row.size, row.judged_version, reason, detail, copy_of)
+        )
+        if row.annotation:
+            count = len(row.annotation.names) if isinstance(row.annotation, SourceBoxes) else 1
+            self.annotations["of_rejected_images"] += count
 
     def add(self, other: "RecordTally") -> None:
         self.origins += other.origins
         self.labels.update(other.labels)
         self.conversions.update(other.conversions)
         self.changes.update(other.changes)
+        self.totals.update(other.totals)
+        self.most = max(self.most, other.most)
+        self.annotations.update(other.annotations)
         self.rejects += other.rejects
         self.marks += other.marks
 
@@ -67,6 +84,9 @@ class RecordTally:
             cut=task.cut,
             blocks=tuple(cutter.blocks),
             label_counts=tuple(self.labels.items()),
+            label_totals=tuple(self.totals.items()),
+            most=self.most,
+            annotations=dict(+self.annotations),
             encodings=tuple(sorted({origin.encoding for origin in origins})),
             image_sizes=tuple(sorted({(origin.height, origin.width) for origin in origins})[:2]),
             conversions=task.revision.conversions if task.revision else dict(self.conversions),

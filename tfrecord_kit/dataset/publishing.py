@@ -50,6 +50,7 @@ def with_shards(
     shards: Sequence[Shard],
     labels: Mapping[str, Counter[int]],
     blocks: Iterable[Sequence[Sequence[int]]],
+    totals: Mapping[str, Counter[int]] | None = None,
 ) -> Publication:
     """The whole manifest and its index, from each split's class counts and each shard's blocks."""
     written, counts = sum(shard.num_records for shard in shards), manifest.counts
@@ -60,6 +61,7 @@ def with_shards(
             found,
             len(manifest.classes),
             num_examples=sum(shard.num_records for shard in shards if shard.split == split),
+            totals=(totals or {}).get(split),
         )
         for split, found in labels.items()
     }

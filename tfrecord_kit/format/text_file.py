@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 from tfrecord_kit.common.text import format_bytes
@@ -51,6 +52,18 @@ def read_lines(path: str, *, max_bytes: int, encoding: str | None = None) -> Ite
                     yield line.removeprefix("\ufeff")
             except UnicodeError:  # As "utf-16" raises for a file with no byte order mark.
                 raise _bad_line_error(path, 1, _UNDECODED, encoding) from None
+
+
+def decode_text(data: bytes, path: str, encoding: str | None = None) -> str:
+    """A whole file that is in memory, read as `read_lines` would."""
+    if not encoding and b"\0" not in data[:100]:
+        with suppress(UnicodeError):  # Far quicker than detection, for thousands of files.
+            return data.decode("utf-8-sig")
+    encoding = _checked(encoding) if encoding else _detect_encoding(io.BytesIO(data), path)
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise DataError(f"{path}: it is cut off, or is not {encoding}. {_SAVE_AS}") from None
 
 
 def encoding_warning(path: str, names: Iterable[str]) -> str | None:

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from tfrecord_kit.common.checks import check_choice, check_whole, wrong_option
 from tfrecord_kit.common.text import parse_image_size
 from tfrecord_kit.errors import OptionError, option
+from tfrecord_kit.images.geometry import Fit
 from tfrecord_kit.images.rejection import storage_obstacle
 from tfrecord_kit.images.scale import ValueRange
 
@@ -18,7 +19,8 @@ class ImageOptions:
     """How to store images. By default one is changed only if TensorFlow would misread it."""
 
     resize: tuple[int, int] | None = None
-    """Fill this (height, width) and crop the centre."""
+    """Bring each image to this (height, width)."""
+    fit: Fit = "crop"
     short_side: int | None = None
     """Shrink, never enlarge, until the shorter side is this long."""
     encoding: ImageEncoding | None = None
@@ -34,6 +36,7 @@ class ImageOptions:
 
     def __post_init__(self) -> None:
         check_choice(self, "encoding", get_args(ImageEncoding))
+        check_choice(self, "fit", get_args(Fit))
         check_whole(self, "short_side", most=2**31)
         check_whole(self, "quality", most=100)
         if self.quality is not None and self.encoding in ("png", "raw"):

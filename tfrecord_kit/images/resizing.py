@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfrecord_kit.images import colour
-from tfrecord_kit.images.geometry import JPEG_SCALES, Crop, Size, box_as_stored, centre_crop, whole
+from tfrecord_kit.images.geometry import JPEG_SCALES, Crop, Size, box_as_stored, fitted_crop, whole
 from tfrecord_kit.images.image_file import ImageFile, Pixels
 from tfrecord_kit.images.options import ImageOptions
 from tfrecord_kit.images.orientation import turn_upright, turned_size
@@ -20,7 +20,7 @@ def stored_size(size: tuple[int, int], options: ImageOptions) -> tuple[int, int]
 
 def stored_crop(size: Size, options: ImageOptions) -> Crop:
     if options.resize:
-        return centre_crop(size, options.resize)
+        return fitted_crop(size, options.resize, options.fit)
     return whole(size, stored_size(size, options))
 
 

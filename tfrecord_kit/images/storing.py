@@ -14,7 +14,7 @@ from tfrecord_kit.images.decoders.jpeg import JpegFile
 from tfrecord_kit.images.decoders.jpeg_markers import read_layout
 from tfrecord_kit.images.decoders.png import PngFile, png_size
 from tfrecord_kit.images.formats import explain_other_file, sniff_format
-from tfrecord_kit.images.geometry import Crop
+from tfrecord_kit.images.geometry import Crop, padded
 from tfrecord_kit.images.image_file import ImageFile, JpegSettings, Pixels
 from tfrecord_kit.images.options import ImageEncoding, ImageOptions
 from tfrecord_kit.images.orientation import turned_size
@@ -67,7 +67,7 @@ def normalise(
                 return StoredImage(copy, encoding, *size, _distinct(source.conversions), not keep)
     crop = resizing.stored_crop(upright, options)
     with reserve(max(source.memory_to_decode(crop.jpeg_scale), _memory_to_encode(size))):
-        pixels = resizing.render(source, crop)
+        pixels = padded(resizing.render(source, crop), size)
         pixels = _with_channels(pixels, 3) if encoding == "raw" else pixels
         stored = _encode(pixels, encoding, _jpeg_settings(options, None if resized else source))
         del pixels  # Within the memory that was reserved.
@@ -97,9 +97,8 @@ def normalise_pixels(
     resized = bool(options.resize) or size != original
     encoding = _choose_encoding(size, options, lossless=not resized)
     with reserve(_memory_to_encode(size)):
-        pixels = (
-            resizing.cropped(pixels, resizing.stored_crop(original, options)) if resized else pixels
-        )
+        if resized:
+            pixels = padded(resizing.cropped(pixels, resizing.stored_crop(original, options)), size)
         data = _encode(pixels, encoding, _jpeg_settings(options))
     return StoredImage(data, encoding, *size, ("resized",) if size != original else ())
 

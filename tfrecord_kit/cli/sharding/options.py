@@ -10,7 +10,7 @@ from tfrecord_kit.cli.output import json_option
 F = TypeVar("F", bound=Callable[..., Any])
 
 SECTIONS = {
-    "Source": "--source --data-dir --image-key",
+    "Source": "--source --data-dir --image-key --images --annotations --before-exif",
     "Labels": (
         "--labels --path-column --label-column --label-key --task --columns --classes "
         "--uncertain --text-encoding"
@@ -19,7 +19,7 @@ SECTIONS = {
         "--val-fraction --folds --stratify --group-column --split-column --keep-duplicates --seed"
     ),
     "How images are stored": (
-        "--resize --short-side --encoding --quality --value-range --stretch --keep-metadata"
+        "--resize --fit --short-side --encoding --quality --value-range --stretch --keep-metadata"
     ),
     "Shards (the TFRecord files)": "--shard-size --min-shards --name",
     "Running the job": "--dry-run --update --allow-removals --overwrite --max-rejects --workers",
@@ -90,8 +90,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "Keep identical images in different splits, as a benchmark's counts need.",
     },
     "task": {
-        "type": click.Choice(["classification", "multilabel", "regression"]),
-        "help": "Whether a label is a class, any number of tags, or numbers.  [default: a class]",
+        "metavar": "TASK",
+        "type": click.Choice(
+            ["classification", "multilabel", "regression", "detection", "segmentation"]
+        ),
+        "help": "classification, multilabel (tags), regression, detection or segmentation.",
     },
     "uncertain": {
         "type": click.Choice(["absent", "present"]),
@@ -99,7 +102,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "resize": {
         "metavar": "N|HxW",
-        "help": "Scale each image to fill this size, and crop the centre.",
+        "help": "Bring each image to this size.",
+    },
+    "fit": {
+        "type": click.Choice(["crop", "pad", "stretch"]),
+        "help": "How --resize reaches its size.  [default: pad with boxes or masks, else crop]",
     },
     "short_side": {
         "type": int,

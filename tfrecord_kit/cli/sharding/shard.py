@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
+from tfrecord_kit.cli.sharding.annotated import coco, masks, voc, yolo
 from tfrecord_kit.cli.sharding.options import SECTIONS, columns_option, shard_options
 from tfrecord_kit.cli.sharding.packed import parquet, webdataset
 from tfrecord_kit.cli.sharding.records import records
@@ -16,7 +17,7 @@ from tfrecord_kit.cli.sharding.start import run_job
 
 
 @click.group(
-    commands=[mnist, parquet, records, tfds, webdataset],
+    commands=[coco, masks, voc, yolo, mnist, parquet, records, tfds, webdataset],
     epilog=examples("tfrk shard images photos out/photos --resize 192 --val-fraction 0.2"),
 )
 def shard() -> None:

@@ -26,6 +26,8 @@ def show_summary(summary: ShardSummary | None, as_json: bool, flag_warnings: lis
         result = asdict(summary) if summary else {"awaited": False}
         if summary and summary.changes is None:
             del result["changes"]
+        if summary and not summary.annotations:
+            del result["annotations"]
         show_json(result | {"warnings": warnings} if warnings else result)
     elif summary is None:
         show("Beam has the job. Its options ask not to run it, or not to wait for it.")
@@ -72,6 +74,7 @@ def _show_text(summary: ShardSummary) -> None:
         show("A duplicate is an image that another split holds. --keep-duplicates keeps it.")
     _show_counts("Ignored", summary.ignored_by_reason)
     _show_counts("Converted", summary.conversions)
+    _show_counts("Annotations", summary.annotations)
 
 
 def _show_class_counts(summary: ShardSummary, noun: str) -> None:

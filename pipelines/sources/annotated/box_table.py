@@ -1,0 +1,172 @@
+"""A table with a row for each box, whose headings say what its numbers are."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from pipelines.labels.cells import is_gap, without_point_zero
+from pipelines.labels.class_names import clean_class_name
+from pipelines.labels.label_file import LabelFile
+from pipelines.labels.table import Table, TableRow
+from pipelines.source_image import SourceBoxes
+from pipelines.sources.annotated.download import BAD_ANNOTATION, Download
+from pipelines.sources.annotated.files import split_named
+from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.format.split_names import declared_split, storable_split
+from tfrecord_kit.storage import base_name
+
+# Headings, as patterns for their letters and digits.
+_FORMS = {
+    "two corners": (
+        "xmin|minx|x1|left",
+        "ymin|miny|y1|top",
+        "xmax|maxx|x2|right",
+        "ymax|maxy|y2|bottom",
+    ),
+    "centre": (
+        "xcent(er|re)|cent(er|re)x|cx|xc",
+        "ycent(er|re)|cent(er|re)y|cy|yc",
+        "w|width",
+        "h|height",
+    ),
+    "corner": ("x|xmin|x1|left", "y|ymin|y1|top", "w|width", "h|height"),
+}
+_PATHS = ("(image|img|file)?(file)?(name|path)", "(image|img|file|frame)(id)?", "id")
+_LABELS = ("(class|label|category)(name)?", "(class|label|category)(id|s)", ".*(type|name|species)")
+_CROWDS = ("(is)?crowd|difficult|isgroupof",)
+
+
+class BoxColumns:
+    """The places of a table's columns."""
+
+    def __init__(self, table: LabelFile, header: list[str]) -> None:
+        self._path, self._header = table.path, header
+        self._plain = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
+        self._taken: set[int] = set()
+        self.form, self.numbers = self._box_columns()
+        self.size = [self._find([f"(image|img)?{side}"]) for side in ("height", "width")]
+        self.crowd = self._find(_CROWDS)
+        self.group = self._chosen(table.group_column)
+        is_default = table.split_column is None
+        self.split = (
+            self._find(["split|subset|set"]) if is_default else self._chosen(table.split_column)
+        )
+        self.further = {name: self._chosen(name) for name in table.columns}
+        label = table.label_column
+        label = label if label is None or isinstance(label, str) else next(iter(label), None)
+        self.label = self._chosen(label)
+        self.image = self._chosen(table.path_column) if table.path_column else self._find(_PATHS)
+        if self.image is None:
+            raise self._error("no heading says which column names the images", "path_column")
+        if label is None:
+            self.label = self._find(_LABELS)
+            if self.label is None and any(self._plain[n] for n in self._free()):
+                raise self._error("no heading says which column has the classes", "label_column")
+
+    def _box_columns(self) -> tuple[str, list[int | None]]:
+        for form, patterns in _FORMS.items():
+            found = [self._find([f"b?box({p})", p]) for p in patterns]
+            if None not in found:
+                return form, found
+            self._taken.clear()
+        if (listed := self._find(["bbox"])) is not None:  # As COCO has it.
+            return "corner", [listed]
+        raise DataError(
+            f"{self._path}: its headings don't say where the boxes are. Give it a first row such "
+            "as image,label,xmin,ymin,xmax,ymax. The last four may be x,y,width,height or "
+            "x_center,y_center,width,height, in any order."
+        )
+
+    def _free(self) -> list[int]:
+        return [n for n in range(len(self._plain)) if n not in self._taken]
+
+    def _find(self, patterns: Sequence[str]) -> int | None:
+        fitting = (n for p in patterns for n in self._free() if re.fullmatch(p, self._plain[n]))
+        if (found := next(fitting, None)) is not None:
+            self._taken.add(found)
+        return found
+
+    def _chosen(self, name: str | None) -> int | None:
+        if not name:
+            return None
+        places = {str(n + 1): n for n in range(len(self._header))}
+        places |= {cell.casefold(): n for n, cell in enumerate(self._header)}
+        if name.casefold() not in places:
+            raise DataError(
+                f"{self._path}: there is no column {name!r}. It has {', '.join(self._header)}."
+            )
+        self._taken.add(places[name.casefold()])
+        return places[name.casefold()]
+
+    def _error(self, cause: str, name: str) -> DataError:
+        free = ", ".join(self._header[n] for n in self._free())
+        none = ", or with '' if all are of one class" if name == "label_column" else ""
+        return DataError(f"{self._path}: {cause}. Give {option(name)} with one of {free}{none}.")
+
+    def corners(self, row: TableRow) -> tuple[float, ...] | None:
+        """None for the row of an image with no objects. Raises ValueError."""
+        cells = [row.cell(n) for n in self.numbers]
+        cells = cells if cells[1:] else re.findall(r"[^\s,;()\[\]]+", cells[0])
+        if all(not cell or is_gap(cell) for cell in cells):
+            return None
+        try:
+            x, y, a, b = (float(cell.replace(",", ".")) for cell in cells)
+        except ValueError:
+            raise ValueError(f"row {row.number} hasn't four numbers for its box") from None
+        if self.form == "centre":
+            x, y = x - a / 2, y - b / 2
+        return (x, y, a, b) if self.form == "two corners" else (x, y, x + a, y + b)
+
+    def objects(self, rows: list[TableRow]) -> SourceBoxes:
+        boxed = [(row, corners) for row in rows if (corners := self.corners(row))]
+        names = ["object" if self.label is None else row.cell(self.label) for row, _ in boxed]
+        if "" in names:
+            raise ValueError(f"row {boxed[names.index('')][0].number} has a box and no class")
+        sides = (without_point_zero(rows[0].cell(n)) for n in self.size)
+        height, width = (int(side) if side.isdecimal() else 0 for side in sides)
+        return SourceBoxes.of(
+            [corners for _, corners in boxed],
+            [clean_class_name(without_point_zero(name)) for name in names],
+            [row.cell(self.crowd).lower() in ("1", "1.0", "true") for row, _ in boxed],
+            (height, width),
+        )
+
+
+def import_box_tables(download: Download, tables: Sequence[LabelFile]) -> None:
+    for table in tables:
+        path = str(table.path)
+        rows = Table(path, table.text_encoding).rows()
+        filled = (row for row in rows if row.num_filled > 1 and not row.cells[0].startswith("#"))
+        header = next(filled, TableRow(0, []))
+        columns, by_image = BoxColumns(table, header.cells), defaultdict(list)
+        source = path.removeprefix(f"{download.whole.root}/")
+        split = split_named(base_name(path))
+        for row in rows:
+            if row.cells != header.cells and (name := row.cell(columns.image)):
+                id = download.images.find(name, source, split)
+                by_image[id, "" if id else name].append(row)
+        described = {key: _described(columns, each, source) for key, each in by_image.items()}
+        labels = [each["label"] for each in described.values() if "label" in each]
+        are_shares = all(label.corners().max(initial=0) <= 1.5 for label in labels)
+        for (id, name), each in described.items():
+            if are_shares and "label" in each:
+                each["label"] = each["label"]._replace(are_shares=True)
+            download.add(id, name, source, **each | {"split": each["split"] or split})
+
+
+def _described(columns: BoxColumns, rows: list[TableRow], source: str) -> dict[str, Any]:
+    split = rows[0].cell(columns.split)
+    if split.isdecimal():
+        split = f"fold{int(split)}"
+    described: dict[str, Any] = {
+        "split": declared_split(split) or storable_split(split),
+        "group": rows[0].cell(columns.group) or None,
+        "columns": {name: rows[0].cell(n) or None for name, n in columns.further.items()},
+    }
+    try:
+        if len({(row.cell(columns.split), row.cell(columns.group)) for row in rows}) > 1:
+            raise ValueError("its rows give it several splits or groups")
+        return described | {"label": columns.objects(rows)}
+    except ValueError as cause:
+        return described | {"rejected": (BAD_ANNOTATION, f"In {source}, {cause}.")}

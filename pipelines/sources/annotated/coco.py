@@ -1,0 +1,255 @@
+"""COCO's JSON: boxes, polygons and RLE, and captions."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from pipelines.annotations.mask_classes import BACKGROUND
+from pipelines.labels.class_names import clean_class_name
+from pipelines.source_image import SourceBoxes, SourceMask
+from pipelines.sources.annotated.download import BAD_ANNOTATION, Download
+from pipelines.sources.annotated.files import split_named, split_of
+from pipelines.sources.packed.scratch import Checksum, ScratchWriter
+from tfrecord_kit.common.text import plural
+from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.format.text_file import decode_text
+from tfrecord_kit.storage import base_name
+
+Id = int | float | str
+_NULL = Raw(b"null")
+_OTHER_TASKS = re.compile(r"(?i)(person_keypoints|stuff|panoptic|image_info)_")
+
+
+# Structs, and polygons left as text, keep a file in about three times its size.
+class _Annotation(Struct, gc=False):
+    image_id: Id
+    category_id: Id | None = None
+    bbox: tuple[float, ...] | None = None
+    iscrowd: bool | None = None
+    segmentation: Raw = _NULL
+    caption: str | None = None
+
+
+class _Category(Struct):
+    id: Id
+    name: Id
+    supercategory: Id | None = None
+
+
+class CocoFile(Struct):
+    images: list[dict[str, Any]]
+    annotations: list[_Annotation] | None = None
+    categories: list[_Category] | None = None
+
+    @property
+    def has_captions(self) -> bool:
+        return any(each.caption is not None for each in self.annotations or ())
+
+    @property
+    def has_objects(self) -> bool:
+        return self.annotations is not None and bool(self.categories or not self.has_captions)
+
+
+def parse_coco(data: bytes, path: str, encoding: str | None = None) -> CocoFile | None:
+    """None for JSON of another kind."""
+    if encoding or not data.isascii() or b"\0" in data[:4]:
+        data = decode_text(data, path, encoding).encode()
+    if not re.match(rb"\s*\{", data) or not re.search(rb'"(file_name|coco_url)"', data):
+        return None
+    try:
+        return msgspec.json.decode(data, type=CocoFile, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        if b'"images"' not in data:
+            return None
+        raise DataError(
+            f"{path}: it isn't valid COCO JSON ({error}). Mend it, or export it again."
+        ) from None
+
+
+def import_coco(
+    download: Download, *, group_column: str | None = None, columns: Sequence[str] = ()
+) -> None:
+    files = download.annotations
+    ids = files.named(r".*\.json")
+    ids = [id for id in ids if not _OTHER_TASKS.match(base_name(id))] or ids
+    parsed, checksums = {}, []
+    for id, data in files.read(ids):
+        if coco := parse_coco(data, files.path_of(id), download.encoding):
+            parsed[id] = coco
+            checksums.append((id, str(Checksum(data))))
+    # Those with a split come first, so that a file such as trainval.json only adds the rest.
+    order = sorted(parsed, key=lambda id: (_split_of(id) != "train", not _split_of(id), id))
+    with_captions = [id for id in order if parsed[id].has_captions]
+    with_objects = [id for id in order if parsed[id].has_objects]
+    if not (with_objects or with_captions):
+        raise DataError(
+            f"{files.root}: it holds no COCO file, which is JSON with images and annotations. "
+            f"Give that with {option('annotations')}."
+        )
+    importer = _Importer(download, group_column, columns)
+    for id in with_captions:
+        importer.note_captions(id, parsed[id])
+    if not with_objects:
+        download.options = replace(download.options, task=None)
+    else:
+        download.name_classes(_classes(parsed[id] for id in with_objects))
+    with download.outlines(sorted(checksums)) as (path, outlines):
+        for id in with_objects or with_captions:
+            importer.add_file(id, parsed.pop(id), path, outlines)
+
+
+class _Importer:
+    def __init__(self, download: Download, group: str | None, columns: Sequence[str]) -> None:
+        self._download, self._group, self._columns = download, group, columns
+        self._captions: dict[str | None, list[str]] = defaultdict(list)
+        self._in_splits: set[str] = set()
+
+    def note_captions(self, source: str, coco: CocoFile) -> None:
+        self._download.reasons[source] = "annotation"
+        by_image = _by_image(each for each in coco.annotations or () if each.caption)
+        for entry in coco.images:
+            found = by_image.get(_plain(entry.get("id")), ())
+            captions = [str(each.caption).strip() for each in found]
+            self._captions[self._find(entry, source)] += captions
+
+    def add_file(
+        self, source: str, coco: CocoFile, path: str, outlines: ScratchWriter | None
+    ) -> None:
+        download, split = self._download, _split_of(source)
+        where = download.annotations.path_of(source)
+        names = {_plain(c.id): clean_class_name(str(c.name)) for c in coco.categories or ()}
+        by_image = _by_image(coco.annotations or ())
+        self._check_images(coco.images, where)
+        repeats = 0
+        for entry in coco.images:
+            id, found = self._find(entry, source), by_image.pop(_plain(entry.get("id")), [])
+            if not split and id in self._in_splits:
+                repeats += 1
+                continue
+            described: dict[str, Any] = {"columns": {k: entry.get(k) for k in self._columns}}
+            if self._captions:
+                described["columns"]["caption"] = self._captions.get(id) or None
+            objects = [each for each in found if each.caption is None or each.bbox]
+            try:
+                if coco.has_objects:
+                    classes = [_name_of(each, names, where) for each in objects]
+                    described["label"] = _label(entry, objects, classes, path, outlines)
+            except ValueError as cause:
+                described["rejected"] = BAD_ANNOTATION, f"In {source}, {cause}."
+            group = entry.get(self._group or "")
+            download.add(id, _file_name(entry), source, split=split, group=group, **described)
+            if split and id:
+                self._in_splits.add(id)
+        if repeats:
+            download.warnings.append(
+                f"Passed over {plural(repeats, 'image')} in {source}, which a split's file has too."
+            )
+        if orphans := sum(map(len, by_image.values())):
+            download.warnings.append(
+                f"Left out {plural(orphans, 'annotation')} of {source}, whose image_id, such as "
+                f"{next(iter(by_image))!r}, is no image's."
+            )
+
+    def _check_images(self, images: list[dict[str, Any]], where: str) -> None:
+        if len({_plain(entry.get("id")) for entry in images}) < len(images):
+            raise DataError(f"{where}: several images have one id. Give each an id of its own.")
+        for key in filter(None, (self._group, *self._columns)):
+            if images and not any(key in entry for entry in images):
+                known = ", ".join(images[0])
+                raise DataError(f"{where}: its images have no field {key!r}. They have {known}.")
+
+    def _find(self, entry: dict[str, Any], source: str) -> str | None:
+        return self._download.images.find(_file_name(entry), source, _split_of(source))
+
+
+def _label(
+    entry: dict[str, Any],
+    objects: list[_Annotation],
+    classes: list[str],
+    path: str,
+    outlines: ScratchWriter | None,
+) -> SourceBoxes | SourceMask:
+    size = int(float(str(entry.get("height") or 0))), int(float(str(entry.get("width") or 0)))
+    if outlines is None:
+        corners = [_corners(each) for each in objects]
+        return SourceBoxes.of(corners, classes, [bool(each.iscrowd) for each in objects], size=size)
+    if any(bytes(each.segmentation) in (b"null", b"[]") for each in objects):
+        raise ValueError("an object has no polygon or RLE, so its mask can't be painted")
+    data = msgspec.json.encode([size, classes, [each.segmentation for each in objects]])
+    offset = outlines.position
+    outlines.add(data)
+    return SourceMask(
+        path,
+        len(data),
+        str(Checksum(data)),
+        offset,
+        (BACKGROUND, *sorted({*classes} - {BACKGROUND})),
+    )
+
+
+def _corners(annotation: _Annotation) -> Sequence[float]:
+    if annotation.bbox and len(annotation.bbox) == 4:
+        x, y, width, height = annotation.bbox
+        return x, y, x + width, y + height
+    try:
+        polygons = msgspec.json.decode(annotation.segmentation, type=list[list[float]])
+        xs, ys = ([n for polygon in polygons for n in polygon[axis::2]] for axis in (0, 1))
+        return min(xs), min(ys), max(xs), max(ys)
+    except ValueError:
+        raise ValueError("an object has neither a bbox of four numbers nor a polygon") from None
+
+
+def _name_of(annotation: _Annotation, names: dict[Any, str], where: str) -> str:
+    if (name := names.get(_plain(annotation.category_id))) is None:
+        known = ", ".join(map(str, list(names)[:10])) or "none"
+        raise DataError(
+            f"{where}: the image {annotation.image_id} has the category_id "
+            f"{annotation.category_id}, and the categories' ids are {known}"
+            f"{', ...' if len(names) > 10 else ''}. Add that category, or mend the ids: they may "
+            "all be off by one."
+        )
+    return name
+
+
+def _classes(files: Iterable[CocoFile]) -> dict[Any, str]:
+    """Classes go by name, since each file may number them in its own way."""
+    names: dict[Any, str] = {}
+    for coco in files:
+        categories = coco.categories or []
+        used = {_plain(id) for id in {each.category_id for each in coco.annotations or ()}}
+        parents = {category.supercategory for category in categories}
+        known = set(names.values())
+        for category in sorted(categories, key=lambda c: (len(str(c.id)), str(c.id))):
+            id, name = _plain(category.id), clean_class_name(str(category.name))
+            is_roboflows_parent = id == 0 and id not in used and category.name in parents
+            is_own_parent = category.supercategory == category.name
+            if name not in known and (is_own_parent or not is_roboflows_parent):
+                names[name if id in names else id] = name
+    return names
+
+
+def _by_image(annotations: Iterable[_Annotation]) -> dict[Any, list[_Annotation]]:
+    found = defaultdict(list)
+    for annotation in annotations:
+        found[_plain(annotation.image_id)].append(annotation)
+    return found
+
+
+def _plain(id: Any) -> Any:
+    """One spelling for 7 and "7"."""
+    if isinstance(id, str):
+        return int(id) if id.isdecimal() and len(id) < 100 else id
+    return id if isinstance(id, int | float) else str(id)
+
+
+def _file_name(entry: dict[str, Any]) -> str:
+    return str(entry.get("file_name") or entry.get("coco_url") or entry.get("id"))
+
+
+def _split_of(id: str) -> str | None:
+    return split_named(base_name(id)) or split_of(id)

@@ -1,0 +1,138 @@
+"""YOLO: a text file for each image, with a class and a box or a polygon on each line."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from pipelines.labels.class_names import clean_class_name
+from pipelines.source_image import SourceBoxes
+from pipelines.sources.annotated.download import BAD_ANNOTATION, Download, without_ending
+from pipelines.sources.annotated.files import split_of
+from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.format.split_names import usual_split
+
+_NAME_LISTS = r"(classes|labels)\.txt|.*\.names|_darknet\.labels"
+_LABELS_FOLDER = re.compile(r"^(.*/)?labels/", re.IGNORECASE)
+
+
+def parse_yolo(text: str, names: Mapping[int, str], *, has_keypoints: bool = False) -> SourceBoxes:
+    """Raises ValueError, or LookupError with a class number that has no name."""
+    corners, classes = [], []
+    for number, line in enumerate(text.splitlines(), start=1):
+        if not (words := line.replace(", ", " ").split()) or words[0].startswith("#"):
+            continue
+        words = words if words[1:] else words[0].split(",")
+        try:
+            label, *values = (float(word.replace(",", ".")) for word in words)
+        except ValueError:
+            values = []
+        if len(values) < 4 or not label.is_integer() or label < 0:
+            raise ValueError(f"line {number} isn't a class number and then at least four numbers")
+        if len(values) < 6 or has_keypoints:  # A fifth is a confidence or a track.
+            x, y, width, height = values[:4]
+            corners.append((x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        else:
+            xs, ys = values[:-1:2], values[1::2]
+            corners.append((min(xs), min(ys), max(xs), max(ys)))
+        classes.append(names[int(label)] if names else str(int(label)))
+    return SourceBoxes.of(corners, classes, are_shares=True)
+
+
+def import_yolo(download: Download) -> None:
+    files, config = download.annotations, _config(download)
+    names = _names(download, config)
+    download.name_classes(names)
+    images = {}
+    for id in files.named(r"(?!(classes|labels)\.txt).*\.txt"):
+        name = _LABELS_FOLDER.sub(r"\1images/", without_ending(id))
+        image = download.images.find(name, id)
+        if image and split_of(id) not in (None, split_of(image) or split_of(id)):
+            image = None  # Only its namesake in another split.
+        if image or _LABELS_FOLDER.match(id):
+            images[id] = image, name
+    if not images:
+        raise DataError(
+            f"{files.root}: it holds no .txt files that are named like its images, as YOLO's "
+            f"labels are. Give their folder with {option('annotations')}."
+        )
+    for id, text in sorted(files.texts(images, download.encoding)):
+        try:
+            objects = parse_yolo(text, names, has_keypoints="kpt_shape" in config)
+            download.add(*images[id], id, label=objects)
+        except ValueError as cause:
+            download.add(*images[id], id, rejected=(BAD_ANNOTATION, f"In {id}, {cause}."))
+        except LookupError as error:
+            raise DataError(
+                f"{files.path_of(id)}: it has the class {error}, and the names go from "
+                f"{min(names)} to {max(names)}. Name every class with {option('classes')}. If the "
+                "files count from 1, put a name for 0 first."
+            ) from None
+    # An image with no file is background, but a folder with none at all is unlabelled.
+    labelled = {posixpath.dirname(id) for id in download.added}
+    for id in download.images.images:
+        if id not in download.added and posixpath.dirname(id) in labelled:
+            download.add(id, id, id, label=SourceBoxes.of([], []))
+    _take_splits(download, config)
+    download.take_listed_splits()
+
+
+def _config(download: Download) -> dict[str, Any]:
+    found, files = {}, download.whole
+    for id, text in files.texts(files.named(r".*\.ya?ml"), download.encoding):
+        if re.search(r"\bnames\b", text):
+            try:  # As text, or the classes `no` and `on` would be truth values.
+                config = yaml.load(text, yaml.BaseLoader)
+            except (yaml.YAMLError, RecursionError) as error:
+                cause = " ".join(str(error).split())
+                raise DataError(f"{files.path_of(id)}: it isn't YAML ({cause}). Mend it.") from None
+            if isinstance(config, dict) and isinstance(config.get("names"), list | dict):
+                found[id], download.reasons[id] = config, "annotation"
+    _check_agree(download, {id: config["names"] for id, config in found.items()})
+    return found[min(found)] if found else {}
+
+
+def _names(download: Download, config: dict[str, Any]) -> dict[int, str]:
+    own, files, given = config.get("names"), download.whole, download.options.classes
+    if own is None:
+        texts = files.texts(files.named(_NAME_LISTS), download.encoding)
+        lists = {id: text.strip().splitlines() for id, text in texts}
+        _check_agree(download, lists)
+        download.reasons |= dict.fromkeys(lists, "annotation")
+        own = lists[min(lists)] if lists else []
+    pairs = list(own.items() if isinstance(own, dict) else enumerate(own))
+    if not all(str(number).isdecimal() for number, _ in pairs):
+        raise DataError(f"{files.root}: `names` must go from numbers to names. Mend its YAML file.")
+    names = dict(sorted((int(number), clean_class_name(str(name))) for number, name in pairs))
+    # A list of the same names only orders them. Any other names the numbers.
+    is_order = given is not None and len(given) == len(names) and {*given} == {*names.values()}
+    return dict(enumerate(given)) if given and not is_order else names
+
+
+def _check_agree(download: Download, names: dict[str, Any]) -> None:
+    first = min(names, default="")
+    other = next((id for id in sorted(names) if names[id] != names[first]), None)
+    if other and not download.options.classes:
+        raise DataError(
+            f"{download.whole.root}: {first} and {other} name different classes. Remove one, or "
+            f"give {option('classes')}."
+        )
+
+
+def _take_splits(download: Download, config: dict[str, Any]) -> None:
+    """For folders that aren't named for a split. The paths' beginnings are often wrong."""
+    splits: dict[str, str] = {}
+    for key in ("train", "val", "test"):
+        paths = config.get(key) or []
+        for path in paths if isinstance(paths, list) else [paths]:
+            splits.setdefault(f"/{path}".replace("\\", "/").rstrip("/"), usual_split(key) or key)
+    for id, image in download.added.items():
+        folder = f"/{posixpath.dirname(id)}"
+        fitting = (
+            s for path, s in splits.items() if path.endswith(folder) or folder.endswith(path)
+        )
+        if not image.split and (split := next(fitting, None)):
+            download.added[id] = replace(image, split=split)
