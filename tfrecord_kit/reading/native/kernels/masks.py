@@ -43,7 +43,7 @@ def fill_masks(
         file, height, width = data[max(spans[n, 0], 0) : spans[n, 1]], sizes[n, 0], sizes[n, 1]
         if (
             len(file) > _STREAM_AT + _TRAILER
-            and read_big_endian(file, 16) == height << 32 | width
+            and read_big_endian(file, 16) == width << 32 | height
             and read_big_endian(file, 24) >> 24 == _GREY_8_BITS
             and read_big_endian(file, 33) == (len(file) - 57) << 32 | _IDAT
             and _inflate(file, rows[: height * (width + 1) + SPARE], classes, tables)
