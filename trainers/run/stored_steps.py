@@ -7,6 +7,7 @@ import numpy as np
 
 from tfrecord_kit import augment
 from tfrecord_kit.augment.plan import title_of
+from tfrecord_kit.augment.steps.base import PythonStep
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class StoredStep:
         if isinstance(item, str):
             return cls(item.strip())
         kind = type(item)
-        if kind is augment.NumpyStep or kind is not getattr(augment, kind.__name__, None):
+        if isinstance(item, PythonStep) or kind is not getattr(augment, kind.__name__, None):
             return cls(str(item) if is_dataclass(item) else title_of(item), is_own=True)
+        if kind is augment.RandomApply:
+            inner = [cls.of(step) for step in item.steps]
+            steps = [{"name": step.name, "settings": step.settings} for step in inner]
+            settings = {"steps": steps, "probability": float(item.probability)}
+            return cls(kind.__name__, settings, is_own=any(step.is_own for step in inner))
         given, defaults = (_settings_of(step) for step in (item, kind()))
         return cls(kind.__name__, {key: given[key] for key in given if given[key] != defaults[key]})
 
@@ -34,6 +40,8 @@ class StoredStep:
         if self.is_own or self.name not in augment.__all__:
             return None if self.is_own else self.name
         settings = {key: tuple(v) if isinstance(v, list) else v for key, v in self.settings.items()}
+        if "steps" in settings:
+            settings["steps"] = [StoredStep(**step).rebuilt() for step in settings["steps"]]
         return getattr(augment, self.name)(**settings)
 
     def __repr__(self) -> str:

@@ -53,3 +53,14 @@ def test_a_function_that_is_named_like_a_step_of_ours_resumes_and_is_not_taken_f
 def test_an_unknown_task_is_damage(finished):
     with pytest.raises(RunError, match=r"damaged.*the task can't be 'ranking'"):
         loaded(finished, 3, task="ranking")
+
+
+def test_steps_within_steps_are_stored_and_built_again(finished):
+    inner = augment.RandomApply(augment.Blur(sigma=(1, 3)), 0.1)
+    steps = [augment.RandomApply(["grayscale", inner], 0.8), augment.ExampleStep(cutout)]
+    stored = tuple(map(StoredStep.of, steps))
+
+    run = loaded(finished, 3, augment=[vars(step) for step in stored])
+
+    assert run.settings.augment == stored
+    assert [step.rebuilt() for step in run.settings.augment] == [steps[0], None]
