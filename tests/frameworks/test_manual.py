@@ -91,6 +91,12 @@ def test_a_training_script_learns_the_colours(output_of, name):
     assert int(re.search(r"epoch 3: accuracy (\d+)%", output_of(name))[1]) > 90
 
 
+def test_the_script_with_two_views_learns_to_match_them(output_of):
+    losses = re.findall(r"loss (\S+)", output_of("torch_two_views.py"))
+
+    assert float(losses[-1]) < 3.3 < float(losses[0]) + 0.5  # Guessing gives log(63), or 4.1.
+
+
 def test_the_grain_script_resumes(output_of):
     lines = dict(line.split(": ") for line in output_of("grain_source.py").splitlines())
 

@@ -154,7 +154,8 @@ def needs_native(step: Step) -> bool:
 
 def hides_moves(step: Step) -> bool:
     """Whether a step may move pixels and give no matrix for it."""
-    return not is_per_example(step) and getattr(step, "moves_pixels", True)
+    is_followed = is_per_example(step) or isinstance(step, ExampleStep)  # That one sees the boxes.
+    return not is_followed and getattr(step, "moves_pixels", True)
 
 
 def title_of(step: Step) -> str:

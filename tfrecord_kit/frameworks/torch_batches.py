@@ -138,7 +138,7 @@ def as_tensors(batch: Batch, layout: Layout) -> Any:
     tensors = {name: _tensor(values) for name, values in batch.items()}
     if "label" in batch and batch["label"].dtype == np.uint8:  # A mask's classes.
         tensors["label"] = torch.from_numpy(batch["label"].astype(np.int64))
-    return layout.arrange(tensors | {"image": tensors["image"].permute(0, 3, 1, 2)})
+    return layout.arrange(tensors | {n: tensors[n].movedim(-1, -3) for n in layout.pixel_names})
 
 
 def state_at(step: int, plan: ReadPlan) -> dict[str, Any]:

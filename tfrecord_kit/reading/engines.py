@@ -93,9 +93,11 @@ def _needing_native(options: BatchOptions, stored: StoredDataset | None) -> Iter
         yield 'fit="pad"'
     if "transform" in (options.features or ()):
         yield 'The feature "transform"'
+    if options.views:
+        yield "views="
+    augment = plan_augmentation(options.augment)
+    yield from map(title_of, filter(needs_native, augment.steps))
     if isinstance(options, TrainBatchOptions):
-        augment = plan_augmentation(options.augment)
-        yield from map(title_of, filter(needs_native, augment.steps))
         if isinstance(augment.crop, ScaleJitter):
             yield title_of(augment.crop)
         if options.balance:

@@ -42,7 +42,7 @@ def sample_options(stored: StoredDataset, options: BatchOptions) -> EvalBatchOpt
     asked = [name for name in options.features or ("image", "label") if name in known]
     shared = {field.name: getattr(options, field.name) for field in fields(BatchOptions)}
     shared |= dict.fromkeys(["augment", "cache", "host", "input_context"])
-    shared |= {"batch_size": 1, "parallelism": 1}
+    shared |= {"batch_size": 1, "parallelism": 1, "box_format": "xyxy"}
     shared["features"] = [*asked, *seen_by_steps(stored, options), "weight"]
     if not options.views:
         shared |= {"dtype": "uint8", "normalize": None}
@@ -69,7 +69,7 @@ def check_extras(stored: StoredDataset, options: BatchOptions) -> None:
                 f"views= can't go with the feature {name!r}, which belongs to no view. Leave it "
                 "out. For the plain image, add a View with no steps."
             )
-    if options.image_size is not None:
-        raise OptionError("Each View has its own size. Leave out image_size.")
+    if options.image_size is not None or options.fit not in (None, "crop"):
+        raise OptionError("Each View has its own size, and crops. Leave out image_size and fit.")
     if options.cache == "decoded":
         raise OptionError('Views are cut as part of decoding. Use cache="encoded".')

@@ -1,6 +1,6 @@
 """What a batch holds, and the tuple or dict in which users get it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,16 +29,27 @@ class Field(NamedTuple):
 class Layout:
     """The names that a batch has, and how they are arranged for the user."""
 
-    def __init__(self, stored: StoredDataset, options: BatchOptions) -> None:
+    def __init__(
+        self, stored: StoredDataset, options: BatchOptions, added: Sequence[str] | None = ()
+    ) -> None:
+        """`added` are the features that ExampleSteps add, or None until those are known."""
         if options.with_ids and not stored.schema.id:
             raise OptionError(f"{stored.root}: the records have no ids. Leave out with_ids.")
         self._columns = chosen_columns(stored, options.columns or ())
+        self._columns |= {name: name for name in added or ()}
+        self.pixel_names = "image", *(options.views or ())
         self._is_dict = options.features is not None
         names = [*(options.features or ("image", "label")), *self._columns.values()]
         names += ["id"] * bool(options.with_ids)
         weight = ["weight"] * isinstance(options, EvalBatchOptions)
-        known = [*stored.schema.features, "transform", *weight]
-        for name in options.features or ():
+        known = [
+            *stored.schema.features,
+            "transform",
+            *weight,
+            *(options.views or ()),
+            *(added or ()),
+        ]
+        for name in options.features or () if added is not None else ():
             _check_is_known(stored, name, known, "feature")
         self.names = list(dict.fromkeys(names + weight))
         self._parts: list[str] = []
@@ -55,8 +66,9 @@ class Layout:
         """A batch's arrays, tensors or specs, less any names that it lacks, as users get them."""
         if self._parts:
             batch = {**batch, "label": {part: batch[_PART + part] for part in self._parts}}
+        batch = {name: batch[name] for name in self.names if name in batch}
         if self._is_dict:
-            return {name: batch[name] for name in self.names if name in batch}
+            return batch
         inputs = batch["image"]
         if self._columns:
             inputs = {"image": inputs} | {c: batch[name] for c, name in self._columns.items()}

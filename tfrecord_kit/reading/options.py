@@ -1,7 +1,7 @@
 """The reader's settings, checked before anything is built."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, get_args
@@ -15,6 +15,7 @@ from tfrecord_kit.errors import OptionError
 from tfrecord_kit.images.box_geometry import BoxFormat
 from tfrecord_kit.images.geometry import Fit, Interpolation
 from tfrecord_kit.reading.normalization import Normalize
+from tfrecord_kit.reading.views import View, checked_views
 
 ImageSize = int | str | tuple[int, int]
 Cache = Literal["encoded", "decoded"]
@@ -67,6 +68,8 @@ class BatchOptions:
     dtype: Any = "uint8"
     normalize: Normalize | None = None
     features: str | Iterable[str] | None = None
+    views: Mapping[str, View] | None = None
+    augment: Augment | Sequence[Augment] | None = ()
     columns: str | Iterable[str] | None = None
     with_ids: bool = False
     box_format: BoxFormat = "xyxy"
@@ -81,6 +84,10 @@ class BatchOptions:
         for name in ("features", "columns"):
             if (names := getattr(self, name)) is not None:
                 object.__setattr__(self, name, (names,) if isinstance(names, str) else (*names,))
+        if self.views is not None:
+            object.__setattr__(self, "views", checked_views(self.views))
+            names = dict.fromkeys([*self.views, *(self.features or ())])
+            object.__setattr__(self, "features", (*names,))
         if self.features == ():
             raise wrong_option("features", "a list of one or more names", [])
         check_whole(self, "batch_size", "parallelism", "max_boxes")
@@ -122,7 +129,6 @@ class TrainBatchOptions(BatchOptions):
     """The arguments of `train_batches` and `train_arrays`."""
 
     split: Splits = field(default="train", kw_only=False)
-    augment: Augment | Sequence[Augment] | None = ()
     seed: int = 0
     start_step: int = 0
     shuffle: Shuffle = Shuffle()

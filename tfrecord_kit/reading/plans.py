@@ -18,6 +18,7 @@ from tfrecord_kit.format.features import Boxes, Label
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.images.geometry import Fit
 from tfrecord_kit.reading.cropping import Cropping
+from tfrecord_kit.reading.extras import Added, check_extras, seen_by_steps, view_bytes, view_fields
 from tfrecord_kit.reading.fields import Field, Layout, field_of, spatial_fields
 from tfrecord_kit.reading.hosts import HostShare, share_of
 from tfrecord_kit.reading.label_maps import label_maps_of
@@ -55,7 +56,12 @@ class ReadPlan:
         self, stored: StoredDataset, options: BatchOptions, share: HostShare, **crop: Any
     ) -> None:
         self.stored, self.options, self.share = stored, options, share
-        self.layout, image = Layout(stored, options), stored.schema.image
+        check_extras(stored, options)
+        self.augment, self.seed = plan_augmentation(options.augment), getattr(options, "seed", 0)
+        # What ExampleSteps add is found by running them, which the native engine does.
+        self.added: Added | None = None if self.augment.example_steps else ()
+        self.layout = Layout(stored, options, None if self.added is None else ())
+        image = stored.schema.image
         self.spatial_label = _spatial_label(stored, options)
         # Whether anything follows the pixels' moves.
         self.follows = bool(self.spatial_label) or "transform" in self.layout.names
@@ -72,12 +78,13 @@ class ReadPlan:
         self.normalization = normalization_of(options.normalize, self.dtype, image.channels)
         self.threads = options.parallelism or usable_cores()
         self.image_shape = (*self.cropping.size, image.channels)
-        self.image_bytes = math.prod(self.image_shape)
+        self.image_bytes = math.prod(self.image_shape) + view_bytes(stored, options)
         # Besides its image, an example has features that are parsed, and constants for the rest.
         names, known = [n for n in self.layout.names if n != "image"], stored.schema.features
         names = [name for name in names if name != "label" or not self.spatial_label]
+        names += seen_by_steps(stored, options)
         self.features = {name: known[name] for name in names if name in known}
-        self.constants = {name: _CONSTANTS[name] for name in names if name not in known}
+        self.constants = {n: _CONSTANTS[n] for n in names if n in _CONSTANTS and n not in known}
         self.fields = {name: field_of(feature) for name, feature in self.features.items()}
         self.fields |= {name: Field(c.shape, c.dtype) for name, c in self.constants.items()}
         if self.spatial_label:
@@ -88,16 +95,33 @@ class ReadPlan:
         return type(self)(self.stored, options, share_of(options.host, options.batch_size))
 
     def delivered_fields(self) -> dict[str, Field]:
-        return self.fields | {"image": Field(self.image_shape, self.dtype)}
+        made = view_fields(self.stored, self.options)
+        made |= {name: field for own in self.added or () for name, field in own.items()}
+        return self.fields | made | {"image": Field(self.image_shape, self.dtype)}
+
+    def add_features(self, added: Added) -> None:
+        self.added = added
+        self.layout = Layout(self.stored, self.options, [name for own in added for name in own])
+
+    def keyed_steps(self, *, on_batches: bool) -> Iterator[tuple[Step, int]]:
+        """Each step with the key of its draws, which follows from its place in the list."""
+        for number, step in enumerate(self.augment.steps):
+            if (number >= len(self.augment.on_chunks)) == on_batches:
+                yield step, key_for(self.seed, f"augment {number}")
 
     def is_optional(self, name: str) -> bool:
         """Whether a record may lack a feature."""
-        return name == "label" and self.labels_optional
+        return name == "label" and (self.labels_optional or not self.wants_labels)
+
+    @property
+    def wants_labels(self) -> bool:
+        """False where they are parsed only for an ExampleStep to see."""
+        return self.options.asks_for("label") or bool(getattr(self.options, "balance", None))
 
     @property
     def checks_labels(self) -> bool:
         """Whether reading must stop at a label from which no loss can be computed."""
-        is_doubtful = not self.labels_optional and self.stored.schema.inferred.label_is_class
+        is_doubtful = not self.is_optional("label") and self.stored.schema.inferred.label_is_class
         return is_doubtful and "label" in self.features
 
     @property
@@ -185,12 +209,6 @@ class TrainPlan(ReadPlan):
             seed=self.options.seed,
         )
 
-    def keyed_steps(self, *, on_batches: bool) -> Iterator[tuple[Step, int]]:
-        """Each step with the key of its draws, which follows from its place in the list."""
-        for number, step in enumerate(self.augment.steps):
-            if (number >= len(self.augment.on_chunks)) == on_batches:
-                yield step, key_for(self.options.seed, f"augment {number}")
-
     def _check_can_balance(self, power: float) -> None:
         """Refuses windows too small for the rarest class, since only what is in one is drawn."""
         stored, names = self.stored, self.stored.split_names(self.options.split)
@@ -235,7 +253,8 @@ class TrainPlan(ReadPlan):
         raise OptionError(f'{why}, so cache="decoded" would {effect}. Use cache="encoded".')
 
     def _check(self, stored: StoredDataset, options: TrainBatchOptions) -> None:
-        if (self.augment.crop or self.augment.steps) and not options.asks_for("image"):
+        on_images = self.augment.crop or len(self.augment.steps) > len(self.augment.example_steps)
+        if on_images and not (options.asks_for("image") or options.views):
             raise OptionError('augment= changes the images. Add "image" to features=.')
         if self.augment.mixes_labels and not options.asks_for("label"):
             raise OptionError('MixUp and CutMix mix the labels too. Add "label" to features=.')

@@ -11,8 +11,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from tfrecord_kit.common.threads import ThreadedIterator, owns_threads
+from tfrecord_kit.reading.extras import sample_options
 from tfrecord_kit.reading.fields import Batch, empty_batch
+from tfrecord_kit.reading.hosts import share_of
 from tfrecord_kit.reading.native.filling import BatchFiller, Chunk, GroupRange, Part
+from tfrecord_kit.reading.native.own_steps import fields_added
 from tfrecord_kit.reading.native.windows import (
     DecodedCache,
     Source,
@@ -34,6 +37,12 @@ class BatchArrays(ABC):
 
     def __init__(self, plan: ReadPlan) -> None:
         self.plan = plan
+        if plan.added is None:
+            sample = EvalPlan(
+                plan.stored, sample_options(plan.stored, plan.options), share_of(None, 1)
+            )
+            with closing(EvalArrays(sample).steps()) as batches:
+                plan.add_features(fields_added(plan, batches))
         self._cache: Source | None = None
         self._cache_locks: dict[int, threading.Lock] = {}  # By process: a fork may copy it held.
 

@@ -14,12 +14,11 @@ import numpy as np
 
 from tfrecord_kit.augment.draws import draws_at
 from tfrecord_kit.augment.native.canvas import Canvas
-from tfrecord_kit.augment.plan import is_per_example, title_of
-from tfrecord_kit.augment.steps.base import NumpyStep
+from tfrecord_kit.augment.plan import is_per_example
+from tfrecord_kit.augment.steps.base import ExampleStep
 from tfrecord_kit.augment.steps.mixing import Mixing
 from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.common.threads import ordered_map
-from tfrecord_kit.errors import OptionError
 from tfrecord_kit.images.geometry import Matrices
 from tfrecord_kit.images.programs import Program, no_outputs, run
 from tfrecord_kit.reading.fields import Batch, empty_batch, rows_of
@@ -27,10 +26,12 @@ from tfrecord_kit.reading.native.buffers import BufferPool
 from tfrecord_kit.reading.native.decoding import NativeDecoder, StoredImages
 from tfrecord_kit.reading.native.following import Follower, StoredMasks
 from tfrecord_kit.reading.native.kernels.pixels import conversion, gains_and_offsets, gather_rows
+from tfrecord_kit.reading.native.own_steps import ExampleRows, run_on_images
 from tfrecord_kit.reading.native.parser import RowParser
+from tfrecord_kit.reading.native.views import PreparedViews, ViewMaker
 from tfrecord_kit.reading.native.windows import DecodedCache, OrderedRows
 from tfrecord_kit.reading.native.workload import workload_of
-from tfrecord_kit.reading.plans import ReadPlan, TrainPlan
+from tfrecord_kit.reading.plans import EvalPlan, ReadPlan
 
 
 @dataclass(slots=True)
@@ -43,6 +44,9 @@ class Part:
     completes: Batch | None = None  # The batch whose last part this is.
     filled: list[tuple[int, Integers]] = field(default_factory=list)  # First rows, and indices.
 
+    def cut(self, rows: slice) -> "Part":
+        return Part(self.images[rows], rows_of(self.fields, rows), rows_of(self.delivered, rows))
+
 
 class _Prepared(NamedTuple):
     fields: Batch
@@ -50,6 +54,7 @@ class _Prepared(NamedTuple):
     program: Program
     moves: Matrices | None = None  # Only where something follows them.
     masks: StoredMasks | None = None
+    views: PreparedViews | None = None
 
 
 @dataclass
@@ -92,43 +97,52 @@ class BatchFiller:
         self._lock = threading.Lock()
         self._chunk_steps: list[tuple[Any, int]] = []
         self._batch_steps: list[tuple[Any, int]] = []
-        if isinstance(plan, TrainPlan) and last_stage in ("augment", "batch"):
+        if last_stage in ("augment", "batch"):
             self._chunk_steps += plan.keyed_steps(on_batches=False)
             self._batch_steps += plan.keyed_steps(on_batches=True)
         self._is_float = plan.dtype != np.uint8 and last_stage == "batch" and plan.has_images
         self._conversion = conversion(plan.dtype) if self._is_float else None
         self._gains_and_offsets = gains_and_offsets(plan.normalization)
-        delivered = plan.delivered_fields()
-        self._mixed_fields = {n: delivered[n] for n, f in plan.fields.items() if delivered[n] != f}
-        self._workload = workload = workload_of(plan, whole_parts=bool(self._batch_steps))
+        self._whole_parts = bool(self._batch_steps) and plan.augment.needs_whole_parts
+        self._workload = workload = workload_of(plan, whole_parts=self._whole_parts)
+        self._views = ViewMaker(plan, in_bulk=workload.in_bulk) if plan.options.views else None
         self._decoder = NativeDecoder(plan.stored.schema, plan.cropping, in_bulk=workload.in_bulk)
         self._follower = Follower(plan) if plan.follows and last_stage != "parse" else None
         shape, kept = (plan.share.step_size, *plan.image_shape), workload.steps_in_flight + 3
         self._images = BufferPool(shape, np.uint8, kept=kept)
         self._floats = BufferPool(shape, plan.dtype, kept=kept)
+        self._delivered = made = plan.delivered_fields()
+        self._view_buffers = {
+            name: BufferPool((shape[0], *made[name].shape), plan.dtype, kept=kept)
+            for name in plan.options.views or ()
+        }
+        pooled = "image", *self._view_buffers
+        self._made = {n: f for n, f in made.items() if n not in pooled and f != plan.fields.get(n)}
 
     def new_batch(self, parts: int) -> list[Part]:
         """The parts through which to fill an empty batch."""
         plan, rows = self._plan, self._plan.share.step_size
         images, fields = self._images.take(), empty_batch(plan.fields, rows)
-        delivered = empty_batch(self._mixed_fields, rows) if self._mixed_fields else {}
+        delivered = empty_batch(self._made, rows)
+        delivered |= {name: buffers.take() for name, buffers in self._view_buffers.items()}
         if self._is_float:
             delivered["image"] = self._floats.take()
         batch = {"image": images, **fields, **delivered}
         if parts == 1:
             return [Part(images, fields, delivered, batch)]
         size = rows // parts
-        views = [
-            Part(images[own], rows_of(fields, own), rows_of(delivered, own))
-            for own in (slice(at, at + size) for at in range(0, rows, size))
-        ]
-        views[-1].completes = batch
-        return views
+        whole = Part(images, fields, delivered)
+        cut = [whole.cut(slice(at, at + size)) for at in range(0, rows, size)]
+        cut[-1].completes = batch
+        return cut
 
     def groups(self, windows: Iterable[OrderedRows]) -> Iterator[GroupRange]:
         """A stream's examples. Within a window, a group ends where a chunk does."""
-        size, taken = self._workload.group_size, 0
+        size, taken, plan = self._workload.group_size, 0, self._plan
         for ordered in windows:
+            if isinstance(plan, EvalPlan):  # An example's index is its place in the split.
+                first = plan.share.bounds(plan.blocks.num_records)[0] if plan.blocks else 0
+                ordered = ordered._replace(indices=first + taken + ordered.rows)
             for end in range(size - taken % size, len(ordered.rows) + size, size):
                 if length := len((group := ordered.cut(max(end - size, 0), end)).rows):
                     yield GroupRange(_Group(group), 0, length)
@@ -164,17 +178,18 @@ class BatchFiller:
         # Results are taken in order, so by this one's turn every chunk before it is done too.
         completes = part.completes if rows.stop == len(part.images) else None
         if examples is None:
-            for values in part.images, *part.delivered.values():
-                values[rows] = 0
-            for name, values in part.fields.items():
-                values[rows] = self._plan.fields[name].padding
+            part.images[rows] = 0
+            for name, values in (part.fields | part.delivered).items():
+                values[rows] = self._delivered[name].padding
             return completes
         self._load(examples, part, rows)
         if self._stop.is_set():
             return None
-        if self._batch_steps:
+        indices = examples.group.ordered.indices[examples.begin : examples.end]
+        if self._batch_steps and not self._whole_parts:
+            self._augment_together(part.cut(rows), indices)
+        elif self._batch_steps:
             with self._lock:
-                indices = examples.group.ordered.indices[examples.begin : examples.end]
                 part.filled.append((rows.start, indices))
                 if sum(len(indices) for _, indices in part.filled) < len(part.images):
                     return completes
@@ -191,7 +206,10 @@ class BatchFiller:
         group, begin, end = examples
         with group.lock:
             group.prepared = group.prepared or self._prepare(group.ordered)
-        (fields, stored, program, moves, masks), source = group.prepared, group.ordered.source
+        (fields, stored, program, moves, masks, views), source = (
+            group.prepared,
+            group.ordered.source,
+        )
         own = (
             group.ordered.rows[begin:end] if isinstance(source, DecodedCache) else slice(begin, end)
         )
@@ -201,7 +219,11 @@ class BatchFiller:
             self._follower.move(rows_of(part.fields, rows), moves[begin:end], masks, begin)
         images, program = part.images[rows], program.cut(begin, end)
         outputs = self._outputs(part, rows)
-        if stored:
+        if self._views and views:
+            self._views.fill(
+                views, range(begin, end), rows_of(part.delivered, rows), self._stop.is_set
+            )
+        elif stored:
             self._decoder.decode(stored, begin, images, program, outputs, self._stop.is_set)
         elif isinstance(source, DecodedCache) and self._plan.has_images:
             begins = group.ordered.rows[begin:end] * self._plan.image_bytes
@@ -224,6 +246,14 @@ class BatchFiller:
             return _Prepared(source.fields, None, canvas.program(), moves)
         parser, images = RowParser(self._plan, source, rows), None
         spans, fields = parser.images() if self._plan.has_images else None, parser.fields(indices)
+        if self._views and self._last_stage != "parse":
+            views = self._views.prepare(
+                source.data,
+                parser.images(),
+                indices=indices,
+                fault=lambda n, reason: source.fault(int(rows[n]), reason),
+            )
+            return _Prepared(fields, None, canvas.program(), views=views)
         if spans is not None and self._last_stage != "parse":
             images = self._decoder.open(
                 source.data,
@@ -243,6 +273,7 @@ class BatchFiller:
         if (one_hot := part.delivered.get("label")) is not None:
             one_hot[:] = part.fields["label"][:, None] == np.arange(one_hot.shape[1])
         canvas = Canvas(images.shape, notes_moves=self._plan.follows)
+        added = self._plan.added or ()
         for step, key in self._batch_steps:
             if is_per_example(step):
                 step.on_canvas(canvas, draws_at(np, key, indices, step.num_draws))
@@ -253,8 +284,12 @@ class BatchFiller:
             seed = np.array([key, indices[0]])
             if isinstance(step, Mixing):
                 step.on_arrays(images, (part.fields | part.delivered)["label"], seed)
+            elif isinstance(step, ExampleStep):
+                batch = part.fields | part.delivered | {"image": images}
+                ExampleRows.of(self._plan, batch).run(step, key, indices, added)
+                added = added[1:]
             else:
-                _run_own_step(step, images, seed)
+                run_on_images(step, images, seed)
         if self._conversion:
             canvas.add(self._conversion, canvas.every_row, *self._gains_and_offsets)
         self._follow(canvas, part)
@@ -263,15 +298,3 @@ class BatchFiller:
     def _follow(self, canvas: Canvas, part: Part) -> None:
         if self._follower:
             self._follower.move(part.fields, canvas.moves())
-
-
-def _run_own_step(step: Any, images: Bytes, seed: Integers) -> None:
-    result = (step.function if isinstance(step, NumpyStep) else step)(images, seed)
-    if not isinstance(result, np.ndarray) or (result.dtype, result.shape) != ("u1", images.shape):
-        given = f"{result.dtype} {result.shape}" if isinstance(result, np.ndarray) else type(result)
-        raise OptionError(
-            f"The augmentation {title_of(step)} must return a uint8 NumPy array of shape "
-            f"{images.shape}, not {given}."
-        )
-    if result is not images:
-        images[:] = result

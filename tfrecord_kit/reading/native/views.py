@@ -1,10 +1,11 @@
 """Makes each image's views from one decoding of it.
 
-All boxes are drawn first. The decoder then gives only the part that they cover, at the smallest
-scale that is enough for every one of them. A few such parts are held at a time, and one compiled
-call for each `View` cuts and augments all that it has of them.
+All boxes are drawn first. The image is then decoded at the smallest scale that is enough for every
+one of them, and only in part if they cover little. A few images are held at a time, and one
+compiled call for each `View` cuts and augments all its pictures of them.
 """
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,8 +20,8 @@ from tfrecord_kit.augment.steps.base import ExampleStep
 from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.common.threads import ByteBudget
 from tfrecord_kit.images.geometry import JPEG_SCALES
-from tfrecord_kit.images.jpeg import decoder
-from tfrecord_kit.images.programs import Program, empty_program, no_outputs, run
+from tfrecord_kit.images.jpeg.workspace import LANES
+from tfrecord_kit.images.programs import Program, no_outputs, run
 from tfrecord_kit.images.resampling import RESAMPLER
 from tfrecord_kit.reading.cropping import Cropping
 from tfrecord_kit.reading.fields import Batch
@@ -32,13 +33,13 @@ from tfrecord_kit.reading.native.decoding import (
     StoredImages,
 )
 from tfrecord_kit.reading.native.kernels.pixels import conversion, gains_and_offsets
-from tfrecord_kit.reading.native.kernels.views import SPARE_PIXELS, cut_views
-from tfrecord_kit.reading.native.own_steps import run_on_examples, run_on_images
+from tfrecord_kit.reading.native.kernels.views import SPARE_BYTES, cut_views
+from tfrecord_kit.reading.native.own_steps import ExampleRows, run_on_images
 from tfrecord_kit.reading.plans import ReadPlan
 from tfrecord_kit.reading.views import View
 
 # A thread decodes this much at once, or enough for the decoder's lanes, within the larger bound.
-_USUAL_BYTES, _MOST_BYTES, _LANES = 6_000_000, 48_000_000, 4
+_USUAL_BYTES, _MOST_BYTES = 8_000_000, 48_000_000
 _DECODED = ByteBudget(800_000_000)  # Shared by every reader in the process.
 os.register_at_fork(after_in_child=_DECODED.reset)
 
@@ -62,7 +63,8 @@ class ViewMaker:
     """Makes the views that a plan asks for."""
 
     def __init__(self, plan: ReadPlan, *, in_bulk: bool) -> None:
-        image = self._image = plan.stored.schema.image
+        image = plan.stored.schema.image
+        self._channels = image.channels
         self._cutters = [_Cutter(plan, *item) for item in (plan.options.views or {}).items()]
         size = image.size or (1, 1)
         whole = Cropping(stored_size=image.size, size=size)
@@ -72,21 +74,19 @@ class ViewMaker:
         self, data: Bytes, spans: Integers, *, indices: Integers, fault: Fault
     ) -> PreparedViews:
         stored = self._decoder.open(data, spans, indices=indices, fault=fault)
-        jobs, kinds = stored.jobs, stored.kinds
-        sizes = np.stack([jobs["header"]["height"], jobs["header"]["width"]], axis=1)
+        jobs, kinds, sizes = stored.jobs, stored.kinds, stored.sizes
         crops = [cutter.crops(sizes, indices) for cutter in self._cutters]
         places = np.hstack([places for _, places, _ in crops]).min(axis=1)
         scales = np.where((kinds == JPEG) | (kinds == OTHER_JPEG), np.take(JPEG_SCALES, places), 1)
         boxes = [own / scales[:, None, None] for own, _, _ in crops]
-        begins, ends = np.zeros_like(sizes), -(-sizes // scales[:, None])
-        if stored.has_batch_jpegs:  # The other decoders give whole images.
-            reaches = np.hstack(
-                [c.reaches(own) for c, own in zip(self._cutters, boxes, strict=True)]
-            )
-            rows = kinds == JPEG
-            begins[rows] = np.maximum(reaches[rows, :, :2].min(axis=1), 0) & ~1
-            ends[rows] = np.minimum(reaches[rows, :, 2:].max(axis=1), ends[rows])
-        jobs["scale"], jobs["box"], jobs["copies"] = scales, np.hstack([begins, ends - begins]), 1
+        wholes = -(-sizes // scales[:, None])
+        reaches = np.hstack([c.reaches(own) for c, own in zip(self._cutters, boxes, strict=True)])
+        begins = np.maximum(reaches[..., :2].min(axis=1), 0)
+        sides = np.minimum(reaches[..., 2:].max(axis=1), wholes) - begins
+        # Taking out a part costs a pass, which only a small one of a JPEG repays.
+        is_whole = (kinds != JPEG) | (2 * sides.prod(axis=1) > wholes.prod(axis=1))
+        begins[is_whole], sides[is_whole] = 0, wholes[is_whole]
+        jobs["scale"], jobs["box"] = scales, np.hstack([begins, sides])
         drawn = []
         for cutter, own, (_, _, own_indices) in zip(self._cutters, boxes, crops, strict=True):
             own[..., :2] -= begins[:, None]
@@ -97,37 +97,28 @@ class ViewMaker:
         self, prepared: PreparedViews, span: range, batch: Batch, is_stopped: Callable[[], bool]
     ) -> None:
         """Fills the rows of `batch` with the views of a span of the group."""
-        sizes = prepared.stored.jobs["box"][span.start : span.stop, 2:].astype(np.int64)
-        pixels = int(sizes.prod(axis=1).max()) + SPARE_PIXELS
-        most = pixels * self._image.channels
-        count = max(_USUAL_BYTES // most, min(_LANES, _MOST_BYTES // most), 1)
-        count = -(-len(span) // -(-len(span) // count))
-        with _DECODED.holding(count * most):
-            sources = np.empty((count, most), np.uint8)
-            for at in range(0, len(span), count):
-                if is_stopped():
-                    return
-                rows, first = slice(at, at + count), span.start + at
-                self._decode(prepared.stored, first, sizes[rows], sources)
+        jobs, first = prepared.stored.jobs, span.start
+        while first < span.stop and not is_stopped():
+            sizes = jobs["box"][first : span.stop, 2:].astype(np.int64)
+            shape = _frames_for(sizes, self._channels)
+            count, num_bytes, row = shape[0], math.prod(shape), first - span.start
+            jobs["margins"][first : first + count] = shape[1:3] - sizes[:count]
+            with _DECODED.holding(num_bytes):
+                frames = np.empty(num_bytes + SPARE_BYTES, np.uint8)[:num_bytes].reshape(shape)
+                self._decoder.decode(prepared.stored, first, frames)
                 for cutter, drawn in zip(self._cutters, prepared.drawn, strict=True):
-                    cutter.cut(sources, sizes[rows], drawn, first, batch[cutter.name][rows])
+                    target = batch[cutter.name][row : row + count]
+                    cutter.cut(frames, sizes[:count], drawn, first, target)
+                del frames
+            first += count
 
-    def _decode(self, stored: StoredImages, first: int, sizes: Integers, sources: Bytes) -> None:
-        """Puts each image's part at the start of a row of `sources`."""
-        count, channels = len(sizes), self._image.channels
-        jobs = stored.jobs[first : first + count]
-        if self._image.is_raw and self._image.size:
-            images = np.empty((count, *self._image.size, channels), np.uint8)
-            self._decoder.decode(stored, first, images)
-            sources[:count, : images[0].size] = images.reshape(count, -1)
-            return
-        if stored.has_batch_jpegs:
-            slots = sources[:count].reshape(count, -1, 1, channels)
-            decoder.decode(stored.data, jobs, slots, empty_program(count), no_outputs(count))
-        singly = stored._replace(has_batch_jpegs=False)
-        for n in np.flatnonzero(jobs["scan_end"] == decoder.DECLINED).tolist():
-            image = sources[n, : sizes[n].prod() * channels].reshape(1, *sizes[n], channels)
-            self._decoder.decode(singly, first + n, image)
+
+def _frames_for(sizes: Integers, channels: int) -> tuple[int, int, int, int]:
+    """The shape of an array for the first few of these images, each in a frame that fits all."""
+    frames, counts = np.maximum.accumulate(sizes), np.arange(1, len(sizes) + 1)
+    limits = np.where(counts > LANES, _USUAL_BYTES, _MOST_BYTES)
+    count = max(int((counts * frames.prod(axis=1) * channels <= limits).sum()), 1)
+    return count, *frames[count - 1].tolist(), channels
 
 
 class _Cutter:
@@ -176,7 +167,7 @@ class _Cutter:
         return [canvas.program() for canvas in canvases]
 
     def cut(
-        self, sources: Bytes, sizes: Integers, drawn: _Drawn, first: int, target: NDArray[Any]
+        self, frames: Bytes, sizes: Integers, drawn: _Drawn, first: int, target: NDArray[Any]
     ) -> None:
         """Fills `target` with the views of the group's examples from `first` on."""
         rows, views = slice(first, first + len(sizes)), target.reshape(-1, *self._shape)
@@ -187,7 +178,7 @@ class _Cutter:
             images = np.empty((1 if is_one_pass else len(views), *self._shape), np.uint8)
             outputs = views.reshape(len(views), -1).view(np.uint8)
         state, boxes = np.empty(1, RESAMPLER), drawn.boxes[rows]
-        cut_views(state, sources, sizes, boxes, self._is_bicubic, images, programs[0], outputs)
+        cut_views(state, frames, sizes, boxes, self._is_bicubic, images, programs[0], outputs)
         for (step, key), program in zip(self._own_steps, programs[1:], strict=True):
             self._run_own(step, key, images, drawn.indices[rows])
             run(program, images, outputs)
@@ -197,7 +188,7 @@ class _Cutter:
 
     def _run_own(self, step: Step, key: int, images: Bytes, indices: Integers) -> None:
         if isinstance(step, ExampleStep):
-            run_on_examples(step, {"image": images}, key, indices.reshape(-1), added=())
+            ExampleRows({"image": images}).run(step, key, indices.reshape(-1))
             return
         # An example's views together, since the chunks depend on the number of threads.
         for own, index in zip(np.split(images, len(indices)), indices[:, 0], strict=True):

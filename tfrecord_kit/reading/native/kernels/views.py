@@ -9,13 +9,13 @@ from tfrecord_kit.images import resampling
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.programs import Output, Program, run_one
 
-SPARE_PIXELS = 32  # After an image, since the resampler reads whole vectors.
+SPARE_BYTES = 32  # After the frames, since the resampler reads whole vectors.
 
 
 @kernel
 def cut_views(
     states: NDArray[np.void],
-    sources: Pixels,
+    frames: Pixels,
     sizes: NDArray[np.int64],
     boxes: NDArray[np.float64],
     bicubic: bool,
@@ -25,7 +25,7 @@ def cut_views(
 ) -> None:
     """Resamples the boxes [N, count, 4] of N images, and runs each view's program.
 
-    Image n has `sizes[n]`, and starts row n of `sources`. A single one of `views` is used for all.
+    Image n has `sizes[n]`, at the top left of frame n. A single one of `views` is used for all.
     `states` has room for one RESAMPLER.
     """
     state, count = states[0], boxes.shape[1]
@@ -38,6 +38,6 @@ def cut_views(
         resampling.fill_tables(state, box, height, width, bicubic, tables)
         sums_length, rows_length = resampling.scratch_lengths(state)
         sums, rows = np.empty(sums_length, uint16), np.empty(rows_length, uint8)
-        ring = resampling.Ring(sources[source], width * shape[2], height, 0)
+        ring = resampling.Ring(frames[source].reshape(-1), frames[0, 0].size, height, 0)
         resampling.advance(state, tables, ring, height, sums, rows, view.reshape(-1), view[0].size)
         run_one(program, n, view, outputs[n])
