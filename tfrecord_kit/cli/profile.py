@@ -15,6 +15,7 @@ import click
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.key_options import key_options
 from tfrecord_kit.cli.loading import load_tensorflow, tensorflow_hushed
+from tfrecord_kit.cli.mixture_argument import data_argument
 from tfrecord_kit.cli.output import json_option, remark, show_json
 from tfrecord_kit.cli.training.flags import NAMES, load_trainers
 from tfrecord_kit.common.deadline import OverdueError, within
@@ -49,7 +50,7 @@ def _above_zero(text: str) -> float:
         "tfrk profile --pipeline train.py:make_dataset --arg batch_size=64",
     ),
 )
-@click.argument("data", required=False)
+@data_argument(required=False)
 @click.option(
     "--pipeline", metavar="FILE.py:FUNCTION", help="The function that builds it, in place of DATA."
 )
@@ -110,7 +111,7 @@ def _above_zero(text: str) -> float:
 @click.option("--html", metavar="OUT", help="Also write a page with charts.")
 @json_option
 def profile(
-    data: str | None,
+    data: str | dict[str, float] | None,
     pipeline: str | None,
     arguments: tuple[str, ...],
     model: str | None,
@@ -125,6 +126,7 @@ def profile(
     """Name the stage that limits the input pipeline, and measure what would help.
 
     DATA is a dataset or anyone's image records, local or in a bucket, and is read as for training.
+    For a mixture, give each dataset as PATH=WEIGHT.
     For a pipeline of your own, give --pipeline: tf.data, a DataLoader, or any iterable of batches.
     """
     seconds = seconds or (_SECONDS_WITH_MODEL if model else _SECONDS)
@@ -175,7 +177,7 @@ def profile(
 
 
 def _check_usage(
-    data: str | None, pipeline: str | None, arguments: tuple[str, ...], options: dict[str, Any]
+    data: object, pipeline: str | None, arguments: tuple[str, ...], options: dict[str, Any]
 ) -> None:
     if (data is None) == (pipeline is None):
         raise OptionError("Give either DATA or --pipeline FILE.py:function.")

@@ -151,9 +151,10 @@ def _shared_columns(
     columns, clashes = dict(schema.columns), {}
     for first, own in stated.items():
         for name, column in own.items():
-            columns[name] = column
+            if column.several or name not in columns or not columns[name].several:
+                columns[name] = column  # What reads several texts also reads one.
             for other, theirs in stated.items():
-                if theirs.get(name) != column:
+                if name not in theirs or replace(theirs[name], several=column.several) != column:
                     clashes[name] = (
                         f"The column {name!r} can't be joined: in {first} it is "
                         f"{_column_text(column)}, and in {other} {_column_text(theirs.get(name))}."

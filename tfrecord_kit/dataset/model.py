@@ -1,9 +1,12 @@
 """What a path holds: shards, splits, classes and the schema of their records."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import NamedTuple
 
 from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.dataset.slices import Slice, parse_slices
 from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.index import Index
@@ -69,17 +72,26 @@ class Inventory:
         kept = tuple(shards)
         return replace(self, shards=kept, splits=tuple(sorted({shard.split for shard in kept})))
 
-    def split_names(self, split: Splits) -> list[str]:
-        names = [split] if isinstance(split, str) else list(split)
-        if not names or len(set(names)) < len(names):
-            raise OptionError(f"Name each split once, not {names!r}.")
-        for name in names:
-            if name not in self.splits:
+    def slices(self, split: Splits) -> list[Slice]:
+        """Each split or slice that is named."""
+        texts = [split] if isinstance(split, str) else list(split)
+        slices = [each for text in texts for each in parse_slices(str(text), self.splits)]
+        if not slices or len({each[1:] for each in slices}) < len(slices):
+            raise OptionError(f"Name each split once, not {texts!r}.")
+        for each in slices:
+            if each.split not in self.splits:
                 raise DataError(
-                    f"{self.root}: there is no split {name!r}. "
+                    f"{self.root}: there is no split {each.split!r}. "
                     f"Name one of: {', '.join(self.splits)}."
                 )
-        return names
+        return slices
+
+    def is_sliced(self, split: Splits) -> bool:
+        return not all(each.is_whole for each in self.slices(split))
+
+    def split_names(self, split: Splits) -> list[str]:
+        """The splits that are named, in whole or in part. `spans_of` gives a slice's records."""
+        return list(dict.fromkeys(each.split for each in self.slices(split)))
 
     def shard_numbers(self, split: Splits) -> list[int]:
         names = self.split_names(split)
@@ -90,6 +102,14 @@ class Inventory:
 
     def present_in(self, split: Splits) -> list[StoredShard]:
         return [shard for shard in self.shards_of(split) if shard.entry]
+
+
+class Component(NamedTuple):
+    """One dataset of a mixture."""
+
+    path: str
+    share: Fraction  # Of the examples in training.
+    shards: Collection[int]  # Their numbers in the mixture.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,6 +123,7 @@ class StoredDataset(Inventory):
     split_counts: dict[str, Split] = field(default_factory=dict)  # Where manifests have them.
     sorted_by_class: bool = False
     members: tuple[Inventory, ...] = ()  # The datasets that it was joined from.
+    mixture: tuple[Component, ...] = ()  # The datasets that training takes in set shares.
     clashing_columns: dict[str, str] = field(default_factory=dict)  # Why those weren't joined.
     sampled_record_bytes: float = 0.0  # Where files may be streamed: a record's mean plain size.
 
@@ -110,6 +131,11 @@ class StoredDataset(Inventory):
     def joined(self) -> bool:
         """Whether it is several datasets, read as one."""
         return bool(self.members)
+
+    @property
+    def components(self) -> tuple[Component, ...]:
+        """The datasets of its mixture, or else just itself."""
+        return self.mixture or (Component(self.root, Fraction(1), range(len(self.shards))),)
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -22,6 +22,7 @@ from tfrecord_kit.dataset.foreign.inference import (
 from tfrecord_kit.dataset.foreign.sizes import check_one_size
 from tfrecord_kit.dataset.locating import check_whole, locate
 from tfrecord_kit.dataset.members import locate_list, members_of
+from tfrecord_kit.dataset.mixtures import Weights, as_mixture, shares_of
 from tfrecord_kit.dataset.model import Inventory, StoredDataset, StoredShard
 from tfrecord_kit.dataset.record_files import PathOrPaths, paths_in, second_copies
 from tfrecord_kit.dataset.schema import RecordSchema
@@ -45,9 +46,14 @@ _Sample = list[tuple[str, bytes]]  # Payloads, each with its file's path.
 
 
 def open_stored(
-    where: PathOrPaths, *, image_key: str | None = None, label_key: str | None = None
+    where: PathOrPaths | Weights, *, image_key: str | None = None, label_key: str | None = None
 ) -> StoredDataset:
-    stored = _open(where, image_key, label_key)
+    if not isinstance(where, Mapping):
+        stored = _open(where, image_key, label_key)
+    elif len(shares := shares_of(where)) == 1:
+        stored = _open(shares[0][0], image_key, label_key)
+    else:
+        stored = as_mixture(_open([path for path, _ in shares], image_key, label_key), shares)
     for warning in stored.warnings:
         warnings.warn(warning, DataWarning, stacklevel=3)
     return stored

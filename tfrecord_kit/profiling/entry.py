@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from numbers import Real
 from operator import attrgetter
 from typing import Any
 
@@ -60,8 +61,12 @@ def profile_within(
 
 def is_stored(data: Any) -> bool:
     """Whether it is for our reader, and no pipeline of the user's."""
-    paths = data if isinstance(data, list | tuple) else [data]
+    paths = data if isinstance(data, list | tuple) or _is_mixture(data) else [data]
     return isinstance(data, ImageDataset) or all(isinstance(p, str | os.PathLike) for p in paths)
+
+
+def _is_mixture(data: Any) -> bool:
+    return isinstance(data, Mapping) and all(isinstance(each, Real) for each in data.values())
 
 
 def _subject(data: Any, reader_options: Mapping[str, Any], name: str, scratch: str) -> Subject:

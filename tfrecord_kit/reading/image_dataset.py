@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tfrecord_kit.common.checks import whole_number
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.dataset.mixtures import Weights
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
-from tfrecord_kit.errors import DataError, OptionError, TfrecordKitError, option
+from tfrecord_kit.errors import DataError, TfrecordKitError, option
 from tfrecord_kit.format.features import Column, Feature, Task
 from tfrecord_kit.format.manifest import ADOPTED
 from tfrecord_kit.reading import engines
@@ -20,7 +20,7 @@ from tfrecord_kit.reading.options import (
     TrainBatchOptions,
     takes,
 )
-from tfrecord_kit.reading.order.blocks import record_counts
+from tfrecord_kit.reading.order.spans import count_examples
 from tfrecord_kit.reading.plans import EvalPlan
 from tfrecord_kit.reading.unlabelled import check_evenly_labelled
 
@@ -34,18 +34,13 @@ _TF_DATA_ONLY = "input_context", "engine", "service", "pad"
 
 
 def open_dataset(
-    path: PathOrPaths, *, image_key: str | None = None, label_key: str | None = None
+    path: PathOrPaths | Weights, *, image_key: str | None = None, label_key: str | None = None
 ) -> ImageDataset:
     """Opens a dataset, a TFDS directory, or a folder, glob or list of TFRecord files.
 
     Paths are local or in a bucket. The keys are needed only where the usual ones don't apply.
-    `label_key=""` reads no labels.
+    `label_key=""` reads no labels. `{path: weight}` mixes datasets: see docs/mixing.md.
     """
-    if isinstance(path, Mapping):
-        raise OptionError(
-            "open_dataset takes no dict, and can't mix datasets by weight. Give a list of the "
-            "paths, which reads each example of each dataset once in an epoch."
-        )
     return ImageDataset(open_stored(path, image_key=image_key, label_key=label_key))
 
 
@@ -103,7 +98,7 @@ class ImageDataset:
 
     def num_examples(self, split: Splits = "train") -> int:
         """The size of a split. Where no metadata has it, the first call reads the split."""
-        return sum(record_counts(self._stored, split))
+        return count_examples(self._stored, split)
 
     def steps_per_epoch(self, split: Splits = "train", *, batch_size: int) -> int:
         """The whole batches in an epoch. The examples left over start the next epoch's first."""

@@ -11,7 +11,7 @@ from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.errors import DataError, option
 from trainers.backends.interface import Array
-from trainers.planning.splits import Names, count_examples, has_labels, splits_to_predict
+from trainers.planning.splits import Names, are_among, count_examples, has_labels, splits_to_predict
 from trainers.run.run_folder import TRAINED, RunFolder
 from trainers.run.run_state import FinishedRun
 from trainers.run.trained_images import hashes_of, read_trained_images
@@ -31,9 +31,11 @@ def select_examples(
     """The examples to score: a training split whole, and any other less its trained images."""
     settings = run.settings
     is_runs_data = data.build == settings.data_build
-    trained_splits = set(settings.train_split if is_runs_data else ())
-    usual = ((name,) for name in ("validation", "test") if name not in trained_splits)
+    training = settings.train_split if is_runs_data else ()
+    usual = ((name,) for name in ("validation", "test") if name not in training)
     splits = splits_to_predict(data, asked, settings.val_split, *usual)
+    by_place = {split: are_among(data, split, training) for split in splits}
+    trained_splits = {split for split in splits if by_place[split].all()}
     if not has_labels(data, splits):
         raise DataError(
             f"{data.root}: {', '.join(splits)} has no labelled examples to score. Choose another "
@@ -61,9 +63,9 @@ def select_examples(
         if not run.is_from_earlier_release:
             raise DataError(doubt)
         warnings.append(doubt)
-    for split in trained_splits.intersection(splits):
-        seen[split] = np.ones(count_examples(data, (split,)), bool)
-    trained_on = sum(int(seen.pop(split).sum()) for split in whole if split in seen)
+    for split in splits:
+        seen[split] = by_place[split] | seen.get(split, False)
+    trained_on = sum(int(seen.pop(split).sum()) for split in whole)
 
     dropped, total = sum(int(each.sum()) for each in seen.values()), count_examples(data, splits)
     if dropped == total:

@@ -34,14 +34,12 @@ class Matcher:
         is_comparable = not obstacle or (
             self._task.is_single_class and settings.task == data.schema.task
         )
-        self._has_labels = is_comparable and data.schema.label is not None
+        self.has_labels = is_comparable and data.schema.label is not None
         self._categories = {name: self._category_numbers(name) for name in settings.columns}
 
     def matched(self, batch: InputBatch) -> InputBatch:
-        if batch.labels is None:
-            return batch
         columns = {name: self._column(name, values) for name, values in batch.columns.items()}
-        labels = self._labels(batch.labels) if self._has_labels else None
+        labels = None if batch.labels is None else self._labels(batch.labels)
         return replace(batch, labels=labels, columns=columns)
 
     def _why_unscorable(self, names: Names, splits: Names) -> str | None:
@@ -52,7 +50,7 @@ class Matcher:
             return (
                 None if {*names} == {*targets} else f"predicts {list(targets)}, not {list(names)}"
             )
-        counts = list(map(self._data.split_counts.get, splits))
+        counts = list(map(self._data.split_counts.get, self._data.split_names(splits)))
         for label in np.flatnonzero(self._numbers < 0):
             if any(each is None or each.class_counts[label] for each in counts):
                 return f"doesn't know the class {names[label]!r}"

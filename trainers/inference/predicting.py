@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfrecord_kit import ImageDataset
@@ -79,7 +79,7 @@ def predict_with(
 def _rows_for(
     model: TrainedModel, inputs: Data | Sequence[_Path], split: str | Sequence[str] | None
 ) -> Rows:
-    if not isinstance(inputs, ImageDataset):
+    if not isinstance(inputs, ImageDataset | Mapping):
         paths = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         names = [os.fspath(path) for path in paths]
         if len(names) != 1 or not prediction_inputs.is_dataset(names[0]):

@@ -20,11 +20,11 @@ from tfrecord_kit.format import naming
 from tfrecord_kit.format.compression import starts_with_record
 from tfrecord_kit.images.scale import ValueRange
 from tfrecord_kit.reading.engines import decode_for_evaluation
+from tfrecord_kit.reading.fields import chosen_columns
 from tfrecord_kit.reading.options import Engine
 from tfrecord_kit.storage import Entry, absolute, join, storage_for
 from tfrecord_kit.storage.listing import visible_files
 from trainers.backends.interface import Array
-from trainers.networks.signature import images_in
 from trainers.planning.splits import Names
 from trainers.run.pixel_scale import check_same_scale
 from trainers.run.run_state import FinishedRun
@@ -50,6 +50,8 @@ def dataset_batches(
     batch_size: int,
     engine: Engine,
     left_out: Mapping[str, Array],
+    *,
+    with_labels: bool,
 ) -> Iterator[InputBatch]:
     """The splits' batches, less the examples that `left_out` flags, and then their rejects."""
     if data.schema.image.channels != run.preprocessing.channels:
@@ -59,7 +61,8 @@ def dataset_batches(
             f"{kinds[run.preprocessing.channels]} ones. Run `tfrk predict` on the image files."
         )
     check_same_scale(data, run)
-    has_ids, columns = data.schema.id is not None, list(run.settings.columns)
+    has_ids, columns = data.schema.id is not None, chosen_columns(data, run.settings.columns)
+    features = ["image", *["label"] * with_labels, *columns.values()]
     dataset = ImageDataset(data, own_loop=True)
     read: Any = dataset.eval_arrays if engine == "native" else dataset.eval_batches
     for split in splits:
@@ -68,23 +71,24 @@ def dataset_batches(
             batch_size=batch_size,
             image_size=run.settings.image_size,
             crop_fraction=run.preprocessing.crop_fraction,
-            with_ids=has_ids,
-            columns=columns,
+            features=features,
+            with_ids=has_ids,  # With ids, labels that can't be read stop nothing.
         )
         arrays = batches if engine == "native" else batches.as_numpy_iterator()
-        for number, (inputs, labels, weights, *ids) in enumerate(arrays):
-            real, first = weights > 0, number * batch_size
+        for number, batch in enumerate(arrays):
+            real, first = batch["weight"] > 0, number * batch_size
             if split in left_out:
                 flags = left_out[split][first : first + batch_size]
                 real[: len(flags)] &= ~flags
             if not real.any():
                 continue
             if has_ids:
-                names = [name.decode(errors="backslashreplace") for name in ids[0][real]]
+                names = [name.decode(errors="backslashreplace") for name in batch["id"][real]]
             else:
                 names = [f"{split}/{first + row}" for row in np.flatnonzero(real)]
-            values = {name: inputs[name][real] for name in columns}
-            yield InputBatch(names, images_in(inputs)[real], labels[real], values)
+            values = {name: batch[feature][real] for name, feature in columns.items()}
+            labels = batch["label"][real] if with_labels else None
+            yield InputBatch(names, batch["image"][real], labels, values)
     for name, reason in _rejected_in(data, splits):
         yield InputBatch([name], np.empty(0), rejects={0: reason})
 

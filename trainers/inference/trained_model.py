@@ -83,7 +83,13 @@ class TrainedModel:
     ) -> Rows:
         matcher = Matcher(data, splits, self._settings, self.folder.path, scores=scores)
         batches = prediction_inputs.dataset_batches(
-            data, splits, self.run, self._batch_size, self.engine, left_out
+            data,
+            splits,
+            self.run,
+            self._batch_size,
+            self.engine,
+            left_out,
+            with_labels=matcher.has_labels,
         )
         with self.backend.faults_explained(data):
             total = count_examples(data, splits) - sum(map(np.count_nonzero, left_out.values()))

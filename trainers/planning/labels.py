@@ -48,6 +48,12 @@ def choose_objective(data: StoredDataset, train_split: Names, options: TrainOpti
     objective = task.objective(smoothing=options.label_smoothing)
     if not options.class_weights:
         return objective
+    if data.mixture:
+        raise OptionError(
+            f"{data.root}: {option('class_weights')} goes by the classes' counts, which a "
+            f"mixture's weights change. Set those weights, or use {option('balance')}."
+        )
+    train_split = tuple(data.split_names(train_split))  # A slice has about its split's shares.
     if (counts := _class_counts(data, train_split)) is None:
         raise DataError(
             f"{data.root}: nothing counts these records' classes, which {option('class_weights')} "

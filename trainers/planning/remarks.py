@@ -5,7 +5,7 @@ from tfrecord_kit.errors import option
 from trainers.networks.own_models import OwnModel, own_code_in
 from trainers.options import TrainOptions
 from trainers.planning.labels import why_no_auc
-from trainers.planning.splits import known_unlabelled
+from trainers.planning.splits import are_among, known_unlabelled
 from trainers.recipes import is_own_model
 from trainers.run.run_state import Settings
 
@@ -16,7 +16,7 @@ def remarks_on(
     remarks = []
     validation = ", ".join(settings.val_split)
     if not validation and options.val_split is None:
-        others = set(data.splits) - set(settings.train_split)
+        others = set(data.splits) - set(data.split_names(settings.train_split))
         fix = (
             f"Name one with {option('val_split')}"
             if others
@@ -25,9 +25,9 @@ def remarks_on(
         remarks.append(f"There is no validation split, so training goes without. {fix}.")
     elif validation and options.val_split is None and settings.val_split != ("validation",):
         remarks.append(f"There is no validation split, so {validation} stands in for it.")
-    if set(settings.val_split) & set(settings.train_split):
+    if any(are_among(data, name, settings.train_split).any() for name in settings.val_split):
         remarks.append("Validation includes training examples, so its accuracy will flatter.")
-    if known_unlabelled(data, settings.val_split):
+    if validation and known_unlabelled(data, tuple(data.split_names(settings.val_split))):
         remarks.append(f"Validation leaves out the examples of {validation} that have no label.")
     if data.index is None:
         remarks.append(

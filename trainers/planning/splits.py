@@ -1,21 +1,29 @@
 """Which of a dataset's splits to train, validate and predict on."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tfrecord_kit import ImageDataset
+from tfrecord_kit.dataset.mixtures import Weights
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
+from tfrecord_kit.dataset.slices import parse_slices
 from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.reading.image_dataset import stored_of
+from tfrecord_kit.reading.order.blocks import map_blocks
 from tfrecord_kit.reading.unlabelled import labels_given
 
 Names = tuple[str, ...]
-Data = str | os.PathLike[str] | ImageDataset
+Data = str | os.PathLike[str] | Weights | ImageDataset
 
 
 def opened(data: Data) -> StoredDataset:
-    return stored_of(data) if isinstance(data, ImageDataset) else open_stored(os.fspath(data))
+    if isinstance(data, ImageDataset):
+        return stored_of(data)
+    return open_stored(data if isinstance(data, Mapping) else os.fspath(data))
 
 
 def count_examples(data: StoredDataset, splits: Names) -> int:
@@ -23,7 +31,21 @@ def count_examples(data: StoredDataset, splits: Names) -> int:
 
 
 def _named(data: StoredDataset, splits: str | Sequence[str]) -> Names:
-    return tuple(data.split_names(splits))
+    return tuple(each.name for each in data.slices(splits))
+
+
+def places_of(data: StoredDataset, name: str) -> NDArray[np.int64]:
+    """Where a slice's examples are in its split."""
+    blocks = map_blocks(data, name)
+    return blocks.record_numbers(np.arange(blocks.num_records))
+
+
+def are_among(data: StoredDataset, name: str, others: Names) -> NDArray[np.bool_]:
+    """Whether each example of a split or a slice is in one of the others too."""
+    same = [other for other in others if data.split_names(other) == data.split_names(name)]
+    if not same or not data.is_sliced(same):
+        return np.full(count_examples(data, (name,)), bool(same))
+    return np.isin(places_of(data, name), np.concatenate([places_of(data, s) for s in same]))
 
 
 def has_labels(data: StoredDataset, splits: Names) -> bool:
@@ -44,7 +66,8 @@ def validation_splits(
 ) -> Names:
     """The splits to validate on, if any. By default, never those that the run trains on."""
     if asked is None:
-        held_out = [split for split in usual if split in data.splits and split not in training]
+        trained = data.split_names(training)
+        held_out = [split for split in usual if split in data.splits and split not in trained]
         return next(((split,) for split in held_out if has_labels(data, (split,))), ())
     splits = _named(data, asked) if asked else ()
     if splits and not has_labels(data, splits):
@@ -63,7 +86,7 @@ def training_splits(
         return _named(data, asked)
     if "train" in data.splits:
         return ("train",)
-    held_out = _named(data, validation) if validation else ()
+    held_out = data.split_names(validation) if validation else ()
     folds = tuple(s for s in data.splits if s.startswith("fold") and s not in held_out)
     if held_out and folds:
         return folds
@@ -81,7 +104,8 @@ def splits_to_predict(
     if asked is not None:
         return _named(data, asked)
     for choice in usual:
-        if choice and set(choice) <= set(data.splits):
+        slices = (each for name in choice for each in parse_slices(name, data.splits))
+        if choice and all(each.split in data.splits for each in slices):
             return choice
     if len(data.splits) != 1:
         raise DataError(

@@ -7,17 +7,16 @@ from contextlib import suppress
 
 import numpy as np
 
-from tfrecord_kit import ImageDataset
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.origins import image_hashes
 from tfrecord_kit.errors import DataError
-from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.example import BadRecordError
 from tfrecord_kit.format.origins import source_hash
-from tfrecord_kit.format.records import read_records
 from tfrecord_kit.reading.faults import features_in
+from tfrecord_kit.reading.order.blocks import records_in
 from tfrecord_kit.storage import absolute, storage_for
 from trainers.backends.interface import Array
+from trainers.planning.splits import count_examples, places_of
 from trainers.run import run_format
 from trainers.run.run_folder import BEST, CHECKPOINT, MODEL, TRAINED, RunFolder
 
@@ -70,19 +69,17 @@ def hashes_of(data: StoredDataset, splits: Sequence[str], *, max_bytes: float) -
     known = image_hashes(data)
     can_read = sum(shard.num_bytes for shard in data.shards_of(splits)) <= max_bytes
     hashes = {}
-    for split in splits:
-        if split in known and len(known[split]) == ImageDataset(data).num_examples(split):
-            hashes[split] = known[split]
+    for name, split, *_ in data.slices(splits):
+        if split in known and len(known[split]) == count_examples(data, (split,)):
+            hashes[name] = known[split][places_of(data, name)]
         elif can_read:
-            hashes[split] = np.fromiter(_stored_hashes(data, split), np.uint64)[:, None]
+            hashes[name] = np.fromiter(_stored_hashes(data, name), np.uint64)[:, None]
     return hashes
 
 
 def _stored_hashes(data: StoredDataset, split: str) -> Iterator[int]:
-    for shard in data.shards_of(split):
-        with open_records(shard.path, shard.compression) as stream:
-            for record in read_records(stream, shard.path):
-                try:
-                    yield source_hash(data.schema.image.read(features_in(record)))
-                except BadRecordError:  # The reader will name it.
-                    yield source_hash(record)
+    for *_, record in records_in(data, split):
+        try:
+            yield source_hash(data.schema.image.read(features_in(record)))
+        except BadRecordError:  # The reader will name it.
+            yield source_hash(record)

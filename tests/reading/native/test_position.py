@@ -7,7 +7,7 @@ import pytest
 from tests.support.checking import labelled, write_records
 from tests.support.datasets import write_dataset
 from tests.support.reading import all_ids, assert_same_batches, first, ids_in
-from tfrecord_kit import Host, Shuffle, TfrecordKitError, open_dataset
+from tfrecord_kit import Host, Shuffle, open_dataset
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +64,3 @@ def test_an_iterator_for_each_step_is_no_look(data):
     singly = [next(iter(arrays)) for _ in range(14)]
 
     assert_same_batches(singly, first(data.train_arrays(**options), 14))
-
-
-def test_a_dict_of_weights_is_refused(tmp_path):
-    with pytest.raises(TfrecordKitError, match="takes no dict"):
-        open_dataset({write_dataset(tmp_path): 1.0})

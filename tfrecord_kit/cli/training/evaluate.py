@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
+from tfrecord_kit.cli.mixture_argument import data_argument
 from tfrecord_kit.cli.output import json_option, show, show_json, show_table, warn
 from tfrecord_kit.cli.training.flags import (
     PREDICTION_SECTIONS,
@@ -21,12 +22,12 @@ from tfrecord_kit.common.text import plural
     epilog=examples("tfrk evaluate out/run out/photos"),
 )
 @click.argument("run")
-@click.argument("data")
+@data_argument()
 @prediction_flags
 @click.option("--with-labels", is_flag=True, help="Add the true label to --csv, as a last column.")
 @hardware_flags
 @json_option
-def evaluate(run: str, data: str, as_json: bool, **flags: Any) -> None:
+def evaluate(run: str, data: str | dict[str, float], as_json: bool, **flags: Any) -> None:
     """Score the model in the folder RUN on a split of the dataset DATA.
 
     RUN is the --out of `tfrk train`. The default split is the one that the run validated on, or

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
+from tfrecord_kit.cli.mixture_argument import data_argument, words_of
 from tfrecord_kit.cli.output import json_option, show, show_json
 from tfrecord_kit.cli.training.flags import (
     NAMES,
@@ -32,7 +33,7 @@ from tfrecord_kit.errors import OptionError
     ),
 )
 @click.argument("model")
-@click.argument("data")
+@data_argument()
 @click.option(
     "--out",
     metavar="DIR",
@@ -71,7 +72,7 @@ from tfrecord_kit.errors import OptionError
 @json_option
 def train(
     model: str,
-    data: str,
+    data: str | dict[str, float],
     out: str | None,
     overwrite: bool,
     topology: str | None,
@@ -83,6 +84,8 @@ def train(
     MODEL is one of the built-in dense, convnet, mnist, squeezenet and xception. It may also be
     finetune, with --backbone, or your own FILE.keras or FILE.py:function. Each model has its own
     defaults for the epochs, the batch size, the image size, the learning rate and augmentation.
+
+    For a mixture of datasets, give each as PATH=WEIGHT. A split may be a slice: 'train[:80%]'.
     """
     if topology is not None:
         _compile_for(topology, model, data, flags, as_json=as_json)
@@ -108,7 +111,7 @@ def train(
 
 
 def _compile_for(
-    topology: str, model: str, data: str, flags: dict[str, Any], *, as_json: bool
+    topology: str, model: str, data: str | dict[str, float], flags: dict[str, Any], *, as_json: bool
 ) -> None:
     hardware, options = take_hardware(flags), train_options(flags)
     from trainers.backends.jax.environment import prepare_tpu_compiler
@@ -170,7 +173,7 @@ def _show_figures(metrics: dict[str, Any]) -> None:
         show(f"There is no best.keras, because {metrics['monitor']} had no value in any epoch.")
 
 
-def _show_training(metrics: dict[str, Any], data: str, out: str) -> None:
+def _show_training(metrics: dict[str, Any], data: str | dict[str, float], out: str) -> None:
     _show_figures(metrics)
     show(f"The run is in {out}")
     if metrics["bottleneck"] is None:
@@ -183,4 +186,4 @@ def _show_training(metrics: dict[str, Any], data: str, out: str) -> None:
     if metrics["bottleneck"] == "input":
         height, width = metrics["image_size"]
         sizes = f"--batch-size {metrics['batch_size']} --image-size {height}x{width}"
-        show(f"To see why: tfrk profile {shlex.quote(data)} {sizes}")
+        show(f"To see why: tfrk profile {shlex.join(words_of(data))} {sizes}")

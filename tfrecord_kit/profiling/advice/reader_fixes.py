@@ -17,6 +17,7 @@ from tfrecord_kit.profiling.reader_probes import ReaderSetup
 from tfrecord_kit.profiling.results import Hint
 from tfrecord_kit.reading.engines import native_is_missing, why_graph
 from tfrecord_kit.reading.options import Cache, TrainBatchOptions
+from tfrecord_kit.reading.order.spans import share_kept
 from tfrecord_kit.reading.plans import check_fits
 
 _SHARD_AGAIN = "tfrk shard images SRC DEST"
@@ -51,6 +52,7 @@ class ReaderFixes:
             source.sampled_record_bytes or sample.unchanged.record_bytes
         )
         self._count = sum(shard.num_records or 0 for shard in self._shards) or estimate
+        self._count_read = self._count * share_kept(source, asked.split)
 
     def propose(self) -> Proposals:
         is_held_back = (self._options.parallelism or math.inf) < self._diagnosis.cores
@@ -210,7 +212,7 @@ class ReaderFixes:
     def _cache(self, cache: Cache, image_bytes: float, copies_while_filling: int = 1) -> Proposals:
         try:
             needed = image_bytes * copies_while_filling
-            check_fits(self._source.root, cache, records=self._count, record_bytes=needed)
+            check_fits(self._source.root, cache, records=self._count_read, record_bytes=needed)
         except DataError:
             return
         setup = self._with_whole_batches if cache == "decoded" else self._on_sample
@@ -219,7 +221,7 @@ class ReaderFixes:
             kind=f"cache_{cache}",
             change=f"Keep the {cache} images in memory",
             how=f'--cache {cache}, or cache="{cache}" in Python',
-            cost=f"about {format_bytes(self._count * image_bytes)} of memory, filled before the "
-            "first batch",
+            cost=f"about {format_bytes(self._count_read * image_bytes)} of memory, filled before "
+            "the first batch",
             control=self._control,
         )

@@ -110,6 +110,7 @@ class Sample:
             splits=("train",),
             schema=schema,
             manifest=None,
+            mixture=(),
             index=np.array([(0, *block) for block in cutter.blocks], np.int64),
         )
         return StoredSample(source, statistics.fmean(map(len, payloads)))

@@ -23,6 +23,7 @@ from tfrecord_kit.profiling.subjects.base import BatchShape, ColdStart, Cut, Sub
 from tfrecord_kit.reading.engines import choose_engine
 from tfrecord_kit.reading.image_dataset import ImageDataset, stored_of
 from tfrecord_kit.reading.options import TrainBatchOptions
+from tfrecord_kit.reading.order.spans import share_kept
 
 _BATCH_SIZE = 128
 _IMAGE_SIZE_IF_NONE = 224
@@ -52,6 +53,7 @@ class OwnReader(Subject):
         self._shards = self._source.shards_of(self._options.split)
         self._size = parse_image_size(self._options.image_size or _IMAGE_SIZE_IF_NONE)
         stored_bytes = sum(shard.num_bytes for shard in self._shards)
+        stored_bytes = int(stored_bytes * share_kept(self._source, self._options.split))
         self._window_bytes = min(stored_bytes, self._options.shuffle.window_bytes)
         is_long = self._window_bytes > _SHORT_WINDOW_BYTES and not self._options.cache
         if is_long and not self._source.is_remote:

@@ -11,10 +11,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from tfrecord_kit.common.threads import ThreadedIterator, owns_threads
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.reading.extras import sample_options
 from tfrecord_kit.reading.fields import Batch, empty_batch
 from tfrecord_kit.reading.hosts import share_of
 from tfrecord_kit.reading.native.filling import BatchFiller, Chunk, GroupRange, Part
+from tfrecord_kit.reading.native.mixing import component_plans, mixed_windows
 from tfrecord_kit.reading.native.own_steps import fields_added
 from tfrecord_kit.reading.native.windows import (
     DecodedCache,
@@ -23,7 +25,7 @@ from tfrecord_kit.reading.native.windows import (
     Windows,
     in_stored_order,
 )
-from tfrecord_kit.reading.order.blocks import record_counts
+from tfrecord_kit.reading.order.spans import count_examples
 from tfrecord_kit.reading.plans import EvalPlan, ReadPlan, TrainPlan
 from tfrecord_kit.reading.position import Position, Read
 from tfrecord_kit.reading.unlabelled import partly_labelled
@@ -78,7 +80,7 @@ class BatchArrays(ABC):
 
     def num_examples(self) -> int:
         """The size of the split. Where no metadata has it, the first call reads the split."""
-        return sum(record_counts(self.plan.stored, self.plan.options.split))
+        return count_examples(self.plan.stored, self.plan.options.split)
 
     def _cached(self, bounds: tuple[int, int]) -> Source | None:
         with self._cache_locks.setdefault(os.getpid(), threading.Lock()):
@@ -103,6 +105,11 @@ class TrainArrays(BatchArrays):
 
     def __init__(self, plan: TrainPlan) -> None:
         super().__init__(plan)
+        if plan.blocks and not plan.blocks.num_records:
+            raise DataError(
+                f"{plan.stored.root}: {plan.options.split!r} has no examples to train on. Widen it."
+            )
+        self._components = component_plans(plan) if plan.stored.mixture else []
         plan.check_cache_fits(plan.blocks.num_records if plan.blocks else 0)
         self.position = Position(plan.options.start_step)
 
@@ -178,6 +185,8 @@ class TrainArrays(BatchArrays):
         plan = self.plan
         cache = self._cached((0, plan.blocks.num_records)) if plan.blocks else None
         start = (plan.options.start_step + first) * plan.part_size
+        if self._components:
+            return mixed_windows(plan, self._components, stream, start, cache)
         return WindowReader(plan).shuffled(stream, start, cache)
 
 

@@ -1,5 +1,6 @@
 """Records in memory: a window, or a whole cache."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from tfrecord_kit.common.arrays import Bytes, Integers
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.format.records import DamagedRecordError
 from tfrecord_kit.reading.native.kernels.framing import FOOTER_BYTES, HEADER_BYTES
+from tfrecord_kit.reading.native.kernels.spans import copy_spans
 from tfrecord_kit.reading.native.shard_reads import RecordRun
 from tfrecord_kit.reading.order.blocks import concatenated_ranges
 
@@ -54,6 +56,21 @@ class Records:
             used += end - begin
         return cls(stored, data[:used], kept, starts)
 
+    @staticmethod
+    def picked(parts: Sequence[tuple["Records", Integers]]) -> "Records":
+        """A copy of some rows of each of several, end to end."""
+        spans = [records.spans(rows) for records, rows in parts]
+        lengths = np.diff(np.concatenate(spans))[:, 0]
+        ends, at = np.cumsum(lengths), 0
+        starts, data = ends - lengths, np.empty(ends[-1], np.uint8)
+        for (records, rows), own in zip(parts, spans, strict=True):
+            copy_spans(records.data, own, data, starts[at : (at := at + len(rows))])
+        places = np.concatenate([records._places(rows) for records, rows in parts], 1)  # noqa: SLF001
+        picked = copy.copy(parts[0][0])
+        origins = np.vstack([np.arange(at), places])  # Each row is a run.
+        vars(picked).update(data=data, _payloads=np.stack([starts, ends], 1), _origins=origins)
+        return picked
+
     def __len__(self) -> int:
         return len(self._payloads)
 
@@ -69,10 +86,14 @@ class Records:
         return bytes(self.data[slice(*self._payloads[row])])
 
     def fault(self, row: int, reason: str) -> DamagedRecordError:
-        first_row, shard, record, offset = self._origins[:, self._origins_of(row)].tolist()
-        offset += int(self._payloads[row, 0] - self._payloads[first_row, 0])
-        path = self._stored.shards[shard].path
-        return DamagedRecordError(path, record + int(row) - first_row, offset, reason)
+        shard, record, offset = self._places(np.array([row]))[:, 0].tolist()
+        return DamagedRecordError(self._stored.shards[shard].path, record, offset, reason)
 
-    def _origins_of(self, rows: Integers | int) -> Any:
+    def _places(self, rows: Integers) -> Integers:
+        """Each row's shard, number in that shard, and offset: [3, rows]."""
+        first_rows, shards, records, offsets = self._origins[:, self._origins_of(rows)]
+        offsets += self._payloads[rows, 0] - self._payloads[first_rows, 0]
+        return np.stack([shards, records + rows - first_rows, offsets])
+
+    def _origins_of(self, rows: Integers) -> Any:
         return self._origins[_FIRST_ROW].searchsorted(rows, side="right") - 1

@@ -58,7 +58,7 @@ class BlockRead(NamedTuple):
 
 def block_reads(block_map: BlockMap, firsts: Integers, counts: Integers) -> list[BlockRead]:
     """The reads of whole blocks that cover these pieces, in order. Neighbours are read as one."""
-    blocks = block_map.blocks
+    blocks, firsts = block_map.blocks, block_map.record_numbers(firsts)
     first_blocks = blocks.firsts.searchsorted(firsts, side="right") - 1
     num_blocks = blocks.firsts.searchsorted(firsts + counts) - first_blocks
     # From here on, there is a row for each block of each piece.

@@ -1,5 +1,6 @@
 """Which records come next, for training and for evaluation, read ahead of their use."""
 
+import copy
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
@@ -75,6 +76,13 @@ class WindowReader:
 
     def __init__(self, plan: ReadPlan) -> None:
         self._plan, self._shards, self._stop = plan, plan.stored.shards, threading.Event()
+        self._cached_blocks = plan.blocks  # What a cache holds.
+
+    def of_component(self, plan: TrainPlan) -> "WindowReader":
+        """A reader of one dataset of this one's mixture, which stops when this one does."""
+        reader = copy.copy(self)
+        reader._plan = plan  # noqa: SLF001
+        return reader
 
     def whole(self, begin: int, end: int) -> Records:
         """A range of the split's records, all at once."""
@@ -88,11 +96,11 @@ class WindowReader:
 
     def in_order(self, bounds: tuple[int, int] | None) -> Windows:
         """A range of the split's records, or with no counts all of them."""
-        return self._read_ahead(self._in_order(bounds))
+        return self.read_ahead(self._in_order(bounds))
 
     def shuffled(self, stream: int, start: int, cache: Source | None) -> Windows:
         """A stream's examples for ever, from its position `start`."""
-        return self._read_ahead(self._shuffled(stream, start, cache))
+        return self.read_ahead(self._shuffled(stream, start, cache))
 
     def unshuffled(self, stream: int) -> Generator[RecordRun, None, None]:
         """What a stream reads, for ever, before it is gathered into windows. For the profiler."""
@@ -105,7 +113,7 @@ class WindowReader:
             for number in cycle(plan.stored.shard_numbers(plan.options.split)):
                 yield from stream_file(self._shards, ShardPosition(number))
 
-    def _read_ahead(self, windows: Windows) -> Windows:
+    def read_ahead(self, windows: Windows) -> Windows:
         """The same windows, of which the next is read while this one is used."""
         ahead = ordered_map(
             lambda _: next(windows, None),
@@ -175,12 +183,15 @@ class WindowReader:
     def _planned(
         self, plan: TrainPlan, stream: int, start: int, cache: Source | None
     ) -> Generator[tuple[Source, Integers, int], None, None]:
-        order = plan.epoch_order(_ORDER_OPS)
+        order, blocks, cached = plan.epoch_order(_ORDER_OPS), plan.blocks, self._cached_blocks
+        assert blocks
+        assert cached
         for number in count(order.window_at(stream, start)):
             firsts, counts, position = order.window(stream, number)
             if not len(counts):
                 continue
             if cache is not None:
+                firsts = cached.positions_of(blocks.record_numbers(firsts))
                 yield cache, concatenated_ranges(firsts, counts), int(position)
                 continue
             # The pieces are read in stored order, which joins neighbours and suits a disk.

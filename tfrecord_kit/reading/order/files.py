@@ -19,7 +19,7 @@ from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.reading.hosts import HostShare
 from tfrecord_kit.reading.options import TrainBatchOptions
-from tfrecord_kit.reading.order.blocks import record_counts
+from tfrecord_kit.reading.order.counts import record_counts
 from tfrecord_kit.reading.order.epochs import OrderOps
 
 _T = TypeVar("_T")
@@ -40,6 +40,8 @@ def needs_index(stored: StoredDataset, wish: str) -> OptionError:
 def check_can_stream(stored: StoredDataset, options: TrainBatchOptions, share: HostShare) -> None:
     files = len(stored.shards_of(options.split))
     wishes = {
+        "training on a mixture": stored.mixture,
+        "training on a slice": stored.is_sliced(options.split),
         "start_step": options.start_step,
         "Shuffle(block_bytes=)": options.shuffle.block_bytes,
         "Shuffle(streams=)": options.shuffle.streams not in (None, share.count),

@@ -19,7 +19,7 @@ from tfrecord_kit.format.salvage.scanner import Damage
 from tfrecord_kit.reading.faults import record_is_missing
 from tfrecord_kit.reading.hosts import HostShare
 from tfrecord_kit.reading.options import TrainBatchOptions
-from tfrecord_kit.reading.order.blocks import record_counts
+from tfrecord_kit.reading.order.counts import record_counts
 from tfrecord_kit.storage import map_requests, storage_for
 
 _PLACES, _RECORDS_PER_PLACE = 32, 12  # Enough to show a class that only one place has.
@@ -33,6 +33,8 @@ def fit_to_shuffle(
 ) -> StoredDataset:
     """The dataset to train on. If it is sorted it is marked so, and on a disk it gets an index."""
     shards = stored.shards_of(options.split)
+    if stored.mixture or stored.is_sliced(options.split):  # Neither can be streamed.
+        return _indexed(marked_if_sorted(stored, options.split), shards)
     is_small = share.count == 1 and sum(s.num_bytes for s in shards) <= options.shuffle.window_bytes
     if is_small and not any(shard.compression for shard in shards):
         return stored
@@ -53,8 +55,13 @@ def marked_if_sorted(stored: StoredDataset, split: Splits) -> StoredDataset:
     shards = [shard for shard in stored.shards_of(split) if shard.num_bytes]
     examined, splits = _examined.setdefault(stored, {}), frozenset(s.split for s in shards)
     if splits not in examined:
-        is_sorted = stored.sorted_by_class or (not stored.manifest and _is_sorted(stored, shards))
-        examined[splits] = _marked_as_sorted(stored, shards) if is_sorted else None
+        each = ([stored.shards[n] for n in sorted(own)] for _, _, own in stored.components)
+        sampled = ([s for s in own if s.num_bytes and s.split in splits] for own in each)
+        is_sorted = stored.sorted_by_class or (
+            not stored.manifest and any(_is_sorted(stored, own) for own in sampled)
+        )
+        marked = replace(stored, sorted_by_class=True)
+        examined[splits] = _indexed(marked, shards) if is_sorted else None
     return examined[splits] or stored
 
 
@@ -103,9 +110,10 @@ def _labels_from(stored: StoredDataset, shard: StoredShard, start: int) -> Itera
                 yield numbers.get(label, label)
 
 
-def _marked_as_sorted(stored: StoredDataset, shards: list[StoredShard]) -> StoredDataset:
+def _indexed(stored: StoredDataset, shards: list[StoredShard]) -> StoredDataset:
+    """The dataset with an index of these shards, if a quick pass over a disk can make one."""
     if stored.index is not None or stored.is_remote or any(shard.compression for shard in shards):
-        return replace(stored, sorted_by_class=True)
+        return stored
     blocks = {shard.path: _blocks_in(shard) for shard in shards}
     rows = [(n, *block) for n, s in enumerate(stored.shards) for block in blocks.get(s.path, ())]
     counts = {path: sum(records for _, records in found) for path, found in blocks.items()}
@@ -115,8 +123,7 @@ def _marked_as_sorted(stored: StoredDataset, shards: list[StoredShard]) -> Store
             replace(shard, num_records=counts.get(shard.path, shard.num_records))
             for shard in stored.shards
         ),
-        index=np.array(rows, np.int64),
-        sorted_by_class=True,
+        index=np.array(rows, np.int64).reshape(-1, 3),
     )
 
 
