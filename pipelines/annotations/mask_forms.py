@@ -72,7 +72,9 @@ def values_in(mask: MaskCodes, id: str) -> MaskValues:
         inside = codes[1:-1, 1:-1][_is_flat(codes)]
         unfilled = len(values) - len(distinct(inside))
         is_blended = unfilled > max(_FEW_BLENDS, len(values) / 2)
-        is_soft = codes.dtype == np.uint8 and _greys_in(inside) <= _greys_in(codes) / 10
+        greys = _greys_in(codes, 1)  # A blur's tails are flat in places, and its middle never.
+        is_thin = _greys_in(inside, 1) <= greys / 5 and _greys_in(inside, 16) <= greys / 100
+        is_soft = bool(codes.dtype == np.uint8 and is_thin and (is_blended or WHITE in inside))
     if is_coloured:
         return MaskValues((), found, is_blended=is_blended, example=id)
     colours = tuple(mask.palette[n] for n in found) if mask.palette else ()
@@ -121,7 +123,8 @@ def _thresholded(pixels: NDArray[Any], id: str) -> NDArray[np.uint8]:
     is_even = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) < 12
     is_other = (grey > _JPEG_NOISE) & (darkest < WHITE - _JPEG_NOISE)
     is_dim = 0 < grey.max() < 128 and grey.mean() > 0.02
-    if is_dim or (is_even & is_other).sum() > max(is_other.sum() / 5, 20):
+    is_coloured = (grey - darkest > 2 * _JPEG_NOISE).sum() > 20
+    if is_dim or is_coloured or (is_even & is_other).sum() > max(is_other.sum() / 5, 20):
         raise DataError(
             f"{id}: its mask is lossy, like a JPEG, and has more than black and white, so its "
             "classes can't be told apart. Export the masks again as PNG."
@@ -136,5 +139,5 @@ def _is_flat(codes: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(np.logical_and.reduce([middle == other for other in around]))
 
 
-def _greys_in(codes: NDArray[Any]) -> int:
-    return int(np.count_nonzero((codes > 0) & (codes < WHITE)))
+def _greys_in(codes: NDArray[Any], margin: int) -> int:
+    return int(np.count_nonzero((codes >= margin) & (codes <= WHITE - margin)))

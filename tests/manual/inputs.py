@@ -8,6 +8,7 @@ from itertools import islice
 
 import pyarrow.parquet
 
+from tests.support import annotated
 from tests.support.archives import tar_bytes, zip_bytes
 from tests.support.checking import labelled, write_records
 from tfrecord_kit.images.shapes import draw_shapes
@@ -47,6 +48,7 @@ def write_inputs(folder):
     }
     files |= _competition([jpeg for _, jpeg in shapes])
     files |= _packed_sources(dict(shapes[::4]))
+    files |= _annotated_sources()
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
@@ -60,6 +62,23 @@ def _competition(photos):
     return {f"contest/train/{name}.jpg": jpeg for name, jpeg in train.items()} | {
         "contest/test/IMG_54.jpg": photos[0],
         "contest/train.csv": "\n".join(["image_name,patient_id,age,target", *rows]).encode(),
+    }
+
+
+def _annotated_sources():
+    folders = {
+        "fruit": annotated.coco_files(32),
+        "signs": annotated.yolo_files(),
+        "roads": annotated.mask_files(),
+    }
+    return {
+        **{
+            f"downloads/{top}/{name}": data
+            for top, files in folders.items()
+            for name, data in files.items()
+        },
+        "downloads/cells.zip": zip_bytes(annotated.voc_files()),
+        "boxes.csv": b"image,label,xmin,ymin,xmax,ymax\n0.jpg,stop,10,8,30,24\n",
     }
 
 

@@ -1,7 +1,9 @@
 """COCO's JSON: boxes, polygons and RLE, and captions."""
 
+import codecs
+import json
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +23,7 @@ from tfrecord_kit.format.text_file import decode_text
 from tfrecord_kit.storage import base_name
 
 Id = int | float | str
+_PIECE = 1 << 24
 _NULL = Raw(b"null")
 _OTHER_TASKS = re.compile(r"(?i)(person_keypoints|stuff|panoptic|image_info)_")
 
@@ -57,7 +60,7 @@ class CocoFile(Struct):
 
 def parse_coco(data: bytes, path: str, encoding: str | None = None) -> CocoFile | None:
     """None for JSON of another kind."""
-    if encoding or not data.isascii() or b"\0" in data[:4]:
+    if encoding or not _is_plain_utf8(data):
         data = decode_text(data, path, encoding).encode()
     if not re.match(rb"\s*\{", data) or not re.search(rb'"(file_name|coco_url)"', data):
         return None
@@ -69,6 +72,16 @@ def parse_coco(data: bytes, path: str, encoding: str | None = None) -> CocoFile 
         raise DataError(
             f"{path}: it isn't valid COCO JSON ({error}). Mend it, or export it again."
         ) from None
+
+
+def _is_plain_utf8(data: bytes) -> bool:
+    """Decodes in pieces, since a large file's text could take four times its size."""
+    pieces = (data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
+    try:
+        deque(codecs.iterdecode(pieces, "utf-8"), maxlen=0)
+    except UnicodeError:
+        return False
+    return json.detect_encoding(data) == "utf-8"
 
 
 def import_coco(

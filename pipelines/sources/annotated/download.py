@@ -36,6 +36,7 @@ _LEFT_OUT = {
 class Download:
     """An importer calls `add` for each annotated image. All other files are counted as ignored."""
 
+    source: Files  # All of SRC, which has the lists of classes and splits.
     whole: Files  # All that lies with the images.
     images: Files
     annotations: Files
@@ -90,7 +91,7 @@ class Download:
     def take_listed_splits(self, folder: str | None = None) -> None:
         """Goes by lists such as train.txt, if there are any. In ImageSets, only by `folder`'s."""
         lists = {}
-        for id in self.whole.named(r"(train|val|test).*\.txt"):
+        for id in self.source.named(r"(train|val|test).*\.txt"):
             name, parts = base_name(id)[:-4], id.lower().split("/")
             is_plain = name.lower() == "trainval" or (split_named(name) and not other_words(name))
             is_ours = parts[-3:-2] != ["imagesets"] or parts[-2] == folder
@@ -108,7 +109,7 @@ class Download:
         """Each image's split. A list with none is trainval, and gives train whatever is left."""
         listed: dict[str, str] = {}
         images = self.images.only(id for id in self.added if id in self.images.by_id)
-        texts = self.whole.texts(lists, self.encoding)
+        texts = self.source.texts(lists, self.encoding)
         for id, text in sorted(texts, key=lambda item: (lists[item[0]] is None, item[0])):
             split, self.reasons[id] = lists[id], "annotation"
             lost = []
@@ -118,7 +119,7 @@ class Download:
                     lost.append(line)
                 elif listed.setdefault(image, split or "train") != split and split:
                     raise DataError(
-                        f"{self.whole.path_of(id)}: it lists {image}, which is in {listed[image]} "
+                        f"{self.source.path_of(id)}: it lists {image}, which is in {listed[image]} "
                         "too. That inflates the scores, so take it out of one list."
                     )
             if lost:

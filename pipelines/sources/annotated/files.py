@@ -112,7 +112,7 @@ class Files:
         """
         name = class_name(name).replace("\\", "/")
         split = split or split_of(near)
-        found = self._by_stem.get(stem_of(name).casefold(), [])
+        found = next(filter(None, map(self._by_key.get, _keys_of(name))), [])
         if len(found) < 2:
             return next(iter(found), None)
 
@@ -137,10 +137,11 @@ class Files:
         return best
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
+    def _by_key(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for id in self.images:
-            found[class_name(stem_of(id)).casefold()].append(id)
+            for key in _keys_of(class_name(id)):
+                found[key].append(id)
         return found
 
 
@@ -148,6 +149,12 @@ def stem_of(path: str) -> str:
     """A file's name without its folders, and without its ending if that is an image's."""
     name = path.rpartition("/")[2]
     return name.rpartition(".")[0] if has_image_extension(name) else name
+
+
+def _keys_of(path: str) -> list[str]:
+    """With its folder first, since every video may have a frame of this name."""
+    stem = stem_of(path).casefold()
+    return [f"{folder}/{stem}" for folder in path.split("/")[-2:-1]] + [stem]
 
 
 def split_of(path: str) -> str | None:

@@ -91,7 +91,7 @@ def pair_masks(download: Download, masks: list[str]) -> None:
 
 def read_legend(download: Download, default: Sequence[str] = ()) -> None:
     """Takes the lines that name the masks' values from the download, unless the user gave some."""
-    files = download.whole
+    files = download.source
     texts = dict(files.texts(files.named(_LEGENDS), download.encoding))
     download.reasons |= dict.fromkeys(texts, "annotation")
     if download.options.classes is None:

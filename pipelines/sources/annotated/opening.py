@@ -53,6 +53,7 @@ def open_download(
         if not image_files.images:
             raise DataError(f"{image_files.root}: there are no images. Check the path.")
         yield Download(
+            source=source,
             whole=whole,
             images=image_files,
             annotations=chosen(annotations)[1],

@@ -1,5 +1,6 @@
 """Pascal VOC: an XML file of boxes for each image, or a mask in SegmentationClass."""
 
+import re
 from xml.etree import ElementTree
 
 from pipelines.labels.class_names import clean_class_name
@@ -8,6 +9,7 @@ from pipelines.sources.annotated.download import BAD_ANNOTATION, Download, witho
 from pipelines.sources.annotated.masks import pair_masks, read_legend
 from tfrecord_kit.errors import DataError, option
 
+_MASK_FOLDERS = re.compile("Segmentation(Class|Object)/")
 _CLASSES = (
     "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse "
     "motorbike person pottedplant sheep sofa train tvmonitor"
@@ -51,7 +53,8 @@ def import_voc(download: Download) -> None:
     if download.has_masks:
         _import_masks(download)
         return
-    files = download.annotations
+    files, images = download.annotations, download.images
+    download.images = images.only(id for id in images.images if not _MASK_FOLDERS.search(id))
     for id, text in sorted(files.texts(files.named(r".*\.xml"), download.encoding)):
         # Files get renamed in pairs, so the XML's own name is likelier right than what it says.
         name = without_ending(id)

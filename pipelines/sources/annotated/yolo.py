@@ -81,7 +81,7 @@ def import_yolo(download: Download) -> None:
 
 
 def _config(download: Download) -> dict[str, Any]:
-    found, files = {}, download.whole
+    found, files = {}, download.source
     for id, text in files.texts(files.named(r".*\.ya?ml"), download.encoding):
         if re.search(r"\bnames\b", text):
             try:  # As text, or the classes `no` and `on` would be truth values.
@@ -96,7 +96,7 @@ def _config(download: Download) -> dict[str, Any]:
 
 
 def _names(download: Download, config: dict[str, Any]) -> dict[int, str]:
-    own, files, given = config.get("names"), download.whole, download.options.classes
+    own, files, given = config.get("names"), download.source, download.options.classes
     if own is None:
         texts = files.texts(files.named(_NAME_LISTS), download.encoding)
         lists = {id: text.strip().splitlines() for id, text in texts}
@@ -117,7 +117,7 @@ def _check_agree(download: Download, names: dict[str, Any]) -> None:
     other = next((id for id in sorted(names) if names[id] != names[first]), None)
     if other and not download.options.classes:
         raise DataError(
-            f"{download.whole.root}: {first} and {other} name different classes. Remove one, or "
+            f"{download.source.root}: {first} and {other} name different classes. Remove one, or "
             f"give {option('classes')}."
         )
 
