@@ -142,6 +142,18 @@ def original_flowers(context: Context, count: int = FLOWERS) -> Path:
     return _sharded(context, f"originals_{count}", "images", photos(context, count))
 
 
+def annotated_photos(context: Context) -> Path:
+    """The untouched photos with made-up objects, as `images`, `masks` and `annotations.json`."""
+    source, build = original_photos(context), "benchmarks.inputs.synthetic:write_annotated"
+    return context.prepared("annotated", lambda folder: run_apart(build, source, folder))
+
+
+def annotated_flowers(context: Context, label: str) -> Path:
+    """A dataset of those photos with their "boxes" or "masks"."""
+    source = {"boxes": "coco", "masks": "masks"}[label], annotated_photos(context)
+    return _sharded(context, f"flowers_{label}", *source, options=("--keep-duplicates",))
+
+
 def mnist(context: Context) -> Path:
     return _sharded(context, "mnist", "mnist", options=("--source", context.source("mnist")))
 

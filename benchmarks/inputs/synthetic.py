@@ -1,10 +1,13 @@
 """Inputs of sizes that the real data doesn't have."""
 
 import itertools
+import json
 import os
+import random
+import shutil
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from tfrecord_kit.format import features, naming
 from tfrecord_kit.format.features import ClassLabel, features_of
@@ -38,6 +41,29 @@ def write_subsampled(source: str, folder: str) -> None:
         Path(folder, file.parent.name).mkdir(exist_ok=True)
         with Image.open(file) as photo:
             photo.save(Path(folder, file.parent.name, file.name), quality=90, subsampling="4:2:0")
+
+
+def write_annotated(source: str, folder: str) -> None:
+    """Gives each photo as many objects as COCO's have, 7 on average: ellipses of 20 classes."""
+    images, objects = [], []
+    for name in "images", "masks":
+        Path(folder, name).mkdir()
+    for number, file in enumerate(sorted(Path(source).glob("*/*.jpg"))):
+        with Image.open(shutil.copyfile(file, Path(folder, "images", file.name))) as photo:
+            width, height = photo.size
+        images.append({"id": number, "file_name": file.name, "width": width, "height": height})
+        mask, draws = Image.new("L", (width, height)), random.Random(file.stat().st_size)
+        for _ in range(draws.randint(1, 13)):
+            (x1, x2), (y1, y2) = (sorted(draws.sample(range(side), 2)) for side in mask.size)
+            box, label = [x1, y1, x2 - x1, y2 - y1], draws.randint(1, 20)
+            objects.append(
+                {"id": len(objects), "image_id": number, "category_id": label, "bbox": box}
+            )
+            ImageDraw.Draw(mask).ellipse((x1, y1, x2, y2), label)
+        mask.save(Path(folder, "masks", f"{file.stem}.png"))
+    classes = [{"id": label, "name": f"class{label}"} for label in range(1, 21)]
+    coco = {"images": images, "annotations": objects, "categories": classes}
+    Path(folder, "annotations.json").write_text(json.dumps(coco))
 
 
 def write_tiny_images(folder: str) -> None:

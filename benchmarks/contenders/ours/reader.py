@@ -9,6 +9,12 @@ def arrays(dataset: str, **options: Any) -> Any:
     return open_dataset(dataset).train_arrays(seed=0, **options)
 
 
+def spatial_arrays(dataset: str, **options: Any) -> Any:
+    """With one array as the labels: the masks, or the boxes without their classes."""
+    for images, labels in arrays(dataset, **options):
+        yield images, labels["boxes"] if isinstance(labels, dict) else labels
+
+
 def eval_arrays(dataset: str, **options: Any) -> Any:
     """One pass after another, each with its own start, and without the padded batch."""
     arrays = open_dataset(dataset).eval_arrays("train", **options)
