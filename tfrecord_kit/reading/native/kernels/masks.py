@@ -14,8 +14,9 @@ from tfrecord_kit.common.kernels import kernel
 from tfrecord_kit.common.simd import inlined, load, read, read_big_endian, store
 from tfrecord_kit.format.features import IGNORED
 from tfrecord_kit.images.geometry import Matrices
-from tfrecord_kit.images.mask_warps import SPARE, warp_mask
+from tfrecord_kit.images.mask_warps import warp_mask
 
+_SPARE = 32  # Bytes after the inflated rows, into which a vector may reach.
 _GREY_8_BITS, _IDAT = 8 << 32, int.from_bytes(b"IDAT")
 _STREAM_AT, _TRAILER = 43, 20  # Reads overshoot the stream by fewer bytes than follow it.
 _FIXED, _DYNAMIC, _END_OF_BLOCK = 1, 2, 256
@@ -37,7 +38,7 @@ def fill_masks(
 ) -> NDArray[np.bool_]:
     """Fills each of `masks` from its file, which should be of its size. True for each declined."""
     declined = np.ones(len(masks), np.bool_)
-    rows = np.empty((sizes[:, 0] * (sizes[:, 1] + 1)).max() + 1 + SPARE, uint8)
+    rows = np.empty((sizes[:, 0] * (sizes[:, 1] + 1)).max() + 1 + _SPARE, uint8)
     tables = np.empty((2, 1 << _LONGEST_CODE), uint16)
     for n in range(len(masks)):
         file, height, width = data[max(spans[n, 0], 0) : spans[n, 1]], sizes[n, 0], sizes[n, 1]
@@ -46,7 +47,7 @@ def fill_masks(
             and read_big_endian(file, 16) == width << 32 | height
             and read_big_endian(file, 24) >> 24 == _GREY_8_BITS
             and read_big_endian(file, 33) == (len(file) - 57) << 32 | _IDAT
-            and _inflate(file, rows[: height * (width + 1) + SPARE], classes, tables)
+            and _inflate(file, rows[: height * (width + 1) + _SPARE], classes, tables)
             and not rows[: height * (width + 1) : width + 1].any()
         ):
             warp_mask(rows[1:], height, width, width + 1, ways[n], masks[n])
@@ -56,7 +57,7 @@ def fill_masks(
 
 @kernel
 def _inflate(file: Bytes, out: Bytes, classes: int, tables: Table) -> bool:
-    """Whether the stream fills `out` but for its SPARE bytes, and only with classes or IGNORED."""
+    """Whether the stream fills `out` but for its _SPARE bytes, and only with classes or IGNORED."""
     bit, at, is_last = 8 * _STREAM_AT, 0, 0
     lengths = np.empty(_LITERALS + _DISTANCES, uint8)
     while not is_last:
@@ -71,7 +72,7 @@ def _inflate(file: Bytes, out: Bytes, classes: int, tables: Table) -> bool:
         bit, at = _inflate_block(file, bit, lengths, count, tables, out, at, classes)
         if at < 0:
             return False
-    return at == len(out) - SPARE
+    return at == len(out) - _SPARE
 
 
 @kernel
@@ -95,7 +96,7 @@ def _inflate_block(
         if symbol == _END_OF_BLOCK:
             return bit, at
         if symbol < _END_OF_BLOCK:
-            if not entry or at == len(out) - SPARE or classes <= symbol < IGNORED:
+            if not entry or at == len(out) - _SPARE or classes <= symbol < IGNORED:
                 break
             store(out, at, symbol)
             at += 1
@@ -111,7 +112,7 @@ def _inflate_block(
             break
         distance = _DISTANCE_BASES[symbol] + _bits(file, bit, _DISTANCE_BITS[symbol])
         bit += _DISTANCE_BITS[symbol]
-        if distance > at or at + length > len(out) - SPARE:
+        if distance > at or at + length > len(out) - _SPARE:
             break
         _repeat(out, at, distance, length)
         at += length
@@ -135,11 +136,11 @@ def _bits(file: Bytes, bit: int, count: int) -> int:
 @inlined
 def _repeat(out: Bytes, at: int, distance: int, length: int) -> None:
     if distance == 1:
-        for to in range(at, at + length, SPARE):
-            store(out, to, simd.full(SPARE, read(out, at - 1), uint8))
-    elif distance >= SPARE:
-        for to in range(at, at + length, SPARE):
-            store(out, to, load(out, to - distance, SPARE))
+        for to in range(at, at + length, _SPARE):
+            store(out, to, simd.full(_SPARE, read(out, at - 1), uint8))
+    elif distance >= _SPARE:
+        for to in range(at, at + length, _SPARE):
+            store(out, to, load(out, to - distance, _SPARE))
     else:
         for to in range(at, at + length):
             store(out, to, read(out, to - distance))
