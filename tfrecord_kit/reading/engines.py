@@ -110,7 +110,15 @@ def _needing_native(options: BatchOptions, stored: StoredDataset | None) -> Iter
 
 
 def _check_graph_can_read(stored: StoredDataset, options: BatchOptions) -> None:
-    """Refuses records that are known to hold special images."""
+    """Refuses slices, training on a mixture, and records that are known to hold special images."""
+    is_mixed = stored.mixture and isinstance(options, TrainBatchOptions)
+    if is_mixed or stored.is_sliced(options.split):
+        wish = "training on a mixture" if is_mixed else "a slice of a split"
+        why = why_graph(options) or native_is_missing() or "you asked for the graph engine"
+        other = "a list of the datasets" if is_mixed else "a whole split"
+        raise OptionError(
+            f"{stored.root}: {wish} needs the native engine, but {why}. Change that, or read {other}."
+        )
     if stored.schema.image.special_images and options.asks_for("image"):
         kinds = ", ".join(map(describe_special, stored.schema.image.special_images))
         obstacle = why_graph(options) or native_is_missing()

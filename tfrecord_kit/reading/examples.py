@@ -26,6 +26,7 @@ from tfrecord_kit.reading.native.shard_reads import (
     BlockRead,
     RecordRun,
     ShardPosition,
+    block_reads,
     read_blocks,
     stream_file,
 )
@@ -74,7 +75,7 @@ class Examples:
     def __repr__(self) -> str:
         # Grain resumes only if this is unchanged, so it has no path: a dataset may be moved.
         stored = self._plan.stored
-        splits = "+".join(sorted(stored.split_names(self._plan.options.split)))
+        splits = "+".join(sorted(each.name for each in stored.slices(self._plan.options.split)))
         return f"<Examples: {self._length} of {splits!r}, build {stored.build}>"
 
     def __len__(self) -> int:
@@ -85,9 +86,13 @@ class Examples:
         if not -self._length <= position < self._length:
             raise IndexError(f"There is no example {position} among {self._length}.")
         with as_plain_errors():
-            return self._example(self._record_at(position % self._length), 0)
+            (number,) = self._map.record_numbers(np.array([position % self._length]))
+            return self._example(self._record_at(int(number)), 0)
 
     def __iter__(self) -> Iterator[Example]:
+        if self._map.kept is not None:
+            yield from self._in_slice()
+            return
         for shard in self._plan.stored.shard_numbers(self._plan.options.split):
             for records in self._records_of(shard):
                 yield from (self._example(records, row) for row in range(len(records)))
@@ -102,12 +107,19 @@ class Examples:
         wanted = id if isinstance(id, str) else _as_text(id)
         for shard in np.unique(self._map.blocks.shards).tolist():
             for record in np.flatnonzero(self._id_hashes(shard) == hash(wanted)):
-                if (example := self[self._first_of(shard) + record])["id"] == wanted:
+                at, end = self._map.positions_of(self._first_of(shard) + record + np.arange(2))
+                if at < end and (example := self[at])["id"] == wanted:
                     return example
         raise UnknownIdError(
             f"{stored.root}: split {split!r} has no example with the id {wanted!r}. "
             + (f"Its ids look like {self[0]['id']!r}." if self._length else "It is empty.")
         )
+
+    def _in_slice(self) -> Iterator[Example]:
+        for read in block_reads(self._map, *self._map.pieces(0, self._length)):
+            for run in stream_file(self._map.shards, read.start, read.kept):
+                records = self._as_records(run)
+                yield from (self._example(records, row) for row in range(len(records)))
 
     def _make_caches(self) -> None:
         blocks = self._map.blocks

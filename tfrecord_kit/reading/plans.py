@@ -156,7 +156,8 @@ class EvalPlan(ReadPlan):
         counted = all(shard.num_records is not None for shard in stored.shards_of(options.split))
         if not counted and share.count > 1:
             raise needs_index(stored, "giving several hosts the same number of batches")
-        self.blocks = map_blocks(stored, options.split) if counted or options.cache else None
+        is_mapped = counted or options.cache or stored.is_sliced(options.split)
+        self.blocks = map_blocks(stored, options.split) if is_mapped else None
         if self.blocks:
             self.check_cache_fits(self.blocks.num_records / share.count)
 
