@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tfrecord_kit.checking import audit
-from tfrecord_kit.checking.classes import match_class_list
+from tfrecord_kit.checking.classes import check_box_classes, match_class_list
 from tfrecord_kit.checking.describing import build_id, publication_of, scanned_schema
 from tfrecord_kit.checking.scan.record_check import ScanOptions
 from tfrecord_kit.checking.scan.scanning import DatasetScan, scan_dataset
@@ -23,7 +23,7 @@ from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError, OptionError, StorageError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.class_list import read_class_list
-from tfrecord_kit.format.features import Label
+from tfrecord_kit.format.features import Boxes, Label
 from tfrecord_kit.format.manifest import ADOPTED, Manifest, find_manifest
 from tfrecord_kit.images.scale import NoScaleError, ValueRange, find_range
 from tfrecord_kit.storage import absolute, base_name, is_remote, join, parent, storage_for
@@ -192,6 +192,8 @@ def _schema(
 
 def _is_numbered(label: Label) -> bool:
     """Whether a class list is matched to these labels only once the scan has seen them all."""
+    if isinstance(label, Boxes):
+        return False
     return label.storage == "int64" or (label.is_single_class and label.storage != "text")
 
 
@@ -204,6 +206,9 @@ def _for_class_list(schema: RecordSchema, classes: tuple[str, ...], root: str) -
         )
     if label.targets:
         raise OptionError(f"{root}: the labels are numbers. Leave out --classes.")
+    if isinstance(label, Boxes) and label.storage == "int64":
+        check_box_classes(classes, label, root)
+        return schema.with_classes(classes)
     if _is_numbered(label):
         return schema.with_classes(None) if label.is_single_class else schema
     if label.storage != "text" and len(classes) != label.width:

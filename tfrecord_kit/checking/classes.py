@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from tfrecord_kit.checking.scan.record_check import id_text
 from tfrecord_kit.checking.scan.stats import RecordStats
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.format.features import Boxes
 from tfrecord_kit.format.text_file import comparable_name
 
 _PLACEHOLDERS = ("0", "(unused)")
@@ -51,6 +52,18 @@ def match_class_list(
         for label in sorted(names.keys() - places.keys())[:1]
     ]
     return classes, warnings
+
+
+def check_box_classes(listed: tuple[str, ...], found: Boxes, root: str) -> None:
+    """Raises unless the list fits the classes that the records' boxes have."""
+    for number, name in enumerate(found.classes or ()):
+        ours = comparable_name(listed[number]) if number < len(listed) else None
+        if ours is None or (name != str(number) and comparable_name(name) != ours):
+            raise DataError(
+                f"{root}: the boxes' label {number + found.first_label} is {name!r}, which "
+                f"{option('classes')} doesn't have as its name number {number + 1}. List a name "
+                f"for each label from {found.first_label} on, in order, or leave it out."
+            )
 
 
 def _first_label(

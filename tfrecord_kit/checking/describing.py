@@ -38,7 +38,8 @@ def publication_of(manifest: Manifest, scan: DatasetScan, shards: list[ShardScan
         sorted_by_class=bool(scan.sorted_splits()),
     )
     blocks = (_blocks(shard, block_bytes) for shard in shards)
-    return with_shards(manifest, [*map(_listed, shards)], labels, blocks)
+    totals = {name: stats.totals for name, stats in scan.split_stats.items()}
+    return with_shards(manifest, [*map(_listed, shards)], labels, blocks, totals)
 
 
 def _listed(shard: ShardScan) -> Shard:

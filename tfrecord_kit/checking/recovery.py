@@ -16,7 +16,6 @@ from tfrecord_kit.dataset.publishing import new_manifest
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
-from tfrecord_kit.format.example import SIZE_KEYS
 from tfrecord_kit.format.features import ClassLabel, Encoding, Image, Numbers, Tags
 from tfrecord_kit.format.manifest import FORMAT_VERSION, MAX_MANIFEST_BYTES, Manifest
 from tfrecord_kit.format.tfds_folder import tfds_classes
@@ -57,15 +56,24 @@ def one_build(inventory: Inventory) -> Inventory | None:
 def orphan_schemas(inventory: Inventory) -> Iterator[RecordSchema]:
     """What our shards may hold, the likeliest first: a sample can make tags look like classes."""
     found = expected_schema(inventory)
-    columns = {key: c for key, c in found.columns.items() if key not in (*SIZE_KEYS, "id")}
+    layout = found.label or ClassLabel
+    taken = *layout.size_keys, layout.id_key
+    columns = {key: c for key, c in found.columns.items() if key not in taken}
     schema, image = found.with_inferred(assumptions=(), holds_images=True), found.image
     if found.has_image_key:
         encoding: Encoding = "raw" if image.is_raw else "mixed"
         ours = Image(
-            key=image.key, encoding=encoding, channels=image.channels, packing=image.packing
+            key=image.key,
+            encoding=encoding,
+            channels=image.channels,
+            packing=image.packing,
+            size_keys=layout.size_keys,
         )
         schema = schema.with_feature("image", ours).with_columns(columns)
     label, key = found.label, found.keys.label or "label"
+    if label and label.is_spatial:
+        yield schema.with_classes(None)
+        return
     if label and (label.targets or "float" in label.storage):  # We store only targets as floats.
         width = 1 if label.storage == "float" else label.width
         yield schema.with_feature("label", Numbers.named(target_names(key, width), key))

@@ -76,9 +76,12 @@ def shared_schema(
     if loose or not fitting:
         return None
     first, images = fitting[0].with_classes(None), [schema.image for schema in schemas.values()]
+    label = first.label and first.label.joined([s.label for s in fitting if s.label])
     if raw:
         sizes = {image.size for image in images}
-        return first.with_image(size=sizes.pop() if len(sizes) == 1 else None)
+        return first.with_feature("label", label).with_image(
+            size=sizes.pop() if len(sizes) == 1 else None
+        )
     image = Image(
         key=first.image.key,
         # The pixels are those that the same files give as a glob, so grey ones come as RGB.
@@ -89,7 +92,7 @@ def shared_schema(
         all_whole=all(image.all_whole for image in images),
         value_range=scale,
     )
-    return RecordSchema(features=features_of(image, first.label, first.keys.id))
+    return RecordSchema(features=features_of(image, label, first.keys.id))
 
 
 def join_members(files: StoredDataset, members: Sequence[Inventory]) -> StoredDataset:

@@ -30,7 +30,7 @@ def origins_name(build: str) -> str:
 
 def tfds_names_file(key: str) -> str | None:
     """Where TFDS looks for the names of a feature's classes. None if no file can be so named."""
-    return f"{key}.labels.txt" if _PLAIN_KEY.fullmatch(key) else None
+    return f"{name}.labels.txt" if _PLAIN_KEY.fullmatch(name := key.replace("/", ".")) else None
 
 
 def build_of(file_name: str) -> str | None:

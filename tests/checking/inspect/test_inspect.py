@@ -148,7 +148,7 @@ def test_the_grid_shows_each_image_over_its_own_label(tmp_path, compression):
 
     assert run("inspect", path, "--grid", tmp_path / "grid.png").exit_code == 0
 
-    captions = [caption for _, caption in stored_tiles(locate(str(path)), "train")]
+    captions = [tile.caption for tile in stored_tiles(locate(str(path)), "train")]
     assert captions == ["0: red", "1: green", "2: blue"]
     sheet = np.asarray(Image.open(tmp_path / "grid.png"))
     assert (sheet[80, [80, 250, 420]] == colours).all()
@@ -160,7 +160,7 @@ def test_the_grid_of_sorted_shards_shows_every_class(tmp_path):
 
     tiles = stored_tiles(locate(str(write_records(tmp_path / "a.tfrec", records))), "train")
 
-    assert (len(tiles), {caption for _, caption in tiles}) == (32, {"0", "1", "2"})
+    assert (len(tiles), {tile.caption for tile in tiles}) == (32, {"0", "1", "2"})
 
 
 def test_the_grid_draws_raw_grey_pixels(tmp_path):

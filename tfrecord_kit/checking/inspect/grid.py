@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from tfrecord_kit.checking.inspect.overlays import annotated, colour_of
 from tfrecord_kit.checking.scan.record_check import (
     CheckedRecord,
     check_record,
@@ -24,7 +25,7 @@ from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.compression import SNIFF_BYTES
 from tfrecord_kit.format.example import BadRecordError
-from tfrecord_kit.format.features import Label
+from tfrecord_kit.format.features import Label, Spatial
 from tfrecord_kit.format.salvage.files import ScannedRecord, compression_of
 from tfrecord_kit.format.salvage.scanner import Damage
 from tfrecord_kit.images import RejectedImage, decode_pixels
@@ -33,8 +34,13 @@ from tfrecord_kit.storage import absolute, storage_for
 
 COLUMNS, _SAMPLES = 8, 32
 _TILE, _CAPTION, _MARGIN = 160, 22, 6
+_ANNOTATED_COLUMNS, _ANNOTATED_TILE = 6, 300  # Boxes are small.
 
-Tile = tuple[Image.Image, str]
+
+class Tile(NamedTuple):
+    image: Image.Image
+    caption: str
+    legend: dict[int, str]  # The classes that are drawn in it.
 
 
 def stored_tiles(inventory: Inventory, split: str) -> list[Tile]:
@@ -45,9 +51,7 @@ def stored_tiles(inventory: Inventory, split: str) -> list[Tile]:
     for found in _spread(inventory.present_in(split)):
         if not isinstance(found.record, Damage):
             with suppress(BadRecordError, RejectedImage):
-                checked = check_record(found.record, schema, split)
-                caption = _caption(schema.label, checked.label, checked.class_name)
-                tiles.append(tile_of(pixels_of(checked, schema), caption))
+                tiles.append(_stored_tile(check_record(found.record, schema, split), schema))
     if not tiles:
         raise DataError(
             f"{inventory.root}: split {split!r} has no image that can be decoded. "
@@ -63,26 +67,47 @@ def augmented_tiles(
     from tfrecord_kit.reading.image_dataset import open_dataset, stored_of
 
     data = open_dataset(path)
-    size = parse_image_size(image_size) if image_size else data.image_size or (_TILE, _TILE)
+    label = stored_of(data).schema.label
+    side = _ANNOTATED_TILE if isinstance(label, Spatial) else _TILE
+    size = parse_image_size(image_size) if image_size else data.image_size or (side, side)
     batches = data.train_arrays(split, batch_size=_SAMPLES, image_size=size, augment=augment)
     images, labels = next(iter(batches))
+    if isinstance(label, Spatial):
+        arrays = labels if isinstance(labels, dict) else {"mask": labels}
+        return [
+            _annotated_tile(image, label, {name: values[n] for name, values in arrays.items()})
+            for n, image in enumerate(images)
+        ]
     return [
-        tile_of(image, _delivered_caption(stored_of(data).schema.label, label))
-        for image, label in zip(images, labels, strict=True)
+        tile_of(image, _delivered_caption(label, row))
+        for image, row in zip(images, labels, strict=True)
     ]
 
 
 def save_grid(tiles: list[Tile], out: str) -> None:
-    width, height = _TILE + _MARGIN, _TILE + _CAPTION + _MARGIN
-    columns, rows = min(COLUMNS, len(tiles)), -(-len(tiles) // COLUMNS)
-    sheet = Image.new("RGB", (columns * width + _MARGIN, rows * height + _MARGIN), "white")
+    side = tiles[0].image.width
+    width, height = side + _MARGIN, side + _CAPTION + _MARGIN
+    columns = min(COLUMNS if side == _TILE else _ANNOTATED_COLUMNS, len(tiles))
+    legend = sorted({entry for tile in tiles for entry in tile.legend.items()})
+    bottom, entries = -(-len(tiles) // columns) * height + _MARGIN, 2 * columns
+    size = columns * width + _MARGIN, bottom + -(-len(legend) // entries) * _CAPTION
+    sheet = Image.new("RGB", size, "white")
     draw, font = ImageDraw.Draw(sheet), _font()
-    for number, (image, caption) in enumerate(tiles):
-        left, top = _MARGIN + number % COLUMNS * width, _MARGIN + number // COLUMNS * height
-        sheet.paste(image, (left, top))
-        while draw.textlength(caption, font) > _TILE:
-            caption = caption[:-2] + "…"
-        draw.text((left, top + _TILE + 3), caption, "black", font)
+
+    def write(text: str, left: int, top: int, room: int) -> None:
+        text = printable(text)[:80]
+        while draw.textlength(text, font) > room:
+            text = text[:-2] + "…"
+        draw.text((left, top), text, "black", font)
+
+    for place, tile in enumerate(tiles):
+        left, top = _MARGIN + place % columns * width, _MARGIN + place // columns * height
+        sheet.paste(tile.image, (left, top))
+        write(tile.caption, left, top + side + 3, side)
+    for place, (number, name) in enumerate(legend):
+        left, top = _MARGIN + place % entries * width // 2, bottom + place // entries * _CAPTION
+        draw.rectangle((left, top, left + 14, top + 14), colour_of(number))
+        write(name, left + _CAPTION, top, side // 2 - _CAPTION)
     stream = io.BytesIO()
     sheet.save(stream, "png")
     storage_for(out).write(absolute(out), stream.getvalue())
@@ -109,16 +134,37 @@ def pixels_of(checked: CheckedRecord, schema: RecordSchema) -> Pixels:
     image = checked.image or b""
     if schema.image.is_raw and checked.header:
         return np.frombuffer(image, np.uint8).reshape(*checked.header[1:3], -1)
+    if schema.image.all_plain:
+        return schema.decode(image)
     return decode_pixels(image, value_range=schema.image.value_range)
 
 
 def tile_of(pixels: Pixels, caption: str) -> Tile:
+    return Tile(ImageOps.pad(_scaled(pixels, _TILE), (_TILE, _TILE), color="white"), caption, {})
+
+
+def _stored_tile(checked: CheckedRecord, schema: RecordSchema) -> Tile:
+    pixels, label = pixels_of(checked, schema), schema.label
+    if not isinstance(label, Spatial):
+        return tile_of(pixels, _caption(label, checked.label, checked.class_name))
+    arrays = label.as_example(checked.label, (pixels.shape[0], pixels.shape[1]))
+    tile = _annotated_tile(pixels, label, arrays)
+    return tile if label.is_given(checked.label) else tile._replace(caption="no label")
+
+
+def _annotated_tile(pixels: Pixels, label: Spatial, arrays: dict[str, Any]) -> Tile:
+    image, numbers = annotated(_scaled(pixels, _ANNOTATED_TILE), arrays, pixels.shape)
+    names = {n: label.classes[n] if label.classes else str(n) for n in sorted(numbers)}
+    image = ImageOps.pad(image, (_ANNOTATED_TILE, _ANNOTATED_TILE), color="white")
+    return Tile(image, ", ".join(names.values()) or f"no {label.unit}s", names)
+
+
+def _scaled(pixels: Pixels, side: int) -> Image.Image:
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
-    scale = _TILE / max(image.size)
+    scale = side / max(image.size)
     # Small images keep their pixels visible.
     method = Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS
-    image = image.resize([max(1, round(side * scale)) for side in image.size], method)
-    return ImageOps.pad(image, (_TILE, _TILE), color="white"), printable(caption)[:80]
+    return image.resize([max(1, round(length * scale)) for length in image.size], method)
 
 
 def _caption(label: Label | None, value: Any, given_name: bytes = b"") -> str:

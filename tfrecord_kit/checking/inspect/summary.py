@@ -44,6 +44,8 @@ def summarise(inventory: Inventory, *, progress: bool = False) -> dict[str, Any]
         **found,
         "keys": asdict(schema.keys) if schema.has_image_key else None,
         "task": schema.task,
+        "unit": schema.label and schema.label.unit,
+        "max_boxes": getattr(schema.label, "max_boxes", None),
         "targets": {name: values("label", n) for n, name in enumerate(schema.targets)},
         "columns": {
             name: asdict(column) | values("feature", column_feature(name))
@@ -137,6 +139,7 @@ def _split(counts: Split, shards: Sequence[Shard | StoredShard]) -> dict[str, An
         "num_bytes": sum(shard_bytes),
         "shard_bytes": [min(shard_bytes, default=0), max(shard_bytes, default=0)],
         "class_counts": list(counts.class_counts),
+        "class_totals": list(counts.class_totals),
         "unlabelled": counts.num_unlabelled,
     }
 

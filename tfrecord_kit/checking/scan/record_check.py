@@ -1,7 +1,7 @@
 """Checks one record against a schema, and reads ids out of what is left of damaged ones."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -13,7 +13,6 @@ from tfrecord_kit.format.example import (
     KIND_NAMES,
     BadRecordError,
     StoredFeatures,
-    StoredLabel,
     feature_named,
     features_by_key,
     one_value,
@@ -50,7 +49,7 @@ class CheckedRecord(NamedTuple):
     """What a good record holds."""
 
     image: bytes | None = None
-    label: StoredLabel = NO_LABEL
+    label: Any = NO_LABEL
     classes: tuple[int, ...] = (NO_LABEL,)  # What it adds to the class counts.
     id: bytes = b""
     header: Appearance | None = None
@@ -58,11 +57,12 @@ class CheckedRecord(NamedTuple):
     values: Sequence[_Values] = ()
     extent: Extent | None = None  # Of an image file's values, if it has over 8 bits.
     is_misfit: bool = False
+    totals: Mapping[int, int] | None = None  # Its objects or pixels, by class.
 
     @property
     def label_number(self) -> int:
         """The class, or else a hash that tells labels apart."""
-        if not isinstance(self.label, tuple):
+        if isinstance(self.label, int):
             return self.label
         return NO_LABEL if NO_LABEL in self.classes else crc32c(repr(self.label).encode()) >> 1
 
@@ -89,13 +89,18 @@ def check_record(
         _check_kinds(stored, inferred.kinds)
     if not schema.has_image_key:
         return CheckedRecord()
-    image, header = _check_image(stored, schema, options)
-    value: StoredLabel = NO_LABEL
+    label = schema.label
+    is_spatial = label is not None and label.is_spatial
+    needs_header = options.headers or is_spatial
+    image, header = _check_image(stored, schema, needs_header, bool(options.decode))
+    value: Any = NO_LABEL
     classes: tuple[int, ...] = (NO_LABEL,)
     values: list[_Values] = []
-    if label := schema.label:
+    if label:
         value = label.read(stored, optional=split not in schema.labelled_splits)
         label.check(value)
+        if header and is_spatial:
+            label.check_size(value, (header.height, header.width))
         classes = label.counted(value)
         if parts := label.summarised(value):
             values = [(("label", n), [part]) for n, part in enumerate(parts)]
@@ -110,6 +115,7 @@ def check_record(
         _first_bytes(stored, inferred.name_key) if options.headers else b"",
         values,
         deep_extent(image) if header and header.special else None,
+        totals=label.totals(value) if label and is_spatial else None,
     )
 
 
@@ -176,7 +182,7 @@ def _further_values(stored: StoredFeatures, schema: RecordSchema) -> Iterator[_V
 
 
 def _check_image(
-    stored: StoredFeatures, schema: RecordSchema, options: ScanOptions
+    stored: StoredFeatures, schema: RecordSchema, needs_header: bool, decodes: bool
 ) -> tuple[bytes, Appearance | None]:
     feature, inferred = schema.image, schema.inferred
     size = _stated_size(stored, feature)
@@ -192,7 +198,7 @@ def _check_image(
             raise BadRecordError(f"has {len(image):,} bytes of pixels, not {expected:,}")
         header = Appearance("raw", *size)
     elif inferred.holds_images:
-        header = _check_file(image, feature, options)
+        header = _check_file(image, feature, needs_header, decodes)
     if header and size and (found := (header.height, header.width)) != size:
         may_be_turned = not (feature.all_plain or feature.is_raw)
         if not (may_be_turned and found[::-1] == size):
@@ -200,15 +206,15 @@ def _check_image(
     return image, header
 
 
-def _check_file(data: bytes, image: Image, options: ScanOptions) -> Appearance | None:
+def _check_file(data: bytes, image: Image, needs_header: bool, decodes: bool) -> Appearance | None:
     found = sniff_format(data)
     if found is None:
         raise BadRecordError("holds no image in any known format")
     if found not in image.formats and "any" not in image.formats:
         raise BadRecordError(f"holds a {found} image, not {' or '.join(image.formats)}")
-    if not options.headers:
+    if not needs_header:
         return None
-    if options.decode and not image.all_plain:
+    if decodes and not image.all_plain:
         header = appearance_of(data)
     else:
         header = Appearance(*probed) if (probed := probe(data)) else None

@@ -71,7 +71,9 @@ class DatasetScan:
 
     def counts(self, split: str, num_classes: int) -> Split:
         stats = self.split_stats[split]
-        return Split.counting(stats.labels, num_classes, num_examples=stats.records)
+        return Split.counting(
+            stats.labels, num_classes, num_examples=stats.records, totals=stats.totals
+        )
 
     def sorted_splits(self) -> list[str]:
         """The splits that are sorted by class, but for those whose order never matters."""

@@ -44,6 +44,7 @@ class RecordStats:
     records: int = 0
     misfits: int = 0  # Intact records that don't fit the schema, and were kept.
     labels: Counter[int] = field(default_factory=Counter)
+    totals: Counter[int] = field(default_factory=Counter)  # Objects or pixels, by class.
     label_changes: int = 0  # Between neighbours: few of them mean that shards are sorted.
     formats: Counter[str] = field(default_factory=Counter)
     special_images: Counter[str] = field(default_factory=Counter)
@@ -61,6 +62,8 @@ class RecordStats:
         self.misfits += checked.is_misfit
         for counted in checked.classes:
             self.labels[counted] += 1
+        if checked.totals:
+            self.totals.update(checked.totals)
         self.label_changes += self._last_label not in (None, label)
         self._last_label = label
         for key, values in checked.values:
@@ -93,6 +96,7 @@ class RecordStats:
         self.records += other.records
         self.misfits += other.misfits
         self.labels.update(other.labels)
+        self.totals.update(other.totals)
         self.label_changes += other.label_changes
         self.formats += other.formats
         self.special_images += other.special_images

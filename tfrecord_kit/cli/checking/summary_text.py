@@ -27,7 +27,8 @@ def show_summary(summary: dict[str, Any]) -> None:
         ],
     )
     if summary["classes"]:
-        _show_classes(summary["classes"], summary["splits"], summary["task"] == "multilabel")
+        noun = "tag" if summary["task"] == "multilabel" else "class"
+        _show_classes(summary["classes"], summary["splits"], noun, summary["unit"])
     for title in ("target", "column"):
         if values := summary[title + "s"]:
             _show_values(title, values)
@@ -51,6 +52,8 @@ def _facts(summary: dict[str, Any]) -> dict[str, str]:
         facts["manifest"] = f"{manifest['name']}, build {manifest['build']}: {', '.join(counts)}"
     if summary["task"] != "classification":
         facts["task"] = summary["task"]
+    if summary["max_boxes"] is not None:
+        facts["boxes"] = f"up to {summary['max_boxes']:,} in an image"
     if summary["compression"]:
         facts["compression"] = summary["compression"]
     if keys and (not manifest or any(role != key for role, key in keys.items())):
@@ -66,11 +69,13 @@ def _facts(summary: dict[str, Any]) -> dict[str, str]:
     return facts
 
 
-def _show_classes(classes: list[str], splits: dict[str, Any], are_tags: bool) -> None:
-    columns = [split["class_counts"] for split in splits.values()]
+def _show_classes(classes: list[str], splits: dict[str, Any], noun: str, unit: str | None) -> None:
+    """Counts examples, or the objects or pixels that `unit` names."""
+    key = "class_totals" if unit else "class_counts"
+    columns = [split[key] or [0] * len(classes) for split in splits.values()]
     totals = [sum(counts) for counts in zip(*columns, strict=True)]
     labelled = sum(split["num_examples"] - split["unlabelled"] for split in splits.values())
-    labels, everything = list(range(len(classes))), max(1, labelled)
+    labels, everything = list(range(len(classes))), max(1, sum(totals) if unit else labelled)
     if len(labels) > _MAX_CLASS_ROWS:
         labels.sort(key=lambda label: -totals[label])
         labels = labels[: _MAX_CLASS_ROWS // 3] + labels[-_MAX_CLASS_ROWS // 3 :]
@@ -78,10 +83,17 @@ def _show_classes(classes: list[str], splits: dict[str, Any], are_tags: bool) ->
         [str(n), classes[n], *(column[n] for column in columns), f"{totals[n] / everything:.1%}"]
         for n in labels
     ]
+    for row, n in zip(rows, labels, strict=True) if unit else ():
+        row.append(sum(split["class_counts"][n] for split in splits.values()))
     if any(unlabelled := [split["unlabelled"] for split in splits.values()]):
-        rows.append(["-1", "(no label)", *unlabelled, ""])
+        rows.append(["-1", "(images with no label)" if unit else "(no label)", *unlabelled, ""])
+    titles = (
+        [*(f"{name} {unit}s" for name in splits), "share", "images"] if unit else [*splits, "share"]
+    )
     show()
-    show_table(["label", "tag" if are_tags else "class", *splits, "share"], rows, align="><")
+    show_table(
+        ["label", noun, *titles], [[*row, ""][: 2 + len(titles)] for row in rows], align="><"
+    )
     if len(labels) < len(classes):
         show(f"Those are the largest and smallest of {len(classes):,} classes; --json has all.")
 

@@ -26,7 +26,8 @@ def columns_in(
             if kind := feature.WhichOneof("kind"):
                 forms[key].append((kind, len(getattr(feature, kind).value)))
     columns = {}
-    for key in sorted(forms.keys() - {"image", schema.keys.image, schema.keys.label}):
+    taken = {"image", schema.keys.image, *(schema.label.all_keys if schema.label else ())}
+    for key in sorted(forms.keys() - taken):
         kind, length = usual = commonest(forms[key])
         if not length or len(forms[key]) - forms[key].count(usual) > 1:
             continue

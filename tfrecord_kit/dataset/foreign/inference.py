@@ -18,6 +18,7 @@ from tfrecord_kit.dataset.foreign.labels import (
     with_tags,
 )
 from tfrecord_kit.dataset.foreign.pixels import PixelHints, with_deep_files, with_images
+from tfrecord_kit.dataset.foreign.spatial import spatial_label, with_spatial
 from tfrecord_kit.dataset.foreign.votes import commonest, most
 from tfrecord_kit.dataset.model import Inventory, StoredShard
 from tfrecord_kit.dataset.schema import Inference, RecordSchema
@@ -57,12 +58,16 @@ def infer_schema(
     samples = sample_splits(inventory)
     records = [record for sample in samples.values() for record in sample]
     kinds = _usual_kinds(records)
-    keys_by_split = _usual_keys(samples, inventory, image_key, label_key)
+    examples, tfds = [*map(features_by_key, records)], inventory.tfds_folder
+    spatial = spatial_label(label_key, examples, kinds) if label_key else None
+    keys_by_split = _usual_keys(samples, inventory, image_key, "" if spatial else label_key)
     if not keys_by_split:
         return RecordSchema(features={}, inferred=Inference(kinds=kinds, holds_images=False))
     # Those of the first split that has labels, or else of the first that has images.
     keys = min(keys_by_split.values(), key=lambda keys: keys.label is None)
-    examples, tfds = [*map(features_by_key, records)], inventory.tfds_folder
+    if label_key is None:  # A class comes first: ImageNet's records have boxes too.
+        spatial = spatial_label(keys.label, examples, kinds)
+    keys = replace(keys, label=spatial.key) if spatial else keys
     names = (key for key in NAME_KEYS if key != keys.label and kinds.get(key) == "bytes_list")
     image = Image(
         key=keys.image,
@@ -89,7 +94,9 @@ def infer_schema(
         schema = with_special_images(schema, appearances_in(records, schema))
     if scale_by_sample and schema.image.special_images:  # A deep file is special.
         schema = with_deep_files(schema, examples)
-    if are_tags:
+    if spatial and not are_tags:
+        schema = with_spatial(schema, spatial, inventory, examples)
+    elif are_tags:
         schema = with_tags(schema, examples, inventory.root)
     else:
         schema = with_labels(schema, examples, samples, is_named=bool(label_key))
@@ -97,11 +104,7 @@ def infer_schema(
         if theirs.label not in (None, keys.label) and split not in schema.labelled_splits:
             cause = f"split {split!r} has its labels in {theirs.label!r}, others in {keys.label!r}"
             schema = refusing_labels(schema, cause, [split])
-    found = schema.label
-    if found and found.storage == "text" and not schema.inferred.refusal:
-        schema = schema.with_classes(text_classes(inventory, found.key))
-    elif isinstance(found, Tags) and not found.classes:
-        schema = schema.with_classes(numbered_classes(inventory, found.key))
+    schema = _with_all_classes(schema, inventory)
     return schema.with_columns(columns_in(examples, schema, tfds))
 
 
@@ -201,6 +204,15 @@ def _usual_keys(
     if not usual and refusals and (image_key or label_key):
         raise refusals[0]
     return usual
+
+
+def _with_all_classes(schema: RecordSchema, inventory: Inventory) -> RecordSchema:
+    label = schema.label
+    if label and label.storage == "text" and not schema.inferred.refusal:
+        return schema.with_classes(text_classes(inventory, label.key))
+    if isinstance(label, Tags) and not label.classes:
+        return schema.with_classes(numbered_classes(inventory, label.key))
+    return schema
 
 
 def _with_images(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from tfrecord_kit.errors import option
 from tfrecord_kit.format.example import BadRecordError, StoredFeatures, feature_entry, values_under
 from tfrecord_kit.format.features import tfds_json
 from tfrecord_kit.format.features.base import RecordBatch
-from tfrecord_kit.format.features.label import Spatial
+from tfrecord_kit.format.features.label import Label, Spatial
 from tfrecord_kit.format.labels import MAX_CLASSES, NO_LABEL, label_bytes, label_text
 from tfrecord_kit.images.box_geometry import BoxFormat, areas, in_format, warped_boxes
 from tfrecord_kit.images.geometry import Size
@@ -76,6 +76,18 @@ class Boxes(Spatial):
             "crowd": ((count,), np.bool_),
             "visible": ((count,), np.float32),  # The share of its area that warps have left.
         }
+
+    @property
+    def all_keys(self) -> tuple[str, ...]:
+        return self.key, NAME_KEY, *self.box_keys, *self.crowd_keys
+
+    def joined(self, others: Sequence[Label]) -> Label:
+        every = [self, *(other for other in others if isinstance(other, Boxes))]
+        return replace(
+            self,
+            max_boxes=max(boxes.max_boxes for boxes in every),
+            crowd_keys=tuple(dict.fromkeys(key for boxes in every for key in boxes.crowd_keys)),
+        )
 
     def validate(self) -> None:
         super().validate()
@@ -203,7 +215,7 @@ class Boxes(Spatial):
         entries = {key: tfds_json.tensor("float32", []) for key in self.box_keys}
         entries[self.key] = tfds_json.class_label(len(self.tfds_names))
         entries[NAME_KEY] = tfds_json.feature("text_feature.Text", text={})
-        entries[self.crowd_keys[0]] = tfds_json.tensor("bool", [])
+        entries |= dict.fromkeys(self.crowd_keys, tfds_json.tensor("bool", []))
         return {key: tfds_json.sequence(entry) for key, entry in entries.items()}
 
     @property

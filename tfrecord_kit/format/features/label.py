@@ -1,7 +1,7 @@
 """What the kinds of feature that can be an example's label have in common."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -43,6 +43,19 @@ class Label(Feature):
     def width(self) -> int:
         """How many classes, tags or targets there are."""
         return len(self.targets or self.classes or ())
+
+    @property
+    def all_keys(self) -> tuple[str, ...]:
+        """The keys that it takes up in a record."""
+        return (self.key,)
+
+    def with_classes(self, classes: tuple[str, ...] | None) -> "Label":
+        """A copy with these classes, if it is of a kind that has any."""
+        return self
+
+    def joined(self, others: Sequence["Label"]) -> "Label":
+        """The label of a join with datasets whose labels have the same description."""
+        return self
 
     def counted(self, value: Any) -> tuple[int, ...]:
         """The classes whose counts a value adds to, or NO_LABEL."""
@@ -108,6 +121,9 @@ class Classes(Label):
         names = self.classes if self.storage == "text" else None
         return {label_bytes(name): number for number, name in enumerate(names or ())}
 
+    def with_classes(self, classes: tuple[str, ...] | None) -> "Label":
+        return replace(self, classes=classes)
+
     def validate(self) -> None:
         if self.classes is None:
             raise ValueError("its classes are missing")
@@ -154,6 +170,10 @@ class Spatial(Classes):
         super().validate()
         if len(self.source_ids) not in (0, self.width):
             raise ValueError("its source_ids don't fit its classes")
+
+    def with_classes(self, classes: tuple[str, ...] | None) -> "Label":
+        ids = self.source_ids if len(classes or ()) == self.width else ()
+        return replace(self, classes=classes, source_ids=ids)
 
     def as_example(
         self, value: Any, size: Size, label_map: Sequence[int] | None = None

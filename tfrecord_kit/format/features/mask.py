@@ -83,6 +83,10 @@ class Mask(Spatial):
     def tfds_names(self) -> None:  # type: ignore[override]
         return None
 
+    @property
+    def all_keys(self) -> tuple[str, ...]:
+        return self.key, _FORMAT_KEY
+
     def encode(self, value: MaskFile | None) -> bytes:
         entries = (self.key, (value or MaskFile()).data), (_FORMAT_KEY, b"png")
         return b"".join(bytes_entry_head(key, len(data)) + data for key, data in entries)
@@ -141,6 +145,11 @@ class Mask(Spatial):
         if self.white_is_class:
             pixels = pixels & 1
         if label_map:
+            if IGNORED in label_map[:IGNORED]:
+                raise BadRecordError(
+                    f"has a class that the join numbers {IGNORED}, which stands for ignored "
+                    "pixels. List the dataset with the most classes first, or read them apart"
+                )
             table = np.full(max(len(label_map), IGNORED + 1), IGNORED, self.batch_dtype)
             table[: len(label_map)], table[IGNORED] = label_map, IGNORED
             return table.take(pixels)

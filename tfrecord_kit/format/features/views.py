@@ -138,7 +138,7 @@ class HasFeatures:
 
     def with_classes(self: _Self, classes: tuple[str, ...] | None) -> _Self:
         """A copy whose label has these classes, if it is of a kind that has any."""
-        return self if self.targets else self.with_label(classes=classes)
+        return self.with_feature("label", self.label and self.label.with_classes(classes))
 
     def with_columns(self: _Self, columns: Mapping[str, Column]) -> _Self:
         features = features_of(self.image, self.label, self.keys.id, columns)
