@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
+from tfrecord_kit.errors import StorageError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import encode_index
 from tfrecord_kit.format.manifest import (
@@ -82,8 +83,10 @@ def publish(folder: str, publication: Publication, guard: Guard = lambda: None) 
     decode_manifest(data, path)  # A file's name may be one that no reader would accept.
     if index:
         storage_for(folder).write(join(folder, naming.index_name(manifest.build)), index)
+    seen = storage_for(folder).stat(path)
     guard()
-    storage_for(folder).write(path, data)
+    if not storage_for(folder).write_if_unchanged(path, data, seen):  # A job may stall just here.
+        raise StorageError(f"{path}: another job has just written it. Run the same command again.")
 
 
 def write_side_files(
