@@ -25,6 +25,10 @@ def arrays(dataset: Path | str, work: Work) -> Stream:
     return _stream("ours.reader:arrays", dataset=dataset, **work)
 
 
+def mixture(function: str, weights: dict[str, int], work: Work) -> Stream:
+    return _stream(f"ours.mixture:{function}", weights=weights, **work)
+
+
 def eval_arrays(dataset: Path, work: Work) -> Stream:
     return _stream("ours.reader:eval_arrays", dataset=dataset, **work)
 

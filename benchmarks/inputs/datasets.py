@@ -119,6 +119,18 @@ def flowers_192(context: Context) -> Path:
     return _sharded(context, "flowers_192", "images", source, options=options)
 
 
+def half_of_the_flowers(context: Context, half: int) -> Path:
+    """Every other flower at 192 px, from number 0 or number 1 on."""
+    source = photos(context, _SMOKE_PHOTOS) if context.smoke else context.source("flowers")
+
+    def build(folder: Path) -> None:
+        chosen = context.scratch()
+        _repeat(files := jpegs_in(source)[half::2], len(files), chosen)
+        run(TFRK, "shard", "images", chosen, folder, "--resize", 192, "--keep-duplicates")
+
+    return context.prepared(f"flowers_half_{half}", build)
+
+
 def flowers_with_columns(context: Context) -> Path:
     """The flowers at 192 px, each with a made-up number, `age`, and a category, `sex`."""
     source = photos(context, _SMOKE_PHOTOS) if context.smoke else context.source("flowers")

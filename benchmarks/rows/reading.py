@@ -54,6 +54,14 @@ def _plain(context: Context) -> dict[str, Stream]:
     }
 
 
+def _mixture(context: Context) -> dict[str, Stream]:
+    weights = {str(datasets.half_of_the_flowers(context, half)): 3 - 2 * half for half in (0, 1)}
+    return {
+        "ours": streams.mixture("mixed", weights, FLIP_AND_SATURATION),
+        "ours, its parts": streams.mixture("apart", weights, FLIP_AND_SATURATION),
+    }
+
+
 def _in_floats(context: Context) -> dict[str, Stream]:
     flowers = datasets.flowers_192(context)
     return {
@@ -289,6 +297,13 @@ ROWS = [
             Speedup(of="ours, the host's part", over="ours, in the reader"),
             Speedup(of="ours, in the step", over="ours, in the reader"),
         ),
+    ),
+    Row(
+        name="read-mixture",
+        title="Read a mixture of two datasets, flip and saturation",
+        unit="images/s",
+        contenders=_mixture,
+        targets=(Slowdown(of="ours", over="ours, its parts", at_most=1.1),),
     ),
     Row(
         name="read-mnist",

@@ -31,6 +31,7 @@ def write_inputs(folder):
     files = {f"flowers/{name}": jpeg for name, jpeg in shapes}
     for few in ("photos", "flower_photos", "more-photos"):
         files |= {f"{few}/{name}": jpeg for name, jpeg in shapes[::4]}
+    files |= {f"sketches/{name}": jpeg for name, jpeg in islice(draw_shapes(), 1, None, 48)}
     for split in ("train", "t10k"):
         stem = f"downloads/fashion/{split}"
         files[f"{stem}-images-idx3-ubyte"] = struct.pack(">4I", 0x803, 2, 4, 4) + bytes(32)

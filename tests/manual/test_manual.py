@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import keras
 import pytest
 
+from pipelines import shard_images
 from tests.manual.inputs import copy_the_readmes_dataset, write_inputs
 from tests.manual.pages import (
     DOCS,
@@ -24,6 +25,7 @@ from tests.manual.pages import (
     what_it_needs,
 )
 from tests.support.cli import run
+from tests.support.sharding import make_files, photo
 from tests.support.training import leave_out_pictures, save_backbone
 from tfrecord_kit.profiling.measuring.budget import Budget
 from trainers.models import FROM_SCRATCH
@@ -136,6 +138,25 @@ def test_an_example_script_runs(name, expected, after_the_readme, monkeypatch, c
     runpy.run_path(str(ROOT / "examples" / name))
 
     assert expected in capsys.readouterr().out
+
+
+def test_the_example_reads_image_text_pairs_from_a_mixture(tmp_path, monkeypatch, capsys):
+    tables = {
+        "web": "0.jpg,web a\n1.jpg,web b",
+        "clean": "0.jpg,clean a\n0.jpg,clean b\n1.jpg,clean c",
+    }
+    for number, (name, rows) in enumerate(tables.items()):
+        photos = {f"{n}.jpg": photo(2 * number + n) for n in range(2)}
+        make_files(tmp_path / name, photos | {"t.csv": f"image,caption\n{rows}".encode()})
+        labels = tmp_path / name / "t.csv"
+        shard_images(tmp_path / name, tmp_path / "out" / name, labels=labels, workers=1)
+    monkeypatch.setattr(sys, "argv", ["", *(str(tmp_path / "out" / name) for name in tables)])
+
+    runpy.run_path(str(ROOT / "examples" / "image_text_mixture.py"))
+
+    printed = capsys.readouterr().out
+    assert printed.count("images (10, 64, 64, 3), tokens (10, 32)") == 3
+    assert (printed.count("\nweb "), printed.count("\nclean ")) == (24, 6)
 
 
 @pytest.mark.parametrize("script", sorted({*SCRIPTS} - {*FRAMEWORK_SCRIPTS}), ids=lambda p: p.name)

@@ -12,6 +12,7 @@ from tfrecord_kit.profiling.reports.profile import Profile
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from tfrecord_kit.dataset.mixtures import Weights
     from tfrecord_kit.dataset.record_files import PathOrPaths
     from tfrecord_kit.reading.image_dataset import ImageDataset
     from tfrecord_kit.reading.options import Engine
@@ -20,7 +21,7 @@ __all__ = ["Profile", "profile"]
 
 
 def profile(
-    data: Iterable[Any] | Callable[[], Iterable[Any]] | ImageDataset | PathOrPaths,
+    data: Iterable[Any] | Callable[[], Iterable[Any]] | ImageDataset | PathOrPaths | Weights,
     *,
     seconds: float = 30.0,
     target_rate: float | None = None,
