@@ -34,6 +34,11 @@ class RecordFile:
     ids: Mapping[int, str] = field(default_factory=dict)  # In place of the stored ones.
     groups: Mapping[int, str] = field(default_factory=dict)
 
+    @property
+    def path(self) -> str:
+        """Where its records can be read by their offsets."""
+        return self.scratch.path if self.scratch else self.shard.path
+
 
 class RecordContents(Protocol):
     """What a source finds in its records. Either method may raise BadRecordError."""
@@ -73,7 +78,7 @@ class RecordSource:
                     scratch.add(frame(record.payload))
                 image = SourceImage(
                     id="",
-                    path=file.scratch.path if file.scratch else shard.path,
+                    path=file.path,
                     split=shard.split,
                     group=file.groups.get(record.number),
                     size=len(record.payload),

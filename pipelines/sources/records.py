@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import compress
+from typing import Any, cast
+
+import numpy as np
 
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.stated_types import Typed, stated_columns
 from pipelines.options import ShardOptions, drawn_splits, image_options
-from pipelines.source_image import Loader, SourceImage
+from pipelines.source_image import Loader, SourceBoxes, SourceImage, SourceMask
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.packed.scratch import Scratch, ScratchFile
 from pipelines.sources.record_files import RecordFile, RecordSource
@@ -19,8 +22,10 @@ from tfrecord_kit.dataset.origins import origins_in
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.format.example import StoredFeatures
-from tfrecord_kit.format.features import Column
+from tfrecord_kit.format.features import IGNORED, Column, Mask, Objects
 from tfrecord_kit.images import decode_pixels
+
+_MASK = "mask:"  # Before a version, it asks the loader for a record's mask.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,7 @@ class _DatasetContents:
     reader: ExampleReader
     names: tuple[str | None, ...]  # What each class is called now. None if it is left out.
     types: Mapping[str, Column | None]  # The columns to keep. None leaves a type to be found.
+    mask_values: Mapping[str, Sequence[int]]  # By a file's path, what its masks' values become.
     scales_deep: bool
     as_grey_pixels: bool
 
@@ -38,7 +44,7 @@ class _DatasetContents:
         return replace(
             image,
             id=self.reader.id(stored, file.shard, number),
-            label=None if label is None else self._label(label, file.shard),
+            label=None if label is None else self._label(label, image, file.shard),
             columns={
                 name: Typed(values[name], column) if column else values[name]
                 for name, column in self.types.items()
@@ -46,15 +52,32 @@ class _DatasetContents:
         )
 
     def load(self, image: SourceImage, stored: StoredFeatures) -> Any:
+        if image.version.startswith(_MASK):
+            feature = cast(Mask, self.reader.schema.label)
+            mask = feature.read(stored)
+            return feature.decode(mask.data, mask.pixels.shape, self.mask_values[image.path])
         data = self.reader.image(stored, scales_deep=self.scales_deep)
         return decode_pixels(data, 1) if self.as_grey_pixels and isinstance(data, bytes) else data
 
-    def _label(self, value: Any, shard: StoredShard) -> Any:
+    def _label(self, value: Any, image: SourceImage, shard: StoredShard) -> Any:
         schema = self.reader.schema
-        if schema.targets:
+        kind = LABEL_KINDS[schema.task]
+        if kind.has_masks:
+            return SourceMask(image.path, image.size, _MASK + image.version, image.offset)
+        if kind.is_spatial:
+            return self._boxes(value, shard)
+        if kind.is_numeric:
             return dict(zip(schema.targets, value, strict=True))
         names = filter(None, (self.names[n] for n in self.reader.class_numbers(value, shard)))
-        return dict.fromkeys(names, 1) if LABEL_KINDS[schema.task].is_list else next(names, None)
+        return dict.fromkeys(names, 1) if kind.is_list else next(names, None)
+
+    def _boxes(self, objects: Objects, shard: StoredShard) -> SourceBoxes:
+        names = [self.names[shard.label_map[n] if shard.label_map else n] for n in objects.labels]
+        corners, crowd = (
+            list(compress(values, names)) for values in (objects.boxes, objects.crowd)
+        )
+        kept = list(filter(None, names))
+        return SourceBoxes.of(np.clip(corners, 0, 1), kept, crowd, are_shares=True)
 
 
 def open_records(
@@ -79,11 +102,13 @@ def open_records(
     selector = Selector(stored, contents, selection)
     selector.select(options, groups, progress=progress)
     names = _class_names(schema.classes, selector.classes, options)
+    ids = getattr(schema.label, "source_ids", ())
     options = replace(
         _with_stored_form(options, schema),
         name=options.name or (stored.manifest.name if stored.manifest else name_of(stored)),
         task=schema.task,
         classes=options.classes or tuple(filter(None, names)) or None,
+        source_ids={id: name for id, name in zip(ids, names, strict=False) if name} or None,
     )
     files = [
         RecordFile(
@@ -101,11 +126,12 @@ def open_records(
             reader=contents.reader,
             names=names,
             types=_column_types(contents, columns, stored.root),
+            mask_values=_mask_values(files, names, options),
             scales_deep=not (options.stretch or options.value_range),
             as_grey_pixels=is_grey and options.encoding == "raw",
         ),
         warnings=(*contents.warnings, *selector.warnings),
-        stand_ins={f.scratch.path: f.shard for f in files if f.scratch and options.dry_run},
+        stand_ins={f.path: f.shard for f in files if f.scratch and options.dry_run},
     )
     loader = Loader(load=source.load, channels=schema.image.channels, version=repr(schema.image))
     return OpenedSource(
@@ -137,6 +163,24 @@ def _class_names(
     return tuple(
         (given[n] if is_named else name) if is_kept(name) else None for n, name in enumerate(stored)
     )
+
+
+def _mask_values(
+    files: list[RecordFile], names: tuple[str | None, ...], options: ShardOptions
+) -> dict[str, list[int]]:
+    if not LABEL_KINDS[options.task].has_masks:
+        return {}
+    numbers = {name: number for number, name in enumerate(options.classes or ())}
+    if unlisted := [name for name in names if name and name not in numbers]:
+        raise OptionError(
+            f"{option('classes')} lacks the class {unlisted[0]!r}. Add it, or choose the classes "
+            f"with {option('keep_classes')}."
+        )
+    values = [numbers[name] if name else IGNORED for name in names]
+    return {
+        file.path: [values[n] for n in file.shard.label_map] if file.shard.label_map else values
+        for file in files
+    }
 
 
 def _column_types(contents: Contents, chosen: Sequence[str], root: str) -> dict[str, Column | None]:

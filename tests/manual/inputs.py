@@ -42,6 +42,7 @@ def write_inputs(folder):
     ]
     files |= {
         "visits.csv": "\n".join(visits).encode(),
+        "captions.csv": f"file,caption\n{shapes[0][0]},A shape\n".encode(),
         "photo.jpg": shapes[0][1],
         "fashion-classes.txt": b"shirt\nshoe\n",
         "names.txt": b"cat\ndog\nfish\n",

@@ -325,12 +325,16 @@ def label_keys_given(choices: FieldChoices) -> list[str]:
     )
 
 
+def usual_labels(keys: Collection[str]) -> list[str]:
+    return [key for word in _LABEL_KEYS for key in keys if key.lower() in (word, f"{word}.npy")]
+
+
 def label_keys(
     src: str, keys: Collection[str], named: Collection[str], choices: FieldChoices
 ) -> tuple[str, ...]:
     if given := label_keys_given(choices):
         return tuple(filter(None, given))
-    usual = [key for word in _LABEL_KEYS for key in keys if key.lower() in (word, f"{word}.npy")]
+    usual = usual_labels(keys)
     if usual or len(named) == 1 or all(key.endswith("/path") for key in keys):
         return tuple(usual[:1] or named)
     if not named and any(map(is_caption, keys)):

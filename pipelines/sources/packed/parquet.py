@@ -18,6 +18,7 @@ from pipelines.source_image import MISSING, Loader, SourceImage
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
 from pipelines.sources.packed.fields import FieldChoices, FieldReader, choose_fields, flattened
+from pipelines.sources.packed.masks import find_mask_key, for_masks, read_paired_stand_in, with_mask
 from pipelines.sources.packed.parquet_pages import has_oversized_cell
 from pipelines.sources.packed.scratch import (
     STAND_INS,
@@ -63,36 +64,46 @@ def open_parquet(
 ) -> OpenedSource:
     files = find_split_files(src, "Parquet", lambda name: name.lower().endswith(_ENDINGS))
     footers = dict(zip(files.splits, map_requests(_footer, files.splits, near=src), strict=True))
-    image_keys = {file: _image_key(file, f, choices.image_key) for file, f in footers.items()}
+    types = {key: kind for footer in footers.values() for key, kind in footer.types.items()}
+    pictures = list({k.removesuffix("/bytes"): None for k in types if _is_binary(types[k])})
+    mask_key = find_mask_key(src, pictures, types.keys() - pictures, choices, options)
+    if mask_key:
+        choices, options = for_masks(choices, options)
+    image_keys = {
+        file: _image_key(file, footer, choices.image_key, mask_key)
+        for file, footer in footers.items()
+    }
     (first_file, image_key), *_ = image_keys.items()
     for file, key in image_keys.items():
         if key != image_key:
             raise _mixed_error(first_file, file, "their column of images")
-    keys = {
-        key: None
-        for footer in footers.values()
-        for key, kind in footer.types.items()
+    keys = [
+        key
+        for key, kind in types.items()
         if key != image_key and not (pyarrow.types.is_struct(kind) or _is_binary(kind))
-    }
-    files = files._replace(warnings=(*files.warnings, *_left_out_warnings(src, footers, image_key)))
+    ]
+    read = (image_key, mask_key) if mask_key else (image_key,)
+    files = files._replace(warnings=(*files.warnings, *_left_out_warnings(src, footers, read)))
     values_of = functools.partial(_distinct_values, footers=footers, splits=files.splits)
     reader = choose_fields(src, keys, _class_names(footers), values_of, choices, options, files)
     parts, positions = [], Counter[str]()
     for file, split in files.splits.items():
-        for groups, num_rows, num_bytes in _runs(footers[file], image_key):
-            unpacked = scratch.file_for((file, groups, image_key), num_bytes=num_bytes)
+        for groups, num_rows, num_bytes in _runs(footers[file], read):
+            unpacked = scratch.file_for((file, groups, *read), num_bytes=num_bytes)
             first = positions[split]
             parts.append(ParquetPart(file.path, groups, num_rows, split, first, unpacked))
             positions[split] += num_rows
     if not parts:
         raise DataError(f"{src}: it has no rows. Check the path.")
-    first_images = functools.partial(_first_images, parts[0].path, image_key)
-    load = functools.partial(read_stand_in, first_images=first_images)
+    firsts = functools.partial(_first_images, parts[0].path, read)
+    load = (
+        functools.partial(read_paired_stand_in, first_pairs=firsts)
+        if mask_key
+        else functools.partial(read_stand_in, first_images=firsts)
+    )
     return OpenedSource(
         parts=parts,
-        list_part=functools.partial(
-            _list_part, image_key=image_key, reader=reader, root=files.root
-        ),
+        list_part=functools.partial(_list_part, read=read, reader=reader, root=files.root),
         loader=Loader(load=load if options.dry_run else read_packed, version=""),
         options=replace(options, name=options.name or files.name, classes=reader.classes),
         reads=[src],
@@ -185,8 +196,8 @@ def _is_binary(kind: Any) -> bool:
     return str(kind) in ("binary", "large_binary", "binary_view")
 
 
-def _image_key(file: Entry, footer: _Footer, given: str | None) -> str:
-    types = footer.types
+def _image_key(file: Entry, footer: _Footer, given: str | None, mask_key: str | None) -> str:
+    types = {key: kind for key, kind in footer.types.items() if key != mask_key}
     structs = [key for key in types if f"{key}/bytes" in types]
     bare = [key for key in types if _is_binary(types[key]) and not key.endswith("/bytes")]
     paths = [key for key in types if "string" in str(types[key]) and not types[key].num_fields]
@@ -204,16 +215,18 @@ def _image_key(file: Entry, footer: _Footer, given: str | None) -> str:
     )
 
 
-def _left_out_warnings(src: str, footers: dict[Entry, _Footer], image_key: str) -> Iterator[str]:
+def _left_out_warnings(
+    src: str, footers: dict[Entry, _Footer], read: tuple[str, ...]
+) -> Iterator[str]:
     columns = {
         key.removesuffix("/bytes"): None
         for footer in footers.values()
         for key, kind in footer.types.items()
         if "binary" in str(kind) and not pyarrow.types.is_struct(kind)
     }
-    if others := [key for key in columns if key != image_key]:
+    if others := [key for key in columns if key not in read]:
         yield (
-            f"{src}: only the images of {image_key!r} are stored. The images, masks or other bytes "
+            f"{src}: only the images of {read[0]!r} are stored. The images, masks or other bytes "
             f"of {', '.join(map(repr, others))} are left out."
         )
 
@@ -238,12 +251,13 @@ def _distinct_values(
     return set().union(*map_requests(values_in, files, near=files[0].path))
 
 
-def _runs(footer: _Footer, image_key: str) -> Iterator[tuple[list[int], int, int]]:
+def _runs(footer: _Footer, read: tuple[str, ...]) -> Iterator[tuple[list[int], int, int]]:
     """Row groups, with their rows and their bytes of images."""
     groups, num_rows, num_bytes = [], 0, 0
     for number, (rows, sizes) in enumerate(footer.row_groups):
         groups.append(number)
-        num_rows, num_bytes = num_rows + rows, num_bytes + sizes[image_key.partition("/")[0]]
+        num_rows += rows
+        num_bytes += sum(sizes[key.partition("/")[0]] for key in read)
         if num_rows and (num_bytes >= _PART_BYTES or number == len(footer.row_groups) - 1):
             yield groups, num_rows, num_bytes
             groups, num_rows, num_bytes = [], 0, 0
@@ -278,17 +292,22 @@ def _check_cell_sizes(path: str, group: Any, columns: list[str]) -> None:
 
 
 def _list_part(
-    part: ParquetPart, *, image_key: str, reader: FieldReader, root: str
+    part: ParquetPart, *, read: tuple[str, ...], reader: FieldReader, root: str
 ) -> Iterator[SourceImage]:
+    """`read` has the column of the images, and any of masks."""
     batch_size = _BATCH_BYTES * part.num_rows // max(part.scratch.num_bytes, 1)
     batch_size = min(max(batch_size, 1), _MAX_BATCH_ROWS)
-    rows = _rows(part.path, {image_key, *reader.keys}, batch_size, part.row_groups)
+    rows = _rows(part.path, {*read, *reader.keys}, batch_size, part.row_groups)
     position = part.first - 1
     with part.scratch.writer() as scratch:
         for position, row in enumerate(rows, start=part.first):
             image = SourceImage(id=f"{part.split}/{position}", path=part.path, split=part.split)
-            image = _placed(image, _image_in(row, image_key), scratch, part.scratch.path, root)
-            yield reader.described(image, row, part.path)
+            image, *masks = [
+                _placed(image, _image_in(row, key), scratch, part.scratch.path, root)
+                for key in read
+            ]
+            image = reader.described(image, row, part.path)
+            yield with_mask(image, masks[0], stands_in=part.scratch.dry_run) if masks else image
     if position + 1 != part.first + part.num_rows:
         raise DataError(f"{part.path}: the file lacks some of its rows. Download or copy it again.")
 
@@ -314,7 +333,9 @@ def _placed(
 
 
 @functools.lru_cache(maxsize=1)
-def _first_images(path: str, image_key: str) -> list[bytes]:
-    with closing(_rows(path, {image_key}, STAND_INS)) as rows:
-        values = (_image_in(row, image_key) for row in islice(rows, STAND_INS))
-        return [value for value in values if isinstance(value, bytes)]
+def _first_images(path: str, read: tuple[str, ...]) -> list[Any]:
+    """Each is the bytes of an image, or with masks a pair."""
+    with closing(_rows(path, set(read), STAND_INS)) as rows:
+        found = [[_image_in(row, key) for key in read] for row in islice(rows, STAND_INS)]
+    whole = [files for files in found if all(isinstance(file, bytes) for file in files)]
+    return [files if read[1:] else files[0] for files in whole]

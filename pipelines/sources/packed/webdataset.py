@@ -15,7 +15,7 @@ import numpy as np
 
 from pipelines.labels.stated_types import stated_columns
 from pipelines.options import ShardOptions
-from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
+from pipelines.source_image import BROKEN_LINK, MISSING, Loader, SourceImage
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
 from pipelines.sources.packed.fields import (
@@ -26,7 +26,8 @@ from pipelines.sources.packed.fields import (
     label_keys,
     label_keys_given,
 )
-from pipelines.sources.packed.scratch import Scratch
+from pipelines.sources.packed.masks import find_mask_key, for_masks, read_paired_stand_in, with_mask
+from pipelines.sources.packed.scratch import STAND_INS, Scratch
 from pipelines.sources.packed.split_files import find_split_files
 from pipelines.sources.packed.tar_listing import PlacedMember, TarSource, tar_source
 from tfrecord_kit.errors import DataError, OptionError, option
@@ -62,6 +63,14 @@ class WebDatasetShard(NamedTuple):
     split: str
 
 
+class _Taken(NamedTuple):
+    """Which of a sample's images are read, by their endings."""
+
+    image: str | None
+    mask: str | None
+    first_dot: bool  # Whether a sample's name ends there.
+
+
 @dataclass
 class _Sample:
     key: str
@@ -77,10 +86,9 @@ def open_webdataset(
 ) -> OpenedSource:
     files = find_split_files(src, "tar", _is_named_like_a_shard)
     kinds = map_requests(_tar_kind, files.splits, near=src)
+    purpose = choices.image_key, choices.label_key, options.task
     shards = [
-        WebDatasetShard(
-            tar_source(file, kind, scratch, choices.image_key), _stem(file, files.root), split
-        )
+        WebDatasetShard(tar_source(file, kind, scratch, *purpose), _stem(file, files.root), split)
         for (file, split), kind in zip(files.splits.items(), kinds, strict=True)
     ]
     firsts = {shard.split: shard.tar for shard in reversed(shards)}
@@ -91,6 +99,9 @@ def open_webdataset(
     samples = [sample for each in first_samples.values() for sample in each]
     _check_image_key(src, samples, choices.image_key)
     keys = list({key: None for sample in samples for key in sample.fields})
+    endings = sorted({e for s in samples for e in s.images if has_image_extension(f"a.{e}")})
+    if mask_key := find_mask_key(src, endings, keys, choices, options):
+        choices, options = for_masks(choices, options)
     is_bare = not any(sample.fields and sample.images for sample in samples)
     if is_bare and label_keys_given(choices) != [""]:
         _check_has_no_labels(shards[0].tar, samples)
@@ -98,7 +109,9 @@ def open_webdataset(
     names = _class_names(files.root, encoding) if len(labels) == 1 else []
     # The list names the usual label, and perhaps no other field.
     is_named = names and labels[0].lower().removesuffix(".npy") in ("cls", "label", "labels")
-    files = files._replace(warnings=(*files.warnings, *_left_out_warnings(src, samples, choices)))
+    unused = [e for e in endings if e != mask_key and not _is_chosen(e, choices.image_key)]
+    left_out = f"{src}: the images or masks that end in {', '.join(unused[:10])} are left out."
+    files = files._replace(warnings=(*files.warnings, *[left_out] * bool(unused)))
 
     def values_of(key: str) -> list[tuple[str, Any]]:
         return [(split, s.fields.get(key)) for split, each in first_samples.items() for s in each]
@@ -107,12 +120,14 @@ def open_webdataset(
     reader = choose_fields(src, keys, named, values_of, choices, options, files)
     reader = replace(reader, typed=False)  # A list of names doesn't say what a field holds.
     lead = next((shard for shard in shards if shard.tar.scratch), shards[0])
+    taken, loader = _Taken(choices.image_key, mask_key, first_dot), lead.tar.loader()
+    if mask_key and lead.tar.scratch and options.dry_run:
+        pairs = functools.partial(_first_pairs, lead.tar, taken)
+        loader = Loader(load=functools.partial(read_paired_stand_in, first_pairs=pairs), version="")
     return OpenedSource(
         parts=shards,
-        list_part=functools.partial(
-            _list_shard, reader=reader, image_key=choices.image_key, first_dot=first_dot
-        ),
-        loader=lead.tar.loader(),
+        list_part=functools.partial(_list_shard, reader=reader, taken=taken),
+        loader=loader,
         options=replace(options, name=options.name or files.name, classes=reader.classes),
         reads=[src],
     )
@@ -176,13 +191,23 @@ def _has_class_folders(source: TarSource, first_names: list[str]) -> bool:
         return len(list(islice(folders, 2))) > 1
 
 
-def _left_out_warnings(src: str, samples: list[_Sample], choices: FieldChoices) -> Iterator[str]:
-    endings = {ending for sample in samples for ending in sample.images}
-    others = [
-        e for e in endings if has_image_extension(f"a.{e}") and not _is_chosen(e, choices.image_key)
-    ]
-    if shown := ", ".join(sorted(others)[:10]):
-        yield f"{src}: the images or masks that end in {shown} are left out."
+@functools.lru_cache(maxsize=1)
+def _first_pairs(source: TarSource, taken: _Taken) -> list[tuple[bytes, bytes]]:
+    files: dict[str, bytes] = {}
+    with open_tar(source.path, source.kind) as tar:
+
+        def keep(member: Member, _: str) -> PlacedMember:
+            if has_image_extension(member.name) and member.size <= _MAX_TEXT_BYTES:
+                files[member.name] = b"".join(tar.chunks(member.size))
+            return PlacedMember(member)
+
+        samples = list(islice(_samples(tar, keep, taken.first_dot), STAND_INS))
+    pairs = []
+    for sample in samples:
+        held = {e: files[p.member.name] for e, p in sample.images.items() if p.member.name in files}
+        if mask := held.pop(taken.mask or "", None):
+            pairs += [(held[ending], mask) for ending in held if _is_chosen(ending, taken.image)]
+    return pairs
 
 
 def _check_image_key(src: str, samples: list[_Sample], image_key: str | None) -> None:
@@ -199,21 +224,25 @@ def _is_chosen(ending: str, image_key: str | None) -> bool:
 
 
 def _list_shard(
-    shard: WebDatasetShard, *, reader: FieldReader, image_key: str | None, first_dot: bool
+    shard: WebDatasetShard, *, reader: FieldReader, taken: _Taken
 ) -> Iterator[SourceImage]:
+    stands_in = bool(shard.tar.scratch and shard.tar.scratch.dry_run)
     with shard.tar.opened() as (tar, place):
 
         def place_chosen(member: Member, ending: str) -> PlacedMember:
             endings = (ending, ending.rpartition(".")[2])  # Its sample will tell which it is.
-            is_chosen = any(_is_chosen(each, image_key) for each in endings)
+            is_chosen = any(_is_chosen(e, taken.image) or e == taken.mask for e in endings)
             return place(tar, member) if is_chosen else PlacedMember(member)
 
-        for sample in _samples(tar, place_chosen, first_dot):
+        for sample in _samples(tar, place_chosen, taken.first_dot):
             sample.ignored += [
                 (n, "not_an_image") for k, n in sample.arrays if k not in reader.keys
             ]
             if sample.key:
-                yield _image_of(sample, shard, reader, image_key)
+                placed = sample.images.pop(taken.mask or "", None)
+                image = _image_of(sample, shard, reader, taken.image)
+                mask = _placed_image(placed, shard) if placed else None
+                yield with_mask(image, mask, stands_in=stands_in) if taken.mask else image
             for name, reason in sample.ignored:
                 yield SourceImage(id=f"{shard.name}/{name}", path=shard.tar.path, ignored=reason)
 
@@ -235,18 +264,26 @@ def _image_of(
             "own, their names have a dot too many: rename them, or use `tfrk shard images`."
         )
     placed = sample.images[chosen[0]] if chosen else PlacedMember(Member(sample.key))
-    member, fault = placed.member, sample.fault if reader.keys - sample.fields.keys() else None
+    fault = sample.fault if reader.keys - sample.fields.keys() else None
+    image = _placed_image(placed, shard, fault)
+    image = image if chosen else replace(image, rejected=_NO_IMAGE)
+    return reader.described(image, sample.fields, shard.tar.path)
+
+
+def _placed_image(
+    placed: PlacedMember, shard: WebDatasetShard, fault: tuple[str, str] | None = None
+) -> SourceImage:
+    member = placed.member
     is_link = member.hard_link or member.symbolic_link
-    image = SourceImage(
+    return SourceImage(
         id=f"{shard.name}/{member.name}",
         path=shard.tar.images_path,
         split=_split_of(member.name, shard),
         size=member.size,
         version=member.version,
         offset=member.offset,
-        rejected=(BROKEN_LINK if is_link else placed.rejected or fault) if chosen else _NO_IMAGE,
+        rejected=BROKEN_LINK if is_link else placed.rejected or fault,
     )
-    return reader.described(image, sample.fields, shard.tar.path)
 
 
 def _split_of(name: str, shard: WebDatasetShard) -> str:
