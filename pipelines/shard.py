@@ -27,11 +27,8 @@ from pipelines.sources.packed.fields import FieldChoices
 from pipelines.sources.packed.parquet import open_parquet
 from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.webdataset import open_webdataset
-from pipelines.sources.records import open_records
-from pipelines.sources.selection import Selection
 from pipelines.summary import ShardSummary
 from pipelines.transforms import WriteImageShards
-from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.storage import absolute, base_name, parent
@@ -163,6 +160,11 @@ def shard_records(
 
     `drop_ids` is a file of ids, or the ids themselves. `options` are `ShardOptions`' fields.
     """
+    # Late, so that other sources start without them.
+    from pipelines.sources.records import open_records
+    from pipelines.sources.selection import Selection
+    from tfrecord_kit.dataset.opening import open_stored
+
     selection = Selection(
         keep_classes=keep_classes,
         per_class=per_class,

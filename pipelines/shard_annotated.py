@@ -14,6 +14,7 @@ from pipelines.sources.annotated.masks import import_masks
 from pipelines.sources.annotated.opening import Path, open_download
 from pipelines.sources.annotated.voc import import_voc
 from pipelines.sources.annotated.yolo import import_yolo
+from pipelines.sources.exported import finished_export
 from pipelines.summary import ShardSummary
 from tfrecord_kit.common.checks import wrong_option
 from tfrecord_kit.errors import OptionError, option
@@ -86,6 +87,7 @@ def _shard(
     src, dest, task = absolute(src), absolute(dest), options.get("task") or tasks[0]
     if task not in tasks:
         raise wrong_option("task", f"{' or '.join(tasks)} for this format", task)
+    finished_export(src)
     settings = job_settings(dest, options | {"task": task})
     with open_download(
         src, dest, settings, images=images, annotations=annotations, encoding=text_encoding

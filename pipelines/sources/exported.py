@@ -11,11 +11,11 @@ from tfrecord_kit.storage import base_name, join, storage_for
 from tfrecord_kit.storage.listing import is_hidden
 
 
-def finished_export(src: str, command: str) -> ExportNotes | None:
+def finished_export(src: str, command: str | None = None) -> ExportNotes | None:
     notes = find_export_notes(src)
     if notes and not notes.is_complete:
         raise DataError(f"{src}: `tfrk export` didn't finish writing it. Run that command again.")
-    if notes and notes.command != command:
+    if notes and command not in (None, notes.command):
         raise DataError(
             f"{src}: it was exported for {notes.task}. Use `tfrk shard {notes.command}`."
         )

@@ -7,7 +7,7 @@ from itertools import islice
 
 from pipelines.sources.folders import ImageFolder, ListingTask
 from tfrecord_kit.errors import DataError, option
-from tfrecord_kit.format.naming import TFDS_INFO
+from tfrecord_kit.format.naming import MANIFEST, TFDS_INFO
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import base_name, storage_for
 from tfrecord_kit.storage.listing import is_hidden, visible_files
@@ -23,7 +23,7 @@ _ADVICE = {
     ),
     "zip": "For a zip, use `tfrk shard images` on that file",
     "mnist": "For files in MNIST's format, use `tfrk shard mnist DEST --source FOLDER`",
-    "tfds": "For a dataset that TFDS prepared, use `tfrk shard tfds`",
+    "tfds": "For a dataset that TFDS prepared, use `tfrk shard tfds` or `tfrk shard records`",
     "records": (
         "To write TFRecords anew, use `tfrk shard records`. `open_dataset` reads them as they are"
     ),
@@ -130,8 +130,9 @@ def _first_files(source: ImageFolder) -> list[str]:
 
 def _kind_of(paths: Iterable[str]) -> str | None:
     paths = list(paths)
+    names = set(map(base_name, paths))
     kinds = Counter(filter(None, map(_kind_of_file, paths)))
-    if kinds["records"] and TFDS_INFO in map(base_name, paths):
+    if kinds["records"] and TFDS_INFO in names and MANIFEST not in names:
         return "tfds"
     if len(kinds) > 1 and kinds["images"] <= _MAX_ILLUSTRATIONS:
         del kinds["images"]

@@ -185,9 +185,8 @@ def _mask_values(
 
 def _column_types(contents: Contents, chosen: Sequence[str], root: str) -> dict[str, Column | None]:
     columns = contents.reader.schema.columns
-    gaps = {name for survey in contents.surveys.values() for name in survey.gaps}
     types: dict[str, Column | None] = {
-        name: None if name in gaps and column.dtype == "int64" else column
+        name: None if name in contents.with_gaps and column.dtype == "int64" else column
         for name, column in columns.items()
     }
     if not chosen:

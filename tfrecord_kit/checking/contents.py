@@ -1,6 +1,7 @@
 """A dataset's examples by name rather than by number, for `tfrk shard records` and `export`."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from google.protobuf.message import DecodeError
 from tfrecord_kit.checking.scan.scanning import named_classes
 from tfrecord_kit.common.progress import Progress
 from tfrecord_kit.common.text import plural
+from tfrecord_kit.dataset.foreign.columns import COLUMN_TYPES
 from tfrecord_kit.dataset.model import StoredDataset, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
@@ -24,6 +26,7 @@ from tfrecord_kit.format.example import (
     StoredFeatures,
     feature_values,
     features_by_key,
+    values_under,
 )
 from tfrecord_kit.format.features import Column
 from tfrecord_kit.format.labels import NO_LABEL
@@ -31,6 +34,8 @@ from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_
 from tfrecord_kit.images import may_be_deep
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.storage import map_requests
+
+_MAX_PADDED = 4096
 
 
 class PlacedRecord(NamedTuple):
@@ -68,6 +73,7 @@ class ExampleReader:
     """Reads each feature of a record. Its methods raise BadRecordError."""
 
     schema: RecordSchema
+    padded: frozenset[str] = frozenset()  # Columns of numbers whose count varies.
 
     def id(self, stored: StoredFeatures, shard: StoredShard, number: int) -> str:
         """The stored id, or else the record's place, as `tfrk verify` names it."""
@@ -96,11 +102,15 @@ class ExampleReader:
 
     def columns(self, stored: StoredFeatures) -> dict[str, Any]:
         """Each is None, a text or category, a list of texts, a number, or an array."""
-        is_lax = not self.schema.columns_are_promised
-        return {
-            name: None if is_lax and _is_gap(stored, column) else _column_value(stored, column)
-            for name, column in self.schema.columns.items()
-        }
+        values: dict[str, Any] = {}
+        for name, column in self.schema.columns.items():
+            if name in self.padded:
+                values[name] = _padded(stored, column)
+            elif not self.schema.columns_are_promised and _is_gap(stored, column):
+                values[name] = None
+            else:
+                values[name] = _column_value(stored, column)
+        return values
 
     def image(self, stored: StoredFeatures, *, scales_deep: bool = True) -> bytes | Pixels:
         """The stored file. Pixels where there is none, or only the dataset knows its scale."""
@@ -119,6 +129,12 @@ class ExampleReader:
 def _is_gap(stored: StoredFeatures, column: Column) -> bool:
     """img2dataset writes an empty text for a missing number."""
     return column.key not in stored or feature_values(stored[column.key]) in ([], [b""])
+
+
+def _padded(stored: StoredFeatures, column: Column) -> Any:
+    values = [] if _is_gap(stored, column) else feature_values(stored[column.key])
+    filler = -1 if column.dtype == "int64" else np.nan
+    return np.array(values + [filler] * (column.shape[0] - len(values)))
 
 
 def _column_value(stored: StoredFeatures, column: Column) -> Any:
@@ -144,10 +160,8 @@ class ShardSurvey:
     classes: list[tuple[int, ...] | None] = field(default_factory=list)  # None with no label.
     new_ids: dict[int, str] = field(default_factory=dict)  # Where an earlier record has the id.
     names: dict[int, bytes | None] = field(default_factory=dict)  # Of classes. None if in doubt.
-    # The columns that a record lacks, has several texts in, or can't be read in.
-    gaps: set[str] = field(default_factory=set)
-    several: set[str] = field(default_factory=set)
-    unfit: set[str] = field(default_factory=set)
+    # The counts of values that records have in each column, with None where it can't be read.
+    lengths: dict[str, set[int | None]] = field(default_factory=lambda: defaultdict(set))
 
 
 class Contents(NamedTuple):
@@ -156,6 +170,7 @@ class Contents(NamedTuple):
     reader: ExampleReader
     surveys: dict[str, ShardSurvey]  # By path. Empty unless a pass was needed or asked for.
     warnings: tuple[str, ...] = ()
+    with_gaps: frozenset[str] = frozenset()  # The columns that some records lack.
 
     def new_ids(self, shard: StoredShard) -> dict[int, str]:
         return self.surveys[shard.path].new_ids if self.surveys else {}
@@ -167,7 +182,7 @@ def contents_of(stored: StoredDataset, *, survey: bool = False, progress: bool =
     is_ours = schema.columns_are_promised and not stored.joined
     if is_ours and not survey:
         return Contents(ExampleReader(schema), {})
-    reader = ExampleReader(schema if is_ours else schema.with_columns(_candidates(schema)))
+    reader = ExampleReader(schema.with_columns(_candidates(schema)))
     surveys = {}
     with Progress(
         "Reading labels", total=len(stored.shards), unit="files", enabled=progress
@@ -179,9 +194,17 @@ def contents_of(stored: StoredDataset, *, survey: bool = False, progress: bool =
     if is_ours:
         return Contents(reader, surveys)
     parts = list(surveys.values())
-    settled = _with_class_names(reader.schema, parts).with_columns(_settled(reader.schema, parts))
-    warnings = (*_rename_repeats(parts), *_left_out(schema, settled))
-    return Contents(ExampleReader(settled), surveys, tuple(f"{stored.root}: {w}" for w in warnings))
+    lengths = {
+        name: {length for part in parts for length in part.lengths.get(name, ())}
+        for name in reader.schema.columns
+    }
+    named = _with_class_names(reader.schema, parts)
+    reader, notes = (
+        (ExampleReader(named), []) if schema.columns_are_promised else _fit(named, lengths)
+    )
+    warnings = tuple(f"{stored.root}: {text}" for text in (*_rename_repeats(parts), *notes))
+    gaps = frozenset(name for name in lengths if 0 in lengths[name]) - reader.padded
+    return Contents(reader, surveys, warnings, gaps)
 
 
 def _own_keys(schema: RecordSchema) -> set[Any]:
@@ -194,17 +217,35 @@ def _own_keys(schema: RecordSchema) -> set[Any]:
 
 
 def _candidates(schema: RecordSchema) -> dict[str, Column]:
-    """The columns, with any number of texts allowed under each key of bytes."""
-    known = {column.key for column in schema.columns.values()}
-    kinds = schema.inferred.kinds
-    texts = (key for key in kinds if kinds[key] == "bytes_list" and key not in {*known, "image"})
-    columns = schema.columns | {key: Column(key=key, dtype="text") for key in texts}
+    """A column for each further feature that a sample of the records has."""
+    if schema.columns_are_promised:
+        return schema.columns
+    known = {"image", *(column.key for column in schema.columns.values())}
+    columns = schema.columns | {
+        key: Column(key=key, dtype=COLUMN_TYPES[kind])
+        for key, kind in schema.inferred.kinds.items()
+        if key not in known
+    }
     taken = _own_keys(schema)
     return {
-        name: replace(column, shape=(), several=True) if column.dtype == "text" else column
+        name: replace(column, dtype="int64", categories=())
+        if column.categories and column.shape
+        else column
         for name, column in columns.items()
-        if column.key not in taken and not (column.categories and column.shape)
+        if column.key not in taken
     }
+
+
+def _length(stored: StoredFeatures, column: Column) -> int | None:
+    if _is_gap(stored, column):
+        return 0
+    try:
+        values = values_under(stored, column.key, column.feature.list_kind)
+        for text in values if column.dtype == "text" else ():
+            text.decode()
+    except (BadRecordError, UnicodeDecodeError):
+        return None
+    return len(values)
 
 
 def _survey(reader: ExampleReader, shard: StoredShard) -> ShardSurvey:
@@ -220,13 +261,7 @@ def _survey(reader: ExampleReader, shard: StoredShard) -> ShardSurvey:
             if survey.names.setdefault(numbers[0], name) != name:
                 survey.names[numbers[0]] = None
         for heading, column in () if schema.columns_are_promised else schema.columns.items():
-            try:
-                if _is_gap(stored, column):
-                    survey.gaps.add(heading)
-                elif isinstance(_column_value(stored, column), list):
-                    survey.several.add(heading)
-            except BadRecordError:
-                survey.unfit.add(heading)
+            survey.lengths[heading].add(_length(stored, column))
     return survey
 
 
@@ -240,14 +275,33 @@ def _with_class_names(schema: RecordSchema, parts: list[ShardSurvey]) -> RecordS
     return schema.with_classes(named_classes(last + 1, names))
 
 
-def _settled(schema: RecordSchema, parts: list[ShardSurvey]) -> dict[str, Column]:
-    if schema.columns_are_promised:
-        return schema.columns
-    columns = {}
+def _fit(
+    schema: RecordSchema, lengths: dict[str, set[int | None]]
+) -> tuple[ExampleReader, list[str]]:
+    """Gives each column a shape that every record fits. Also returns warnings."""
+    columns, padded, lost = {}, [], []
     for name, column in schema.columns.items():
-        if not any(name in part.unfit for part in parts):
-            columns[name] = replace(column, several=any(name in part.several for part in parts))
-    return columns
+        counts = set(filter(None, lengths[name]))
+        most = max(counts, default=0)
+        is_ragged = most > 1 and len(lengths[name]) > 1
+        if None in lengths[name] or (is_ragged and (column.categories or most > _MAX_PADDED)):
+            lost.append(name)
+        elif most and column.dtype == "text":
+            columns[name] = replace(column, shape=(), several=most > 1)
+        elif most:
+            is_right = math.prod(column.shape) == most
+            columns[name] = column if is_right else replace(column, shape=(most,) * (most > 1))
+            padded += [name] * is_ragged
+    causes = {
+        "vary in length, so they are padded with NaN or -1": padded,
+        "hold other bytes than text, or vary too much, and are left out": lost,
+    }
+    warnings = [
+        f"these features {cause}: {', '.join(map(repr, names[:20]))}."
+        for cause, names in causes.items()
+        if names
+    ]
+    return ExampleReader(schema.with_columns(columns), frozenset(padded)), warnings
 
 
 def _rename_repeats(parts: list[ShardSurvey]) -> Iterator[str]:
@@ -263,13 +317,3 @@ def _rename_repeats(parts: list[ShardSurvey]) -> Iterator[str]:
                     part.new_ids[number] = f"{id}~{seen[id]}"
     if new := [id for part in parts for id in part.new_ids.values()]:
         yield f"{plural(len(new), 'repeated id')} got a number, as in {new[0]!r}."
-
-
-def _left_out(schema: RecordSchema, settled: RecordSchema) -> Iterator[str]:
-    kept = {*_own_keys(schema), *(column.key for column in settled.columns.values())}
-    present = {*schema.inferred.kinds, *(column.key for column in schema.columns.values())}
-    if lost := sorted(present - kept):
-        yield (
-            "these features are left out, being neither text nor a fixed number of numbers: "
-            f"{', '.join(map(repr, lost[:20]))}."
-        )

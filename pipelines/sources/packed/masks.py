@@ -1,21 +1,17 @@
 """A second image in each sample of a WebDataset or Parquet file, as its mask."""
 
-import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions
 from pipelines.source_image import MISSING, SourceImage, SourceMask
 from pipelines.sources.packed.fields import FieldChoices, label_keys_given, usual_labels
-from pipelines.sources.packed.scratch import checksum_in, read_packed
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.format.features import Mask
 from tfrecord_kit.format.split_names import split_rank
-from tfrecord_kit.images import RejectedImage
 
 _NAMES = ("mask", "masks", "seg", "segmentation", "annotation", "label")
-_STAND_IN = -1  # The offset of a mask that a dry run has left out of scratch.
 
 
 def find_mask_key(
@@ -46,22 +42,10 @@ def for_masks(choices: FieldChoices, options: ShardOptions) -> tuple[FieldChoice
     return choices._replace(label_key=""), replace(options, task=options.task or Mask.task)
 
 
-def with_mask(image: SourceImage, mask: SourceImage | None, *, stands_in: bool) -> SourceImage:
+def with_mask(image: SourceImage, mask: SourceImage | None) -> SourceImage:
     """`mask` has been placed as an image would be."""
     if mask and not mask.rejected:
-        offset = _STAND_IN if stands_in else mask.offset
-        return replace(image, label=SourceMask(mask.path, mask.size, mask.version, offset))
+        return replace(image, label=SourceMask(mask.path, mask.size, mask.version, mask.offset))
     if image.rejected or split_rank(image.split or "") == split_rank("test"):
         return image
     return replace(image, rejected=(MISSING[0], "The sample has no mask."))
-
-
-def read_paired_stand_in(
-    image: SourceImage, *, first_pairs: Callable[[], Sequence[tuple[bytes, bytes]]]
-) -> bytes:
-    """For a dry run, one of the source's first images, or the mask that goes with that one."""
-    if checksum_in(image.version) is None:
-        return read_packed(image)
-    if not (pairs := first_pairs()):
-        raise RejectedImage("empty", "The source starts with no image that has a mask.")
-    return pairs[zlib.crc32(ascii(image.id).encode()) % len(pairs)][image.offset == _STAND_IN]

@@ -18,7 +18,7 @@ from pipelines.source_image import MISSING, Loader, SourceImage
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
 from pipelines.sources.packed.fields import FieldChoices, FieldReader, choose_fields, flattened
-from pipelines.sources.packed.masks import find_mask_key, for_masks, read_paired_stand_in, with_mask
+from pipelines.sources.packed.masks import find_mask_key, for_masks, with_mask
 from pipelines.sources.packed.parquet_pages import has_oversized_cell
 from pipelines.sources.packed.scratch import (
     STAND_INS,
@@ -95,12 +95,8 @@ def open_parquet(
             positions[split] += num_rows
     if not parts:
         raise DataError(f"{src}: it has no rows. Check the path.")
-    firsts = functools.partial(_first_images, parts[0].path, read)
-    load = (
-        functools.partial(read_paired_stand_in, first_pairs=firsts)
-        if mask_key
-        else functools.partial(read_stand_in, first_images=firsts)
-    )
+    first_images = functools.partial(_first_images, parts[0].path, image_key)
+    load = functools.partial(read_stand_in, first_images=first_images)
     return OpenedSource(
         parts=parts,
         list_part=functools.partial(_list_part, read=read, reader=reader, root=files.root),
@@ -307,7 +303,7 @@ def _list_part(
                 for key in read
             ]
             image = reader.described(image, row, part.path)
-            yield with_mask(image, masks[0], stands_in=part.scratch.dry_run) if masks else image
+            yield with_mask(image, masks[0]) if masks else image
     if position + 1 != part.first + part.num_rows:
         raise DataError(f"{part.path}: the file lacks some of its rows. Download or copy it again.")
 
@@ -333,9 +329,7 @@ def _placed(
 
 
 @functools.lru_cache(maxsize=1)
-def _first_images(path: str, read: tuple[str, ...]) -> list[Any]:
-    """Each is the bytes of an image, or with masks a pair."""
-    with closing(_rows(path, set(read), STAND_INS)) as rows:
-        found = [[_image_in(row, key) for key in read] for row in islice(rows, STAND_INS)]
-    whole = [files for files in found if all(isinstance(file, bytes) for file in files)]
-    return [files if read[1:] else files[0] for files in whole]
+def _first_images(path: str, image_key: str) -> list[bytes]:
+    with closing(_rows(path, {image_key}, STAND_INS)) as rows:
+        values = (_image_in(row, image_key) for row in islice(rows, STAND_INS))
+        return [value for value in values if isinstance(value, bytes)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from pipelines.labels.stated_types import stated_columns
 from pipelines.options import ShardOptions
-from pipelines.source_image import BROKEN_LINK, MISSING, Loader, SourceImage
+from pipelines.source_image import BROKEN_LINK, MISSING, SourceImage
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
 from pipelines.sources.packed.fields import (
@@ -26,8 +26,8 @@ from pipelines.sources.packed.fields import (
     label_keys,
     label_keys_given,
 )
-from pipelines.sources.packed.masks import find_mask_key, for_masks, read_paired_stand_in, with_mask
-from pipelines.sources.packed.scratch import STAND_INS, Scratch
+from pipelines.sources.packed.masks import find_mask_key, for_masks, with_mask
+from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.split_files import find_split_files
 from pipelines.sources.packed.tar_listing import PlacedMember, TarSource, tar_source
 from tfrecord_kit.errors import DataError, OptionError, option
@@ -120,14 +120,11 @@ def open_webdataset(
     reader = choose_fields(src, keys, named, values_of, choices, options, files)
     reader = replace(reader, typed=False)  # A list of names doesn't say what a field holds.
     lead = next((shard for shard in shards if shard.tar.scratch), shards[0])
-    taken, loader = _Taken(choices.image_key, mask_key, first_dot), lead.tar.loader()
-    if mask_key and lead.tar.scratch and options.dry_run:
-        pairs = functools.partial(_first_pairs, lead.tar, taken)
-        loader = Loader(load=functools.partial(read_paired_stand_in, first_pairs=pairs), version="")
+    taken = _Taken(choices.image_key, mask_key, first_dot)
     return OpenedSource(
         parts=shards,
         list_part=functools.partial(_list_shard, reader=reader, taken=taken),
-        loader=loader,
+        loader=lead.tar.loader(),
         options=replace(options, name=options.name or files.name, classes=reader.classes),
         reads=[src],
     )
@@ -191,25 +188,6 @@ def _has_class_folders(source: TarSource, first_names: list[str]) -> bool:
         return len(list(islice(folders, 2))) > 1
 
 
-@functools.lru_cache(maxsize=1)
-def _first_pairs(source: TarSource, taken: _Taken) -> list[tuple[bytes, bytes]]:
-    files: dict[str, bytes] = {}
-    with open_tar(source.path, source.kind) as tar:
-
-        def keep(member: Member, _: str) -> PlacedMember:
-            if has_image_extension(member.name) and member.size <= _MAX_TEXT_BYTES:
-                files[member.name] = b"".join(tar.chunks(member.size))
-            return PlacedMember(member)
-
-        samples = list(islice(_samples(tar, keep, taken.first_dot), STAND_INS))
-    pairs = []
-    for sample in samples:
-        held = {e: files[p.member.name] for e, p in sample.images.items() if p.member.name in files}
-        if mask := held.pop(taken.mask or "", None):
-            pairs += [(held[ending], mask) for ending in held if _is_chosen(ending, taken.image)]
-    return pairs
-
-
 def _check_image_key(src: str, samples: list[_Sample], image_key: str | None) -> None:
     endings = sorted({ending for sample in samples for ending in sample.images})
     if image_key and not any(_is_chosen(ending, image_key) for ending in endings):
@@ -226,7 +204,6 @@ def _is_chosen(ending: str, image_key: str | None) -> bool:
 def _list_shard(
     shard: WebDatasetShard, *, reader: FieldReader, taken: _Taken
 ) -> Iterator[SourceImage]:
-    stands_in = bool(shard.tar.scratch and shard.tar.scratch.dry_run)
     with shard.tar.opened() as (tar, place):
 
         def place_chosen(member: Member, ending: str) -> PlacedMember:
@@ -242,7 +219,7 @@ def _list_shard(
                 placed = sample.images.pop(taken.mask or "", None)
                 image = _image_of(sample, shard, reader, taken.image)
                 mask = _placed_image(placed, shard) if placed else None
-                yield with_mask(image, mask, stands_in=stands_in) if taken.mask else image
+                yield with_mask(image, mask) if taken.mask else image
             for name, reason in sample.ignored:
                 yield SourceImage(id=f"{shard.name}/{name}", path=shard.tar.path, ignored=reason)
 

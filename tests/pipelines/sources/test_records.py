@@ -128,6 +128,18 @@ def test_a_choice_that_cannot_be_meant_is_refused(pets, tmp_path, options, messa
     assert not (tmp_path / "out").exists()
 
 
+def test_shard_images_points_a_dataset_here(pets, tmp_path):
+    assert "use `tfrk shard records`" in run("shard", "images", pets, tmp_path / "out").stderr
+
+
+def test_an_update_follows_a_larger_choice(pets, tmp_path):
+    shard_records(pets, tmp_path / "out", per_class=1)
+
+    summary = shard_records(pets, tmp_path / "out", per_class=3, update=True)
+
+    assert (summary.changes.added, summary.changes.changed) == (5, 0)
+
+
 def test_groups_stay_together_in_a_new_draw(tmp_path):
     rows = [f"{n}.jpg,cat,p{n // 4}" for n in range(24)]
     shard_table(tmp_path, "\n".join(["path,label,who", *rows]), labels={"group_column": "who"})
@@ -157,7 +169,7 @@ def test_drop_similar_keeps_the_held_out_copy(tmp_path):
 def test_compressed_records_of_img2dataset_keep_their_captions(tmp_path):
     examples = [
         {"key": b"%d" % (n % 3), "jpg": photo(n), "txt": b"a cat", "rank": n or b""}
-        | {"alt": [b"a"] * (n + 1), "blob": b"\xff"}
+        | {"alt": [b"a"] * (n + 1), "blob": b"\xff", "tokens": [5] * (n + 1)}
         for n in range(4)
     ]
     src = write_records(tmp_path / "src/00000.tfrecord", examples, gzip.compress)
@@ -170,6 +182,7 @@ def test_compressed_records_of_img2dataset_keep_their_captions(tmp_path):
         id: [photo(n)] for n, id in enumerate(["0", "1", "2", "0~2"])
     }
     assert (records["2"]["rank"], records["2"]["alt"]) == ([2], [b"a"] * 3)
+    assert records["1"]["tokens"] == [5, 5, -1, -1]
     assert manifest_of(tmp_path / "out").features["txt"].kind == "text"
     assert any("left out" in text and "'blob'" in text for text in summary.warnings)
     assert not (tmp_path / "out/_work").exists()

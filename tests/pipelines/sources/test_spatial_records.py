@@ -30,7 +30,9 @@ def png(pixels):
 def labels_by_image(dest, *names):
     data = open_dataset(dest)
     return {
-        (split, example["image"].tobytes()): [example[name].round(2).tolist() for name in names]
+        (split, example["image"].tobytes()): [
+            np.round(1.0 * example[name], 2).tolist() for name in names
+        ]
         for split in data.splits
         for example in data.examples(split)
     }
@@ -55,7 +57,7 @@ def packed(folder, kind):
 def test_a_second_image_is_the_mask(tmp_path, kind):
     shard, src = getattr(pipelines, f"shard_{kind}"), packed(tmp_path, kind)
 
-    assert shard(src, tmp_path / "out", dry_run=True).classes == ("0", "1", "2")
+    assert shard(src, tmp_path / "out", dry_run=True).task == "segmentation"
     shard(src, tmp_path / "out", classes=CLASSES)
 
     masks = labels_by_image(tmp_path / "out", "mask").values()
@@ -77,7 +79,7 @@ def test_masks_survive_and_other_classes_become_ignored(tmp_path):
         assert open_dataset(tmp_path / dest).classes == CLASSES
     table = np.array([255, 0, 1, *[255] * 253])
     assert labels_by_image(tmp_path / "few", "mask") == {
-        image: table[np.array(mask)].tolist() for image, mask in masks.items()
+        image: table[np.array(mask, int)].tolist() for image, mask in masks.items()
     }
 
 
@@ -92,6 +94,7 @@ def test_boxes_survive_with_their_crowds_and_ids(tmp_path):
         "categories": [{"id": 3, "name": "sky"}, {"id": 7, "name": "car"}],
     }
     files = dict.fromkeys(f"val/{n}.jpg" for n in (1, 2, 3))
+    files["test/4.jpg"] = None
     files["annotations/instances_val.json"] = json.dumps(coco).encode()
     first = tmp_path / "first"
     run_json("shard", "coco", make_files(tmp_path / "src", files), first)
@@ -105,5 +108,6 @@ def test_boxes_survive_with_their_crowds_and_ids(tmp_path):
     for dest in (tmp_path / "second", tmp_path / "third"):
         assert labels_by_image(dest, *names) == labels_by_image(first, *names)
         assert open_dataset(dest).features["label"].source_ids == (3, 7)
+    assert set(open_dataset(first).splits) == {"validation", "test"}
     assert [*labels_by_image(tmp_path / "few", *names).values()] == [[[[0, 0, 12, 12]], [0], [1]]]
     assert "tfrk shard coco" in run("shard", "images", tmp_path / "files", tmp_path / "no").stderr

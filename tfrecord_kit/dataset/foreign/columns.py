@@ -8,7 +8,7 @@ from tfrecord_kit.format.example import StoredFeatures
 from tfrecord_kit.format.features import Column, ColumnType
 from tfrecord_kit.format.tfds_folder import tfds_classes
 
-_TYPES: dict[str, ColumnType] = {
+COLUMN_TYPES: dict[str, ColumnType] = {
     "int64_list": "int64",
     "float_list": "float32",
     "bytes_list": "text",
@@ -34,7 +34,7 @@ def columns_in(
         names = tfds_classes(tfds_folder, key) if tfds_folder and kind == "int64_list" else ()
         columns[key] = Column(
             key=key,
-            dtype="category" if names else _TYPES[kind],
+            dtype="category" if names else COLUMN_TYPES[kind],
             shape=(length,) if length > 1 else (),
             categories=names,
         )

@@ -112,7 +112,7 @@ def test_labels_columns_groups_and_splits_come_from_the_json(tmp_path, out):
     assert (manifest.classes, list(manifest.splits)) == (("red", "round"), ["fold0", "fold1"])
     assert [features[f"a/{n}.jpg"].get("label", []) for n in (0, 1)] == [[0, 1], []]
     assert features["a/0.jpg"][manifest.columns["meta/age"].key] == [3.5]
-    assert manifest.columns["txt"].categories == ("é",)
+    assert manifest.columns["txt"].dtype == "text"
 
 
 def test_every_member_is_in_a_sample_or_counted(tmp_path, out):
