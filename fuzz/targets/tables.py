@@ -1,6 +1,7 @@
 """Label files and class lists: their encodings, their columns, and what their cells say."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,14 @@ from pipelines.labels.cells import MAX_FLOAT32, DecimalMarks, flag_in, number_in
 from pipelines.labels.doubts import class_fault
 from pipelines.labels.label_file import LabelFile, OpenTable, read_label_rows
 from pipelines.labels.tags import read_tags
+from pipelines.sources.selection import id_spellings
+from tfrecord_kit.checking.export.file_names import FileNames
+from tfrecord_kit.checking.export.table import ExportTable
+from tfrecord_kit.dataset.schema import RecordSchema
+from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.class_list import read_class_list
+from tfrecord_kit.format.export_notes import NOTES_FILE, find_export_notes
+from tfrecord_kit.format.features import Column, Image, features_of
 from tfrecord_kit.format.text_file import encoding_warning
 
 WORDS = [
@@ -24,6 +32,7 @@ _OPTIONS: tuple[dict[str, Any], ...] = (
     {"label_column": ["x", "y"], "group_column": "4"},
     {"split_column": "fold", "columns": ["x"]},
     {"text_encoding": "shift_jis"},
+    {"columns": ["x:float32", "y:category"]},
 )
 
 
@@ -33,7 +42,7 @@ def _label_file(data: bytes, folder: Path) -> None:
     task = options.pop("task", None)
     file = LabelFile(overwrite(folder / "labels.csv", data[1:]), **options)
     rows = list(read_label_rows([OpenTable(file, task)], task))
-    assert len({row.path for row in rows}) == len(rows) > 0
+    assert len({(row.path, repr(row.values)) for row in rows}) == len({r.path for r in rows}) > 0
     cells = {row.label for row in rows if isinstance(row.label, str)}
     if task == "multilabel":
         assert all(all(tags) for tags in read_tags(cells, ()).values())
@@ -62,6 +71,33 @@ def _class_list(data: bytes, folder: Path) -> None:
     encoding_warning(path, names)
 
 
+def _exported(data: bytes, folder: Path) -> None:
+    """Each part is an id and a caption, which must come back from an export's table."""
+    overwrite(folder / NOTES_FILE, data)
+    with suppress(DataError):
+        find_export_notes(str(folder))
+    texts = list(filter(None, data.decode(errors="replace").split("\x1e")))
+    column, names = Column(key="c", dtype="text"), FileNames()
+    schema = RecordSchema(features=features_of(Image(), None, columns={"c": column}))
+    table, paths = ExportTable(schema, has_labels=False), []
+    lines = [table.header()]
+    for text in texts:
+        id_spellings(text)
+        paths.append("train/" + names.new_image("train", text, "png"))
+        lines.append(table.row(paths[-1], text, "train", None, [], {"c": text}))
+    assert len({path.lower() for path in paths}) == len(paths)
+    assert all(path.count("/") == 1 and "/." not in path for path in paths)
+    path = overwrite(folder / "metadata.csv", b"".join(lines))
+    file = LabelFile(path, path_column="file_name", label_column="", columns=[column])
+    try:
+        rows = list(read_label_rows([OpenTable(file, None)], None)) if texts else []
+    except DataError as error:
+        raise AssertionError(error) from error
+    assert [row.path for row in rows] == paths
+    values = [(row.columns or {})["c"].value for row in rows]
+    assert [value if isinstance(value, str) else value[0] for value in values] == texts
+
+
 _TABLE = "path,label,split\na/1.jpg,café,train\n'b 2.png',\"d,og\",val\n"
 CHECKS: Checks = {
     _label_file: [
@@ -76,8 +112,10 @@ CHECKS: Checks = {
         b"\2path;x;y\na.jpg;1.234,5;-2e3\nb.jpg;1.25;7\nc.jpg;NA;\n",
         b"\3path,x,y,patient\na.jpg,1,no,7\nb.jpg,0.0,TRUE,8\n",
         b'\4path,label,fold,x\na.jpg,c,0,="007"\nb.jpg,d,fold 1,1\nc.jpg,d,NA,some\n',
+        b'\6path,caption,x,y\na.jpg,"[""p"", ""q""]","[1, 2]",NA\na.jpg,r,"[1, 2]",NA\n',
         b"\5" + "a.jpg\t猫\n".encode("shift_jis"),
     ],
+    _exported: [b"../a.JPG\x1eA.png\x1e=1+1\x1e'=1\x1e [x]\n", b'{"build":"a","columns":[]}'],
     _numbers: [b"1,234\n980\n-1.5e3\n1'000'000.5\nyes\n.5"],
     _class_list: [b'cat\r\n"dog",,\n\ncaf\xe9\n', "cat\ndog".encode("utf-16-be")],
 }

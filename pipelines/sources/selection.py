@@ -135,15 +135,15 @@ class Selector:
             where, encoding = absolute(given), self._selection.text_encoding
             given = read_lines(where, max_bytes=_MAX_LIST_BYTES, encoding=encoding)
         lines = list(filter(None, map(class_name, given or ())))
-        spellings = {spelling for line in lines for spelling in _spellings(line)}
+        spellings = {spelling for line in lines for spelling in id_spellings(line)}
         found: set[str] = set()
         for example in self._left():
             ids = {class_name(escape_stray_bytes(id)) for id in (example.stored_id, example.id)}
             if ids & spellings:
                 found |= ids
                 yield example.place
-        unknown = [line for line in lines if found.isdisjoint(_spellings(line))]
-        if unknown[:1] == lines[:1] != [] and _spellings(lines[0])[-1].lower() in _HEADINGS:
+        unknown = [line for line in lines if found.isdisjoint(id_spellings(line))]
+        if unknown[:1] == lines[:1] != [] and id_spellings(lines[0])[-1].lower() in _HEADINGS:
             del unknown[0]
         if unknown and not found:
             raise DataError(
@@ -178,7 +178,7 @@ class Selector:
         return {place for ranks in members.values() for _, place in ranks} - kept
 
 
-def _spellings(line: str) -> list[str]:
+def id_spellings(line: str) -> list[str]:
     """The ids that a line may give: all of it, its first cell, or its JSON object's `id`."""
     with suppress(ValueError, RecursionError, KeyError, csv.Error):
         if line.startswith("{"):

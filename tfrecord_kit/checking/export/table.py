@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrecord_kit.common.csv_text import csv_line, from_text
+from tfrecord_kit.common.text import printable
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.export_notes import ExportNotes
 from tfrecord_kit.format.text_file import trimmed
@@ -44,7 +45,7 @@ class ExportTable:
         """`names` are those of the label's classes."""
         labels = self._label_cells(label, names) if self._has_labels else ()
         cells = (self._cell(name, value) for name, value in columns.items())
-        return csv_line((path, id, split, *labels, *cells))
+        return csv_line((path, printable(id), split, *labels, *cells))
 
     def _label_cells(self, label: Any, names: list[str]) -> Iterable[str]:
         if self._schema.targets:
