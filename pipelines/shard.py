@@ -19,6 +19,9 @@ from pipelines.runners.beam_options import parse_beam_options, runner_name, runs
 from pipelines.runners.results import plain_errors, run_and_fetch, watching_receipts
 from pipelines.runners.steps import monitor_of
 from pipelines.source_image import Loader
+from pipelines.sources.annotated.box_table import import_box_tables
+from pipelines.sources.annotated.download import Download
+from pipelines.sources.annotated.opening import open_download
 from pipelines.sources.exported import finished_export, with_export_defaults
 from pipelines.sources.mnist import open_mnist
 from pipelines.sources.opened import OpenedSource
@@ -29,6 +32,7 @@ from pipelines.sources.packed.scratch import Scratch
 from pipelines.sources.packed.webdataset import open_webdataset
 from pipelines.summary import ShardSummary
 from pipelines.transforms import WriteImageShards
+from tfrecord_kit.common.checks import wrong_option
 from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.storage import absolute, base_name, parent
@@ -74,10 +78,8 @@ def shard_images(
             f"{option('columns')} come from a label file, so give {option('labels')} too."
         )
     if LABEL_KINDS[settings.task].is_spatial:
-        from pipelines.shard_annotated import shard_box_tables  # Late, since it builds on this.
-
         options |= {"text_encoding": text_encoding, "beam_args": beam_args, "progress": progress}
-        return shard_box_tables(src, dest, tables, **options)
+        return _shard_box_tables(src, dest, tables, options)
     listing: dict[str, Any] = {"labels": tables, "exclude": dest}
     listing |= {"classes": settings.classes, "task": settings.task}
     with scratch.reserved():
@@ -163,8 +165,7 @@ def shard_records(
     # Late, so that other sources start without them.
     from pipelines.sources.records import open_records
     from pipelines.sources.selection import Selection
-    from tfrecord_kit.dataset.opening import open_stored
-
+    
     selection = Selection(
         keep_classes=keep_classes,
         per_class=per_class,
@@ -219,6 +220,48 @@ def shard_parquet(
     choices = FieldChoices(image_key, label_key, columns, group_column, split_column)
     open_source = partial(open_parquet, absolute(src), choices)
     return _shard_packed(open_source, absolute(dest), options, beam_args, progress)
+
+
+def _shard_box_tables(
+    src: str, dest: str, tables: Sequence[LabelFile], options: dict[str, Any]
+) -> ShardSummary | None:
+    if LABEL_KINDS[options["task"]].has_masks or not all(table.path for table in tables):
+        raise OptionError(
+            f"{option('task', 'detection')} needs {option('labels')}, a table with a row for each "
+            "box. For other boxes and for masks, use `tfrk shard coco`, `voc`, `yolo` or `masks`."
+        )
+    located = [replace(table, path=absolute(str(table.path))) for table in tables]
+    importer = partial(import_box_tables, tables=located)
+    return shard_download(importer, ["detection"], src, dest, **options)
+
+
+def shard_download(
+    importer: Callable[[Download], None],
+    tasks: Sequence[str],
+    src: str | os.PathLike[str],
+    dest: str | os.PathLike[str],
+    *,
+    images: str | os.PathLike[str] | None = None,
+    annotations: str | os.PathLike[str] | None = None,
+    text_encoding: str | None = None,
+    beam_args: Sequence[str] = (),
+    progress: bool = False,
+    **options: Any,
+) -> ShardSummary | None:
+    """Runs an importer of boxes or masks. The first of its `tasks` is the default."""
+    src, dest, task = absolute(src), absolute(dest), options.get("task") or tasks[0]
+    if task not in tasks:
+        raise wrong_option("task", f"{' or '.join(tasks)} for this format", task)
+    finished_export(src)
+    settings = job_settings(dest, options | {"task": task})
+    with open_download(
+        src, dest, settings, images=images, annotations=annotations, encoding=text_encoding
+    ) as download:
+        importer(download)
+        archive = download.whole.archive
+        source = download.opened(archive.name if archive else base_name(download.whole.root))
+        with download.scratch.reserved():
+            return shard_opened(source, dest, beam_args, progress)
 
 
 def _shard_packed(

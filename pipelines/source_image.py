@@ -14,6 +14,7 @@ from tfrecord_kit.storage import Entry, is_remote, storage_for
 
 MISSING = ("missing", "there is no such file")
 BROKEN_LINK = ("broken_link", "a link to a file that doesn't exist")
+CHECKSUM_PREFIX = "xxh3:"
 _SECONDS_BEFORE_RETRIES = (0.1, 0.5)
 
 
@@ -88,6 +89,12 @@ class SourceImage:
     ignored: str | None = None  # A reason to only count this file.
     rejected: tuple[str, str] | None = None  # A (reason, detail) that is known without reading.
     warnings: tuple[str, ...] = ()  # The summary shows each once, however many images have it.
+
+
+def checksum_in(version: str) -> int | None:
+    """The image's `source_hash`, if that is what its version is."""
+    digits = version.removeprefix(CHECKSUM_PREFIX)
+    return None if digits == version else int(digits, 16)
 
 
 def read_file(image: SourceImage) -> bytes:

@@ -1,5 +1,6 @@
 """COCO's JSON and outlines, VOC's XML, YOLO's text, tables of boxes, and masks with a legend."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from pipelines.labels.label_file import LabelFile
 from pipelines.options import ShardOptions
 from pipelines.sources.annotated.box_table import import_box_tables
 from pipelines.sources.annotated.coco import import_coco
+from pipelines.sources.annotated.download import Download
 from pipelines.sources.annotated.opening import open_download
 from pipelines.sources.annotated.voc import import_voc
 from pipelines.sources.annotated.yolo import import_yolo
 from tfrecord_kit.images.mask_files import encode_mask
 
 WORDS = [b"null", b"nan", b"1e999", b"-1", b"[]", b"{}", b'"7"', b"\xff\xfe", b"<part>", b"names:"]
-_IMPORTERS = {
+_IMPORTERS: dict[str, Callable[[Download], None]] = {
     "a.json": import_coco,
     "a.xml": import_voc,
     "a.txt": import_yolo,

@@ -49,9 +49,10 @@ def parse_legend(lines: Sequence[str]) -> Legend:
     for place, entry in enumerate(entries):
         name = clean_class_name(entry["name"])
         meaning = None if name.lower() in _IGNORED_NAMES else name
-        if legend.by_number.setdefault(int(entry.get("number") or place), meaning) != meaning:
+        number = int(entry.get("number") or place)
+        if legend.by_number.setdefault(number, meaning) != meaning:
             raise DataError(
-                f"The masks' value {entry['number']} has several names, among them {name!r}. Name "
+                f"The masks' value {number} has several names, among them {name!r}. Name "
                 f"each value once, in a file for {option('classes')}."
             )
         if entry.get("hex"):

@@ -50,7 +50,7 @@ def read_mask(file: Any, id: str) -> MaskCodes:
         with Image.open(io.BytesIO(file)) as image:
             palette = image.getpalette() if image.mode == "P" else None
             is_plain = image.mode in ("P", "L", "LA", "RGB", "RGBA", "F") or image.mode[0] == "I"
-            pixels = np.atleast_3d(image if is_plain else image.convert("RGB"))
+            pixels = np.atleast_3d(np.asarray(image if is_plain else image.convert("RGB")))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise RejectedImage("corrupt", f"It can't be decoded: {error}.") from None
     if not header.lossless:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from pipelines.annotations.surveying import with_mask_values
 from pipelines.job.context import Job
 from pipelines.labels.class_names import escape_stray_bytes
 from pipelines.labels.kinds import LABEL_KINDS
@@ -15,6 +14,7 @@ from pipelines.options import ShardOptions
 from pipelines.planning.column_types import values_of
 from pipelines.planning.groups import GroupSplits, group_key
 from pipelines.planning.labelling import label_of
+from pipelines.planning.mask_survey import with_mask_values
 from pipelines.planning.rows import HASH_BITS, Row, partition_of_group, seeded_hash
 from pipelines.source_image import (
     BROKEN_LINK,

@@ -10,7 +10,7 @@ from msgspec import structs
 from pipelines.job.context import Job
 from pipelines.planning.copies import content_hash
 from pipelines.planning.rows import partition_of
-from pipelines.sources.packed.scratch import checksum_in
+from pipelines.source_image import checksum_in
 from pipelines.updating.exchange import Outputs, TaggedPack
 from pipelines.updating.matching import CANDIDATES, UNREAD, Candidate, as_rejected
 from tfrecord_kit.common.threads import ordered_map

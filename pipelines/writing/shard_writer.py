@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from pipelines.annotations.placing import Placed, load_mask, place
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
 from pipelines.planning.copies import content_hash
@@ -18,6 +17,7 @@ from pipelines.planning.records import RecordEncoder
 from pipelines.planning.rows import Row
 from pipelines.planning.shard_task import ShardTask
 from pipelines.writing.old_records import old_images, old_labels
+from pipelines.writing.placing import Placed, load_mask, place
 from pipelines.writing.receipt import Receipt, encode_receipt, finished_receipt
 from pipelines.writing.tally import RecordTally
 from tfrecord_kit.common.threads import ordered_map

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipelines.labels.cells import is_gap, without_point_zero
+from pipelines.labels.cells import is_gap, number_in, without_point_zero
 from pipelines.labels.class_names import clean_class_name
 from pipelines.labels.label_file import LabelFile
+from pipelines.labels.stated_types import stated_columns, typed
 from pipelines.labels.table import Table, TableRow
 from pipelines.source_image import SourceBoxes
 from pipelines.sources.annotated.download import BAD_ANNOTATION, Download
@@ -52,7 +53,8 @@ class BoxColumns:
         self.split = (
             self._find(["split|subset|set"]) if is_default else self._chosen(table.split_column)
         )
-        self.further = {name: self._chosen(name) for name in table.columns}
+        self._types = stated_columns(table.columns)
+        self._further = {name: self._chosen(name) for name in self._types}
         label = table.label_column
         label = label if label is None or isinstance(label, str) else next(iter(label), None)
         self.label = self._chosen(label)
@@ -104,6 +106,19 @@ class BoxColumns:
         none = ", or with '' if all are of one class" if name == "label_column" else ""
         return DataError(f"{self._path}: {cause}. Give {option(name)} with one of {free}{none}.")
 
+    def further(self, rows: Sequence[TableRow]) -> Iterator[dict[str, Any]]:
+        """The values to store for each row. A column is of numbers if all its cells are."""
+        values: dict[str, list[Any]] = {}
+        for name, stated in self._types.items():
+            cells = [row.cell(self._further[name]) for row in rows]
+            numbers = [None if is_gap(cell) else number_in(cell) for cell in cells]
+            is_text = numbers.count(None) > sum(map(is_gap, cells))
+            is_text |= stated is not None and stated.dtype in ("text", "category")
+            values[name] = [
+                typed(v, stated) for v in ([c or None for c in cells] if is_text else numbers)
+            ]
+        return ({name: own[n] for name, own in values.items()} for n in range(len(rows)))
+
     def corners(self, row: TableRow) -> tuple[float, ...] | None:
         """None for the row of an image with no objects. Raises ValueError."""
         cells = [row.cell(n) for n in self.numbers]
@@ -149,7 +164,9 @@ def import_box_tables(download: Download, tables: Sequence[LabelFile]) -> None:
         described = {key: _described(columns, each, source) for key, each in by_image.items()}
         labels = [each["label"] for each in described.values() if "label" in each]
         are_shares = all(label.corners().max(initial=0) <= 1.5 for label in labels)
-        for (id, name), each in described.items():
+        further = columns.further([each[0] for each in by_image.values()])
+        for ((id, name), each), values in zip(described.items(), further, strict=True):
+            each["columns"] = values
             if are_shares and "label" in each:
                 each["label"] = each["label"]._replace(are_shares=True)
             download.add(id, name, source, **each | {"split": each["split"] or split})
@@ -162,7 +179,6 @@ def _described(columns: BoxColumns, rows: list[TableRow], source: str) -> dict[s
     described: dict[str, Any] = {
         "split": declared_split(split) or storable_split(split),
         "group": rows[0].cell(columns.group) or None,
-        "columns": {name: rows[0].cell(n) or None for name, n in columns.further.items()},
     }
     try:
         if len({(row.cell(columns.split), row.cell(columns.group)) for row in rows}) > 1:

@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 
 from pipelines.annotations.mask_classes import BACKGROUND
 from pipelines.labels.class_names import clean_class_name
+from pipelines.labels.stated_types import stated_columns, typed
 from pipelines.source_image import SourceBoxes, SourceMask
 from pipelines.sources.annotated.download import BAD_ANNOTATION, Download
 from pipelines.sources.annotated.files import split_named, split_of
@@ -118,7 +119,7 @@ def import_coco(
 
 class _Importer:
     def __init__(self, download: Download, group: str | None, columns: Sequence[str]) -> None:
-        self._download, self._group, self._columns = download, group, columns
+        self._download, self._group, self._columns = download, group, stated_columns(columns)
         self._captions: dict[str | None, list[str]] = defaultdict(list)
         self._in_splits: set[str] = set()
 
@@ -144,7 +145,9 @@ class _Importer:
             if not split and id in self._in_splits:
                 repeats += 1
                 continue
-            described: dict[str, Any] = {"columns": {k: entry.get(k) for k in self._columns}}
+            described: dict[str, Any] = {
+                "columns": {k: typed(entry.get(k), c) for k, c in self._columns.items()}
+            }
             if self._captions:
                 described["columns"]["caption"] = self._captions.get(id) or None
             objects = [each for each in found if each.caption is None or each.bbox]

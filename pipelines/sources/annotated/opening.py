@@ -70,8 +70,9 @@ def _within(source: Files, path: Path) -> Files | None:
         names = [inner]
         if source.archive and "/" in inner[1:]:  # It may start with the lone folder at the top.
             names.append(inner[1:].partition("/")[2])
-        if part := next((part for name in names if (part := source.under(name)).by_id), None):
-            return part
+        for part in map(source.under, names):
+            if part.by_id:
+                return part
     return None
 
 

@@ -17,7 +17,7 @@ from pipelines.job.destination import SCRATCH_FOLDER, Destination, DestinationCo
 from pipelines.job.release import writer_fingerprint
 from pipelines.options import ShardOptions, image_options
 from pipelines.planning.sizes import is_copying
-from pipelines.source_image import SourceImage, read_file
+from pipelines.source_image import CHECKSUM_PREFIX, SourceImage, read_file
 from tfrecord_kit.common.text import format_bytes
 from tfrecord_kit.errors import DataError, StorageError, option
 from tfrecord_kit.format.naming import WORK_FOLDER
@@ -26,7 +26,6 @@ from tfrecord_kit.storage import is_remote, join, parent, storage_for
 
 STAND_INS = 32
 READ_ATTEMPTS = 3  # GCS has no checksum for a range, so ours may find damage done on the way.
-_VERSION_PREFIX = "xxh3:"
 
 
 class Checksum:
@@ -37,13 +36,7 @@ class Checksum:
         self.add = self._hash.update
 
     def __str__(self) -> str:
-        return _VERSION_PREFIX + self._hash.hexdigest()
-
-
-def checksum_in(version: str) -> int | None:
-    """The image's `source_hash`, if that is what its version is."""
-    digits = version.removeprefix(_VERSION_PREFIX)
-    return None if digits == version else int(digits, 16)
+        return CHECKSUM_PREFIX + self._hash.hexdigest()
 
 
 class ScratchWriter:
@@ -133,7 +126,7 @@ def read_packed(image: SourceImage) -> bytes:
     """An image that lies at an offset in a plain tar or in scratch, or else is a whole file."""
     assert image.size is not None
     check_file_size(image.size)
-    if not image.version.startswith(_VERSION_PREFIX):
+    if not image.version.startswith(CHECKSUM_PREFIX):
         return read_file(image)
     for _ in range(READ_ATTEMPTS):
         try:
@@ -159,7 +152,7 @@ def read_stand_in(image: SourceImage, *, first_images: Callable[[], Sequence[byt
     """A dry run fills no scratch, so it forecasts sizes from the source's first images."""
     size = image.size or 0
     check_file_size(size)
-    if not image.version.startswith(_VERSION_PREFIX):
+    if not image.version.startswith(CHECKSUM_PREFIX):
         return read_file(image)
     if not (images := first_images()):
         raise RejectedImage("empty", "The source starts with no image.")

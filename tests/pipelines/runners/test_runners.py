@@ -15,9 +15,11 @@ from pipelines import (
     ShardOptions,
     SourceImage,
     WriteImageShards,
+    shard_coco,
     shard_images,
 )
 from pipelines.shard import run_sharding
+from tests.support.annotated import coco_files
 from tests.support.archives import make_archive
 from tests.support.buckets import objects_in
 from tests.support.cli import run
@@ -75,6 +77,19 @@ def test_a_dask_cluster_stratifies_tags_and_stores_columns_alike(src, tmp_path, 
     shard_images(src, tmp_path / "dask", beam_args=dask_args, **options)
 
     assert contents_of(tmp_path / "dask") == contents_of(tmp_path / "local")
+
+
+def test_a_dask_cluster_paints_masks_from_an_archive_in_a_bucket(tmp_path, gcs, dask_args):
+    local = make_archive(tmp_path / "fruit.zip", coco_files())
+    shard_coco(local, tmp_path / "local", task="segmentation")
+
+    archive = gcs.put("fruit.zip", local.read_bytes())
+    shard_coco(archive, gcs.path("set"), task="segmentation", beam_args=dask_args)
+
+    make_files(tmp_path / "dask", objects_in(gcs, "set"))
+    here, there = (sorted((tmp_path / name).glob("*.tfrecord*")) for name in ("local", "dask"))
+    assert [path.read_bytes() for path in there] == [here[0].read_bytes()]
+    assert not gcs.names("set/_work")
 
 
 @pytest.mark.parametrize("name", ["photos.zip", "photos.tar", "photos.tar.gz"])

@@ -6,8 +6,7 @@ from typing import Any
 
 from pipelines.annotations.mask_forms import read_mask, values_in
 from pipelines.job.context import Job
-from pipelines.source_image import MISSING, SourceImage, SourceMask
-from pipelines.sources.packed.scratch import checksum_in
+from pipelines.source_image import MISSING, SourceImage, SourceMask, checksum_in
 from tfrecord_kit.common.threads import ordered_map
 from tfrecord_kit.format.origins import source_hash
 from tfrecord_kit.images import RejectedImage
