@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfrecord_kit.common.threads import ThreadedIterator
 from tfrecord_kit.errors import DataError, TfrecordKitError
+from tfrecord_kit.format.features import Mask
 from tfrecord_kit.reading.fields import rows_of
 from tfrecord_kit.reading.graph.chunks import tensor_type, tuned, without_autograph
 from tfrecord_kit.reading.graph.generators import from_generator
@@ -43,6 +44,9 @@ def eval_dataset(arrays: "EvalArrays") -> tf.data.Dataset:
     batches = tf.data.Dataset.range(1).flat_map(lambda first: _batches_from(arrays, first))
     if plan.blocks:
         batches = batches.apply(tf.data.experimental.assert_cardinality(len(arrays) * per_step))
+    if isinstance(plan.spatial_label, Mask) and not plan.options.features:
+        # Keras multiplies each pixel's loss by the weights, and would lay [B] along the rows.
+        batches = batches.map(lambda x, y, weights, *ids: (x, y, weights[:, None, None], *ids))
     return tuned(batches.prefetch(per_step), plan.options)
 
 
