@@ -1,4 +1,4 @@
-"""Trains a tiny detector in PyTorch, and takes its boxes back to the stored images' pixels.
+"""Trains a tiny detector in PyTorch, and takes its boxes back to the source images' pixels.
 
     python examples/torch_detector.py out/cells
 
@@ -61,5 +61,5 @@ for batch in validation:
         y, x, label = torch.unravel_index(grid[..., 4:].argmax(), grid[..., 4:].shape)
         centre, half = grid[y, x, :2] + torch.stack([x, y]), grid[y, x, 2:4].exp() / 2
         corners = torch.stack([centre - half, centre + half]) * CELL
-        stored = nn.functional.pad(corners, (0, 1), value=1) @ transform.inverse().T
-        print(name.decode(), data.classes[label], stored[:, :2].flatten().round().int().tolist())
+        source = nn.functional.pad(corners, (0, 1), value=1) @ transform.inverse().T
+        print(name.decode(), data.classes[label], source[:, :2].flatten().round().int().tolist())

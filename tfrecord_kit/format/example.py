@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 SIZE_KEYS = ("height", "width")
+TRANSFORM_KEY = "image/transform"  # Nine floats: the matrix from the source's pixels, if resized.
 KIND_NAMES = {"bytes_list": "bytes", "int64_list": "int64", "float_list": "float"}
 
 StoredLabel = int | tuple[int, ...] | tuple[float, ...]

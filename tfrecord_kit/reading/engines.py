@@ -117,7 +117,8 @@ def _check_graph_can_read(stored: StoredDataset, options: BatchOptions) -> None:
         why = why_graph(options) or native_is_missing() or "you asked for the graph engine"
         other = "a list of the datasets" if is_mixed else "a whole split"
         raise OptionError(
-            f"{stored.root}: {wish} needs the native engine, but {why}. Change that, or read {other}."
+            f"{stored.root}: {wish} needs the native engine, but {why}. "
+            f"Change that, or read {other}."
         )
     if stored.schema.image.special_images and options.asks_for("image"):
         kinds = ", ".join(map(describe_special, stored.schema.image.special_images))

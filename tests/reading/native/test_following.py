@@ -261,6 +261,7 @@ def test_they_reach_tf_data_and_the_graph_engine_says_why_it_cannot(with_boxes, 
 
     assert {k: v.shape for k, v in labels.items()} == {"boxes": (16, 2, 4), "labels": (16, 2)}
     assert (last["crowd"].shape, masks.shape) == ((8, 2), (16, 32, 32))
+    assert first(with_masks.eval_batches("train", **options))[2].shape == (16, 1, 1)
     with pytest.raises(OptionError, match="Reading boxes needs the native engine"):
         with_boxes.train_batches(**options, engine="graph")
     with pytest.raises(OptionError, match='fit="pad" needs the native engine'):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tfrecord_kit.augment.draws import draws_at, key_for
 from tfrecord_kit.common.arrays import Bytes, Integers
-from tfrecord_kit.format.example import BadRecordError, StoredFeatures
+from tfrecord_kit.format.example import TRANSFORM_KEY, BadRecordError, StoredFeatures
 from tfrecord_kit.reading.faults import NO_EXAMPLE, UNUSABLE_LABEL, features_in, lacks_value
 from tfrecord_kit.reading.fields import Batch
 from tfrecord_kit.reading.native.kernels import parsing
@@ -51,6 +51,12 @@ class RowParser:
         """The plan's features and constants. Training draws by the examples' global indices."""
         plan = self._plan
         fields = {name: np.full((len(self), *c.shape), c) for name, c in plan.constants.items()}
+        if "transform" in fields:
+            values, counts = self.lists(TRANSFORM_KEY, "float_list")
+            is_matrix = counts == 9
+            fields["transform"][is_matrix] = values[is_matrix.repeat(counts.clip(0))].reshape(
+                -1, 3, 3
+            )
         for name, feature in plan.features.items():
             if feature.is_drawn and isinstance(plan, TrainPlan):
                 draws = draws_at(np, key_for(plan.options.seed, f"draw {name}"), indices, 1)
