@@ -2,10 +2,15 @@ import signal
 import subprocess
 import threading
 
+import pytest
+
 from pipelines import shard_images
 from tests.support.archives import make_archive
 from tests.support.cli import TFRK
+from tests.support.datasets import write_dataset
 from tests.support.sharding import contents_of, make_classes
+from tfrecord_kit.dataset.publishing import Publication, publish
+from tfrecord_kit.errors import StorageError
 from tfrecord_kit.format.manifest import find_manifest
 from tfrecord_kit.storage import storage_for
 
@@ -48,3 +53,14 @@ def test_an_archive_on_s3_is_sharded_like_a_local_one(s3, tmp_path):
         shard_images(archive, tmp_path / name / "set")
 
         assert shards_and_index(f"{s3.url}/{name}/set") == shards_and_index(tmp_path / name / "set")
+
+
+def test_a_job_that_stalls_before_publishing_leaves_the_next_jobs_manifest(s3, tmp_path):
+    dest = f"{s3.url}/set"
+    storage, path = storage_for(dest), f"{dest}/manifest.json"
+    stalled = Publication(find_manifest(str(write_dataset(tmp_path))), None)
+
+    with pytest.raises(StorageError, match="another job has just written it"):
+        publish(dest, stalled, guard=lambda: storage.write(path, b"theirs"))
+
+    assert storage.read(path) == b"theirs"
