@@ -18,7 +18,8 @@ _LINES = tuple(
     for form in (
         rf"(?:\d+\s*[,;\t]\s*)?NAME[\s,;:=]+{_COLOUR}(?::.*)?",
         rf"{_COLOUR}[\s,;:=]+NAME",
-        r'"?(?P<number>\d{1,5})"?[\s,;:=]+NAME',
+        r'"?(?P<number>\d{1,5})(?:\.0)?"?\s*(?P<mark>[,;\t])\s*NAME(?:(?P=mark)\S.*|(?P=mark))?',
+        r"(?P<number>\d{1,5})[\s:=]+NAME",
         r"NAME\s*[,;:=\t]\s*(?P<number>\d{1,5})",
     )
 )
@@ -43,7 +44,9 @@ def parse_legend(lines: Sequence[str]) -> Legend:
     ]
     entries = [match.groupdict() for match in matches if match]
     others = [line for line, match in zip(lines, matches, strict=True) if not match]
-    if not entries or not all(re.search(r"^(#|sep=)|[,;\t]", line) for line in others):  # Headings.
+    if not entries or not all(
+        re.search(r"^(#|sep=|```)|[,;\t]", line) for line in others
+    ):  # Headings.
         return Legend(dict(enumerate(lines)), {})
     legend = Legend({}, {})
     for place, entry in enumerate(entries):

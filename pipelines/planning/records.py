@@ -5,10 +5,12 @@ from typing import Any
 
 from pipelines.planning.column_types import flat_values
 from pipelines.planning.rows import Row
+from tfrecord_kit.format.example import TRANSFORM_KEY, feature_entry
 from tfrecord_kit.format.features import TASKS, Column, Image, Label, Text, encode_features
 from tfrecord_kit.format.origins import labels_hash
 from tfrecord_kit.format.records import frame_parts
 from tfrecord_kit.images import StoredImage
+from tfrecord_kit.images.geometry import Matrices
 
 
 class RecordEncoder:
@@ -21,10 +23,14 @@ class RecordEncoder:
         self._id = Text(key=label.id_key)
         self._columns = {name: column.feature for name, column in columns.items()}
 
-    def encode(self, row: Row, image: StoredImage, label: Any) -> tuple[tuple[bytes, ...], int]:
+    def encode(
+        self, row: Row, image: StoredImage, label: Any, matrix: Matrices | None = None
+    ) -> tuple[tuple[bytes, ...], int]:
         """The parts of the framed record, and the row's `labels_hash`."""
         columns = self._column_entries(row)
         entries = self.label.encode(label) + self._id.encode(row.id) + columns
+        if matrix is not None:
+            entries += feature_entry(TRANSFORM_KEY, "float_list", matrix.ravel().tolist())
         parts = self.image.record_parts(image.data, (image.height, image.width), entries)
         return frame_parts(*parts), labels_hash(row.stored_label, columns + row.fingerprint)
 

@@ -17,7 +17,7 @@ from pipelines.sources.packed.scratch import read_packed
 from tfrecord_kit.format.features import IGNORED, MaskFile, Objects
 from tfrecord_kit.images import RejectedImage
 from tfrecord_kit.images.box_geometry import areas, warped_boxes
-from tfrecord_kit.images.geometry import Size, box_as_stored
+from tfrecord_kit.images.geometry import Matrices, Size, box_as_stored
 from tfrecord_kit.images.orientation import turned_size
 from tfrecord_kit.images.resizing import stored_crop, stored_size
 from tfrecord_kit.images.storing import open_image
@@ -33,6 +33,7 @@ class Placed(NamedTuple):
 
     value: Objects | MaskFile
     counts: Counter[str]
+    matrix: Matrices | None = None  # From the source's upright pixels, if the image was resized.
 
 
 class _Frame(NamedTuple):
@@ -68,17 +69,18 @@ def place(row: Row, image: Any, mask: Any, encoder: ImageEncoder) -> Placed:
         frame = _Frame((header.height, header.width), header.orientation)
     else:
         frame = _Frame(image.shape[:2], 1)
+    size = stored_size(frame.upright, encoder.options)
+    matrix = None if size == frame.upright else stored_crop(frame.upright, encoder.options).matrix
     if isinstance(row.annotation, SourceBoxes):
-        return _place_boxes(row.annotation, _numbers(row), frame, encoder)
+        return _place_boxes(row.annotation, _numbers(row), frame, encoder)._replace(matrix=matrix)
     assert row.annotation is not None
     with encoder.budget.decoding(frame.size[0] * frame.size[1] * 16):
         classes, counts = (_painted if row.annotation.painted else _read)(row, mask, frame, encoder)
-        size = stored_size(frame.upright, encoder.options)
-        if size != frame.upright:
+        if matrix is not None:
             from tfrecord_kit.images.mask_warps import warped_mask  # Late, since it loads Numba.
 
-            classes = warped_mask(classes, stored_crop(frame.upright, encoder.options).matrix, size)
-        return Placed(MaskFile.of(classes), counts)
+            classes = warped_mask(classes, matrix, size)
+        return Placed(MaskFile.of(classes), counts, matrix)
 
 
 def _numbers(row: Row) -> dict[str, int]:

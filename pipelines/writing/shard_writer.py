@@ -214,7 +214,9 @@ class ShardWriter:
             label = (
                 placed.value if placed else None if records.label.is_spatial else row.stored_label
             )
-            record, labels_hash = records.encode(row, image, label)
+            record, labels_hash = records.encode(
+                row, image, label, placed.matrix if placed else None
+            )
             parts += record
             entry = _origin(row, image, hashes, labels_hash, sum(map(len, record)))
             tally.note_record(row, entry, records.label, label)

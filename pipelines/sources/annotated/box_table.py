@@ -158,8 +158,10 @@ def import_box_tables(download: Download, tables: Sequence[LabelFile]) -> None:
         source = path.removeprefix(f"{download.whole.root}/")
         split = split_named(base_name(path))
         for row in rows:
-            if row.cells != header.cells and (name := row.cell(columns.image)):
-                id = download.images.find(name, source, split)
+            name = row.cell(columns.image)
+            id = download.images.find(name, source, split)
+            is_remark = not id and (row.num_filled == 1 or name.lower() == "total")
+            if row.cells != header.cells and not is_remark:
                 by_image[id, "" if id else name].append(row)
         described = {key: _described(columns, each, source) for key, each in by_image.items()}
         labels = [each["label"] for each in described.values() if "label" in each]

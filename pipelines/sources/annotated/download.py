@@ -67,7 +67,7 @@ class Download:
         self.reasons[source] = "annotation"
         if id is None:
             cause = MISSING[0], f"{source} has annotations for it, but there is no such image."
-            id = posixpath.join(posixpath.dirname(source), base_name(name))
+            id = posixpath.join(posixpath.dirname(source), base_name(name) or "(no name)")
             image = SourceImage(id=id, path=self.annotations.path_of(source))
             described["rejected"] = cause
         else:

@@ -271,7 +271,7 @@ def classes_in(masks, lines=()):
             TWO,
             [TWO[1]] * 4,
         ),
-        ([picture(rectangle())], ("0,sky", "1,road"), ("sky", "road"), ["road"]),
+        ([picture(rectangle())], ("0.0,sky,", "1,road,checked"), ("sky", "road"), ["road"]),
         ([picture(rectangle())], ("a", "b", "c"), ("a", "b", "c"), [None]),
         ([picture(rectangle((9, 9, 9, 255)))], (), ("0", "9"), ["9"]),
         ([picture(rectangle().astype(np.uint16) * 2)], (), ("0", "510"), ["510"]),
