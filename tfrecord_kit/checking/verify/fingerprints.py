@@ -56,7 +56,7 @@ def fingerprints_of(
     thumbnails = np.zeros((len(images), _SIDE, _SIDE, 1), np.uint8)
     prints["digest"] = [xxh3_64_intdigest(bytes(image)) for image in images]
     prints["pixels"] = _shrink_plain_jpegs(images, thumbnails)
-    for n in np.flatnonzero(prints["pixels"] == 0):
+    for n in np.flatnonzero(prints["pixels"] == 0).tolist():
         with suppress(RejectedImage):
             thumbnails[n], prints["pixels"][n] = _shrunk(images[n], value_range)
     describe(thumbnails[..., 0], prints)
