@@ -73,11 +73,9 @@ class _DatasetContents:
 
     def _boxes(self, objects: Objects, shard: StoredShard) -> SourceBoxes:
         names = [self.names[shard.label_map[n] if shard.label_map else n] for n in objects.labels]
-        corners, crowd = (
-            list(compress(values, names)) for values in (objects.boxes, objects.crowd)
-        )
-        kept = list(filter(None, names))
-        return SourceBoxes.of(np.clip(corners, 0, 1), kept, crowd, are_shares=True)
+        corners = np.clip(list(compress(objects.boxes, names)), 0, 1)
+        kept, crowd = list(filter(None, names)), list(compress(objects.crowd, names))
+        return SourceBoxes.of(corners, kept, crowd, are_shares=True)
 
 
 def open_records(

@@ -104,7 +104,8 @@ class Selector:
         self.warnings: list[str] = []
         names = contents.reader.schema.classes
         self.classes = selection.kept_classes(names, stored.root)
-        self._numbers = set(map({name: n for n, name in enumerate(names)}.get, self.classes))
+        kept = set(self.classes)
+        self._numbers = {n for n, name in enumerate(names) if name in kept}
 
     def select(self, options: ShardOptions, groups: dict[Place, str], *, progress: bool) -> None:
         selection = self._selection
@@ -180,7 +181,7 @@ class Selector:
 
 def id_spellings(line: str) -> list[str]:
     """The ids that a line may give: all of it, its first cell, or its JSON object's `id`."""
-    with suppress(ValueError, RecursionError, KeyError, csv.Error):
+    with suppress(ValueError, RecursionError, LookupError, csv.Error):
         if line.startswith("{"):
             return [line, class_name(str(json.loads(line)["id"]))]
         cells = [next(csv.reader([line], delimiter=mark))[0] for mark in "\t;,"]

@@ -202,6 +202,7 @@ def contents_of(stored: StoredDataset, *, survey: bool = False, progress: bool =
     reader, notes = (
         (ExampleReader(named), []) if schema.columns_are_promised else _fit(named, lengths)
     )
+    notes += [f"{cause} It is left out." for cause in stored.clashing_columns.values()]
     warnings = tuple(f"{stored.root}: {text}" for text in (*_rename_repeats(parts), *notes))
     gaps = frozenset(name for name in lengths if 0 in lengths[name]) - reader.padded
     return Contents(reader, surveys, warnings, gaps)

@@ -14,6 +14,9 @@ from tests.support.archives import tar_bytes
 from tests.support.cli import run, run_json
 from tests.support.sharding import make_files, photo
 from tfrecord_kit import open_dataset
+from tfrecord_kit.checking.contents import placed_records
+from tfrecord_kit.dataset.opening import open_stored
+from tfrecord_kit.format.example import parse_features
 
 CLASSES = ["sky", "road", "car"]
 MASKS = [np.full((24, 24), n % 2, np.uint8) for n in range(4)]
@@ -36,6 +39,10 @@ def labels_by_image(dest, *names):
         for split in data.splits
         for example in data.examples(split)
     }
+
+
+def every_record(dest):
+    return [parse_features(r.payload) for s in open_stored(dest).shards for r in placed_records(s)]
 
 
 def packed(folder, kind):
@@ -94,7 +101,10 @@ def test_boxes_survive_with_their_crowds_and_ids(tmp_path):
         "categories": [{"id": 3, "name": "sky"}, {"id": 7, "name": "car"}],
     }
     files = dict.fromkeys(f"val/{n}.jpg" for n in (1, 2, 3))
-    files["test/4.jpg"] = None
+    captions = [{"image_id": 1, "caption": text} for text in ("A car", "The sky")]
+    files["annotations/captions_val.json"] = json.dumps(
+        coco | {"annotations": captions, "categories": []}
+    ).encode()
     files["annotations/instances_val.json"] = json.dumps(coco).encode()
     first = tmp_path / "first"
     run_json("shard", "coco", make_files(tmp_path / "src", files), first)
@@ -108,6 +118,6 @@ def test_boxes_survive_with_their_crowds_and_ids(tmp_path):
     for dest in (tmp_path / "second", tmp_path / "third"):
         assert labels_by_image(dest, *names) == labels_by_image(first, *names)
         assert open_dataset(dest).features["label"].source_ids == (3, 7)
-    assert set(open_dataset(first).splits) == {"validation", "test"}
+        assert [b"A car", b"The sky"] in [r["caption"] for r in every_record(dest)]
     assert [*labels_by_image(tmp_path / "few", *names).values()] == [[[[0, 0, 12, 12]], [0], [1]]]
     assert "tfrk shard coco" in run("shard", "images", tmp_path / "files", tmp_path / "no").stderr

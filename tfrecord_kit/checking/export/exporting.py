@@ -134,7 +134,7 @@ class _Export:
                     image = OutputFile(
                         f"{folder}/{self._names.new_image(folder, id, format)}", data
                     )
-                    beside = layout.label_files(image, label, shard)
+                    beside = layout.label_files(image, label, columns, shard)
                 table.write(self._table.row(image.path, id, shard.split, label, classes, columns))
                 self.counts[shard.split] += 1
                 self.classes_seen.update(classes)
@@ -181,4 +181,4 @@ def _tasks(files: Iterator[OutputFile], most: int) -> Iterator[list[OutputFile]]
 
 
 def _bytes_of(task: list[OutputFile]) -> int:
-    return sum(memoryview(file.contents).nbytes for file in task)  # type: ignore[arg-type]
+    return sum(len(data) if isinstance(data, bytes) else data.size for _, data in task)

@@ -41,7 +41,9 @@ class FolderLayout:
         inner = self.class_folders.get((split, classes[0])) if classes else None
         return f"{self.split_folders[split]}/{inner}" if inner else self.split_folders[split]
 
-    def label_files(self, image: OutputFile, label: Any, shard: StoredShard) -> list[OutputFile]:
+    def label_files(
+        self, image: OutputFile, label: Any, columns: dict[str, Any], shard: StoredShard
+    ) -> list[OutputFile]:
         return []
 
     def last_files(self) -> Iterator[OutputFile]:
@@ -49,7 +51,7 @@ class FolderLayout:
 
 
 class CocoLayout(FolderLayout):
-    """train/x.jpg, and annotations/instances_train.json."""
+    """train/x.jpg, annotations/instances_train.json, and any captions_train.json."""
 
     command = "coco"
 
@@ -59,16 +61,21 @@ class CocoLayout(FolderLayout):
         ids = cast(Boxes, schema.label).source_ids
         are_numbers = ids and all(isinstance(id, int) for id in ids)
         self._ids = ids if are_numbers else range(1, schema.width + 1)
-        # As JSON already, which takes a fraction of the memory. Both are by split.
+        # As JSON already, which takes a fraction of the memory. All are by split.
         self._images: dict[str, list[str]] = defaultdict(list)
+        self._captions: dict[str, list[str]] = defaultdict(list)
         self._objects: dict[str, list[str]] = {}
 
     def label_files(
-        self, image: OutputFile, label: Objects | None, shard: StoredShard
+        self, image: OutputFile, label: Objects | None, columns: dict[str, Any], shard: StoredShard
     ) -> list[OutputFile]:
         images, size = self._images[shard.split], _size_of(image)
         entry = {"id": len(images) + 1, "file_name": image.path.rpartition("/")[2]}
         images.append(json.dumps(entry | {"height": size[0], "width": size[1]}))
+        texts, captions = columns.get("caption"), self._captions[shard.split]
+        for text in texts if isinstance(texts, list) else [texts] * isinstance(texts, str):
+            caption = {"id": len(captions) + 1, "image_id": len(images), "caption": text}
+            captions.append(json.dumps(caption))
         if label is None:
             return []
         objects = self._objects.setdefault(shard.split, [])
@@ -89,13 +96,19 @@ class CocoLayout(FolderLayout):
         named = zip(self._ids, self._schema.classes, strict=True)
         categories = [json.dumps({"id": id, "name": name}) for id, name in named]
         for split, images in self._images.items():
-            lists = {"categories": categories, "images": images}
-            kind = "instances" if split in self._objects else "image_info"
-            if split in self._objects:
-                lists["annotations"] = self._objects[split]
-            parts = (f'"{key}": [\n' + ",\n".join(items) + "\n]" for key, items in lists.items())
-            text = '{"info": {},\n' + ",\n".join(parts) + "}\n"
-            yield OutputFile(f"annotations/{kind}_{self.split_folders[split]}.json", text.encode())
+            if (objects := self._objects.get(split)) is None:
+                yield self._file("image_info", split, categories=categories, images=images)
+            else:
+                yield self._file(
+                    "instances", split, categories=categories, images=images, annotations=objects
+                )
+            if captions := self._captions[split]:
+                yield self._file("captions", split, images=images, annotations=captions)
+
+    def _file(self, kind: str, split: str, **lists: list[str]) -> OutputFile:
+        parts = (f'"{key}": [\n' + ",\n".join(items) + "\n]" for key, items in lists.items())
+        text = '{"info": {},\n' + ",\n".join(parts) + "}\n"
+        return OutputFile(f"annotations/{kind}_{self.split_folders[split]}.json", text.encode())
 
 
 class MaskLayout(FolderLayout):
@@ -107,7 +120,7 @@ class MaskLayout(FolderLayout):
         return f"images/{self.split_folders[split]}"
 
     def label_files(
-        self, image: OutputFile, label: MaskFile | None, shard: StoredShard
+        self, image: OutputFile, label: MaskFile | None, columns: dict[str, Any], shard: StoredShard
     ) -> list[OutputFile]:
         if label is None:
             return []
