@@ -22,7 +22,9 @@ from tfrecord_kit.checking.scan.stats import RecordStats
 from tfrecord_kit.dataset.foreign import labels as foreign_labels
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.format.example import BadRecordError, Record, Tensor, features_by_key
+from tfrecord_kit.format.features import Mask
 from tfrecord_kit.format.records import frame
+from tfrecord_kit.images.mask_files import encode_mask
 from tfrecord_kit.reading.image_dataset import ImageDataset
 
 WORDS = [
@@ -86,6 +88,9 @@ def _foreign_records(data: bytes, folder: Path) -> None:
     sizes = [one.header.height * one.header.width for one in checked if one.header]
     if max(sizes, default=0) > _MAX_PIXELS:
         return
+    if schema.label and schema.label.is_spatial:
+        list(ImageDataset(stored).eval_arrays("train", batch_size=4, image_size=2, parallelism=1))
+        return
     ((inputs, labels, *_),) = ImageDataset(stored).eval_arrays(
         "train", batch_size=len(records), image_size=2, columns=list(schema.columns), parallelism=1
     )
@@ -102,12 +107,18 @@ def _foreign_records(data: bytes, folder: Path) -> None:
             np.testing.assert_array_equal(delivered, np.array(values, delivered.dtype))
 
 
+def _mask_files(data: bytes, folder: Path) -> None:
+    with suppress(BadRecordError):
+        Mask(classes=("a", "b", "c")).decode(data, (2, 3), (2, 1, 0))
+
+
 def _recipe(image: bytes, *labels: bytes) -> bytes:
     return b"||".join(b"image=%s&&label=%s" % (image, label) for label in labels)
 
 
 _PICTURE, _SIDES = Image.new("L", (3, 2)), b"&&height=i1&&width=i2"
 _PNG = saved(_PICTURE, "png")
+_MASK = encode_mask(np.uint8([[0, 1, 1], [2, 0, 255]]))
 CHECKS: Checks = {
     _foreign_records: [
         _recipe(b"b" + saved(_PICTURE, "jpeg", optimize=True, exif=exif_with(6)), b"i1&&id=ba"),
@@ -121,5 +132,8 @@ CHECKS: Checks = {
         _recipe(b"f0 0.5 1 -1 0 1&&shape=i3 1 2", b"wred round", b"wred tall"),
         _recipe(b"i0 300" + _SIDES, b"i1 1 0", b"i0 1 1"),
         _recipe(b"t4 1 2 3:abcdef", b"f0 1", b"f1 0"),
-    ]
+        b"image=b%s&&objects/label=i0 1&&objects/bbox=f0 0 1 1 0 0.5 0.5 1" % _PNG,
+        b"image=b%s&&mask=b%s" % (_PNG, _MASK),
+    ],
+    _mask_files: [_MASK, _PNG, saved(_PICTURE.convert("P"), "png")],
 }

@@ -8,9 +8,11 @@ import pytest
 from tests.support.cli import run_json
 from tests.support.reading import ids_in, take
 from tests.support.sharding import manifest_of, stored_lists
+from tests.support.spatial import NAMES, painted
 from tfrecord_kit import Shuffle, open_dataset
 
 FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_3 = Path(__file__).parent / "format-3"
 
 
 @pytest.fixture(params=["format-2", "format-3"])
@@ -106,3 +108,24 @@ def test_a_run_that_was_checkpointed_on_format_1_resumes_at_the_same_examples():
         *("blue/11.png", "red/6.jpeg", "blue/11.png", "blue/5.png"),
         *("red/6.jpeg", "red/0.jpeg", "green/10.jpeg", "red/3.png"),
     ]
+
+
+@pytest.mark.parametrize("name", ["boxes", "adopted-boxes"])
+def test_boxes_verify_and_read_whole(name):
+    examples = list(open_dataset(FORMAT_3 / name).examples("train"))
+
+    assert run_json("verify", FORMAT_3 / name, "--decode")["ok"]
+    assert sorted(example["labels"].tolist() for example in examples) == [[], [0, 1], [1]]
+    for example in examples:
+        boxes = example["boxes"].round().astype(int)
+        scene = [(NAMES[n], box) for n, box in zip(example["labels"], boxes, strict=True)]
+        np.testing.assert_array_equal(example["image"][..., 0], painted(scene) * 100)
+
+
+def test_masks_verify_and_read_whole():
+    examples = list(open_dataset(FORMAT_3 / "masks").examples("train"))
+
+    assert run_json("verify", FORMAT_3 / "masks", "--decode")["ok"]
+    assert sorted(example["mask"].sum() for example in examples) == [0, 100, 664]
+    for example in examples:
+        np.testing.assert_array_equal(example["image"][..., 0], example["mask"] * 100)

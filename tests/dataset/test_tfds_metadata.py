@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -6,6 +9,8 @@ from tests.support.datasets import pixels_of, write_dataset
 from tests.support.images import distance, picture, saved
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.format.manifest import find_manifest
+
+STORED = Path(__file__).parents[1] / "compatibility" / "format-3"
 
 
 def open_with_tfds(folder):
@@ -90,3 +95,25 @@ def test_tfds_opens_what_is_written_with_unlabelled_images_or_no_classes(tmp_pat
     examples = list(tfds.builder_from_directory(tmp_path / "é [1]*").as_dataset(split="all"))
     assert sorted(int(example["label"]) for example in examples) == labels
     assert all(example["image"].shape == (8, 8, 3) for example in examples)
+
+
+def test_tfds_reads_boxes_with_their_names(tmp_path):
+    builder = open_with_tfds(shutil.copytree(STORED / "boxes", tmp_path / "boxes"))
+
+    found = {e["image/filename"].numpy()[-5:]: e for e in builder.as_dataset(split="train")}
+
+    full, names = found[b"0.png"], builder.info.features["image/object/class/label"].names
+    assert [names[n] for n in full["image/object/class/label"]] == ["cat", "dog"]
+    assert full["image/object/bbox/xmin"].numpy().tolist() == pytest.approx([0.1, 0.5])
+    assert full["image/object/is_crowd"].numpy().tolist() == [True, False]
+    assert found[b"1.png"]["image/object/bbox/xmin"].shape == (0,)
+
+
+def test_tfds_reads_masks_as_class_numbers(tmp_path):
+    builder = open_with_tfds(shutil.copytree(STORED / "masks", tmp_path / "masks"))
+
+    pairs = list(builder.as_dataset(split="train", as_supervised=True).as_numpy_iterator())
+
+    assert len(pairs) == 3
+    for image, mask in pairs:
+        np.testing.assert_array_equal(image[..., :1], mask * 100)
