@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tfrecord_kit.checking.inspect.overlays import annotated, colour_of
+from tfrecord_kit.checking.inspect.sliced import sliced_records
 from tfrecord_kit.checking.scan.record_check import (
     CheckedRecord,
     check_record,
@@ -48,7 +49,10 @@ def stored_tiles(inventory: Inventory, split: str) -> list[Tile]:
     if not schema.has_image_key:
         raise image_keys_error(inventory)
     tiles = []
-    for found in _spread(inventory.present_in(split)):
+    sampled = _spread(inventory.present_in(split))
+    if inventory.is_sliced(split):  # Its records are in no order, so the first will do.
+        sampled = (found for *_, found in islice(sliced_records(inventory, split), _SAMPLES))
+    for found in sampled:
         if not isinstance(found.record, Damage):
             with suppress(BadRecordError, RejectedImage):
                 tiles.append(_stored_tile(check_record(found.record, schema, split), schema))

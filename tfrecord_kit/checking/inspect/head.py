@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrecord_kit.checking.inspect.sliced import sliced_records
 from tfrecord_kit.checking.problems import Problem
-from tfrecord_kit.dataset.model import Inventory, StoredShard
+from tfrecord_kit.dataset.model import Inventory
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import feature_values
 from tfrecord_kit.format.salvage.scanner import Damage
@@ -23,11 +24,12 @@ def first_records(inventory: Inventory, count: int, split: str | None) -> Iterat
     """Yields up to `count` records, and raises where it meets damage."""
     splits = [split] if split else inventory.ordered_splits
     files = [file for name in splits for file in inventory.present_in(name)]
-    return islice((record for file in files for record in _records(inventory, file)), count)
-
-
-def _records(inventory: Inventory, file: StoredShard) -> Iterator[dict[str, Any]]:
-    for number, (offset, _, record) in enumerate(file.salvage()):
+    found = (
+        sliced_records(inventory, split)
+        if split and inventory.is_sliced(split)
+        else ((file, *numbered) for file in files for numbered in enumerate(file.salvage()))
+    )
+    for file, number, (offset, _, record) in islice(found, count):
         if isinstance(record, Damage):
             problem = Problem(join(inventory.shard_root, file.name), record.reason, number, offset)
             raise DataError(f"{problem}. `tfrk verify` lists all that is wrong.")

@@ -1,6 +1,6 @@
 """`tfrk inspect`: what a dataset holds."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import json_option, remark, show_json, warn
 from tfrecord_kit.cli.training.flags import NAMES
 from tfrecord_kit.common.text import plural
+
+if TYPE_CHECKING:
+    from tfrecord_kit.dataset.model import Inventory
 
 
 @click.command(
@@ -34,7 +37,9 @@ from tfrecord_kit.common.text import plural
 )
 @click.option("--image-size", metavar="N|HxW", help="The model's input size, for --augment.")
 @click.option(
-    "--split", metavar="NAME", help="The split for --head and --grid.  [default: the first]"
+    "--split",
+    metavar="NAME",
+    help="The split or slice for --head and --grid.  [default: the first]",
 )
 @json_option
 def inspect(
@@ -53,24 +58,17 @@ def inspect(
     from tfrecord_kit.checking.inspect.summary import summarise
     from tfrecord_kit.dataset.locating import locate
     from tfrecord_kit.dataset.members import ambiguities
+    from tfrecord_kit.dataset.opening import open_stored
 
     _check_flags(head, grid, augment is not None, image_size, split)
     inventory = locate(path)
     warnings = [*inventory.doubts, *ambiguities(inventory)]
     for warning in warnings:
         warn(warning)
+    inventory = open_stored(path) if split and inventory.is_sliced(split) else inventory
     extras: dict[str, Any] = {}
     if grid:
-        from tfrecord_kit.checking.inspect.grid import augmented_tiles, save_grid, stored_tiles
-
-        drawn = split or inventory.ordered_splits[0]
-        tiles = (
-            stored_tiles(inventory, drawn)
-            if augment is None
-            else augmented_tiles(path, drawn, augment, image_size)
-        )
-        save_grid(tiles, grid)
-        remark(f"Drew {plural(len(tiles), 'sample')} in {grid}")
+        _draw(path, inventory, split or inventory.ordered_splits[0], grid, augment, image_size)
         extras["grid"] = grid
     if head:
         from tfrecord_kit.checking.inspect.head import first_records
@@ -93,6 +91,24 @@ def inspect(
         warn(warning)
     if count:
         raise SystemExit(1)
+
+
+def _draw(
+    path: str,
+    inventory: "Inventory",
+    split: str,
+    out: str,
+    augment: tuple[str, ...] | None,
+    image_size: str | None,
+) -> None:
+    from tfrecord_kit.checking.inspect.grid import augmented_tiles, save_grid, stored_tiles
+
+    if augment is None:
+        tiles = stored_tiles(inventory, split)
+    else:
+        tiles = augmented_tiles(path, split, augment, image_size)
+    save_grid(tiles, out)
+    remark(f"Drew {plural(len(tiles), 'sample')} in {out}")
 
 
 def _check_flags(
