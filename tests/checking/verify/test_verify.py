@@ -23,7 +23,9 @@ from tests.support.cli import run, run_json
 from tests.support.datasets import write_dataset
 from tfrecord_kit.checking import problems
 from tfrecord_kit.checking.scan import scanning
+from tfrecord_kit.checking.scan.record_check import ScanOptions, expected_schema
 from tfrecord_kit.checking.verify import duplicates
+from tfrecord_kit.dataset.locating import locate
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.format.example import parse_features
 from tfrecord_kit.format.manifest import Split, encode_manifest, find_manifest
@@ -288,6 +290,17 @@ def test_identical_images_are_warned_of_across_splits_and_labels_only(
         "One image is under two labels: photo0 (train, 0) and relabelled (train, 1).",
         "One image is in two splits: photo2 (train, 2) and leak (test, 2).",
     ]
+
+
+def test_the_temporary_files_do_not_multiply_with_the_shards(tmp_path):
+    inventory = locate(str(write_dataset(tmp_path, {"train": [2] * 12})))
+
+    with scanning.scan_dataset(inventory, expected_schema(inventory), ScanOptions()) as scan:
+        logs = [log for shard in scan.shards for log in shard.logs]
+        ids = [log.id_of(row) for log in logs for rows in log.rows() for row in rows]
+
+    assert len({log.path for log in logs}) == 1
+    assert ids == [f"train/{n}" for n in range(24)]
 
 
 def test_shards_sorted_by_class_are_warned_of(tmp_path):

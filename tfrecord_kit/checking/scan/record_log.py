@@ -1,6 +1,8 @@
 """A row for each good record, in temporary files, so that memory doesn't grow with the data."""
 
+import os
 import struct
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -31,12 +33,13 @@ class RecordLog(NamedTuple):
     """One task's rows. The index, the repaired copy and the duplicates all come from them."""
 
     path: str
+    span: range  # Which of the file's rows.
     first_record: int = 0  # Its number in the shard.
 
     def rows(self) -> Iterator[Rows]:
-        with open(self.path, "rb") as stream:
-            while data := stream.read(_ROWS_AT_ONCE * ROW.itemsize):
-                yield np.frombuffer(data, ROW)
+        for start in self.span[::_ROWS_AT_ONCE]:
+            count = min(_ROWS_AT_ONCE, self.span.stop - start)
+            yield np.fromfile(self.path, ROW, count, offset=start * ROW.itemsize)
 
     def id_of(self, row: np.void) -> str:
         with open(self.path + ".ids", "rb") as stream:
@@ -45,9 +48,12 @@ class RecordLog(NamedTuple):
 
 
 class LogWriter:
-    def __init__(self, path: str) -> None:
-        self._rows, self._ids = open(path, "wb"), open(path + ".ids", "wb")  # noqa: SIM115
-        self._id_start = 0
+    """Adds a task's rows to its thread's files: deleting a pair per task could outlast the scan."""
+
+    def __init__(self, folder: str) -> None:
+        self.path = path = os.path.join(folder, f"{os.getpid()}-{threading.get_ident()}")
+        self._rows, self._ids = open(path, "ab"), open(path + ".ids", "ab")  # noqa: SIM115
+        self._first_row, self._id_start = self._rows.tell() // ROW.itemsize, self._ids.tell()
 
     def add(self, record: int, offset: int, size: int, checked: CheckedRecord) -> None:
         digest, id_bytes = xxh3_64_intdigest(checked.image or b""), self._ids.write(checked.id)
@@ -57,6 +63,9 @@ class LogWriter:
             )
         )
         self._id_start += id_bytes
+
+    def written(self) -> RecordLog:
+        return RecordLog(self.path, range(self._first_row, self._rows.tell() // ROW.itemsize))
 
     def close(self) -> None:
         with self._rows, self._ids:

@@ -4,7 +4,6 @@ Uncompressed shards are cut into tasks, to use all the cores. Each starts at the
 header, and is run again if the one before it ended elsewhere. So the result is that of one thread.
 """
 
-import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -145,7 +144,7 @@ def _plan(scan: DatasetScan, options: ScanOptions, scratch: str, total: int) -> 
     """A task for each shard, and several for one that would keep the other cores waiting."""
     inventory, workers = scan.inventory, worker_count(scan.inventory.shard_root)
     share = max(MIN_TASK_BYTES, total // (workers * _TASKS_PER_WORKER))
-    for number, file in enumerate(inventory.present):
+    for file in inventory.present:
         count = round(file.num_bytes / share)
         count = count if count > 1 and _can_be_cut(file) else 1
         starts = [file.num_bytes * n // count for n in range(count)]
@@ -155,7 +154,7 @@ def _plan(scan: DatasetScan, options: ScanOptions, scratch: str, total: int) -> 
                 schema=scan.schema,
                 options=options,
                 in_bulk=total > workers * WORTH_BULK_BYTES,
-                log_path=os.path.join(scratch, f"{number}-{start}"),
+                log_folder=scratch,
                 start=start,
                 stop=stop,
                 starts_at_record=start == 0,
@@ -185,7 +184,7 @@ def _join(scan: DatasetScan, task: ScanTask, result: ScanResult) -> None:
     for kind, place in result.first_special.items():
         scan.first_special.setdefault(kind, placed(place))
     scan.split_stats[task.file.split].add(result.stats)
-    shard.logs.append(RecordLog(task.log_path, shard.records))
+    shard.logs.append(result.log._replace(first_record=shard.records))
     shard.end = result.end
     shard.records += result.records
     shard.good += result.stats.records

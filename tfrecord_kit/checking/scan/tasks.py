@@ -15,7 +15,7 @@ from tfrecord_kit.checking.scan.record_check import (
     ids_in,
     misfit,
 )
-from tfrecord_kit.checking.scan.record_log import LogWriter
+from tfrecord_kit.checking.scan.record_log import LogWriter, RecordLog
 from tfrecord_kit.checking.scan.stats import RecordStats
 from tfrecord_kit.dataset.model import StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
@@ -37,7 +37,7 @@ class ScanTask:
     file: StoredShard
     schema: RecordSchema
     options: ScanOptions
-    log_path: str
+    log_folder: str
     in_bulk: bool  # There is enough to repay loading the batch decoder.
     start: int = 0
     stop: int = NO_END
@@ -57,6 +57,7 @@ class ScanResult:
     records: int = 0  # Good and bad.
     lost: int = 0  # A damaged range counts once for each id in it.
     is_torn: bool = False  # Whether any damage is to the framing.
+    log: RecordLog = field(init=False)
     stats: RecordStats = field(default_factory=RecordStats)
     problems: Problems = field(default_factory=Problems)
     first_special: dict[str, Problem] = field(default_factory=dict)  # Where each kind first is.
@@ -66,7 +67,7 @@ def run_task(task: ScanTask) -> ScanResult:
     file = task.file
     with (
         FileScanner(file.path, file.num_bytes, task.start, task.stop) as scan,
-        closing((task.options.log_writer or LogWriter)(task.log_path)) as log,
+        closing((task.options.log_writer or LogWriter)(task.log_folder)) as log,
     ):
         if not task.starts_at_record:
             scan.scanner.skip_to_a_record()
@@ -87,6 +88,7 @@ def run_task(task: ScanTask) -> ScanResult:
                     result.first_special.setdefault(kind, place)
             result.records += 1
         result.end, result.crc32c = scan.scanner.offset, scan.crc32c
+        result.log = log.written()
         return result
 
 

@@ -1,7 +1,5 @@
 """Finds a dataset's near copies, for `verify --similar` and `shard records --drop-similar`."""
 
-import os
-import shutil
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -10,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfrecord_kit.checking.scan.record_check import CheckedRecord, ScanOptions
-from tfrecord_kit.checking.scan.record_log import LogWriter
+from tfrecord_kit.checking.scan.record_log import LogWriter, RecordLog
 from tfrecord_kit.checking.scan.scanning import DatasetScan, scan_dataset
 from tfrecord_kit.checking.verify.fingerprints import FINGERPRINT, Fingerprints, fingerprints_of
 from tfrecord_kit.checking.verify.grouping import first_of_group, is_plain
@@ -67,7 +65,7 @@ def with_fingerprints(
 
 def near_copies(scan: DatasetScan) -> NearCopies:
     logs = [(shard.file, log) for shard in scan.shards for log in shard.logs]
-    prints = _gathered([log.path + _SUFFIX for _, log in logs])
+    prints = _gathered([log for _, log in logs])
     firsts, pixels = first_of_group(prints), prints["pixels"].copy()
     is_grouped = np.bincount(firsts)[firsts] > 1
     groups: dict[int, list[Copy]] = defaultdict(list)
@@ -86,24 +84,27 @@ def near_copies(scan: DatasetScan) -> NearCopies:
     return NearCopies(list(groups.values()), int(is_plain(prints).sum()) - undecodable, undecodable)
 
 
-def _gathered(paths: list[str]) -> Fingerprints:
+def _gathered(logs: list[RecordLog]) -> Fingerprints:
     """The tasks' fingerprints as one array, which stays on disk."""
-    if not any(map(os.path.getsize, paths)):
+    if not any(log.span for log in logs):
         return np.zeros(0, FINGERPRINT)
-    with open(paths[0], "ab") as stream:
-        for path in paths[1:]:
-            with open(path, "rb") as part:
-                shutil.copyfileobj(part, stream)
-            os.remove(path)
-    return np.asarray(np.memmap(paths[0], FINGERPRINT))
+    with open(logs[0].path + ".gathered", "wb") as stream:
+        for log in logs:
+            if log.span:
+                stream.write(
+                    np.memmap(log.path + _SUFFIX, FINGERPRINT, "r")[
+                        log.span.start : log.span.stop
+                    ].data
+                )
+    return np.asarray(np.memmap(stream.name, FINGERPRINT))
 
 
 class _FingerprintWriter(LogWriter):
     """Writes a fingerprint for each row of the log, in a file beside it."""
 
-    def __init__(self, path: str, schema: RecordSchema) -> None:
-        super().__init__(path)
-        self._prints, self._feature = open(path + _SUFFIX, "wb"), schema.image  # noqa: SIM115
+    def __init__(self, folder: str, schema: RecordSchema) -> None:
+        super().__init__(folder)
+        self._prints, self._feature = open(self.path + _SUFFIX, "ab"), schema.image  # noqa: SIM115
         self._batch: list[bytes | Pixels] = []
         self._batch_bytes = 0
 
