@@ -7,7 +7,17 @@ from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.features import FeatureKeys
 
 # In order of preference.
-_IMAGE_KEYS = ("image", "image/encoded", "image_raw", "image/image", "img", "jpeg", "jpg", "png", "webp")
+_IMAGE_KEYS = (
+    "image",
+    "image/encoded",
+    "image_raw",
+    "image/image",
+    "img",
+    "jpeg",
+    "jpg",
+    "png",
+    "webp",
+)
 _LABEL_KEYS = ("label", "class", "image/class/label", "target", "image/label")
 _ID_KEYS = ("id", "image/filename", "file_name", "image_name", "filename", "image_id", "key")
 NAME_KEYS = ("label", "class_name", "label_name", "image/class/text")
