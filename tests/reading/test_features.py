@@ -132,7 +132,7 @@ def test_each_method_shows_and_checks_its_own_arguments(data):
     shown = inspect.signature(data.eval_arrays).parameters
 
     assert (shown["split"].default, shown["crop_fraction"].default) == ("validation", 1)
-    assert not {"augment", "engine", "options"} & shown.keys()
+    assert not {"seed", "engine", "options"} & shown.keys()
     with pytest.raises(TypeError, match=r"train_arrays\(\) .* keyword argument 'engine'"):
         data.train_arrays(batch_size=2, engine="graph")
     with pytest.raises(TypeError, match=r"eval_batches\(\) missing .* 'batch_size'"):

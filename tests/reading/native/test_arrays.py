@@ -107,10 +107,10 @@ def test_every_nth_batch_can_be_had_alone(folder, indexed):
     data = open_dataset(folder if indexed else f"{folder}/*.tfrecord-*")
     trained = data.train_arrays(batch_size=4, augment="flip", shuffle=Shuffle(window_bytes=8000))
     scored = data.eval_arrays("train", batch_size=4)
-    arrange = trained.plan.layout.arrange
+    arrange, weighted = trained.plan.layout.arrange, scored.plan.layout.arrange
 
     assert_same_batches(first(trained.converted(arrange, 14, 3), 9), first(trained, 41)[14::3])
-    assert_same_batches(list(scored.converted(arrange, 1, 3)), list(scored)[1::3])
+    assert_same_batches(list(scored.converted(weighted, 1, 3)), list(scored)[1::3])
 
 
 def test_a_batch_is_never_overwritten_while_even_a_view_of_it_is_held(data):

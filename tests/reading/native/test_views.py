@@ -62,7 +62,7 @@ def test_each_view_is_pillows_resize_of_its_own_box(
 
     monkeypatch.setattr(Cropping, "crops", noting)
     options = {"features": "id", "interpolation": interpolation, "parallelism": 1}
-    views = {"pair": View((14, 18), SMALL, count=2)}  # Some cover little, and some much.
+    views = {"pair": View((14, 18), SMALL, count=2)}
     (batch,) = first(data.train_arrays(batch_size=12, views=views, **options), 1)
 
     assert batch["pair"].shape == (12, 2, 14, 18, channels)

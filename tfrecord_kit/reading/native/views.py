@@ -113,7 +113,7 @@ class ViewMaker:
             first += count
 
 
-def _frames_for(sizes: Integers, channels: int) -> tuple[int, int, int, int]:
+def _frames_for(sizes: Integers, channels: int) -> tuple[int, ...]:
     """The shape of an array for the first few of these images, each in a frame that fits all."""
     frames, counts = np.maximum.accumulate(sizes), np.arange(1, len(sizes) + 1)
     limits = np.where(counts > LANES, _USUAL_BYTES, _MOST_BYTES)
