@@ -33,7 +33,6 @@ from pipelines.sources.packed.webdataset import open_webdataset
 from pipelines.summary import ShardSummary
 from pipelines.transforms import WriteImageShards
 from tfrecord_kit.common.checks import wrong_option
-from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.storage import absolute, base_name, parent
@@ -166,6 +165,7 @@ def shard_records(
     # Late, so that other sources start without them.
     from pipelines.sources.records import open_records
     from pipelines.sources.selection import Selection
+    from tfrecord_kit.dataset.opening import open_stored
 
     selection = Selection(
         keep_classes=keep_classes,
