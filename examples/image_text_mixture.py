@@ -21,7 +21,8 @@ if len(sys.argv) != 3:
 
 def tokenise(example, seed):
     """Stands in for a real tokeniser. It runs in the reader's threads."""
-    return example | {"tokens": np.frombuffer(example["caption"][:32].ljust(32, b"\0"), np.uint8)}
+    padded = example["caption"].encode()[:32].ljust(32, b"\0")
+    return example | {"tokens": np.frombuffer(padded, np.uint8)}
 
 
 data = open_dataset({sys.argv[1]: 0.8, sys.argv[2]: 0.2})

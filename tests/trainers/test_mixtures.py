@@ -3,9 +3,12 @@
 import pytest
 
 import trainers
+from tests.reading.native.test_following import objects, scene, write
 from tests.support.cli import run, run_json
 from tests.support.datasets import named
 from tests.support.training import SIZE, assert_same_weights, train_tiny, write_tiny
+from tfrecord_kit.errors import DataError
+from tfrecord_kit.format.features import Boxes, Mask, MaskFile
 from trainers.errors import RunError
 from trainers.run.run_folder import TRAINED
 
@@ -48,3 +51,19 @@ def test_the_rest_of_a_split_is_held_out_from_a_run_on_its_slice(tmp_path, capsy
         (out / TRAINED).unlink(missing_ok=True)
     predicted = trainers.predict(out, data, split="train[-2:]")
     assert [each.id for each in predicted] == ["train/38", "train/39"]
+
+
+def test_a_classifier_predicts_on_a_dataset_of_boxes_or_masks(tmp_path):
+    train_tiny(write_tiny(tmp_path / "data"), tmp_path / "out", epochs=1)
+    pixels, box, mask = scene(0)
+    labels = {
+        Boxes(classes=("a", "b"), max_boxes=1): objects(pixels, box),
+        Mask(classes=("a", "b")): MaskFile.of(mask),
+    }
+    for label, value in labels.items():
+        (tmp_path / label.kind).mkdir()
+        data = write(tmp_path / label.kind, label, [(pixels, value)] * 3)
+
+        assert [each.id for each in trainers.predict(tmp_path / "out", data)] == ["0", "1", "2"]
+        with pytest.raises(DataError, match="Run `tfrk predict`"):
+            trainers.evaluate(tmp_path / "out", data, split="train")

@@ -45,9 +45,10 @@ def as_mixture(joined: StoredDataset, shares: list[tuple[str, Fraction]]) -> Sto
     components: list[Component] = []
     for path, share in shares:
         own = frozenset(numbers[s.path] for s in locate(path).shards if s.path in numbers)
-        for other in (other for other in components if other.shards & own):
+        for other in (other for other in components if own.intersection(other.shards)):
+            shared = joined.shards[min(own.intersection(other.shards))]
             raise OptionError(
-                f"{other.path} and {path} both hold {joined.shards[min(other.shards & own)].path}, "
+                f"{other.path} and {path} both hold {shared.path}, "
                 "so it would have two weights. Name each dataset of a mixture once."
             )
         components.append(Component(path, share, own))
@@ -67,7 +68,8 @@ def _with_stated_images(mixed: StoredDataset) -> StoredDataset:
         return mixed
     images = {member.manifest.image for member in mixed.members if member.manifest}
     sizes = {image.size for image in images}
-    if len(images) == 1 and (image := images.pop()).all_plain:
+    image = images.pop()
+    if not images and image.all_plain and image.key == mixed.schema.image.key:
         return replace(
             mixed, schema=mixed.schema.with_feature("image", image), usual_size=image.size
         )

@@ -42,7 +42,8 @@ def places_of(data: StoredDataset, name: str) -> NDArray[np.int64]:
 
 def are_among(data: StoredDataset, name: str, others: Names) -> NDArray[np.bool_]:
     """Whether each example of a split or a slice is in one of the others too."""
-    same = [other for other in others if data.split_names(other) == data.split_names(name)]
+    (split,) = data.split_names(name)
+    same = [other for other in others if parse_slices(other, data.splits)[0].split == split]
     if not same or not data.is_sliced(same):
         return np.full(count_examples(data, (name,)), bool(same))
     return np.isin(places_of(data, name), np.concatenate([places_of(data, s) for s in same]))
