@@ -39,6 +39,7 @@ WITHOUT_TENSORFLOW = [
         "checking/inspect/test_augmented_grid.py",
         "compatibility/test_stored_runs.py",
         "frameworks",
+        "manual/test_spatial_scripts.py",
         "profiling/advice/test_reader_fixes.py",
         "profiling/loaders",
         "profiling/measuring/test_compiling.py",

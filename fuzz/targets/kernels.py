@@ -1,9 +1,10 @@
-"""The native engine's parsers of Examples and of images' headers, against protobuf and `probe`.
+"""The native engine's parsers of Examples, headers and masks, against protobuf, `probe` and zlib.
 
 They run compiled, with their bounds checked. Atheris can't see into that, so the same source also
 runs as Python, only to tell it which inputs are new.
 """
 
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
@@ -20,7 +21,9 @@ from tfrecord_kit.format.example import Record, encode_example, feature_entry, f
 from tfrecord_kit.images import probe
 from tfrecord_kit.images.jpeg.decoder import side_by_side
 from tfrecord_kit.images.jpeg.headers import read_headers
+from tfrecord_kit.images.mask_files import encode_mask
 from tfrecord_kit.reading.native.kernels import parsing
+from tfrecord_kit.reading.native.kernels.masks import fill_masks
 from tfrecord_kit.reading.native.kernels.png import find_pngs
 
 WORDS = [b"\n\x05label\x12", b"\x80" * 9, b"\xff\xc2", b"\xff\xe1", b"\xff\xda", b"\xff\xd9"]
@@ -86,13 +89,27 @@ def _image_header(data: bytes, _folder: Path) -> None:
         assert probed[1:] == (headers["height"][0], headers["width"][0])
 
 
+def _mask(data: bytes, _folder: Path) -> None:
+    """The input is a deflate stream. The kernel may take it only if it agrees with zlib."""
+    stream = b"\x78\x9c" + data + bytes(4)
+    file = _MASK_FILE[:33] + len(stream).to_bytes(4) + b"IDAT" + stream + _MASK_FILE[-16:]
+    sizes, found = np.array([_MASK.shape]), np.empty_like(_MASK)
+    if not fill_masks(*side_by_side([file]), sizes, np.eye(3)[None, None], 200, found[None])[0]:
+        with suppress(zlib.error):  # It also refuses a set of codes with gaps.
+            rows = np.frombuffer(zlib.decompressobj(-15).decompress(data + bytes(4)), np.uint8)
+            assert (rows.reshape(len(found), -1)[:, 1:] == found).all()
+
+
 def _example_of(kind: str, values: list[Any]) -> bytes:
     features = feature_entry("id", "bytes_list", [b"a"]) + feature_entry(_KEY, kind, values)
     return bytes([10, len(features)]) + features
 
 
 _PICTURE = Image.new("RGB", (3, 2))
+_MASK = np.random.default_rng(0).integers(0, 9, (12, 20), np.uint8).repeat(3, 0).repeat(2, 1)
+_MASK_FILE = encode_mask(_MASK)
 CHECKS: Checks = {
+    _mask: [_MASK_FILE[43:-20], encode_mask(_MASK * 0)[43:-20]],
     _example: [
         encode_example(image=b"rgb", label=1, id="a.jpg", height=1, width=1),
         _example_of("int64_list", [-1, 300]),
