@@ -19,14 +19,14 @@ _NUDGE = 1e-6  # So that rounding doesn't decide on which side of an edge a pixe
 def warped_mask(mask: NDArray[Any], moves: Matrices, size: Size) -> NDArray[Any]:
     """A mask [H, W] after one matrix, or several in turn, with 255 in any gap."""
     warped = np.empty(size, mask.dtype)
-    source = np.require(mask, requirements="CW").reshape(-1)
-    warp_mask(source, *mask.shape, mask.shape[1], ways_back(np.reshape(moves, (-1, 3, 3))), warped)
+    (height, width), ways = mask.shape, ways_back(np.reshape(moves, (-1, 3, 3)))
+    warp_mask(np.require(mask, requirements=("C", "W")).ravel(), height, width, width, ways, warped)
     return warped
 
 
 def ways_back(moves: Matrices) -> Matrices:
     """For moves [..., K, 3, 3], the matrices from the last frame to the frame before each."""
-    ways = np.linalg.inv(moves)
+    ways = np.asarray(np.linalg.inv(moves), np.float64)
     for n in reversed(range(moves.shape[-3] - 1)):
         ways[..., n, :, :] = ways[..., n, :, :] @ ways[..., n + 1, :, :]
     return ways

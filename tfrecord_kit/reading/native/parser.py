@@ -45,7 +45,8 @@ class RowParser:
 
     def label_map(self, n: int) -> tuple[int, ...] | None:
         """What joined datasets call the classes of the nth record."""
-        return self._plan.stored.shards[self._records.shards(self._rows[n : n + 1])[0]].label_map
+        (shard,) = self._records.shards(self._rows[n : n + 1])
+        return self._plan.stored.shards[int(shard)].label_map
 
     def fields(self, indices: Integers | None = None) -> Batch:
         """The plan's features and constants. Training draws by the examples' global indices."""
