@@ -62,6 +62,7 @@ def adopt_records(
         inventory = _dealt_into_folds(inventory, folds)
     names = tuple(read_class_list(absolute(classes_file), text_encoding)) if classes_file else None
     schema = _schema(inventory, image_key, label_key, hints, names, are_tags=are_tags)
+    _check_first_label(schema.label, first_label, inventory.root)
     check_one_size(inventory.present, schema)
     options = ScanOptions(headers=True, decode="jpeg")
     with scan_dataset(inventory, schema, options, progress=progress) as scan:
@@ -188,6 +189,14 @@ def _schema(
             "--shape, --channels-first and --channels-last, which are for raw pixels."
         )
     return schema if classes is None else _for_class_list(schema, classes, inventory.root)
+
+
+def _check_first_label(label: Label | None, first_label: int | None, root: str) -> None:
+    if isinstance(label, Boxes) and first_label not in (None, label.first_label):
+        raise OptionError(
+            f"{root}: these boxes' labels count from {label.first_label}. Leave out --first-label, "
+            "and start the list with that label's name."
+        )
 
 
 def _is_numbered(label: Label) -> bool:

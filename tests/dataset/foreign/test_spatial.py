@@ -151,5 +151,6 @@ def test_a_class_list_must_agree_with_the_names_of_the_boxes(tmp_path):
     names.write_text("dog\ncat\n")
     assert "label 1 is 'cat'" in run("adopt", folder, "--classes", names).stderr
     names.write_text("cat\ndog\nfish\n")
+    assert "count from 1" in run("adopt", folder, "--classes", names, "--first-label", 0).stderr
     run_json("adopt", folder, "--classes", names)
     assert [*open_dataset(folder).classes] == ["cat", "dog", "fish"]
