@@ -7,6 +7,7 @@ import pytest
 
 from pipelines import shard_images, shard_parquet, shard_webdataset
 from tests.support.archives import tar_bytes
+from tests.support.cli import run
 from tests.support.sharding import make_files, manifest_of, photo, shard_table, stored_lists
 from tfrecord_kit import open_dataset
 from tfrecord_kit.errors import DataError
@@ -83,3 +84,19 @@ def test_training_draws_a_caption_repeatably_and_evaluation_gives_the_first(tmp_
     assert (drawn(5, start_step=25, parallelism=1) == captions[25:]).all()
     (batch,) = data.eval_arrays("train", **options)
     assert sorted(batch["caption"]) == [f"{n} one".encode() for n in range(4)]
+
+
+def test_tensorflow_and_the_checkers_read_several_captions(tmp_path):
+    tfds = pytest.importorskip("tensorflow_datasets")
+    pytest.importorskip("tensorflow")
+    shard_table(tmp_path, "image,caption\na.jpg,one\na.jpg,two\nb.jpg,three")
+    data, options = open_dataset(tmp_path / "out"), {"batch_size": 2, "features": ["caption"]}
+
+    (batch,) = data.eval_batches("train", engine="graph", **options)
+    examples = tfds.builder_from_directory(tmp_path / "out").as_dataset(split="train")
+
+    assert sorted(batch["caption"].numpy()) == [b"one", b"three"]
+    assert sorted(len(example["caption"]) for example in examples) == [1, 2]
+    assert (
+        run("verify", tmp_path / "out").exit_code == run("inspect", tmp_path / "out").exit_code == 0
+    )
