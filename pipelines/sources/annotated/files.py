@@ -123,9 +123,9 @@ class Files:
                 split is not None and split_of(id) == split,
                 _shared(parts, beside),
                 len({*parts} & {*beside}),
+                not re.search(r"(?i)mask|segmentation|label|annot|visual", parts[-2:][0]),
                 parts[-1] == base_name(name),
                 stem_of(id) == stem_of(name),
-                not re.search(r"(?i)mask|segmentation|label|annot|visual", parts[-2:][0]),
             )
 
         best, second = sorted(found, key=fit, reverse=True)[:2]

@@ -20,14 +20,13 @@ _MASK_FOLDER = re.compile(rf"(?i)(?<![a-z])({_MASK})(?![a-z])|masks?$|annot$|^se
 _IMAGE_FOLDER = re.compile(rf"(?i)(?<![a-z])({_IMAGE})(?![a-z])")
 _IN_MASK_NAME = re.compile(rf"(?i)[ _.-]({_MASK}|gtfine_labelids|(?-i:L))$|^(mask|label|gt)[ _-]")
 _IN_IMAGE_NAME = re.compile(rf"(?i)[ _.-]({_IMAGE})$|^({_IMAGE})[ _-]")
-_OTHER_RENDERINGS = re.compile(r"_gtFine_(color|instanceIds)\.png$")
+_OTHER_RENDERINGS = re.compile(r"_gtFine_(color|instanceIds)\.png$|SegmentationObject/")
 _LEGENDS = r"_classes\.csv|class(es|_dict|_names)\.(csv|txt)|label_?(map|colors)\.txt"
 
 
 def import_masks(download: Download) -> None:
     files = download.annotations
-    download.reasons |= {id: "not_chosen" for id in files.images if _OTHER_RENDERINGS.search(id)}
-    ids = [id for id in files.images if id not in download.reasons]
+    ids = [id for id in files.images if not _OTHER_RENDERINGS.search(id)] or files.images
     is_apart = files.root != download.images.root or not {*ids} & {*download.images.images}
     if is_apart or (download.are_chosen and len(ids) < len(download.images.images)):
         masks = ids
@@ -71,7 +70,9 @@ def pair_masks(download: Download, masks: list[str]) -> None:
         raise OptionError(
             f"{files.root}: masks must lie in the archive of their images. Unpack both first."
         )
-    taken = {*masks, *download.reasons} if is_beside else set()
+    others = filter(_OTHER_RENDERINGS.search, download.images.images)
+    download.reasons |= dict.fromkeys(others, "not_chosen")
+    taken = {*download.reasons, *(masks if is_beside else ())}
     images = download.images.only(id for id in download.images.images if id not in taken)
     longer = defaultdict(list)  # Images such as a_sat.jpg, by the name that they share.
     for id in images.images:

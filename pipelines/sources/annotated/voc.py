@@ -81,7 +81,6 @@ def _import_masks(download: Download) -> None:
             f"{files.root}: it has no masks in a folder SegmentationClass. Give their folder with "
             f"{option('annotations')}."
         )
-    download.reasons |= {id: "not_chosen" for id in files.images if "SegmentationObject/" in id}
     pair_masks(download, masks)
     is_pascals = any(year in f"{files.root}/{masks[0]}" for year in ("VOC2007", "VOC201"))
     read_legend(download, _CLASSES.split() if is_pascals else ())

@@ -2,6 +2,7 @@
 
 import io
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -230,6 +231,16 @@ def test_an_update_sees_an_edited_mask_and_a_mask_of_another_size_is_rejected(tm
     assert (summary.classes, summary.changes.changed) == (("0", "3", "2"), 1)
     assert (stored(out)["images/0.jpg"]["mask"] == rectangle(2)).all()
     assert (stored(out)["images/1.jpg"]["mask"] == rectangle(255)).all()
+
+
+@pytest.mark.parametrize("shard", [shard_masks, partial(shard_voc, task="segmentation")])
+def test_vocs_masks_of_objects_are_neither_its_images_nor_its_classes(tmp_path, shard):
+    masks = {"Class": picture(rectangle(2)), "Object": picture(rectangle(1))}
+    files = voc_files() | {f"Segmentation{kind}/0.png": mask for kind, mask in masks.items()}
+
+    summary = shard(unpacked(tmp_path / "src", files), tmp_path / "out")
+
+    assert (summary.classes, list(stored(tmp_path / "out"))) == (("0", "2"), ["JPEGImages/0.jpg"])
 
 
 def with_palette(pixels, *colours):
