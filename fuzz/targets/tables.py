@@ -10,7 +10,6 @@ from pipelines.labels.cells import MAX_FLOAT32, DecimalMarks, flag_in, number_in
 from pipelines.labels.doubts import class_fault
 from pipelines.labels.label_file import LabelFile, OpenTable, read_label_rows
 from pipelines.labels.tags import read_tags
-from pipelines.sources.selection import id_spellings
 from tfrecord_kit.checking.export.file_names import FileNames
 from tfrecord_kit.checking.export.table import ExportTable
 from tfrecord_kit.dataset.schema import RecordSchema
@@ -82,7 +81,6 @@ def _exported(data: bytes, folder: Path) -> None:
     table, paths = ExportTable(schema, has_labels=False), []
     lines = [table.header()]
     for text in texts:
-        id_spellings(text)
         paths.append("train/" + names.new_image("train", text, "png"))
         lines.append(table.row(paths[-1], text, "train", None, [], {"c": text}))
     assert len({path.lower() for path in paths}) == len(paths)

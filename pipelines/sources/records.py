@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.stated_types import Typed, stated_columns
@@ -33,7 +34,7 @@ class _DatasetContents:
     reader: ExampleReader
     names: tuple[str | None, ...]  # What each class is called now. None if it is left out.
     types: Mapping[str, Column | None]  # The columns to keep. None leaves a type to be found.
-    mask_values: Mapping[str, Sequence[int]]  # By a file's path, what its masks' values become.
+    mask_values: Mapping[str, NDArray[Any]]  # By a file's path, what its masks' values become.
     scales_deep: bool
     as_grey_pixels: bool
 
@@ -55,7 +56,7 @@ class _DatasetContents:
         if image.version.startswith(_MASK):
             feature = cast(Mask, self.reader.schema.label)
             mask = feature.read(stored)
-            return feature.decode(mask.data, mask.pixels.shape, self.mask_values[image.path])
+            return self.mask_values[image.path].take(feature.decode(mask.data, mask.pixels.shape))
         data = self.reader.image(stored, scales_deep=self.scales_deep)
         return decode_pixels(data, 1) if self.as_grey_pixels and isinstance(data, bytes) else data
 
@@ -165,7 +166,7 @@ def _class_names(
 
 def _mask_values(
     files: list[RecordFile], names: tuple[str | None, ...], options: ShardOptions
-) -> dict[str, list[int]]:
+) -> dict[str, NDArray[Any]]:
     if not LABEL_KINDS[options.task].has_masks:
         return {}
     numbers = {name: number for number, name in enumerate(options.classes or ())}
@@ -175,10 +176,12 @@ def _mask_values(
             f"with {option('keep_classes')}."
         )
     values = [numbers[name] if name else IGNORED for name in names]
-    return {
-        file.path: [values[n] for n in file.shard.label_map] if file.shard.label_map else values
-        for file in files
-    }
+    tables = {}
+    for label_map in {file.shard.label_map for file in files}:
+        own = [values[n] for n in label_map] if label_map else values
+        tables[label_map] = table = np.full(len(values) + IGNORED + 1, IGNORED, np.uint16)
+        table[: len(own)], table[IGNORED] = own, IGNORED
+    return {file.path: tables[file.shard.label_map] for file in files}
 
 
 def _column_types(contents: Contents, chosen: Sequence[str], root: str) -> dict[str, Column | None]:

@@ -1,16 +1,16 @@
 """Which of a dataset's examples `shard records` leaves out, and why."""
 
-import csv
 import heapq
-import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 from pipelines.labels.class_names import escape_stray_bytes
+from pipelines.labels.table import Table
 from pipelines.options import ShardOptions
 from pipelines.planning.groups import group_key
 from pipelines.planning.partitioning import split_of
@@ -18,7 +18,6 @@ from pipelines.planning.rows import seeded_hash
 from pipelines.source_image import SourceImage
 from tfrecord_kit.checking.contents import Contents
 from tfrecord_kit.common.checks import check_whole
-from tfrecord_kit.common.csv_text import from_text
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.model import StoredDataset, StoredShard
 from tfrecord_kit.errors import DataError, OptionError, option
@@ -131,21 +130,17 @@ class Selector:
                     yield _Example(shard, number, id, survey.new_ids.get(number, id), classes)
 
     def _listed(self) -> Iterator[Place]:
+        places: dict[str, list[Place]] = defaultdict(list)
+        for example in self._left():
+            for id in {example.stored_id, example.id}:
+                places[class_name(escape_stray_bytes(id))].append(example.place)
         given, where = self._selection.drop_ids, option("drop_ids")
         if isinstance(given, str | os.PathLike):
-            where, encoding = absolute(given), self._selection.text_encoding
-            given = read_lines(where, max_bytes=_MAX_LIST_BYTES, encoding=encoding)
-        lines = list(filter(None, map(class_name, given or ())))
-        spellings = {spelling for line in lines for spelling in id_spellings(line)}
-        found: set[str] = set()
-        for example in self._left():
-            ids = {class_name(escape_stray_bytes(id)) for id in (example.stored_id, example.id)}
-            if ids & spellings:
-                found |= ids
-                yield example.place
-        unknown = [line for line in lines if found.isdisjoint(id_spellings(line))]
-        if unknown[:1] == lines[:1] != [] and id_spellings(lines[0])[-1].lower() in _HEADINGS:
-            del unknown[0]
+            where = absolute(given)
+            given = listed_ids(where, self._selection.text_encoding, places)
+        ids = list(dict.fromkeys(map(class_name, given or ())))
+        found, unknown = places.keys() & ids, [id for id in ids if id not in places]
+        yield from (place for id in found for place in places[id])
         if unknown and not found:
             raise DataError(
                 f"{where}: the dataset has none of these ids, such as {unknown[0]!r:.100}. List "
@@ -179,11 +174,19 @@ class Selector:
         return {place for ranks in members.values() for _, place in ranks} - kept
 
 
-def id_spellings(line: str) -> list[str]:
-    """The ids that a line may give: all of it, its first cell, or its JSON object's `id`."""
-    with suppress(ValueError, RecursionError, LookupError, csv.Error):
-        if line.startswith("{"):
-            return [line, class_name(str(json.loads(line)["id"]))]
-        cells = [next(csv.reader([line], delimiter=mark))[0] for mark in "\t;,"]
-        return [line, class_name(from_text(min(cells, key=len)))]
-    return [line]
+def listed_ids(path: str, encoding: str | None, known: Collection[str]) -> list[str]:
+    """A file's lines or, if it is a table, its column of ids."""
+    lines = list(map(class_name, read_lines(path, max_bytes=_MAX_LIST_BYTES, encoding=encoding)))
+    columns = [lines]
+    if not all(line in known for line in lines if line):
+        with suppress(DataError):  # It needn't be a table.
+            rows = [row.cells for row in Table(path, encoding).rows()]
+            columns += map(list, zip_longest(*rows, fillvalue=""))
+
+    def fit(cells: list[str]) -> tuple[bool, int]:
+        count = sum(class_name(cell) in known for cell in set(cells))
+        return count > 0 and cells[0].lower() == "id", count
+
+    ids = list(filter(None, max(columns, key=fit)))
+    has_heading = bool(ids) and ids[0] not in known and ids[0].lower() in _HEADINGS
+    return ids[has_heading:]
