@@ -193,3 +193,18 @@ def test_options_that_cannot_go_with_views_are_refused(data, options, message):
 def test_a_view_refuses_what_it_cannot_do(options):
     with pytest.raises(OptionError, match=r"View|count"):
         View(8, **options)
+
+
+def test_a_mixture_has_views_and_example_steps(tmp_path):
+    for name in "ab":
+        write_dataset(
+            tmp_path / name, size=size_of, picture_of=lambda _, n, name=name: n + ord(name)
+        )
+    data = open_dataset({tmp_path / "a": 3, tmp_path / "b": 1})
+    length = ExampleStep(lambda example, seed: {"length": len(example["id"])})
+    options = {"batch_size": 8, "views": VIEWS, "features": "id", "augment": length}
+
+    whole = first(data.train_arrays(**options), 4)
+
+    np.testing.assert_equal(first(data.train_arrays(start_step=3, **options), 1), whole[3:])
+    assert whole[0]["length"].tolist() == [*map(len, whole[0]["id"])]
