@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, RandomSampler
+from torch.utils.data import Dataset
 from torchvision import tv_tensors
 from torchvision.io import decode_image
 from torchvision.transforms import v2
+
+from benchmarks.contenders.endless import endless_loader
 
 _SIDE, _SCALES = 512, (0.1, 2.0)
 
@@ -97,11 +98,4 @@ def batches(
 ) -> Iterator[Any]:
     kind = {"torchvision": _Torchvision, "albumentations": _Albumentations}[library]
     examples = kind(Path(folder), label)
-    yield from DataLoader(
-        examples,
-        batch_size,
-        sampler=RandomSampler(examples, num_samples=sys.maxsize),
-        num_workers=workers,
-        persistent_workers=workers > 0,
-        multiprocessing_context="fork" if workers else None,
-    )
+    yield from endless_loader(examples, batch_size, workers)

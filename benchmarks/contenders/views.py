@@ -1,17 +1,17 @@
 """DINOv2's 2 + 8 crops, by torchvision or albumentations. Runs in the peers' environment."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, RandomSampler
 from torchvision.datasets import ImageFolder
 from torchvision.io import decode_image
 from torchvision.transforms import v2
+
+from benchmarks.contenders.endless import endless_loader
 
 # Size, area, the chances of blurring and of solarising, and how many.
 _VIEWS = (224, (0.32, 1), 1, 0, 1), (224, (0.32, 1), 0.1, 0.2, 1), (96, (0.05, 0.32), 0.5, 0, 8)
@@ -63,13 +63,5 @@ def batches(photos: str, *, library: str, batch_size: int, workers: int) -> Iter
     }[library]
     makers = [maker for *view, count in _VIEWS for maker in [make(*view)] * count]
     folder = ImageFolder(photos, lambda image: [maker(image) for maker in makers], loader=load)
-    loader = DataLoader(
-        folder,
-        batch_size,
-        sampler=RandomSampler(folder, num_samples=sys.maxsize),
-        num_workers=workers,
-        persistent_workers=workers > 0,
-        multiprocessing_context="fork" if workers else None,
-    )
-    for views, labels in loader:
+    for views, labels in endless_loader(folder, batch_size, workers):
         yield views[0], labels

@@ -39,7 +39,7 @@ from tfrecord_kit.reading.plans import ReadPlan
 from tfrecord_kit.reading.views import View
 
 # A thread decodes this much at once, or enough for the decoder's lanes, within the larger bound.
-_USUAL_BYTES, _MOST_BYTES = 8_000_000, 48_000_000
+_USUAL_BYTES, _MOST_BYTES = 3_000_000, 48_000_000
 _DECODED = ByteBudget(800_000_000)  # Shared by every reader in the process.
 os.register_at_fork(after_in_child=_DECODED.reset)
 
