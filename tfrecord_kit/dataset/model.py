@@ -57,7 +57,8 @@ class Inventory:
 
     @property
     def is_remote(self) -> bool:
-        return any(is_remote(shard.path) for shard in self.shards[:1])
+        # Shards from several places are sorted by path, so local ones lie at one end.
+        return any(is_remote(shard.path) for shard in (*self.shards[:1], *self.shards[-1:]))
 
     @property
     def present(self) -> list[StoredShard]:

@@ -136,6 +136,16 @@ def test_a_mixture_is_known_by_its_shares_and_not_by_its_place(root, tmp_path):
     assert builds[0] == builds[1] != builds[2]
 
 
+def test_a_dataset_in_a_bucket_mixes_with_one_on_a_disk(root, gcs):
+    data = open_dataset({gcs.upload(root / "wild", "wild"): 1, root / "pets": 3})
+    options = {"split": "train[1:]", "batch_size": 4, "shuffle": Shuffle(block_bytes=3000)}
+
+    batches = first(data.train_arrays(**options), 12)
+
+    assert stored_of(data).is_remote
+    assert_same_batches(batches, first(mixture(root, wild=1, pets=3).train_arrays(**options), 12))
+
+
 def test_a_bad_record_is_named_by_its_own_shard(root, tmp_path):
     wrong = [b"", b"", b"", int_entry("label", 7), b""]  # The last entry under a key counts.
     named(tmp_path, ["dog", "cat"], {"train": [5]}, columns_of=wrong.__getitem__)

@@ -47,7 +47,7 @@ class ReaderFixes:
         self._shards = source.shards_of(asked.split)
         self._batch_size = asked.batch_size
         self._stored_bytes = sum(shard.num_bytes for shard in self._shards)
-        self._crops_at_random = plan_augmentation(options.augment).crop is not None
+        self._crops_at_random = bool(options.views or plan_augmentation(options.augment).crop)
         estimate = self._stored_bytes / (
             source.sampled_record_bytes or sample.unchanged.record_bytes
         )

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfrecord_kit.augment.plan import is_bare_function, plan_augmentation
-from tfrecord_kit.augment.steps.base import NumpyStep
+from tfrecord_kit.augment.steps.base import PythonStep
 from tfrecord_kit.common.deadline import OverdueError, within
 from tfrecord_kit.common.machine import has_tensorflow, usable_cores
 from tfrecord_kit.common.text import parse_image_size
@@ -78,7 +78,7 @@ class OwnReader(Subject):
         splits = self._source.splits
         defaults = {"batch_size": _BATCH_SIZE, "split": "train" if "train" in splits else splits[0]}
         size = options.get("image_size", None)
-        if size is None and (size := self._source.usual_size) is None:
+        if size is None and not options.get("views") and (size := self._source.usual_size) is None:
             size = _IMAGE_SIZE_IF_NONE
             self.notes.append(
                 f"The images differ in size, so they were read at {size} px: see "
@@ -118,7 +118,7 @@ class OwnReader(Subject):
         cuts: list[Cut] = []
         threads = setup.options.parallelism or usable_cores()
         runs_users_python = engine == "native" and any(
-            isinstance(step, NumpyStep) or is_bare_function(step)
+            isinstance(step, PythonStep) or is_bare_function(step)
             for step in plan_augmentation(self._options.augment).steps
         )
         for name, probe in (stages | local).items():
