@@ -59,7 +59,8 @@ def mixed_windows(
     shares = [each.share for each in plan.stored.mixture]
     order = Interleaving(shares, stream, plan.streams)
     mean_bytes = sum(share * own.record_bytes for share, own in zip(shares, plans, strict=True))
-    most = max(min(int(_BYTES_AT_ONCE / mean_bytes), _MOST_ROWS_AT_ONCE), 1)
+    epoch = max(sum(own.blocks.num_records for own in plans if own.blocks), plan.part_size)
+    most = max(min(int(_BYTES_AT_ONCE / mean_bytes), _MOST_ROWS_AT_ONCE, epoch), 1)
     size = most - most % plan.part_size or most  # Whole steps, so that no chunk is cut short.
     starts = order.counts_before(np.array([start]))[:, 0].tolist()
     reader = WindowReader(plan)
