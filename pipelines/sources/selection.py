@@ -177,7 +177,7 @@ class Selector:
 def listed_ids(path: str, encoding: str | None, known: Collection[str]) -> list[str]:
     """A file's lines or, if it is a table, its column of ids."""
     lines = list(map(class_name, read_lines(path, max_bytes=_MAX_LIST_BYTES, encoding=encoding)))
-    columns = [lines]
+    columns = [[line if line in known else line.strip('"') for line in lines]]
     if not all(line in known for line in lines if line):
         with suppress(DataError):  # It needn't be a table.
             rows = [row.cells for row in Table(path, encoding).rows()]
