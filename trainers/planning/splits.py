@@ -13,7 +13,7 @@ from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.slices import parse_slices
 from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.reading.image_dataset import stored_of
-from tfrecord_kit.reading.order.blocks import map_blocks
+from tfrecord_kit.reading.order.blocks import places_of
 from tfrecord_kit.reading.unlabelled import labels_given
 
 Names = tuple[str, ...]
@@ -32,12 +32,6 @@ def count_examples(data: StoredDataset, splits: Names) -> int:
 
 def _named(data: StoredDataset, splits: str | Sequence[str]) -> Names:
     return tuple(each.name for each in data.slices(splits))
-
-
-def places_of(data: StoredDataset, name: str) -> NDArray[np.int64]:
-    """Where a slice's examples are in its split."""
-    blocks = map_blocks(data, name)
-    return blocks.record_numbers(np.arange(blocks.num_records))
 
 
 def are_among(data: StoredDataset, name: str, others: Names) -> NDArray[np.bool_]:

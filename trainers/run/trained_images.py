@@ -13,10 +13,10 @@ from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import BadRecordError
 from tfrecord_kit.format.origins import source_hash
 from tfrecord_kit.reading.faults import features_in
-from tfrecord_kit.reading.order.blocks import records_in
+from tfrecord_kit.reading.order.blocks import places_of, records_in
+from tfrecord_kit.reading.order.spans import count_examples
 from tfrecord_kit.storage import absolute, storage_for
 from trainers.backends.interface import Array
-from trainers.planning.splits import count_examples, places_of
 from trainers.run import run_format
 from trainers.run.run_folder import BEST, CHECKPOINT, MODEL, TRAINED, RunFolder
 
@@ -70,7 +70,7 @@ def hashes_of(data: StoredDataset, splits: Sequence[str], *, max_bytes: float) -
     can_read = sum(shard.num_bytes for shard in data.shards_of(splits)) <= max_bytes
     hashes = {}
     for name, split, *_ in data.slices(splits):
-        if split in known and len(known[split]) == count_examples(data, (split,)):
+        if split in known and len(known[split]) == count_examples(data, split):
             hashes[name] = known[split][places_of(data, name)]
         elif can_read:
             hashes[name] = np.fromiter(_stored_hashes(data, name), np.uint64)[:, None]

@@ -60,7 +60,7 @@ class Records:
     def picked(parts: Sequence[tuple["Records", Integers]]) -> "Records":
         """A copy of some rows of each of several, end to end."""
         spans = [records.spans(rows) for records, rows in parts]
-        lengths: Integers = np.diff(np.concatenate(spans))[:, 0]
+        lengths = np.concatenate([own[:, 1] - own[:, 0] for own in spans])
         ends, at = np.cumsum(lengths), 0
         starts, data = ends - lengths, np.empty(ends[-1], np.uint8)
         for (records, rows), own in zip(parts, spans, strict=True):

@@ -162,6 +162,12 @@ def map_blocks(stored: StoredDataset, split: Splits) -> BlockMap:
     )
 
 
+def places_of(stored: StoredDataset, name: str) -> Integers:
+    """Where a slice's examples are in its split."""
+    blocks = map_blocks(stored, name)
+    return blocks.record_numbers(np.arange(blocks.num_records))
+
+
 def records_in(
     stored: StoredDataset, split: Splits
 ) -> Iterator[tuple[StoredShard, int, int, bytes]]:
