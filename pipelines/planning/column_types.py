@@ -224,7 +224,8 @@ def _feature_keys(names: list[str]) -> Iterator[str]:
     for name in names:
         spelled = "column_" + re.sub(r"\W", "_", name[:80], flags=re.ASCII)
         numbered = (f"{spelled}_{number}" for number in count(2))
-        key = name if tfds_names_file(name) and name.lower() not in taken else spelled
+        is_plain = tfds_names_file(name) and "/" not in name  # TFDS would nest it.
+        key = name if is_plain and name.lower() not in taken else spelled
         while key.lower() in taken:
             key = next(numbered)
         taken.add(key.lower())
