@@ -13,6 +13,7 @@ from tfrecord_kit.images import RejectedImage
 from tfrecord_kit.storage import absolute, storage_for
 
 BAD_MASK = "bad_mask"
+_UNREAD = "A dry run unpacks no masks, so it doesn't know their classes, and counts no label."
 
 
 def with_mask_values(images: list[SourceImage], job: Job) -> Iterator[SourceImage]:
@@ -25,7 +26,7 @@ def with_mask_values(images: list[SourceImage], job: Job) -> Iterator[SourceImag
             mask = _looked_up(mask)
             file = job.encoder.load(mask.as_image(image.id))
             if job.options.dry_run and _is_stand_in(file, mask):
-                return replace(image, label=None)
+                return replace(image, label=None, warnings=(*image.warnings, _UNREAD))
             values = values_in(read_mask(file, image.id), image.id)
         except RejectedImage as error:
             return replace(image, rejected=(BAD_MASK, f"Its mask can't be read. {error}"))
