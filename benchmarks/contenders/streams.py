@@ -13,6 +13,7 @@ from tfrecord_kit.common.machine import usable_cores
 Work = dict[str, Any]
 """Options of our reader."""
 
+LOADER_PEERS = "torchvision", "albumentations"
 BATCH = 128
 PLAIN: Work = {"batch_size": BATCH, "image_size": 192}
 FLIP_AND_SATURATION: Work = PLAIN | {"augment": ["flip", "saturation"]}
@@ -94,6 +95,14 @@ def ffcv(context: Context, dataset: Path, augment: str) -> Stream:
     beton = datasets.beton(context, dataset)
     stream = _peer("ffcv", beton=beton, augment=augment, threads=usable_cores())
     return replace(stream, python=ffcv_python)
+
+
+def loader_peers(module: str, **arguments: Any) -> dict[str, Stream]:
+    """Each of LOADER_PEERS behind a DataLoader, as that module sets them up."""
+    workers = usable_cores()
+    return {
+        name: _peer(module, library=name, workers=workers, **arguments) for name in LOADER_PEERS
+    }
 
 
 def in_batches_of(size: int, stream: Stream) -> Stream:

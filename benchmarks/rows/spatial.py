@@ -2,29 +2,23 @@
 
 from functools import partial
 
+from benchmarks.contenders.streams import LOADER_PEERS, loader_peers
 from benchmarks.harness.context import Context
-from benchmarks.harness.environments import peer_python
 from benchmarks.harness.residents import Stream
 from benchmarks.harness.rounds import Row
 from benchmarks.harness.targets import Speedup
 from benchmarks.inputs import datasets
-from tfrecord_kit.common.machine import usable_cores
 
-_PEERS = "torchvision", "albumentations"
 _BATCH = 16
 _WORK = {"batch_size": _BATCH, "image_size": 512, "augment": ["scale_jitter", "flip"]}
 
 
 def _jittered(label: str, context: Context) -> dict[str, Stream]:
     ours = {"dataset": datasets.annotated_flowers(context, label), **_WORK}
-    theirs = {"folder": datasets.annotated_photos(context), "label": label}
-    theirs |= {"batch_size": _BATCH, "workers": usable_cores()}
-    return {"ours": Stream("benchmarks.contenders.ours.reader:spatial_arrays", ours)} | {
-        name: Stream(
-            "benchmarks.contenders.jitter:batches", theirs | {"library": name}, python=peer_python
-        )
-        for name in _PEERS
-    }
+    theirs = {"folder": datasets.annotated_photos(context), "label": label, "batch_size": _BATCH}
+    return {
+        "ours": Stream("benchmarks.contenders.ours.reader:spatial_arrays", ours)
+    } | loader_peers("jitter", **theirs)
 
 
 ROWS = [
@@ -33,7 +27,7 @@ ROWS = [
         title=f"Read photos with {label} at 512 px, with scale jitter and a flip",
         unit="images/s",
         contenders=partial(_jittered, label),
-        targets=(Speedup(over=_PEERS, at_least=2),),
+        targets=(Speedup(over=LOADER_PEERS, at_least=2),),
     )
     for label in ("boxes", "masks")
 ]
