@@ -36,6 +36,7 @@ from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.storage import map_requests
 
 _MAX_PADDED = 4096
+_MAX_RARE = 100  # Some people make up a key for each record.
 
 
 class PlacedRecord(NamedTuple):
@@ -162,6 +163,7 @@ class ShardSurvey:
     names: dict[int, bytes | None] = field(default_factory=dict)  # Of classes. None if in doubt.
     # The counts of values that records have in each column, with None where it can't be read.
     lengths: dict[str, set[int | None]] = field(default_factory=lambda: defaultdict(set))
+    rare: dict[str, Column] = field(default_factory=dict)  # The schema's sample lacked these.
 
 
 class Contents(NamedTuple):
@@ -194,6 +196,10 @@ def contents_of(stored: StoredDataset, *, survey: bool = False, progress: bool =
     if is_ours:
         return Contents(reader, surveys)
     parts = list(surveys.values())
+    rare = sorted({name: column for part in parts for name, column in part.rare.items()}.items())
+    reader = ExampleReader(
+        reader.schema.with_columns(reader.schema.columns | dict(rare[:_MAX_RARE]))
+    )
     lengths = {
         name: {length for part in parts for length in part.lengths.get(name, ())}
         for name in reader.schema.columns
@@ -203,6 +209,9 @@ def contents_of(stored: StoredDataset, *, survey: bool = False, progress: bool =
         (ExampleReader(named), []) if schema.columns_are_promised else _fit(named, lengths)
     )
     notes += [f"{cause} It is left out." for cause in stored.clashing_columns.values()]
+    notes += [f"only {_MAX_RARE} of the features that few records have are kept."] * (
+        len(rare) >= _MAX_RARE
+    )
     warnings = tuple(f"{stored.root}: {text}" for text in (*_rename_repeats(parts), *notes))
     gaps = frozenset(name for name in lengths if 0 in lengths[name]) - reader.padded
     return Contents(reader, surveys, warnings, gaps)
@@ -251,6 +260,7 @@ def _length(stored: StoredFeatures, column: Column) -> int | None:
 
 def _survey(reader: ExampleReader, shard: StoredShard) -> ShardSurvey:
     survey, schema = ShardSurvey(), reader.schema
+    known = {"image", *_own_keys(schema), *(column.key for column in schema.columns.values())}
     for record in placed_records(shard):
         with record.parsed() as stored:
             label = reader.label(stored, shard)
@@ -261,7 +271,14 @@ def _survey(reader: ExampleReader, shard: StoredShard) -> ShardSurvey:
         for name in stored[key].bytes_list.value[:1] if len(numbers) == 1 and key in stored else ():
             if survey.names.setdefault(numbers[0], name) != name:
                 survey.names[numbers[0]] = None
-        for heading, column in () if schema.columns_are_promised else schema.columns.items():
+        if schema.columns_are_promised:
+            continue
+        for new in stored.keys() - known if len(survey.rare) < _MAX_RARE else ():
+            if kind := stored[new].WhichOneof("kind"):
+                survey.rare[new] = Column(key=new, dtype=COLUMN_TYPES[kind])
+                survey.lengths[new].add(0)
+                known.add(new)
+        for heading, column in (schema.columns | survey.rare).items():
             survey.lengths[heading].add(_length(stored, column))
     return survey
 

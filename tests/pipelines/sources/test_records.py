@@ -188,6 +188,16 @@ def test_compressed_records_of_img2dataset_keep_their_captions(tmp_path):
     assert not (tmp_path / "out/_work").exists()
 
 
+def test_a_feature_that_only_a_late_record_has_is_kept(tmp_path):
+    examples = [{"id": b"%d" % n, "image": photo(n)} for n in range(40)]
+    examples[-1]["note"] = b"blurred"
+
+    shard_records(write_records(tmp_path / "src/a.tfrecord", examples), tmp_path / "out")
+
+    records = stored_lists(tmp_path / "out")
+    assert (records["0"]["note"], records["39"]["note"]) == ([b""], [b"blurred"])
+
+
 def test_raw_grey_pixels_stay_so_and_are_exported_as_png(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (3, 28, 28, 1), dtype=np.uint8)
     sizes = {"height": 28, "width": 28, "depth": 1}
