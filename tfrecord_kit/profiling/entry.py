@@ -66,7 +66,8 @@ def is_stored(data: Any) -> bool:
 
 
 def _is_mixture(data: Any) -> bool:
-    return isinstance(data, Mapping) and all(isinstance(each, Real) for each in data.values())
+    weights = [*data.values()] if isinstance(data, Mapping) else []
+    return bool(weights) and all(isinstance(weight, Real) for weight in weights)
 
 
 def _subject(data: Any, reader_options: Mapping[str, Any], name: str, scratch: str) -> Subject:
