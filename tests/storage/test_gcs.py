@@ -297,3 +297,11 @@ def test_a_path_that_gcs_cannot_have_is_refused_before_any_request(gcs, path):
     with pytest.raises(OptionError, match="not a GCS path"):
         storage.stat(path)
     assert gcs.server.count() == 0
+
+
+def test_an_error_that_is_cut_off_is_asked_for_again(gcs):
+    path, faults = gcs.path("absent"), iter(["cut"])
+    gcs.server.intercept = lambda request: next(faults, None)
+
+    with pytest.raises(FileNotFoundError):
+        storage.read(path)

@@ -19,6 +19,8 @@ from tests.support.cli import TFRK
 from tests.support.sharding import contents_of, make_classes, make_files, manifest_of, photo, stored
 from tfrecord_kit.dataset.own_manifest import own_manifest
 from tfrecord_kit.errors import DataError, StorageError
+from tfrecord_kit.images import ImageOptions
+from tfrecord_kit.images.bulk import open_together
 from tfrecord_kit.storage import local, lock
 from tfrecord_kit.storage.lock import Lock
 
@@ -87,6 +89,7 @@ def test_a_job_killed_before_any_one_of_its_writes_or_deletes_resumes(src, tmp_p
 )
 def test_a_stopped_job_leaves_no_process_behind(tmp_path, out, stop, workers):
     src = make_files(tmp_path / "photos", {"a/0.jpg": photo(0, (1500, 1500))})
+    open_together([photo(0)], ImageOptions())  # A worker that is compiling can't tidy up in time.
     for n in range(1, 5000):  # Minutes of work.
         (src / f"a/{n}.jpg").hardlink_to(src / "a/0.jpg")
     flags = ["--workers", str(workers), "--min-shards", "2", "--shard-size", "100GB"]

@@ -69,7 +69,7 @@ class Connection:
         session.proxies, session.verify = settings["proxies"], settings["verify"]
         session.trust_env = False
         policy = RetryPolicy()
-        session.hooks["response"].append(policy.note_contact)
+        session.hooks["response"] += policy.note_contact, _read_any_error
 
         def retry(request: Callable[..., Any]) -> Callable[..., Any]:
             return lambda *a, **k: _RETRY_AT_ONCE(request, on_error=policy.backoff())(*a, **k)
@@ -131,6 +131,12 @@ class Connection:
         if is_passing(status):
             return f"GCS keeps failing ({status}: {detail}).\nRun the same command again later."
         return f"GCS refused to {action} it ({status}: {detail}).\nCheck the path and the bucket."
+
+
+def _read_any_error(response: requests.Response, **_options: Any) -> None:
+    """The library would read it only after its retries, and fail if the connection then broke."""
+    if not response.ok:
+        _ = response.content
 
 
 def _is_damage(error: Exception) -> bool:
