@@ -105,6 +105,18 @@ def test_records_that_are_sorted_by_class_are_not_sliced(tmp_path):
         open_dataset(f"{folder}/*.tfrecord*").num_examples("train[:10%]")
 
 
+def test_a_list_of_datasets_with_different_classes_is_not_sliced(tmp_path):
+    one, same, other = (
+        write_dataset(tmp_path / name, {"train": [count]}, stated={"classes": tuple(name)})
+        for name, count in (("abc", 30), ("cab", 20), ("bcd", 10))
+    )
+
+    with pytest.raises(DataError, match="different classes"):
+        open_dataset([one, other]).num_examples("train[:50%]")
+    assert open_dataset([one, same]).num_examples("train[:50%]") == 25
+    assert open_dataset({one: 1, other: 1}).num_examples("train[:50%]") == 20
+
+
 def test_records_with_no_index_are_sliced_too(tmp_path):
     plain, packed = tmp_path / "a" / "train.tfrecord", tmp_path / "train.tfrecord.gz"
     write_records(plain, labelled(range(20)))

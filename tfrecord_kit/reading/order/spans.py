@@ -49,6 +49,12 @@ def _spans_in(stored: StoredDataset, sliced: Slice) -> Iterator[Span]:
             f"{stored.root}: the records are sorted by class, so {sliced.name} would hold only "
             "some classes. Name a whole split, or shuffle them first with `tfrk shard records`."
         )
+    if not sliced.is_whole and not stored.mixture and _differ_in_classes(stored, sliced.split):
+        raise DataError(
+            f"{stored.root}: its datasets have different classes and lie end to end, so "
+            f"{sliced.name} may hold only some classes. Give them weights, since a mixture slices "
+            "each dataset, or shuffle them together with `tfrk shard records`."
+        )
     numbers = stored.shard_numbers(sliced.split)
     counts = dict(zip(numbers, record_counts(stored, sliced.split), strict=True))
     for path, _, shards in stored.components:
@@ -61,3 +67,9 @@ def _spans_in(stored: StoredDataset, sliced: Slice) -> Iterator[Span]:
             if max(begin, 0) < min(end, count):
                 yield Span(number, max(begin, 0), min(end, count))
             begin, end = begin - count, end - count
+
+
+def _differ_in_classes(stored: StoredDataset, split: str) -> bool:
+    paths = {shard.path for shard in stored.shards_of(split)}
+    members = (m for m in stored.members if any(shard.path in paths for shard in m.shards))
+    return len({frozenset(m.manifest.classes) for m in members if m.manifest} - {frozenset()}) > 1
