@@ -58,6 +58,16 @@ def option(name: str, value: object = None, *, python: str | None = None) -> str
     return flag if value is None or isinstance(value, bool) else f"{flag} {shlex.quote(str(value))}"
 
 
+def note_flag(flag: str) -> None:
+    """Tells `command_takes` of a flag that only some commands have."""
+    if COMMAND_LINE in os.environ:
+        os.environ[COMMAND_LINE] += f" {flag}"
+
+
+def command_takes(flag: str) -> bool:
+    return flag in os.environ.get(COMMAND_LINE, "").split()
+
+
 @contextmanager
 def naming_flags() -> Iterator[None]:
     """Makes `option` spell flags, in this process and in those that it starts."""

@@ -280,3 +280,9 @@ def test_real_records_keep_their_pixels_and_labels(shared_data, tmp_path, name):
     shard_images(tmp_path / "files", tmp_path / "again", keep_duplicates=True)
 
     assert examples(src) == examples(tmp_path / "records") == examples(tmp_path / "again")
+
+
+def test_an_unusual_image_key_is_asked_for_with_the_commands_own_flag(tmp_path):
+    src = write_records(tmp_path / "src/a.tfrecord", [{"scan": b"pixels", "label": 0}])
+    for command in (["export"], ["shard", "records"]):
+        assert "with --image-key." in run(*command, src, tmp_path / "out").stderr

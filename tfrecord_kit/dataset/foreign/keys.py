@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.errors import DataError, command_takes, option
 from tfrecord_kit.format.features import FeatureKeys
 
 # In order of preference.
@@ -25,9 +25,9 @@ _KIND_NAMES = {bytes: "bytes", int: "int64", float: "float"}
 
 
 def key_option(role: str) -> str:
-    """The option that names the key of the image or the label. Only one command takes it."""
+    """The option that names the key of the image or the label. Not every command takes it."""
     flag = option(f"{role}_key")
-    return f"`tfrk adopt {flag}`" if flag.startswith("--") else flag
+    return f"`tfrk adopt {flag}`" if flag.startswith("--") and not command_takes(flag) else flag
 
 
 def guess_keys(
