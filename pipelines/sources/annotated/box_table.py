@@ -68,7 +68,8 @@ class BoxColumns:
 
     def _box_columns(self) -> tuple[str, list[int | None]]:
         for form, patterns in _FORMS.items():
-            found = [self._find([f"b?box({p})", p]) for p in patterns]
+            # Beside w and h, width and height are the image's.
+            found = [self._find([f"b?box({p})", f"(?!width|height)({p})", p]) for p in patterns]
             if None not in found:
                 return form, found
             self._taken.clear()

@@ -12,6 +12,9 @@ from pipelines import shard_coco, shard_images, shard_masks, shard_voc, shard_yo
 from pipelines.annotations.mask_classes import find_mask_classes
 from pipelines.annotations.mask_forms import read_mask, values_in
 from pipelines.annotations.outlines import paint, parse_outlines
+from pipelines.labels.label_file import LabelFile
+from pipelines.labels.table import TableRow
+from pipelines.sources.annotated.box_table import BoxColumns
 from pipelines.sources.annotated.masks import find_masks
 from tests.support.annotated import (
     BOX,
@@ -343,3 +346,12 @@ def test_names_show_which_images_are_masks(image, mask):
 def test_shard_images_names_the_command_for_annotations(tmp_path, files, command):
     with pytest.raises(DataError, match=f"Use `tfrk shard {command}`"):
         shard_images(unpacked(tmp_path / "src", files()), tmp_path / "out")
+
+
+def test_width_and_height_beside_w_and_h_are_the_images():
+    header = ["image_id", "width", "height", "label", "x", "y", "w", "h"]
+    row = TableRow(2, ["a", "60", "40", "ear", "10", "8", "20", "16"])
+
+    objects = BoxColumns(LabelFile(path="boxes.csv"), header).objects([row])
+
+    assert (objects.corners().tolist(), objects.size) == ([list(BOX)], (40, 60))
