@@ -32,6 +32,7 @@ from tfrecord_kit.format.features import Column
 from tfrecord_kit.format.labels import NO_LABEL
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import may_be_deep
+from tfrecord_kit.images.appearance import says_to_turn
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.storage import map_requests
 
@@ -114,7 +115,7 @@ class ExampleReader:
         return values
 
     def image(self, stored: StoredFeatures, *, scales_deep: bool = True) -> bytes | Pixels:
-        """The stored file. Pixels where there is none, or only the dataset knows its scale."""
+        """The stored file. Pixels where there is none, or alone it would be read another way."""
         image = self.schema.image
         data = image.read(stored)
         if not isinstance(data, bytes):
@@ -124,7 +125,8 @@ class ExampleReader:
                 raise BadRecordError(f"has {len(data):,} bytes of pixels, not {expected:,}")
             return np.frombuffer(data, np.uint8).reshape(*image.size, image.channels)
         is_deep = scales_deep and "deep" in image.special_images and may_be_deep(data)
-        return self.schema.decode(data) if is_deep else data
+        stays_unturned = not self.schema.turns_images and says_to_turn(data)
+        return self.schema.decode(data) if is_deep or stays_unturned else data
 
 
 def _is_gap(stored: StoredFeatures, column: Column) -> bool:

@@ -47,6 +47,11 @@ class RecordSchema(HasFeatures):
             columns_are_promised=is_ours,
         )
 
+    @property
+    def turns_images(self) -> bool:
+        """Whether EXIF is obeyed. Boxes and masks are of the stored pixels, as in other tools."""
+        return not (self.label and self.label.is_spatial)
+
     def with_inferred(self, **changes: Any) -> "RecordSchema":
         return replace(self, inferred=replace(self.inferred, **changes))
 
@@ -69,7 +74,9 @@ class RecordSchema(HasFeatures):
                 f"Its values run from {extent.least:g} to {extent.greatest:g}, unlike those of the "
                 "first records. `tfrk adopt` finds one scale for all",
             )
-        return decode_pixels(file, image.channels, crop=crop, value_range=image.value_range)
+        return decode_pixels(
+            file, image.channels, crop=crop, value_range=image.value_range, turn=self.turns_images
+        )
 
     def _scales(self, extent: Extent) -> bool:
         if self.image.value_range:

@@ -1,5 +1,6 @@
 """Image files in other people's records, which nothing has made upright, opaque and sRGB."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from tfrecord_kit.images import colour
@@ -22,20 +23,27 @@ _PNG_COLOUR_TYPE, _HAS_ALPHA = 25, 4
 
 class Appearance(NamedTuple):
     format: str
-    height: int  # Once upright.
+    height: int  # Once upright, unless `turn` is off.
     width: int
     special: str | None = None  # A stable word for why TensorFlow would misread or refuse it.
 
 
-def appearance_of(data: bytes, *, decode: bool = True) -> Appearance | None:
+def appearance_of(data: bytes, *, decode: bool = True, turn: bool = True) -> Appearance | None:
     """How an image looks, or None. Without `decode`, a PNG with alpha counts as transparent."""
     try:
         source = open_image(data)
-        size = turned_size((source.height, source.width), source.orientation)
+        size = turned_size((source.height, source.width), source.orientation if turn else 1)
         return Appearance(source.format, *size, _special(source, data, decode))
     except RejectedImage:  # Decoding it will say why.
         header = probe(data)
         return Appearance(*header) if header else None
+
+
+def says_to_turn(data: bytes) -> bool:
+    """Whether a viewer would turn or mirror the file's pixels."""
+    with suppress(RejectedImage):
+        return open_image(data).orientation != 1
+    return False
 
 
 def describe_special(kind: str) -> str:

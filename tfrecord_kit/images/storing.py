@@ -138,10 +138,13 @@ def decode_pixels(
     *,
     crop: Crop | None = None,
     value_range: ValueRange | None = None,
+    turn: bool = True,
 ) -> Pixels:
     """An image file's pixels as a viewer shows them, upright and in sRGB, or RejectedImage."""
     source = open_image(data)
     source.value_range = value_range
+    if not turn:
+        source.exif_orientation = source.text_orientation = None
     return _with_channels(resizing.render(source, crop), channels)
 
 

@@ -16,6 +16,7 @@ from tests.support.spatial import (
 from tfrecord_kit import open_dataset
 from tfrecord_kit.checking.inspect.overlays import colour_of
 from tfrecord_kit.errors import DataError, DataWarning
+from tfrecord_kit.images import decode_pixels
 
 MASK_KEY = "image/segmentation/class/encoded"
 
@@ -67,14 +68,40 @@ def test_a_class_comes_before_boxes_unless_their_key_is_named(tmp_path):
     assert open_dataset(tmp_path, label_key="image/object/class/label").task == "detection"
 
 
-def test_an_image_is_not_turned_away_from_its_boxes(tmp_path):
-    photo = saved(np.dstack([painted(SCENES[2]) * 100] * 3), "jpeg", exif=exif_with(3))
-    folder_of(tmp_path, [object_detection(SCENES[2]) | {"image/encoded": photo}])
+def turned_photos(folder, record_of, orientation, other_format):
+    pixels = np.dstack([painted(SCENES[2]) * 100] * 3)
+    files = saved(pixels, "jpeg", exif=exif_with(orientation)), saved(pixels, other_format)
+    return folder_of(folder, [record_of(SCENES[2]) | {"image/encoded": file} for file in files])
 
-    (example,) = open_dataset(tmp_path).examples("train")
 
-    x1, y1, x2, y2 = example["boxes"][0].round().astype(int)
-    assert example["image"][y1:y2, x1:x2].mean() > 180
+def assert_as_stored(images):
+    assert len(images) == 2
+    for image in images:
+        np.testing.assert_array_equal(image[..., 0] > 100, painted(SCENES[2]) > 0)
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+@pytest.mark.parametrize("other_format", ["png", "bmp"])
+@pytest.mark.parametrize(("record_of", "orientation"), [(object_detection, 3), (deeplab, 6)])
+def test_a_photo_is_not_turned_away_from_its_annotations(
+    tmp_path, record_of, orientation, other_format, adopted
+):
+    turned_photos(tmp_path, record_of, orientation, other_format)
+    if adopted:
+        run_json("adopt", tmp_path)
+    data = open_dataset(tmp_path)
+
+    assert_as_stored([example["image"] for example in data.examples("train")])
+    assert_as_stored(next(iter(data.eval_arrays("train", batch_size=2, image_size=SIZE)))[0])
+
+
+def test_an_exported_photo_does_not_say_to_turn_it_away_from_its_boxes(tmp_path):
+    folder = turned_photos(tmp_path / "records", object_detection, 3, "png")
+
+    run_json("export", folder, tmp_path / "out")
+
+    files = [file for file in (tmp_path / "out").rglob("*") if file.suffix in (".jpg", ".png")]
+    assert_as_stored([decode_pixels(file.read_bytes()) for file in files])
 
 
 def test_datasets_join_by_class_name_with_room_for_the_most_boxes(tmp_path):

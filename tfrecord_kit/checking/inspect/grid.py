@@ -140,7 +140,7 @@ def pixels_of(checked: CheckedRecord, schema: RecordSchema) -> Pixels:
         return np.frombuffer(image, np.uint8).reshape(*checked.header[1:3], -1)
     if schema.image.all_plain:
         return schema.decode(image)
-    return decode_pixels(image, value_range=schema.image.value_range)
+    return decode_pixels(image, value_range=schema.image.value_range, turn=schema.turns_images)
 
 
 def tile_of(pixels: Pixels, caption: str) -> Tile:

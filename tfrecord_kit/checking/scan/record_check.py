@@ -198,7 +198,7 @@ def _check_image(
             raise BadRecordError(f"has {len(image):,} bytes of pixels, not {expected:,}")
         header = Appearance("raw", *size)
     elif inferred.holds_images:
-        header = _check_file(image, feature, needs_header, decodes)
+        header = _check_file(image, schema, needs_header, decodes)
     if header and size and (found := (header.height, header.width)) != size:
         may_be_turned = not (feature.all_plain or feature.is_raw)
         if not (may_be_turned and found[::-1] == size):
@@ -206,8 +206,10 @@ def _check_image(
     return image, header
 
 
-def _check_file(data: bytes, image: Image, needs_header: bool, decodes: bool) -> Appearance | None:
-    found = sniff_format(data)
+def _check_file(
+    data: bytes, schema: RecordSchema, needs_header: bool, decodes: bool
+) -> Appearance | None:
+    image, found = schema.image, sniff_format(data)
     if found is None:
         raise BadRecordError("holds no image in any known format")
     if found not in image.formats and "any" not in image.formats:
@@ -215,7 +217,7 @@ def _check_file(data: bytes, image: Image, needs_header: bool, decodes: bool) ->
     if not needs_header:
         return None
     if decodes and not image.all_plain:
-        header = appearance_of(data)
+        header = appearance_of(data, turn=schema.turns_images)
     else:
         header = Appearance(*probed) if (probed := probe(data)) else None
     if header is None:

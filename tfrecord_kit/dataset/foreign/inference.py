@@ -125,7 +125,7 @@ def appearances_in(
             image = schema.image.read(features)
             if not isinstance(image, bytes):
                 found.append(Appearance("raw", *image.shape[:2]))
-            elif appearance := appearance_of(image, decode=decode):
+            elif appearance := appearance_of(image, decode=decode, turn=schema.turns_images):
                 found.append(appearance)
     return found
 

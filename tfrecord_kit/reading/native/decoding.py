@@ -186,7 +186,7 @@ class NativeDecoder:
             image = bytes(data[slice(*spans[n])])
             if all_plain:
                 heights[n], widths[n] = (probe(image) or ("", 0, 0))[1:]
-            elif appearance := appearance_of(image, decode=False):
+            elif appearance := appearance_of(image, decode=False, turn=self._schema.turns_images):
                 heights[n], widths[n] = appearance.height, appearance.width
                 if appearance.special:
                     kinds[n], headers["is_taken"][n] = OTHER, False
