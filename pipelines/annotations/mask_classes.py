@@ -10,6 +10,7 @@ from pipelines.labels.class_names import clean_class_name
 from tfrecord_kit.errors import DataError, option
 
 BACKGROUND = "background"
+_MAX_STEPS = 32
 _IGNORED_NAMES = ("ignore", "ignored", "void")
 _RGB = r"\(?(?P<r>\d{1,3})[\s,;]+(?P<g>\d{1,3})[\s,;]+(?P<b>\d{1,3})\)?"
 _COLOUR = rf"(?:{_RGB}|#(?P<hex>[0-9a-fA-F]{{6}}))"
@@ -83,7 +84,7 @@ def find_mask_classes(masks: Collection[MaskValues], lines: Sequence[str]) -> Ma
         return MaskClasses({dark: 0, light: WHITE}, dict(by_level))
     if not (named or lines):
         _check_unnamed(masks)
-        unnamed = sorted(found if is_coloured else found - {WHITE})
+        unnamed = sorted(found if is_coloured or _are_spread(found) else found - {WHITE})
         named = {value: str(_source_id(value, is_coloured)) for value in unnamed}
     if not is_coloured:
         named = {WHITE: None} | named
@@ -128,6 +129,14 @@ def _are_black_and_white(
     is_open = len(named) <= 2 and None not in named.values() and max(found, default=0) >= 128
     grey = [mask for mask in masks if {*mask.numbers} - {0, WHITE}]
     return is_open and all(mask.is_soft for mask in grey)
+
+
+def _are_spread(levels: set[int]) -> bool:
+    """Whether a few classes have even steps from black to white, such as 0, 128 and 255."""
+    steps = len(levels) - 1
+    return 1 < steps < _MAX_STEPS and all(
+        abs(level - n * WHITE / steps) <= 1 for n, level in enumerate(sorted(levels))
+    )
 
 
 def _two_names(names: Sequence[str]) -> tuple[str, str]:

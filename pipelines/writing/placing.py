@@ -100,6 +100,8 @@ def _place_boxes(
     is_sound = (overhang <= _MAX_OVERHANG * sides).all(1) & (boxes[:, :2] <= boxes[:, 2:]).all(1)
     for box in boxes[~is_sound]:
         raise _misfit("It has a box from ({:g}, {:g}) to ({:g}, {:g})".format(*box), drawn_on)
+    if not source.are_shares and given.max(initial=0) <= 1 + _ROUNDING and (given % 1).any():
+        raise _misfit("Its boxes all lie in one pixel, as shares of its sides would", drawn_on)
     boxes = boxes.clip(0, sides)
     if turn != 1:
         x1, y1, x2, y2 = boxes.T

@@ -355,3 +355,26 @@ def test_width_and_height_beside_w_and_h_are_the_images():
     objects = BoxColumns(LabelFile(path="boxes.csv"), header).objects([row])
 
     assert (objects.corners().tolist(), objects.size) == ([list(BOX)], (40, 60))
+
+
+@pytest.mark.parametrize(
+    ("levels", "classes"),
+    [((0, 128, 255), 3), ((0, 85, 170, 255), 4), ((0, 1, 255), 2), ((0, 7, 26, 255), 3)],
+)
+def test_white_is_a_class_where_it_ends_even_steps(levels, classes):
+    stripes = np.tile(np.uint8(levels).repeat(10), (10, 1))
+
+    found = find_mask_classes([values_in(read_mask(picture(stripes), "a"), "a")], ())
+
+    assert [*found.source_ids.values()] == [*levels[:classes]]
+
+
+def test_shares_where_pixels_belong_reject_their_image(tmp_path):
+    files = {"train/0.jpg": photo(0), "train/a.json": coco_json(["0.jpg"])}
+    files["train/1.jpg"] = photo(1)
+    files["train/b.json"] = coco_json(["1.jpg"], bbox=[0.2, 0.2, 0.3, 0.4])
+
+    shard_coco(unpacked(tmp_path / "src", files), tmp_path / "out", max_rejects=1.0)
+
+    assert [*stored(tmp_path / "out")] == ["train/0.jpg"]
+    assert "lie in one pixel" in (tmp_path / "out" / "rejects.jsonl").read_text()
