@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from tfrecord_kit.common.text import plural
 
-# A sign starts a formula too, but -1 and @home call nothing, so they stay as they are.
-_FORMULA = re.compile(r"=|[-+@][^(|!]*[(|!]")
+# A sign starts a formula too, but -1 and @home compute nothing, so they stay as they are.
+_FORMULA = re.compile(r"=|[-+@][^(|!]*[(|!]|[-+][\d. ]+([-+*/^][\d. ]+)+$")
 
 
 def as_text(cell: str) -> str:

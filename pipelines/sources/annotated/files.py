@@ -113,6 +113,9 @@ class Files:
         name = class_name(name).replace("\\", "/")
         split = split or split_of(near)
         found = next(filter(None, map(self._by_key.get, _keys_of(name))), [])
+        if split == "train" and split_of(name) != "test":
+            # Splits number their images alike, so a missing one may have a namesake there.
+            found = [id for id in found if split_of(id) != "test"]
         if len(found) < 2:
             return next(iter(found), None)
 

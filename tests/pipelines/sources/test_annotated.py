@@ -378,3 +378,12 @@ def test_shares_where_pixels_belong_reject_their_image(tmp_path):
 
     assert [*stored(tmp_path / "out")] == ["train/0.jpg"]
     assert "lie in one pixel" in (tmp_path / "out" / "rejects.jsonl").read_text()
+
+
+def test_a_missing_training_image_is_not_taken_from_test(tmp_path):
+    files = {"train/0.jpg": photo(0), "test/1.jpg": photo(1)}
+    files["train/_annotations.coco.json"] = coco_json(["0.jpg", "1.jpg"], ((1, "fig"),))
+
+    summary = shard_coco(unpacked(tmp_path / "fruit", files), tmp_path / "out")
+
+    assert (summary.splits["train"].num_examples, summary.rejected_by_reason) == (1, {"missing": 1})
