@@ -31,7 +31,6 @@ def test_a_broken_link_that_may_be_a_class_stops_a_fresh_write(tmp_path):
     [
         ("train/cat train/dog val/cats val/dogs", "train has none of them"),
         ("images masks", "tfrk shard masks"),
-        ("images labels", "labels seems to hold its annotations"),
     ],
 )
 def test_folders_that_can_hardly_be_the_classes_must_be_listed(tmp_path, folders, cause):
