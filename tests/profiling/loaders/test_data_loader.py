@@ -1,7 +1,6 @@
 """Real DataLoaders. No test depends on what the clock said."""
 
 import dataclasses
-import multiprocessing
 import pickle
 import random
 
@@ -121,7 +120,7 @@ def moves(*transforms):
 @pytest.mark.parametrize(
     "workers", [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}]
 )
-def test_stages_have_the_users_names_and_no_worker_is_left(workers):
+def test_stages_have_the_users_names_and_no_worker_is_left(workers, new_children):
     photos = Photos(Flip(), Compose(shrink, to_float), Flip())
     dataset = Subset(ConcatDataset([photos, Photos(Flip(), shrink, to_float)]), range(12))
 
@@ -130,10 +129,10 @@ def test_stages_have_the_users_names_and_no_worker_is_left(workers):
     assert names[0] == "load(Photos)"
     assert names[1:5] == ["Flip", "shrink", "to_float", "Flip (2)"]
     assert names[5:] == ["collate(stack)", "worker overhead"][: 1 + bool(workers)]
-    assert not multiprocessing.active_children()
+    assert not new_children()
 
 
-def test_spawned_workers_report_their_stages_and_memory():
+def test_spawned_workers_report_their_stages_and_memory(new_children):
     loader = DataLoader(
         Photos(shrink), 4, num_workers=1, multiprocessing_context="spawn", persistent_workers=True
     )
@@ -144,7 +143,7 @@ def test_spawned_workers_report_their_stages_and_memory():
 
     assert "shrink" in subject._copy.stage_times()
     assert timed.peak_memory > alone.peak_memory + 50e6
-    assert not multiprocessing.active_children()
+    assert not new_children()
 
 
 def test_an_iterable_dataset_is_set_up_by_its_worker_init_fn():
@@ -168,14 +167,14 @@ def test_the_users_loader_dataset_and_random_state_are_left_as_they_were():
     assert state() == before
 
 
-def test_the_users_persistent_workers_go_on_working():
+def test_the_users_persistent_workers_go_on_working(new_children):
     loader = DataLoader(Photos(), 4, num_workers=1, persistent_workers=True)
     assert len(list(loader)) == 2
-    workers = multiprocessing.active_children()
+    workers = new_children()
 
     stage_names(loader)
 
-    assert multiprocessing.active_children() == workers
+    assert new_children() == workers
     assert len(list(loader)) == 2
 
 
@@ -196,11 +195,11 @@ def broken(image):
     raise ValueError("no such colour")
 
 
-def test_a_failure_in_a_worker_is_quoted_with_its_line():
+def test_a_failure_in_a_worker_is_quoted_with_its_line(new_children):
     with pytest.raises(DataError, match=r"test_data_loader.py:\d+: ValueError: no such colour"):
         profile(DataLoader(Photos(broken), 4, num_workers=1), seconds=900)
 
-    assert not multiprocessing.active_children()
+    assert not new_children()
 
 
 def test_a_shrinking_transform_goes_ahead_of_those_that_keep_the_shape():

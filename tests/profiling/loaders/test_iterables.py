@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import multiprocessing
 import sys
 import threading
 from types import SimpleNamespace
@@ -97,7 +96,7 @@ def test_our_own_arrays_are_an_iterable_like_any_other(tmp_path):
     assert set(threading.enumerate()) <= threads
 
 
-def test_grains_workers_are_counted_and_stopped():
+def test_grains_workers_are_counted_and_stopped(new_children):
     grain = pytest.importorskip("grain")
     dataset = grain.MapDataset.source(np.zeros((8, 8, 8, 3), np.uint8)).repeat().batch(4)
     workers = grain.multiprocessing.MultiprocessingOptions(num_workers=1)
@@ -106,7 +105,7 @@ def test_grains_workers_are_counted_and_stopped():
     result = profile(batches, seconds=900)
 
     assert "counted as 4" in result.notes[0]
-    assert not multiprocessing.active_children()
+    assert not new_children()
 
 
 @pytest.mark.parametrize("shape", [(10, 8, 6, 3), (10, 3, 8, 6)])
