@@ -231,10 +231,16 @@ def _deliver_rows(work: Any, lane: Any, job: Any, image: Pixels) -> None:
     if lane.is_wide:
         colour.extend_edges(lane)
     while lane.next_row < min(end, lane.bottom):
-        at = lane.next_row % lane.pixel_rows * lane.pixel_stride
-        colour.convert_row(lane, lane.next_row, channels, lane.pixels, at)
-        if lane.is_whole:
-            simd.copy(flat, lane.next_row * stride, lane.pixels, 0, lane.right * channels)
+        y = lane.next_row
+        # What a row writes past its end is overwritten later, but mustn't leave the image.
+        if lane.is_whole and (y + 1) * stride + MARGIN <= len(flat):
+            colour.convert_row(lane, y, channels, flat, y * stride)
+        else:
+            colour.convert_row(
+                lane, y, channels, lane.pixels[:], y % lane.pixel_rows * lane.pixel_stride
+            )
+            if lane.is_whole:
+                simd.copy(flat, y * stride, lane.pixels, 0, lane.right * channels)
         lane.next_row += 1
     if not lane.is_whole and job.resamples:
         ring = resampling.Ring(lane.pixels[:], lane.pixel_stride, lane.pixel_rows, lane.left)
