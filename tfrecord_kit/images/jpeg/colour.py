@@ -5,8 +5,8 @@ from typing import Any
 from numpy import int16, int32, uint8
 
 from tfrecord_kit.common import simd
+from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.simd import Vector, astype, inlined, load, read, store, subroutine
-from tfrecord_kit.images.jpeg.headers import Bytes
 from tfrecord_kit.images.jpeg.idct import level
 from tfrecord_kit.images.jpeg.workspace import MARGIN, SAMPLE_ROWS
 

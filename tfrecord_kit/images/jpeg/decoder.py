@@ -13,12 +13,13 @@ from numpy import int64, uint8
 from numpy.typing import NDArray
 
 from tfrecord_kit.common import simd
+from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.kernels import kernel
 from tfrecord_kit.common.simd import inlined, read, store, subroutine
 from tfrecord_kit.images import resampling
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.jpeg import colour, huffman, idct, markers
-from tfrecord_kit.images.jpeg.headers import HEADER, Bytes
+from tfrecord_kit.images.jpeg.headers import HEADER
 from tfrecord_kit.images.jpeg.workspace import LANES, MARGIN, MAX_COLUMNS, RUN, workspace
 from tfrecord_kit.images.programs import Program, run_one
 

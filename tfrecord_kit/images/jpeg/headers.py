@@ -10,11 +10,10 @@ import numpy as np
 from numpy import int64, uint8
 from numpy.typing import NDArray
 
+from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.kernels import kernel
 from tfrecord_kit.common.simd import inlined, read, subroutine
 from tfrecord_kit.images.jpeg import markers
-
-Bytes = NDArray[uint8]
 
 # Positions count from the start of the buffer that holds the files.
 HEADER = np.dtype(

@@ -18,9 +18,10 @@ import numpy as np
 from numpy import uint16
 
 from tfrecord_kit.common import simd
+from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.simd import inlined, load, read, shift_right, store, subroutine
 from tfrecord_kit.images.jpeg import markers
-from tfrecord_kit.images.jpeg.headers import Bytes, count_codes
+from tfrecord_kit.images.jpeg.headers import count_codes
 from tfrecord_kit.images.jpeg.workspace import (
     FIRST_TABLE,
     IDLE_TABLE,

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.common.kernels import kernel
-from tfrecord_kit.images.jpeg.headers import Bytes
 
 _SIGNATURE, _END = int.from_bytes(b"\x89PNG"), int.from_bytes(b"IEND")
 _PLAIN_CHUNKS = tuple(
