@@ -43,7 +43,7 @@ def native_batches(dataset: Path | str, work: Work) -> Stream:
 
 
 def graph_batches(dataset: Path | str, work: Work) -> Stream:
-    return _stream("ours.reader:batches", dataset=dataset, engine="graph", **work)
+    return _stream("ours.reader:graph_batches", dataset=dataset, **work)
 
 
 def in_the_step(dataset: Path, work: Work) -> Stream:

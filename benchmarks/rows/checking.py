@@ -29,7 +29,9 @@ def _verify(context: Context) -> dict[str, Contender]:
     ours = [TFRK, "verify", folder, "--json"]
     theirs = [sys.executable, "-m", "benchmarks.contenders.tensorflow.bare_pass", folder]
     return {
-        "ours": Command(ours, check=reads_all(lambda printed: json.loads(printed)["records"])),
+        "ours": Command(
+            ours, check=reads_all(lambda printed: json.loads(printed)["records"]), warm_up_run=True
+        ),
         _PEER: Command(theirs, check=reads_all(int)),
     }
 

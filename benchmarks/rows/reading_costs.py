@@ -37,7 +37,7 @@ def _new_process(context: Context) -> dict[str, Contender]:
     return {
         "ours": program("arrays", env={"NUMBA_CACHE_DIR": str(kept)}, warm_up_run=True),
         _NOTHING_CACHED: program("arrays", env={"NUMBA_CACHE_DIR": str(emptied)}, output=emptied),
-        "ours, graph": program("batches"),
+        "ours, graph": program("graph_batches"),
     }
 
 
@@ -64,7 +64,7 @@ def _huge_index(context: Context) -> dict[str, Contender]:
     shards = context.sized(10_000, smoke=20)
     datasets.run_apart("benchmarks.inputs.synthetic:write_hollow_dataset", folder, shards)
     work = {"batch_size": 1024, "image_size": 192}
-    return {"ours, graph": _cost("seconds_to_open", folder, work)}
+    return {"ours, graph": replace(_cost("seconds_to_open", folder, work), warm_up_call=True)}
 
 
 def _memory(context: Context, *, name: str, engine: str) -> dict[str, Contender]:

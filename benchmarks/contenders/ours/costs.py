@@ -11,7 +11,7 @@ from benchmarks.harness.worker import consume, peak_resident_bytes
 from benchmarks.inputs.datasets import train_shards
 from tfrecord_kit import Shuffle, open_dataset
 
-_READERS = {"native": reader.arrays, "graph": reader.batches}
+_READERS = {"native": reader.arrays, "graph": reader.graph_batches}
 _WINDOWS_HELD = 2
 
 
@@ -25,7 +25,7 @@ def seconds_to_first_batch(dataset: str, *, engine: str, **options: Any) -> dict
 def seconds_to_open(dataset: str, **options: Any) -> dict[str, float]:
     """Until an iterator stands ready. It reads no record, so the shards may be hollow."""
     started = time.perf_counter()
-    pipeline = reader.batches(dataset, **options)
+    pipeline = reader.graph_batches(dataset, **options)
     iter(pipeline)
     seconds = time.perf_counter() - started
     return {"value": seconds, "graph_bytes": len(pipeline._as_serialized_graph().numpy())}

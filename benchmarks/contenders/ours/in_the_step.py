@@ -14,6 +14,6 @@ from trainers.planning.augmentation import divide_augmentation
 def batches(dataset: str, *, augment: list[str], **options: Any) -> Iterator[tuple[Any, Any]]:
     augmentation = divide_augmentation(augment, where="device")
     in_training_step = tf.function(partial(augment_in_step, augmentation.on_device, 0))
-    plain = reader.batches(dataset, augment=augmentation.on_host, **options)
+    plain = reader.graph_batches(dataset, augment=augmentation.on_host, **options)
     for step, (images, labels) in enumerate(plain):
         yield in_training_step(images, tf.constant(step, tf.int64)), labels

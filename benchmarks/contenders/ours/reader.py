@@ -24,3 +24,7 @@ def eval_arrays(dataset: str, **options: Any) -> Any:
 
 def batches(dataset: str, **options: Any) -> Any:
     return open_dataset(dataset).train_batches(seed=0, **options)
+
+
+def graph_batches(dataset: str, **options: Any) -> Any:
+    return batches(dataset, engine="graph", **options)
