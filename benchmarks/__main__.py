@@ -10,7 +10,7 @@ import click
 
 from benchmarks.harness.context import CHECKOUT, BenchmarkError, Context
 from benchmarks.harness.rounds import Row, measure
-from benchmarks.reports import results, tables
+from benchmarks.reports import manual, results, tables
 from benchmarks.rows import all_rows
 from tfrecord_kit.cli.output import remark, show_table
 
@@ -117,9 +117,9 @@ def _write_reports(out: Path, *, docs: bool) -> None:
     if draw_chart(merged, out / "chart.svg"):
         remark(f"Wrote {out / 'chart.svg'}")
     if docs:
-        shown = tables.update_manual(merged, _MANUAL, names=rows)
+        manual.update_manual(merged, _MANUAL)
         draw_chart(merged, _MANUAL.with_suffix(".svg"))
-        missing = rows.keys() - shown
+        missing = rows.keys() - {result.row.name for result in merged}
         remark(f"Wrote {_MANUAL}" + f", which lacks {', '.join(sorted(missing))}" * bool(missing))
 
 

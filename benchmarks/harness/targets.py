@@ -1,8 +1,9 @@
 """What a row must show, and whether its samples do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from benchmarks.harness.samples import Samples, median
+from benchmarks.harness.samples import Sample, Samples, median
 from tfrecord_kit.common.text import format_bytes
 
 
@@ -17,6 +18,12 @@ class Verdict:
 
 def is_rate(unit: str) -> bool:
     return unit.endswith("/s")
+
+
+def speedup(turns: Sequence[Sample], rivals_turns: Sequence[Sample], unit: str) -> float:
+    """How many times as fast as the rival a contender is, by their medians."""
+    ratio = median(turns) / median(rivals_turns)
+    return ratio if is_rate(unit) else 1 / ratio
 
 
 def format_figure(value: float, unit: str) -> str:
@@ -35,16 +42,18 @@ class Speedup:
     at_least: float | None = None
     aim: float | None = None
 
+    @property
+    def rivals(self) -> tuple[str, ...]:
+        return (self.over,) if isinstance(self.over, str) else self.over
+
     def judge(self, samples: Samples, unit: str) -> Verdict | None:
-        rivals = (self.over,) if isinstance(self.over, str) else self.over
-        if not {self.of, *rivals} <= samples.keys():
+        if not {self.of, *self.rivals} <= samples.keys():
             return None
-        sign = 1 if is_rate(unit) else -1
         ratio, rival = min(
-            ((median(samples[self.of]) / median(samples[name])) ** sign, name) for name in rivals
+            (speedup(samples[self.of], samples[name], unit), name) for name in self.rivals
         )
         return Verdict(
-            claim=f"{self.of} against {rival}" + ", the best peer" * (len(rivals) > 1),
+            claim=f"{self.of} against {rival}" + ", the best peer" * (len(self.rivals) > 1),
             measured=f"{ratio:.2f}×",
             target="" if self.at_least is None else f"≥ {self.at_least:g}×",
             aim="" if self.aim is None else f"{self.aim:g}×",
@@ -60,12 +69,14 @@ class Slowdown:
     over: str
     at_most: float
 
+    @property
+    def rivals(self) -> tuple[str, ...]:
+        return (self.over,)
+
     def judge(self, samples: Samples, unit: str) -> Verdict | None:
         if not {self.of, self.over} <= samples.keys():
             return None
-        ratio = (median(samples[self.of]) / median(samples[self.over])) ** (
-            -1 if is_rate(unit) else 1
-        )
+        ratio = speedup(samples[self.over], samples[self.of], unit)
         return Verdict(
             claim=f"time of {self.of} over {self.over}",
             measured=f"{ratio:.2f}×",
@@ -84,13 +95,17 @@ class Limit:
     at_least: float | None = None
     aim: float | None = None
 
+    @property
+    def figure_name(self) -> str:
+        return self.figure.removesuffix("_bytes").replace("_", " ")
+
     def judge(self, samples: Samples, unit: str) -> Verdict | None:
         if self.of not in samples:
             return None
         claim = self.of
         if self.figure != "value":
             unit = "bytes" if self.figure.endswith("_bytes") else ""
-            claim += ": " + self.figure.removesuffix("_bytes").replace("_", " ")
+            claim += f": {self.figure_name}"
         # Memory runs out on the worst turn, not on the median one.
         turns = samples[self.of]
         worst = max(turn.figure(self.figure) for turn in turns)

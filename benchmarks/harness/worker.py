@@ -33,8 +33,9 @@ def stream_answers(
     """Answers once when loaded, once when warm, and then after each turn."""
     yield {}
     iterator = iter(batches)
-    description = _describe(iterator, min(warm_up_images, _INSPECTED_IMAGES))
-    consume(iterator, seconds=warm_up_seconds, images=warm_up_images)
+    inspected = min(warm_up_images, _INSPECTED_IMAGES)
+    description = _describe(iterator, inspected)
+    consume(iterator, seconds=warm_up_seconds, images=warm_up_images - inspected)
     yield {}
     while True:
         # What was ready or half done when the process stopped arrives before the clock starts.

@@ -19,7 +19,7 @@ _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, 
 
 def draw_chart(results: Sequence[Result], path: Path) -> bool:
     """Draws nothing, and returns False, if no row has a peer."""
-    races = [r for r in results if any(isinstance(t, Speedup) for t in r.row.targets)]
+    races = [result for result in results if _has_a_peer(result)]
     if not races:
         return False
     pairs = [races[first : first + 2] for first in range(0, len(races), 2)]
@@ -40,13 +40,24 @@ def draw_chart(results: Sequence[Result], path: Path) -> bool:
     return True
 
 
+def _has_a_peer(result: Result) -> bool:
+    return any(
+        isinstance(target, Speedup) and _is_ours(target.of) and not _is_ours(target.rivals[0])
+        for target in result.row.targets
+    )
+
+
+def _is_ours(contender: str) -> bool:
+    return contender.startswith("ours")
+
+
 def _draw_panel(axes: Axes, race: Result, most_bars: int) -> None:
     power = 1 if is_rate(race.row.unit) else -1
     longest = 0.0
     for place, (name, turns) in enumerate(race.samples.items()):
         speeds = [turn.value**power for turn in turns]
         longest = max(longest, *speeds)
-        axes.barh(place, median(turns) ** power, color=_OURS if name.startswith("ours") else _PEER)
+        axes.barh(place, median(turns) ** power, color=_OURS if _is_ours(name) else _PEER)
         axes.hlines(place, min(speeds), max(speeds), color="black", linewidth=0.8)
         label = format_figure(median(turns), race.row.unit)
         if race.row.unit == "s" and turns[0].images:  # The bar shows a speed, so say it first.

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -6,8 +7,9 @@ import pytest
 from benchmarks.harness.rounds import Row
 from benchmarks.harness.samples import Sample, median, spread
 from benchmarks.harness.targets import Limit, Slowdown, Speedup
-from benchmarks.reports import results, tables
+from benchmarks.reports import results
 from benchmarks.reports.chart import draw_chart
+from benchmarks.reports.manual import update_manual
 
 
 def turns(*values, peak=1000):
@@ -84,33 +86,49 @@ def test_rows_that_ran_apart_are_merged_and_a_rerun_replaces_its_row(tmp_path):
     }
 
 
-def test_the_manual_gets_new_tables_and_keeps_its_prose(tmp_path):
-    page = tmp_path / "benchmarks.md"
+def manual_of(measured, folder):
+    page = folder / "benchmarks.md"
     page.write_text("Before\n<!-- results -->\nstale\n<!-- end of results -->\nAfter\n")
+    update_manual(measured, page)
+    return page.read_text()
 
-    tables.update_manual([race("a", [3000], [2000])], page, names=["a"])
 
-    text = page.read_text()
-    assert "| Race a (`a`) | ours against peer | 1.50× | ≥ 2× |  | MISSED |" in text
+def test_the_manual_gets_a_new_table_and_keeps_its_prose(tmp_path):
+    text = manual_of([race("a", [2700, 3000, 3300], [2000])], tmp_path)
+
+    line = "| Race a (`a`) | ours | 3,000/s ±10%, 1.0 KB | **1.50×** peer (2,000/s, 1.0 KB) |"
+    assert line in text.splitlines()
     assert "stale" not in text
     assert text.startswith("Before\n")
     assert text.endswith("After\n")
 
 
-def test_a_row_that_was_not_run_again_keeps_its_figures_and_its_date(tmp_path):
-    page, whole = tmp_path / "page.md", tmp_path / "whole.md"
-    for file in (page, whole):
-        file.write_text("<!-- results -->\n<!-- end of results -->\n")
-    old = [replace(race(name, [1, 2], [4]), day="2001-01-01") for name in ("a", "b", "gone")]
-    rerun = replace(race("a", [9], [1]), day="2002-02-02")
-    tables.update_manual(old, page, names=["a", "b", "gone"])
+def test_each_of_our_contenders_gets_a_line_and_a_peers_figures_stand_once(tmp_path):
+    targets = (
+        Speedup(over=("slow", "quick"), at_least=9),
+        Limit(figure="largest_process_bytes", at_most=1),
+        Slowdown(of="ours, too", over="slow", at_most=1),
+    )
+    row = Row(name="w", title="Write", unit="s", contenders=dict, targets=targets)
+    samples = {"ours": turns(2), "ours, too": turns(16), "slow": turns(8), "quick": turns(3)}
 
-    shown = tables.update_manual([rerun], page, names=["a", "b", "never"])
+    text = manual_of([results.result_of(row, samples)], tmp_path)
 
-    tables.update_manual([rerun, old[1]], whole, names=["a", "b"])
-    assert shown == ["a", "b"]
-    assert page.read_text() == whole.read_text()
-    assert f"Measured on 2001-01-01: {rerun.machine}. Rows: `b`." in page.read_text()
+    assert [line for line in text.splitlines() if "ours" in line] == [
+        "| Write (`w`) | ours | 2 s, 1.0 KB, largest process 1.0 KB "
+        "| **1.50×** quick (3 s, 1.0 KB); **4.00×** slow (8 s, 1.0 KB) |",
+        "|  | ours, too | 16 s, 1.0 KB | **0.50×** slow |",
+    ]
+    assert not re.search(r"target|\baim|verdict|MISSED|[≥≤]", text)
+
+
+def test_the_manual_names_the_rows_that_ran_on_another_day(tmp_path):
+    days = {"a": "2001-01-01", "b": "2002-02-02", "c": "2002-02-02"}
+    measured = [replace(race(name, [1], [1]), day=day, machine="M") for name, day in days.items()]
+
+    text = manual_of(measured, tmp_path)
+
+    assert "Measured on 2002-02-02: M.\n\n`a` ran on 2001-01-01: M.\n" in text
 
 
 def test_the_chart_labels_each_bar_with_its_median(tmp_path):

@@ -179,5 +179,6 @@ def test_an_unknown_row_is_met_with_the_names_of_the_rows():
 
 def test_the_manual_describes_every_row():
     manual = (Path(__file__).parents[2] / "docs" / "benchmarks.md").read_text(encoding="utf-8")
+    prose = manual.partition("<!-- end of results -->")[2]
 
-    assert [name for name in all_rows() if f"| `{name}` |" not in manual] == []
+    assert [name for name in all_rows() if f"`{name}`" not in prose] == []
