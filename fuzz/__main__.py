@@ -19,9 +19,14 @@ _MODULE_OF = {
 }
 
 
-@click.command()
-@click.argument("checks", nargs=-1, type=click.Choice(list(_MODULE_OF)))
-@click.option("--seconds", type=click.IntRange(1), default=600, help="Of CPU, for each check.")
+@click.command(epilog=f"The checks are {', '.join(_MODULE_OF)}.")
+@click.argument("checks", nargs=-1)
+@click.option(
+    "--seconds",
+    type=click.IntRange(1),
+    default=600,
+    help="Of CPU, for each check. Importing and compiling come on top.",
+)
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -29,7 +34,12 @@ _MODULE_OF = {
     help="Keeps each check's corpus, log and findings.",
 )
 def main(checks: tuple[str, ...], seconds: int, out: Path) -> None:
-    """Fuzz CHECKS, or all of them. The exit status is 1 after a crash or a hang."""
+    """Fuzz CHECKS, or all of them. The exit status is 1 after a crash or a hang.
+
+    Checks joined by a plus, as in legend+slices, share their time, and each gets every input.
+    """
+    if unknown := {name for each in checks for name in each.split("+")} - _MODULE_OF.keys():
+        raise click.BadParameter(f"there is no check {min(unknown)!r}.", param_hint="CHECKS")
     with ThreadPoolExecutor(usable_cores()) as pool:
         passed = list(pool.map(lambda name: _fuzz(name, seconds, out / name), checks or _MODULE_OF))
     sys.exit(not all(passed))
@@ -39,8 +49,8 @@ def _fuzz(name: str, seconds: int, folder: Path) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "log.txt"
     with log.open("wb") as stream:
-        arguments = [_MODULE_OF[name], name, str(seconds), str(folder)]
-        command = [sys.executable, "-m", "fuzz.engine", *arguments]
+        checks = (f"{_MODULE_OF[each]}:{each}" for each in name.split("+"))
+        command = [sys.executable, "-m", "fuzz.engine", str(seconds), str(folder), *checks]
         status = subprocess.run(command, stderr=stream, check=False).returncode
     if status:
         print(f"{name} FAILED. The tracebacks are in {log}.", flush=True)

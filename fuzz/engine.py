@@ -1,4 +1,4 @@
-"""Runs one check under atheris. Checks that shared a run would starve each other of inputs."""
+"""Runs a check under atheris, or several that each get every input."""
 
 import importlib
 import os
@@ -42,25 +42,29 @@ def _raise_hang(*_: object) -> NoReturn:
 class Campaign:
     """Goes on after a finding. Its clock is the CPU's, so a busy machine gets as much done."""
 
-    def __init__(self, check: Check, seconds: int, folder: Path) -> None:
+    def __init__(self, checks: list[Check], seconds: int, folder: Path) -> None:
         from tfrecord_kit.errors import DataError, OptionError  # Late, so that it is traced.
 
-        self._check, self._folder, self._refusals = check, folder, (DataError, OptionError)
+        self._folder, self._refusals = folder, (DataError, OptionError)
+        self._seconds_in = dict.fromkeys(checks, 0.0)
         self._end = time.process_time() + seconds
         self._runs = 0
         self._findings: dict[tuple[object, ...], str] = {}
+        print(f"{folder.name}: began after {time.process_time():.0f} s of CPU", flush=True)
 
     def __call__(self, data: bytes) -> None:
-        if time.process_time() > self._end:
-            self._finish()
-        signal.setitimer(signal.ITIMER_PROF, _HANG_CPU_SECONDS)
-        try:
-            self._check(data, self._folder / "files")
-        except self._refusals:
-            pass
-        except (Exception, Hang) as error:
-            self._keep(error, data)
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        for check in self._seconds_in:
+            if (start := time.process_time()) > self._end:
+                self._finish()
+            signal.setitimer(signal.ITIMER_PROF, _HANG_CPU_SECONDS)
+            try:
+                check(data, self._folder / "files" / name_of(check))
+            except self._refusals:
+                pass
+            except (Exception, Hang) as error:
+                self._keep(error, data)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+            self._seconds_in[check] += time.process_time() - start
         self._runs += 1
 
     def _keep(self, error: BaseException, data: bytes) -> None:
@@ -73,38 +77,43 @@ class Campaign:
             print(self._findings[kind], flush=True)
 
     def _finish(self) -> NoReturn:
-        name, findings = name_of(self._check), len(self._findings)
-        print(f"{name}: {self._runs:,} inputs, {findings} findings", flush=True)
+        name, findings = self._folder.name, len(self._findings)
+        times = ", ".join(f"{s:.0f} s in {name_of(c)}" for c, s in self._seconds_in.items())
+        print(f"{name}: {self._runs:,} inputs, {findings} findings ({times})", flush=True)
         os._exit(bool(self._findings))  # Atheris has no other way out.
 
 
-def main(module_name: str, name: str, seconds: int, folder: Path) -> None:
+def main(seconds: int, folder: Path, names: list[str]) -> None:
+    """A name is a module's and a check's, with a colon between them."""
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder / "kernels"))
     warnings.simplefilter("ignore")
-    corpus, files, words = folder / "corpus", folder / "files", folder / "words.dict"
+    corpus, dictionary = folder / "corpus", folder / "words.dict"
     corpus.mkdir(exist_ok=True)
-    files.mkdir(exist_ok=True)
+    checks, words = [], []
     with atheris.instrument_imports(include=["tfrecord_kit", "pipelines"], exclude=_UNTRACED):
-        module = importlib.import_module(module_name)
-        check = next(check for check in module.CHECKS if name_of(check) == name)
-        for number, seed in enumerate(module.CHECKS[check]):
-            # A seed must be accepted. It also brings in late imports, and compiles kernels.
-            check(seed, files)
-            (corpus / f"seed-{number}").write_bytes(seed)
-    escaped = ("".join(f"\\x{b:02x}" for b in word) for word in module.WORDS)
-    words.write_text("".join(f'"{word}"\n' for word in escaped))
+        for module_name, name in (each.split(":") for each in names):
+            module = importlib.import_module(module_name)
+            checks.append(check := next(c for c in module.CHECKS if name_of(c) == name))
+            words += module.WORDS
+            (files := folder / "files" / name).mkdir(parents=True, exist_ok=True)
+            for number, seed in enumerate(module.CHECKS[check]):
+                # A seed must be accepted. It also brings in late imports, and compiles kernels.
+                check(seed, files)
+                (corpus / f"seed-{name}-{number}").write_bytes(seed)
+    escaped = ("".join(f"\\x{b:02x}" for b in word) for word in dict.fromkeys(words))
+    dictionary.write_text("".join(f'"{word}"\n' for word in escaped))
     signal.signal(signal.SIGPROF, _raise_hang)
     options = {
         "max_len": _MAX_INPUT_BYTES,
         "rss_limit_mb": 3000,
         "timeout": 300,
-        "dict": words,
+        "dict": dictionary,
         "artifact_prefix": f"{folder}/",
     }
     flags = [f"-{option}={value}" for option, value in options.items()]
-    atheris.Setup([sys.argv[0], *flags, str(corpus)], Campaign(check, seconds, folder))
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], Campaign(checks, seconds, folder))
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

@@ -16,13 +16,14 @@ import numpy as np
 from PIL import Image
 
 from fuzz.targets import Checks, overwrite
+from fuzz.targets.images import image_file, is_large
 from tests.support.images import exif_with, saved
 from tfrecord_kit.checking.scan.record_check import check_record
 from tfrecord_kit.checking.scan.stats import RecordStats
 from tfrecord_kit.dataset.foreign import labels as foreign_labels
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.format.example import BadRecordError, Record, Tensor, features_by_key
-from tfrecord_kit.format.features import Mask
+from tfrecord_kit.format.features import IGNORED, Mask
 from tfrecord_kit.format.records import frame
 from tfrecord_kit.images.mask_files import encode_mask
 from tfrecord_kit.reading.image_dataset import ImageDataset
@@ -108,8 +109,11 @@ def _foreign_records(data: bytes, folder: Path) -> None:
 
 
 def _mask_files(data: bytes, folder: Path) -> None:
-    with suppress(BadRecordError):
-        Mask(classes=("a", "b", "c")).decode(data, (2, 3), (2, 1, 0))
+    if not is_large(file := image_file(data)):
+        with suppress(BadRecordError):
+            classes = Mask(classes=("a", "b", "c")).decode(file, (2, 3), (2, 1, 0))
+            assert classes.shape == (2, 3)
+            assert {*classes.ravel().tolist()} <= {0, 1, 2, IGNORED}
 
 
 def _recipe(image: bytes, *labels: bytes) -> bytes:
@@ -135,5 +139,10 @@ CHECKS: Checks = {
         b"image=b%s&&objects/label=i0 1&&objects/bbox=f0 0 1 1 0 0.5 0.5 1" % _PNG,
         b"image=b%s&&mask=b%s" % (_PNG, _MASK),
     ],
-    _mask_files: [_MASK, _PNG, saved(_PICTURE.convert("P"), "png")],
+    _mask_files: [
+        _MASK,
+        _PNG,
+        *(saved(_PICTURE.convert("P"), each) for each in ("png", "gif", "bmp")),
+        b"IHDR%s||IDATZIP\0\0\1\2\0\xff\1\0" % _MASK[16:29],
+    ],
 }

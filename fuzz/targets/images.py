@@ -1,4 +1,4 @@
-"""Image files, what they say of their orientation and colours, and IDX."""
+"""Image files, what they say of their orientation and colours, their bare copies, and IDX."""
 
 import gzip
 import io
@@ -18,6 +18,9 @@ from tests.support import images as made
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.images import ImageOptions, decode_pixels, normalise, probe
 from tfrecord_kit.images.appearance import appearance_of
+from tfrecord_kit.images.decoders.jpeg_markers import read_layout
+from tfrecord_kit.images.formats import sniff_format
+from tfrecord_kit.images.storing import decode_as_stored, without_metadata
 
 WORDS = [
     *(bytes([0xFF, marker]) for marker in b"\xc0\xc2\xc3\xc9\xd0\xd8\xd9\xda\xdb\xdd\xe0\xe1\xe2"),
@@ -32,8 +35,7 @@ _EXIF, _XMP = made.exif_with(6), made.xmp_with(6)
 
 
 def _image(data: bytes, _folder: Path) -> None:
-    header = probe(data)
-    if header and header[1] * header[2] > _MAX_PIXELS:
+    if is_large(data):
         return
     appearance = appearance_of(data)
     options = _OPTIONS[len(data) % len(_OPTIONS)]
@@ -48,13 +50,47 @@ def _image(data: bytes, _folder: Path) -> None:
     assert decode_pixels(data, 1).shape == (appearance.height, appearance.width, 1)
 
 
-def _png_chunks(data: bytes, folder: Path) -> None:
-    """Chunks between `||` get their lengths and checksums. What follows `ZIP` is deflated."""
+def image_file(data: bytes) -> bytes:
+    """The input itself, or the PNG that it is a recipe for if it starts with IHDR.
+
+    Chunks between `||` get their lengths and checksums. What follows `ZIP` is deflated.
+    """
+    if not data.startswith(b"IHDR"):
+        return data
     chunks = b""
     for part in data.split(b"||"):
         plain, is_deflated, rest = part[4:].partition(b"ZIP")
         chunks += made.png_chunk(part[:4], plain + (zlib.compress(rest) if is_deflated else b""))
-    _image(b"\x89PNG\r\n\x1a\n" + chunks + made.png_chunk(b"IEND", b""), folder)
+    return b"\x89PNG\r\n\x1a\n" + chunks + made.png_chunk(b"IEND", b"")
+
+
+def is_large(file: bytes) -> bool:
+    header = probe(file)
+    return bool(header and header[1] * header[2] > _MAX_PIXELS)
+
+
+def _png_chunks(data: bytes, folder: Path) -> None:
+    _image(image_file(data), folder)
+
+
+def _stripping(data: bytes, _folder: Path) -> None:
+    """A picture keeps its pixels, and loses all else, whatever metadata is added to it."""
+    file = image_file(data)
+    bare, format_name = without_metadata(file), sniff_format(file)
+    if format_name not in ("jpeg", "png") or is_large(file):
+        return
+    pixels = decode_as_stored(file, 3)
+    try:
+        assert np.array_equal(decode_as_stored(bare, 3), pixels)
+    except DataError as error:
+        raise AssertionError("the bare file doesn't decode") from error
+    assert without_metadata(bare) == bare
+    if format_name == "jpeg":
+        assert len(read_layout(bare).metadata_spans) <= 1  # The one that names the colour space.
+        at, comment = 2, b"\xff\xfe\0\5who"
+    else:
+        at, comment = 33, made.png_chunk(b"tEXt", b"Author\0who")
+    assert without_metadata(file[:at] + comment + file[at:]) == bare
 
 
 def _colour_profile(data: bytes, folder: Path) -> None:
@@ -91,9 +127,10 @@ def _files() -> Iterator[bytes]:
         yield stream.getvalue()
     yield b"P6 # deep\n1 2 4095\n" + bytes(range(12))
     yield cv2.imencode(".tiff", np.eye(3))[1].tobytes()
+    yield cv2.imencode(".tiff", np.arange(-6, 6, dtype=np.int16).reshape(2, 2, 3))[1].tobytes()
 
 
-def _png_recipes() -> Iterator[bytes]:
+def png_recipes() -> Iterator[bytes]:
     raw_exif = b"\nexif\n%d\n%s\n" % (len(_EXIF), _EXIF.hex().encode())
     for depth, colour_type, row_bytes, chunk in (
         (8, 2, 6, b"iTXtXML:com.adobe.xmp\0\0\0\0\0" + _XMP),
@@ -114,7 +151,8 @@ _DIGITS = struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8)
 _CURVES = made.gamma_curve(1.8), made.table_curve([0, 0.3, 1]), made.srgb_curve()
 CHECKS: Checks = {
     _image: list(_files()),
-    _png_chunks: list(_png_recipes()),
+    _png_chunks: list(png_recipes()),
+    _stripping: [*(file for file in _files() if sniff_format(file) == "jpeg"), *png_recipes()],
     _colour_profile: [
         made.rgb_profile(np.eye(3) * 0.9, *_CURVES),
         made.rgb_profile(np.eye(3) * 0.9, made.parametric_curve(1, 2.2, 1, 0)),

@@ -4,6 +4,7 @@ They run compiled, with their bounds checked. Atheris can't see into that, so th
 runs as Python, only to tell it which inputs are new.
 """
 
+import random
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -90,7 +91,19 @@ def _image_header(data: bytes, _folder: Path) -> None:
 
 
 def _mask(data: bytes, _folder: Path) -> None:
-    """The input is a deflate stream. The kernel may take it only if it agrees with zlib."""
+    """The input is a deflate stream. Atheris can't see this kernel, so it also harms new ones."""
+    _check_inflating(data)
+    rng = random.Random(data)
+    rows = np.pad(np.roll(_MASK, rng.randrange(99)) % rng.randint(1, 9), ((0, 0), (1, 0)))
+    deflater = zlib.compressobj(rng.randint(1, 9), wbits=-15, strategy=rng.randrange(5))
+    stream = bytearray(deflater.compress(rows.tobytes()) + deflater.flush())
+    for _ in range(rng.randrange(4)):
+        stream[rng.randrange(len(stream))] ^= 1 << rng.randrange(8)
+    _check_inflating(bytes(stream))
+
+
+def _check_inflating(data: bytes) -> None:
+    """The kernel may take a stream only if it agrees with zlib."""
     stream = b"\x78\x9c" + data + bytes(4)
     file = _MASK_FILE[:33] + len(stream).to_bytes(4) + b"IDAT" + stream + _MASK_FILE[-16:]
     sizes, found = np.array([_MASK.shape]), np.empty_like(_MASK)

@@ -1,4 +1,4 @@
-"""The manifest, the index, TFDS's metadata and the side file of origins."""
+"""The manifest, the index, TFDS's metadata, the side file of origins and an export's notes."""
 
 import gzip
 import json
@@ -7,12 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from fuzz.targets import Checks, overwrite
+from pipelines.labels.label_file import LabelFile
+from pipelines.options import ShardOptions
+from pipelines.sources.exported import finished_export, with_export_defaults
 from tfrecord_kit.checking.recovery import remembered_classes
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.dataset.tfds_metadata import tfds_side_files
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
-from tfrecord_kit.format.features import ClassLabel, Column, Image, Tags, features_of
+from tfrecord_kit.format.export_notes import NOTES_FILE
+from tfrecord_kit.format.features import Boxes, ClassLabel, Column, Image, Mask, Tags, features_of
 from tfrecord_kit.format.index import block_sizes, encode_index, load_index
 from tfrecord_kit.format.manifest import (
     Changes,
@@ -64,6 +68,15 @@ _PACKED = replace(
 )
 
 
+_FORMAT_1 = {
+    "format_version": 1,
+    "classes": ["x", "y"],
+    "channels": 1,
+    "encoding": "jpeg",
+    "image_size": [1, 1],
+    "options": {"adopted": True},
+    "keys": {"image": "i", "label": "l", "id": None},
+}
 _FORMAT_2 = {
     "format_version": 2,
     "classes": ["x", "y"],
@@ -125,10 +138,19 @@ def _origins(data: bytes, _folder: Path) -> None:
     assert encode_line(decode_line(gzip.decompress(again), shard)) == again
 
 
+def _export_notes(data: bytes, folder: Path) -> None:
+    overwrite(folder / NOTES_FILE, data)
+    notes = finished_export(str(folder))
+    assert notes
+    with_export_defaults(str(folder), notes, [LabelFile(None)], ShardOptions())
+
+
 def _unchecked(manifest: Manifest, **changes: object) -> bytes:
     """With no checksum, edits get past the parser."""
     keys = json.loads(encode_manifest(manifest)) | changes
     del keys["checksum"]
+    if changes:
+        del keys["features"]
     return json.dumps(keys, separators=(",", ":")).encode()
 
 
@@ -138,8 +160,18 @@ CHECKS: Checks = {
         _unchecked(_MANIFEST) + _INDEX,
         _unchecked(_PACKED),
         _unchecked(_MANIFEST, **_FORMAT_2),
+        _unchecked(_MANIFEST, **_FORMAT_1),
+        *(
+            _unchecked(replace(_MANIFEST, features=features_of(Image(), label)))
+            for label in (Boxes(classes=("x", "y"), max_boxes=2), Mask(classes=("x", "y")))
+        ),
         _INDEX,
         *(b"".join(_TFDS[name].split()) for name in (naming.TFDS_INFO, naming.TFDS_FEATURES)),
+    ],
+    _export_notes: [
+        b'{"build":"a","is_complete":true,"classes":["a"],"empty_classes":["a"],"channels":1}',
+        b'{"build":"a","is_complete":true,"task":"multilabel","path_column":"p","classes":["a"],'
+        b'"label_columns":["l"],"columns":[{"key":"c","dtype":"float32","shape":[2]}]}',
     ],
     _origins: [
         b'{"crc32c":2,"loader":"","examples":[["a","train",null,1,2,"v",3,4,50,"jpeg",1,1,false]],'

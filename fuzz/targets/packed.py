@@ -1,4 +1,4 @@
-"""Archives, WebDataset and Parquet's metadata.
+"""Archives, WebDataset, Parquet's metadata and pages, and the lists of their splits.
 
 A tar's checksums would stop most changes, so two parsers get a tar that is built from the input.
 """
@@ -8,7 +8,10 @@ import io
 import tarfile
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import pyarrow
 import pyarrow.parquet
@@ -20,10 +23,12 @@ from pipelines.planning.column_types import values_of
 from pipelines.source_image import Loader, SourceImage
 from pipelines.sources.layout import divide
 from pipelines.sources.opened import OpenedSource
+from pipelines.sources.packed import parquet_pages
 from pipelines.sources.packed.archives import find_archive, list_archive, open_archive
 from pipelines.sources.packed.fields import FieldChoices
 from pipelines.sources.packed.parquet import open_parquet
 from pipelines.sources.packed.scratch import Scratch
+from pipelines.sources.packed.split_lists import listed_splits
 from pipelines.sources.packed.webdataset import open_webdataset
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.images import RejectedImage
@@ -35,6 +40,8 @@ WORDS = [
     *(b"test/", b"seg_val/", b".label", b".npy", b"\x93NUMPY"),
     *(b'"label"', b'"_type"', b'"feature"', b'"names"', b'"split"', b"null", b"[]", b"{}", b"NaN"),
 ]
+_CODECS = ("UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "LZ4", "BROTLI")
+_MAX_CELL_BYTES = parquet_pages.MAX_FILE_BYTES = 40  # type: ignore[attr-defined]
 _CHOICES = FieldChoices(None, None, (), None, None)
 _OPTIONS = ShardOptions()
 _SETTINGS = (
@@ -42,6 +49,7 @@ _SETTINGS = (
     (FieldChoices(None, "label", ["x"], "g", "fold"), ShardOptions(task="multilabel")),
     (FieldChoices(None, ["x", "y"], (), None, None), ShardOptions(task="regression")),
     (FieldChoices(None, ["x", "y"], (), None, None), _OPTIONS),
+    (_CHOICES, ShardOptions(task="segmentation")),
 )
 
 
@@ -76,6 +84,33 @@ def _parquet_metadata(data: bytes, folder: Path) -> None:
     path = overwrite(folder / "a", stream.getvalue())
     options = ShardOptions(dry_run=True)
     _read(open_parquet(path, _CHOICES, options, Scratch(str(folder), options)))
+
+
+def _parquet_pages(data: bytes, folder: Path) -> None:
+    """The first byte chooses the codec. The rest are a column's pages, under a low limit."""
+    chunk = SimpleNamespace(
+        physical_type="BYTE_ARRAY",
+        compression=_CODECS[int.from_bytes(data[:1]) % len(_CODECS)],
+        total_uncompressed_size=_MAX_CELL_BYTES + 1,
+        total_compressed_size=len(data) - 1,
+        dictionary_page_offset=None,
+        data_page_offset=1,
+    )
+    with suppress(pyarrow.ArrowException, OSError, OverflowError):  # The caller explains these.
+        parquet_pages.has_oversized_cell(overwrite(folder / "pages", data), chunk)
+
+
+def _split_lists(data: bytes, folder: Path) -> None:
+    """The input is tried as timm's list, in JSON and in YAML, and as a card's front matter."""
+    files = {"_info.json": data, "_info.yaml": data, "README.md": b"---\n%s\n---" % data}
+    for name, contents in files.items():
+        (root := folder / name).mkdir(exist_ok=True)
+        overwrite(root / name, contents)
+        paths = [str(root / f"{number}.tar") for number in range(2)]
+        with suppress(DataError):
+            splits = listed_splits(str(root), paths, is_whole=True)
+            assert splits.keys() <= {*paths}
+            assert all(splits.values())
 
 
 def _scratch(folder: Path) -> Scratch:
@@ -121,6 +156,15 @@ def _zip(method: int) -> bytes:
     return stream.getvalue()
 
 
+def _pages(codec: str, **options: Any) -> bytes:
+    stream, table = io.BytesIO(), pyarrow.table({"a": [b"ab" * 15, None, b"c" * 30]})
+    compression = codec.replace("UNCOMPRESSED", "NONE")
+    pyarrow.parquet.write_table(table, stream, compression=compression, **options)
+    size = pyarrow.parquet.read_metadata(stream).row_group(0).column(0).total_compressed_size
+    return bytes([_CODECS.index(codec)]) + stream.getvalue()[4 : 4 + size]
+
+
+_NPY = b"\x93NUMPY\1\0\x32\0{'descr':'|u1','fortran_order':False,'shape':(1,)}\1"
 _TREE = b"a/1.jpg\t0\xff\xd8\nb/x\t0\xff\xd8\nb/2.jpg\t1a/1.jpg\nc\t2a\na/up\t2../b"
 _SAMPLE = b"0.jpg\t0\xff\xd8\n0.json\t0"
 _TAR = _tar_of(b"a/1.jpg\t0\xff\xd8")[:2048]
@@ -133,6 +177,19 @@ CHECKS: Checks = {
         b'\1%s{"label": ["a", 2.0], "x": [[1, 2.5]], "g": 7, "fold": 1}' % _SAMPLE,
         b'\2%s{"x": 0.5, "y": 2, "meta": {"z": null}}' % _SAMPLE,
         b'\3%s{"x": 0, "y": true}' % _SAMPLE,
+        b"\4a.jpg\t0\xff\xd8\na.mask.png\t0\x89PNG\nb.jpg\t0\xff\xd8",
+        b"\0cat.1.jpg\t0\xff\xd8\ncat.1.cls\t00\ncat.2.jpg\t0\xff\xd8\ncat.2.cls\t0-1",
+        b"\0a.jpg\t0\xff\xd8\na.txt\t0A caption.",
+        b"\0a.jpg\t0\xff\xd8\na.cls.npy\t0" + _NPY,
+    ],
+    _parquet_pages: [
+        *map(_pages, _CODECS),
+        *(_pages(c, use_dictionary=False, data_page_version="2.0") for c in _CODECS[:2]),
+        _pages(_CODECS[0], use_dictionary=False),
+    ],
+    _split_lists: [
+        b'{"splits": {"train": {"filenames": "{0..0}.tar"}, "val": {"filenames": ["1.tar"]}}}',
+        b"configs:\n- data_files:\n  - split: train\n    path: 0*\n  - {split: a.b, path: [1*]}",
     ],
     _parquet_metadata: [
         b'{"info": {"features": {"label": {"_type": "ClassLabel", "names": ["a", "b"]}}}}',

@@ -1,7 +1,6 @@
 """Label files and class lists: their encodings, their columns, and what their cells say."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from tfrecord_kit.checking.export.table import ExportTable
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.class_list import read_class_list
-from tfrecord_kit.format.export_notes import NOTES_FILE, find_export_notes
 from tfrecord_kit.format.features import Column, Image, features_of
 from tfrecord_kit.format.text_file import encoding_warning
 
@@ -72,9 +70,6 @@ def _class_list(data: bytes, folder: Path) -> None:
 
 def _exported(data: bytes, folder: Path) -> None:
     """Each part is an id and a caption, which must come back from an export's table."""
-    overwrite(folder / NOTES_FILE, data)
-    with suppress(DataError):
-        find_export_notes(str(folder))
     texts = list(filter(None, data.decode(errors="replace").split("\x1e")))
     column, names = Column(key="c", dtype="text"), FileNames()
     schema = RecordSchema(features=features_of(Image(), None, columns={"c": column}))
@@ -113,7 +108,7 @@ CHECKS: Checks = {
         b'\6path,caption,x,y\na.jpg,"[""p"", ""q""]","[1, 2]",NA\na.jpg,r,"[1, 2]",NA\n',
         b"\5" + "a.jpg\t猫\n".encode("shift_jis"),
     ],
-    _exported: [b"../a.JPG\x1eA.png\x1e=1+1\x1e'=1\x1e [x]\n", b'{"build":"a","columns":[]}'],
+    _exported: [b"../a.JPG\x1eA.png\x1e=1+1\x1e'=1\x1e [x]\n"],
     _numbers: [b"1,234\n980\n-1.5e3\n1'000'000.5\nyes\n.5"],
     _class_list: [b'cat\r\n"dog",,\n\ncaf\xe9\n', "cat\ndog".encode("utf-16-be")],
 }
