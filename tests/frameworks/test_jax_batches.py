@@ -25,7 +25,7 @@ def sharded(*spec):
 
 def assert_same(given, arrays, steps):
     # All are taken first, so that memory which was used again would show.
-    given, expected = map(list, (islice(given, steps), islice(arrays, steps)))
+    given, expected = list(islice(given, steps)), list(islice(arrays, steps))
     assert len(given) == steps
     for batch, expected_batch in zip(given, expected, strict=True):
         for member, expected_member in zip(batch, expected_batch, strict=True):
@@ -58,12 +58,13 @@ def test_every_member_follows_the_first_axis_of_the_sharding(data, spec, images_
 
 
 def test_by_default_all_devices_share_the_batch(data):
-    arrays = data.train_arrays(batch_size=16, augment=["flip", "mixup"], dtype=jax.numpy.bfloat16)
+    options = {"batch_size": 16, "augment": ["flip", "mixup"], "dtype": jax.numpy.bfloat16}
+    arrays = data.train_arrays(**options)
 
     images, labels = next(iter(to_jax(arrays)))
 
     assert (images.addressable_data(7).shape[0], labels.addressable_data(7).shape) == (2, (2, 3))
-    assert_same(to_jax(arrays), arrays, 30)
+    assert_same(to_jax(arrays), data.train_arrays(start_step=1, **options), 30)
 
 
 def test_a_new_iterator_goes_on_though_the_last_one_read_ahead(data):
@@ -76,12 +77,13 @@ def test_a_new_iterator_goes_on_though_the_last_one_read_ahead(data):
 
 
 def test_one_device_may_take_a_hosts_share(data):
-    arrays = data.train_arrays(batch_size=6, host=Host(index=1, count=2))
+    arrays, alone = (data.train_arrays(batch_size=6, host=Host(index=1, count=2)) for _ in range(2))
 
     batches = to_jax(arrays, jax.device_put(0, jax.devices()[3]).sharding)
 
-    assert [member.devices() for member in next(iter(batches))] == [{jax.devices()[3]}] * 2
-    assert_same(batches, arrays, 3)
+    given = list(islice(batches, 3))
+    assert [member.devices() for member in given[0]] == [{jax.devices()[3]}] * 2
+    assert_same(given, alone, 3)
 
 
 def test_a_dropped_iterator_leaves_no_thread(data):

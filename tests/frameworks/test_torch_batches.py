@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 from itertools import islice
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -41,12 +42,12 @@ def assert_same(tensors, arrays):
 
 @pytest.mark.parametrize("workers", [0, 1, 3])
 def test_any_number_of_workers_gives_the_same_batches(data, workers):
-    train = data.train_arrays(
-        batch_size=5, augment=["random_resized_crop", "flip"], start_step=2, with_ids=True
-    )
+    options = {"augment": ["random_resized_crop", "flip"], "start_step": 2, "with_ids": True}
+    train, alone = (data.train_arrays(batch_size=5, **options) for _ in range(2))
+    expected = list(islice(alone, 25))  # First, so that the workers inherit the kernels.
     validation = data.eval_arrays(batch_size=12, with_ids=True)
 
-    assert_same(islice(loader(train, workers), 25), islice(train, 25))
+    assert_same(islice(loader(train, workers), 25), expected)
     assert_same(loader(validation, workers), validation)
     assert len(loader(validation, workers)) == 2
 
@@ -68,6 +69,43 @@ def test_each_pass_of_workers_goes_on_in_order(data, options):
         reached = start + 5
 
 
+def worker(number, seed=0):
+    return SimpleNamespace(id=number, seed=seed + number, num_workers=2)
+
+
+def test_workers_agree_on_their_start_though_the_last_pass_moves_on_meanwhile():
+    from tfrecord_kit.frameworks.torch_workers import WorkerSteps
+
+    starts = []
+    late = threading.Thread(target=lambda: starts.append(steps.join(worker(1))))
+
+    class Overtaken(WorkerSteps):
+        def furthest(self):
+            step = super().furthest()
+            if late.ident is None:
+                self.note(worker(1), step + 1)
+                late.start()
+                late.join(0.05)  # Its chance to get ahead, which it must not be able to take.
+            return step
+
+    steps = Overtaken(7)
+    starts.append(steps.join(worker(0)))
+    late.join()
+
+    assert starts == [7, 7]
+
+
+def test_workers_agree_on_their_start_though_another_loaders_came_between():
+    from tfrecord_kit.frameworks.torch_workers import WorkerSteps
+
+    steps, starts = WorkerSteps(0), []
+    for fetched, (number, seed) in enumerate([(0, 10), (0, 20), (1, 20), (1, 10), (1, 10)], 1):
+        starts.append(steps.join(worker(number, seed)))
+        steps.note(worker(number), fetched)
+
+    assert starts == [0, 1, 1, 0, 4]
+
+
 def test_persistent_workers_give_every_epoch_whole(data):
     arrays = data.eval_arrays(batch_size=4, cache="decoded")
     batches = loader(arrays, 2, persistent_workers=True)
@@ -77,9 +115,10 @@ def test_persistent_workers_give_every_epoch_whole(data):
 
 def test_workers_share_records_that_nobody_has_counted(tmp_path):
     data = open_dataset(write_records(tmp_path / "train.tfrec", labelled(range(11)), "gzip"))
-    train, evaluation = data.train_arrays(batch_size=2), data.eval_arrays("train", batch_size=2)
+    train, alone = (data.train_arrays(batch_size=2) for _ in range(2))
+    evaluation = data.eval_arrays("train", batch_size=2)
 
-    assert_same(islice(loader(train, 2), 15), islice(train, 15))
+    assert_same(islice(loader(train, 2), 15), islice(alone, 15))
     assert_same(loader(evaluation, 2), evaluation)
 
 

@@ -1,19 +1,24 @@
 """How far a DataLoader's workers have read, in memory that they share with its process."""
 
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 
-_MOST_WORKERS = 1024
-_PASS, _SEED, _WORKERS, _START, _NEXT = range(5)
+_MOST_WORKERS, _PASSES_KEPT = 1024, 8
+_START, _JOINED = 2, 3  # In a pass's row, after its loader's seed and number of workers.
 
 
 class WorkerSteps:
-    """A table with a row for each worker, which only it writes, since a lock can't be pickled."""
+    """A row with each worker's next step, and then a row for each recent pass, newest first."""
 
     def __init__(self, step: int) -> None:
-        self._table = torch.zeros((_MOST_WORKERS, 5), dtype=torch.int64, device="cpu")
-        self._table.share_memory_()
+        shape = 1 + _PASSES_KEPT, _JOINED + _MOST_WORKERS
+        self._table = torch.zeros(shape, dtype=torch.int64, device="cpu").share_memory_()
         self.reset(step)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -21,26 +26,34 @@ class WorkerSteps:
 
     def furthest(self) -> int:
         """The step after the last one that any worker has fetched."""
-        return int(self._table.numpy()[:, _NEXT].max())
+        return int(self._table.numpy()[0].max())
 
     def reset(self, step: int) -> None:
         """For the loader's own process, whose place persistent workers couldn't see otherwise."""
-        self._table.numpy()[:, _NEXT] = step
+        self._table.numpy()[0] = step
 
     def join(self, worker: Any) -> int:
         """The step at which this pass starts. Its first worker decides, and the others follow."""
-        table = self._table.numpy()
-        # Read before the starts are, since a worker posts its start before it moves on.
-        start = self.furthest()
-        rows, loader = table.copy(), (worker.seed - worker.id, worker.num_workers)
-        latest = rows[rows[:, _PASS].argmax()]
-        is_mine = latest[_PASS] > rows[worker.id, _PASS] and (*latest[_SEED:_START],) == loader
-        if is_mine:
-            start = int(latest[_START])
-        table[worker.id, _SEED:_NEXT] = *loader, start
-        table[worker.id, _PASS] = latest[_PASS] + (not is_mine)
-        return start
+        passes, loader = self._table.numpy()[1:], (worker.seed - worker.id, worker.num_workers)
+        with _one_at_a_time():  # Others may still be fetching for the last pass, and move on.
+            own = next((row for row in passes if (*row[:_START],) == loader), None)
+            if own is None or own[_JOINED + worker.id]:
+                passes[1:], own = passes[:-1], passes[0]
+                own[:_JOINED], own[_JOINED:] = (*loader, self.furthest()), False
+            own[_JOINED + worker.id] = True
+            return int(own[_START])
 
     def note(self, worker: Any, step: int) -> None:
         """Says that the batches before `step` are used up."""
-        self._table.numpy()[worker.id, _NEXT] = step
+        self._table.numpy()[0, worker.id] = step
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """A lock among processes. Unlike multiprocessing's, it needs no pickling and dies with them."""
+    folder = os.open(Path(__file__).parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)

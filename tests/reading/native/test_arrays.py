@@ -220,7 +220,7 @@ def test_many_threads_and_large_batches_keep_few_windows_in_memory(data, monkeyp
 
     first(arrays, 5)
 
-    assert 2 <= max(counts) <= 5
+    assert max(counts) <= 5 < len(counts)
 
 
 def test_a_dropped_iterator_leaves_no_thread(data):
