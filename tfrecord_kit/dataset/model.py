@@ -29,6 +29,8 @@ class StoredShard:
     listed: Shard | None = None  # What the manifest says.
     # In joined datasets: the class number to give for each stored one, where they differ.
     label_map: tuple[int, ...] | None = None
+    # Where `tfrk verify`, `export` or `shard records` takes a slice: its records' numbers.
+    kept: tuple[range, ...] | None = None
 
     def salvage(self, start: int = 0) -> Iterator[ScannedRecord]:
         return parsed_records(self.path, self.num_bytes, start)
