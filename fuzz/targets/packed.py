@@ -19,7 +19,7 @@ import pyarrow.parquet
 from fuzz.targets import Checks, overwrite
 from pipelines.job.monitor import JobMonitor
 from pipelines.options import ShardOptions
-from pipelines.planning.column_types import values_of
+from pipelines.planning.column_types import flat_values, values_of
 from pipelines.source_image import Loader, SourceImage
 from pipelines.sources.layout import divide
 from pipelines.sources.opened import OpenedSource
@@ -39,6 +39,7 @@ WORDS = [
     *(b"../", b"train/", b".jpg", b".cls", b".json", b".tar", b"__MACOSX/", b"\t1", b"\t2"),
     *(b"test/", b"seg_val/", b".label", b".npy", b"\x93NUMPY"),
     *(b'"label"', b'"_type"', b'"feature"', b'"names"', b'"split"', b"null", b"[]", b"{}", b"NaN"),
+    *(b".txt", b".mask.png", b"\\ud83d", b"'descr':[('a','<U1')]", b"<M8[s]"),
 ]
 _CODECS = ("UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "LZ4", "BROTLI")
 _MAX_CELL_BYTES = parquet_pages.MAX_FILE_BYTES = 40  # type: ignore[attr-defined]
@@ -123,7 +124,9 @@ def _read(source: OpenedSource) -> None:
 
 def _load_all(images: Iterable[SourceImage], loader: Loader) -> None:
     for image in list(images):
-        values_of(image)
+        for value in flat_values(values_of(image)).values():
+            if isinstance(value, str):
+                value.encode()  # As its record will.
         if not (image.ignored or image.rejected):
             try:
                 assert len(loader.load(image)) == image.size

@@ -15,11 +15,12 @@ _IGNORED_NAMES = ("ignore", "ignored", "void")
 _RGB = r"\(?(?P<r>\d{1,3})[\s,;]+(?P<g>\d{1,3})[\s,;]+(?P<b>\d{1,3})\)?"
 _COLOUR = rf"(?:{_RGB}|#(?P<hex>[0-9a-fA-F]{{6}}))"
 _LINES = tuple(
-    re.compile(form.replace("NAME", r'"?(?P<name>.*?[^\W\d].*?)"?'))
+    re.compile(form.replace("NAME", r'"?(?P<name>[\W\d]*+\w.*?)"?'))
     for form in (
-        rf"(?:\d+\s*[,;\t]\s*)?NAME[\s,;:=]+{_COLOUR}(?::.*)?",
+        rf"(?>\d+\s*[,;\t]\s*)?NAME[\s,;:=]+{_COLOUR}(?::.*)?",
         rf"{_COLOUR}[\s,;:=]+NAME",
-        r'"?(?P<number>\d{1,5})(?:\.0)?"?\s*(?P<mark>[,;\t])\s*NAME(?:(?P=mark)\S.*|(?P=mark))?',
+        r'"?(?P<number>\d{1,5})(?:\.0)?"?(?>\s*(?P<mark>[,;\t])\s*)'
+        r"NAME(?:(?P=mark)\S.*|(?P=mark))?",
         r"(?P<number>\d{1,5})[\s:=]+NAME",
         r"NAME\s*[,;:=\t]\s*(?P<number>\d{1,5})",
     )

@@ -1,5 +1,6 @@
-"""Paints COCO's polygons and RLE into a mask of classes, with pycocotools."""
+"""Paints COCO's polygons and RLE into a mask of classes."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -13,6 +14,8 @@ from tfrecord_kit.images.geometry import Size
 
 # pycocotools decodes through an __array__ that NumPy 2 warns of.
 warnings.filterwarnings("ignore", "__array__ implementation", DeprecationWarning, "pycocotools")
+
+_RLE_NUMBER = re.compile("[P-o]{0,6}[0-O]")
 
 
 class _Rle(msgspec.Struct):
@@ -59,16 +62,27 @@ def _filled(shape: list[Any], size: Size) -> NDArray[np.bool_]:
 
 
 def _from_rle(rle: _Rle, size: Size) -> NDArray[np.bool_]:
-    from pycocotools import mask as coco
-
+    """Where runs fall short, pycocotools would leave in the mask whatever its memory held."""
     if rle.size != size:
         raise ValueError(f"an RLE is for {rle.size[1]}x{rle.size[0]} pixels")
-    counts = rle.counts
-    if isinstance(counts, list):
-        if min(counts, default=-1) < 0 or sum(counts) != size[0] * size[1]:
-            raise ValueError("an RLE's runs don't add up to its size")
-        counts = coco.frPyObjects({"size": size, "counts": counts}, *size)["counts"].decode()
-    # Its parser would read past the end of a text whose last number is cut off.
-    if not counts or not ("0" <= min(counts) <= max(counts) <= "o" and counts[-1] < "P"):
+    runs = rle.counts if isinstance(rle.counts, list) else _runs_in(rle.counts)
+    if min(runs, default=-1) < 0 or sum(runs) != size[0] * size[1]:
+        raise ValueError("an RLE's runs don't add up to its size")
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(size, order="F")
+
+
+def _runs_in(text: str) -> list[int]:
+    """Each number is signed, with five bits to a character and the lowest first.
+
+    From the fourth on, it is the difference from the run before last.
+    """
+    numbers = _RLE_NUMBER.findall(text)
+    if sum(map(len, numbers)) != len(text):
         raise ValueError("an RLE's text is damaged")
-    return np.asarray(coco.decode({"size": list(size), "counts": counts}) > 0)
+    runs: list[int] = []
+    for number in numbers:
+        run = ((ord(number[-1]) - ord("0")) ^ 16) - 16  # The last character has the sign.
+        for character in reversed(number[:-1]):
+            run = run * 32 + ord(character) - ord("P")
+        runs.append(run + runs[-2] if len(runs) > 2 else run)
+    return runs

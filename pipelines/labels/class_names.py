@@ -9,17 +9,22 @@ from pipelines.labels.cells import without_point_zero
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.text_file import class_name, comparable_name
 
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_SURROGATES = re.compile("[\ud800-\udbff][\udc00-\udfff]|[\ud800-\udfff]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 _ID_AND_NAME = re.compile(r'"?([^\s,;:"]+)"?[\s,;:]+"?(.+?)"?')
 
 
 def escape_stray_bytes(text: str) -> str:
-    """Percent-escapes the bytes of a file name that aren't UTF-8."""
-    if text.isascii():
-        return text
-    return _STRAY_BYTE.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", text)
+    """Text that UTF-8 can hold. The bytes of a file name that aren't UTF-8 are percent-escaped."""
+    return text if text.isascii() else _SURROGATES.sub(_storable, text)
+
+
+def _storable(match: re.Match[str]) -> str:
+    if "\udc80" <= match[0] <= "\udcff":
+        return f"%{ord(match[0]) & 0xFF:02X}"
+    # Escapes in JSON and YAML give half an emoji, or its two halves apart.
+    return match[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def clean_class_name(name: str) -> str:

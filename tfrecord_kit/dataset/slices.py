@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfrecord_kit.errors import OptionError
 
 _BOUND = r"(?:-?\d[\d_]*(?:shard)?|-?\d*\.?\d+%)"
-_SLICE = re.compile(rf"([^\[\]]+)\[(?:({_BOUND})?:({_BOUND})?|(\d+)shard)\]")
+_SLICE = re.compile(rf"([^\[\]]+)\[(?:({_BOUND})?:({_BOUND})?|(\d{1, 9})shard)\]")
 
 
 class Slice(NamedTuple):

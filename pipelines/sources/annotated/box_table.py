@@ -177,7 +177,7 @@ def import_box_tables(download: Download, tables: Sequence[LabelFile]) -> None:
 
 def _described(columns: BoxColumns, rows: list[TableRow], source: str) -> dict[str, Any]:
     split = rows[0].cell(columns.split)
-    if split.isdecimal():
+    if re.fullmatch(r"\d{1,9}", split):
         split = f"fold{int(split)}"
     described: dict[str, Any] = {
         "split": declared_split(split) or storable_split(split),

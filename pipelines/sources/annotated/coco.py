@@ -15,7 +15,7 @@ from pipelines.annotations.mask_classes import BACKGROUND
 from pipelines.labels.class_names import clean_class_name
 from pipelines.labels.stated_types import stated_columns, typed
 from pipelines.source_image import SourceBoxes, SourceMask
-from pipelines.sources.annotated.download import BAD_ANNOTATION, Download
+from pipelines.sources.annotated.download import BAD_ANNOTATION, Download, pixels_in
 from pipelines.sources.annotated.files import split_named, split_of
 from pipelines.sources.packed.scratch import Checksum, ScratchWriter
 from tfrecord_kit.common.text import plural
@@ -190,7 +190,8 @@ def _label(
     path: str,
     outlines: ScratchWriter | None,
 ) -> SourceBoxes | SourceMask:
-    size = int(float(str(entry.get("height") or 0))), int(float(str(entry.get("width") or 0)))
+    height, width = (int(pixels_in(str(entry.get(key) or 0), key)) for key in ("height", "width"))
+    size = height, width
     if outlines is None:
         corners = [_corners(each) for each in objects]
         return SourceBoxes.of(corners, classes, [bool(each.iscrowd) for each in objects], size=size)

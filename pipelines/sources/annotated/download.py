@@ -6,7 +6,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -180,6 +180,14 @@ class Download:
 
 def _unpacked(part: bytes) -> Iterable[SourceImage]:
     return list(pickle.loads(zlib.decompress(part)))
+
+
+def pixels_in(text: str, name: str) -> float:
+    """A side or a coordinate, which the file calls `name`. Raises ValueError."""
+    with suppress(ValueError):
+        if abs(number := float(text.replace(",", "."))) < 2**31:
+            return number
+    raise ValueError(f"{name} is {text!r:.40}, and no number of pixels")
 
 
 def without_ending(path: str) -> str:

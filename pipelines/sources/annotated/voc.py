@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from pipelines.labels.class_names import clean_class_name
 from pipelines.source_image import SourceBoxes
-from pipelines.sources.annotated.download import BAD_ANNOTATION, Download, without_ending
+from pipelines.sources.annotated.download import BAD_ANNOTATION, Download, pixels_in, without_ending
 from pipelines.sources.annotated.masks import pair_masks, read_legend
 from tfrecord_kit.errors import DataError, option
 
@@ -40,13 +40,7 @@ def parse_voc(text: str) -> tuple[str, SourceBoxes] | None:
 
 
 def _number(element: ElementTree.Element, path: str, default: str = "") -> float:
-    text = element.findtext(path, "").strip() or default
-    try:
-        if abs(number := float(text.replace(",", "."))) < 2**31:
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"{path} is {text!r:.40}, and no number of pixels")
+    return pixels_in(element.findtext(path, "").strip() or default, path)
 
 
 def import_voc(download: Download) -> None:

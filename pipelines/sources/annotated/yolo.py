@@ -86,13 +86,21 @@ def _config(download: Download) -> dict[str, Any]:
         if re.search(r"\bnames\b", text):
             try:  # As text, or the classes `no` and `on` would be truth values.
                 config = yaml.load(text, yaml.BaseLoader)
-            except (yaml.YAMLError, RecursionError) as error:
+            except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
                 cause = " ".join(str(error).split())
                 raise DataError(f"{files.path_of(id)}: it isn't YAML ({cause}). Mend it.") from None
             if isinstance(config, dict) and isinstance(config.get("names"), list | dict):
+                _check_names(config["names"], files.path_of(id))
                 found[id], download.reasons[id] = config, "annotation"
     _check_agree(download, {id: config["names"] for id, config in found.items()})
     return found[min(found)] if found else {}
+
+
+def _check_names(names: list[Any] | dict[str, Any], path: str) -> None:
+    """Nested lists are no names, and YAML's aliases can make one too long to print."""
+    for number, name in names.items() if isinstance(names, dict) else enumerate(names):
+        if not (isinstance(name, str) and re.fullmatch(r"\d{1,9}", str(number))):
+            raise DataError(f"{path}: `names` must go from numbers to names. Mend it.")
 
 
 def _names(download: Download, config: dict[str, Any]) -> dict[int, str]:
@@ -103,10 +111,8 @@ def _names(download: Download, config: dict[str, Any]) -> dict[int, str]:
         _check_agree(download, lists)
         download.reasons |= dict.fromkeys(lists, "annotation")
         own = lists[min(lists)] if lists else []
-    pairs = list(own.items() if isinstance(own, dict) else enumerate(own))
-    if not all(str(number).isdecimal() for number, _ in pairs):
-        raise DataError(f"{files.root}: `names` must go from numbers to names. Mend its YAML file.")
-    names = dict(sorted((int(number), clean_class_name(str(name))) for number, name in pairs))
+    pairs = own.items() if isinstance(own, dict) else enumerate(own)
+    names = dict(sorted((int(number), clean_class_name(name)) for number, name in pairs))
     # A list of the same names only orders them. Any other names the numbers.
     is_order = given is not None and len(given) == len(names) and {*given} == {*names.values()}
     return dict(enumerate(given)) if given and not is_order else names
@@ -128,7 +134,9 @@ def _take_splits(download: Download, config: dict[str, Any]) -> None:
     for key in ("train", "val", "test"):
         paths = config.get(key) or []
         for path in paths if isinstance(paths, list) else [paths]:
-            splits.setdefault(f"/{path}".replace("\\", "/").rstrip("/"), usual_split(key) or key)
+            if isinstance(path, str):
+                folder = f"/{path}".replace("\\", "/").rstrip("/")
+                splits.setdefault(folder, usual_split(key) or key)
     for id, image in download.added.items():
         folder = f"/{posixpath.dirname(id)}"
         fitting = (

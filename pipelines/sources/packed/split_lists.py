@@ -17,7 +17,15 @@ _TIMM_NAMES = ("_info.json", "info.json", "_info.yaml", "info.yaml")
 _MAX_BYTES = 16_000_000
 _MAX_FILES = 1_000_000
 _FRONT_MATTER = re.compile(rb"(?:\xef\xbb\xbf)?\s*---\r?\n(.*?)\n---", re.DOTALL)
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, yaml.YAMLError)
+_MALFORMED = (
+    ValueError,
+    OverflowError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    RecursionError,
+    yaml.YAMLError,
+)
 
 
 def listed_splits(root: str, paths: list[str], *, is_whole: bool) -> dict[str, str]:
@@ -48,29 +56,34 @@ def listed_splits(root: str, paths: list[str], *, is_whole: bool) -> dict[str, s
 
 
 def _timm_pairs(data: bytes, name: str, root: str) -> Iterator[tuple[str, str]]:
-    info = json.loads(data) if name.endswith(".json") else yaml.safe_load(data)
-    for split, described in info.get("splits", {}).items():
-        names = described["filenames"]
+    info = json.loads(data) if name.endswith(".json") else yaml.load(data, yaml.BaseLoader)
+    for key, described in info.get("splits", {}).items():
+        split, names = _split_called(key), described["filenames"]
         for each in [names] if isinstance(names, str) else names:
             yield from ((join(root, file), split) for file in expand_range(each) or [each])
 
 
 def _card_pairs(data: bytes, root: str, paths: list[str]) -> Iterator[tuple[str, str]]:
     card = _FRONT_MATTER.match(data)
-    for config in yaml.safe_load(card[1]).get("configs", ()) if card else ():
+    for config in yaml.load(card[1], yaml.BaseLoader).get("configs", ()) if card else ():
         listed = config.get("data_files", ())
         for each in (each for each in listed if isinstance(each, dict)):
             patterns = [each["path"]] if isinstance(each["path"], str) else each["path"]
             for path in paths:
                 if any(fnmatchcase(path[len(root) :].lstrip("/"), p) for p in patterns):
-                    yield path, each["split"]
+                    yield path, _split_called(each["split"])
+
+
+def _split_called(name: object) -> str:
+    if not (name and isinstance(name, str)):
+        raise ValueError("a split has no name")
+    return storable_split(name)
 
 
 def _one_split_each(file: str, pairs: list[tuple[str, str]], paths: list[str]) -> dict[str, str]:
     splits: dict[str, str] = {}
     present = set(paths)
-    for path, name in pairs:
-        split = storable_split(str(name))
+    for path, split in pairs:
         if path in present and splits.setdefault(path, split) != split:
             raise DataError(
                 f"{file}: it puts {path} in both {splits[path]} and {split}. Leave it in one."

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
+from pycocotools import mask as coco
 
 from pipelines import shard_coco, shard_images, shard_masks, shard_voc, shard_yolo
 from pipelines.annotations.mask_classes import find_mask_classes
@@ -14,8 +15,12 @@ from pipelines.annotations.mask_forms import read_mask, values_in
 from pipelines.annotations.outlines import paint, parse_outlines
 from pipelines.labels.label_file import LabelFile
 from pipelines.labels.table import TableRow
+from pipelines.options import ShardOptions
 from pipelines.sources.annotated.box_table import BoxColumns
+from pipelines.sources.annotated.coco import import_coco
 from pipelines.sources.annotated.masks import find_masks
+from pipelines.sources.annotated.opening import open_download
+from pipelines.sources.annotated.yolo import import_yolo
 from tests.support.annotated import (
     BOX,
     coco_files,
@@ -103,6 +108,59 @@ def test_rle_is_painted_down_the_columns(counts):
     outlines = parse_outlines(json.dumps([[2, 3], ["a"], [{"size": [2, 3], "counts": counts}]]))
 
     assert paint(outlines, (2, 3), {"a": 5}, 0)[0].tolist() == [[0, 5, 0], [5, 0, 0]]
+
+
+def test_rle_that_pycocotools_wrote_gives_its_pixels_back():
+    pixels = np.random.default_rng(0).random((30, 40)).repeat(7, axis=0) < np.linspace(-1, 2, 40)
+    counts = coco.encode(np.asfortranarray(pixels, np.uint8))["counts"].decode()
+    rle = {"size": pixels.shape, "counts": counts}
+
+    outlines = parse_outlines(json.dumps([pixels.shape, ["a"], [rle]]))
+
+    assert (paint(outlines, pixels.shape, {"a": 1}, 0)[0] == pixels).all()
+
+
+@pytest.mark.parametrize("counts", ["", "12", "124", "12P", "1 23", "7O", [1, 2]])
+def test_rle_that_is_cut_off_or_damaged_is_refused(counts):
+    outlines = parse_outlines(json.dumps([[2, 3], ["a"], [{"size": [2, 3], "counts": counts}]]))
+
+    with pytest.raises(ValueError, match="an RLE's"):
+        paint(outlines, (2, 3), {"a": 5}, 0)
+
+
+def imported(importer, folder, files):
+    src, options = unpacked(folder / "src", files), ShardOptions(task="detection")
+    with open_download(
+        str(src), str(folder / "out"), options, images=None, annotations=None, encoding=None
+    ) as download:
+        importer(download)
+    return download
+
+
+def test_a_coco_image_of_endless_height_is_rejected(tmp_path):
+    text = coco_json(["0.jpg"]).replace(b'"height": 40', b'"height": "inf"')
+
+    download = imported(import_coco, tmp_path, {"0.jpg": photo(), "a.json": text})
+
+    assert "height is 'inf'" in download.added["0.jpg"].rejected[1]
+
+
+@pytest.mark.parametrize("names", ["[[a, b]]", "{a: b}", r'["\U00FFFFFF"]', r'["\UFFFFFFFF"]'])
+def test_yolos_names_must_be_text(tmp_path, names):
+    files = yolo_files() | {"data.yaml": f"names: {names}".encode()}
+
+    with pytest.raises(DataError, match=r"data\.yaml: (it isn't YAML|`names` must go)"):
+        imported(import_yolo, tmp_path, files)
+
+
+def test_yolos_names_may_be_escaped_as_json_does(tmp_path):
+    names = json.dumps(["\N{CAT}", "half \ud83d"])
+
+    download = imported(
+        import_yolo, tmp_path, yolo_files() | {"data.yaml": f"names: {names}".encode()}
+    )
+
+    assert download.options.classes == ("\N{CAT}", "half \ufffd")
 
 
 def test_every_box_of_a_voc_tar_is_accounted_for(tmp_path):

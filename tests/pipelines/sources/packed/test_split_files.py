@@ -96,6 +96,14 @@ def test_timms_list_gives_the_splits_and_must_agree_with_the_folder(tmp_path):
         splits_in(tmp_path, ["p-3.tar"])
 
 
+@pytest.mark.parametrize("split", ["''", "[a, b]", r'"\UFFFFFFFF"'])
+def test_a_card_whose_split_has_no_name_is_passed_over(tmp_path, split):
+    card = f"---\nconfigs:\n- data_files:\n  - {{split: {split}, path: '*'}}\n---\n"
+    (tmp_path / "README.md").write_text(card)
+
+    assert splits_in(tmp_path, ["a.parquet"]) == {"a.parquet": "train"}
+
+
 def test_a_dataset_card_gives_the_splits(tmp_path):
     (tmp_path / "README.md").write_text(CARD)
     expected = {"a-0.parquet": "train", "b.parquet": "validation"}
