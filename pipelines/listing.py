@@ -1,7 +1,7 @@
 """The transforms that list a source as `SourceImage`s."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -66,6 +66,9 @@ class ListImages(beam.PTransform):
         self._choices = None if any(f.path is not None for f in files) else [*files, LabelFile()][0]
         self._named, self._tables = files, list[SourceTable]()
 
+    def _lister(self, folder: ImageFolder) -> Callable[[list[ListingTask]], Iterable[Any]]:
+        return folder.list_images
+
     def _files(self, root: beam.pvalue.PBegin) -> beam.PCollection:
         storage = storage_for(self._src)
         entry = storage.stat(self._src)
@@ -88,7 +91,7 @@ class ListImages(beam.PTransform):
                 _tasks, has_label_file=bool(self._tables), classes=self._classes, warnings=warnings
             )
             | Spread()
-            | "List" >> apply_to_batches(folder.list_images, batch_size=_FOLDERS_PER_BATCH)
+            | "List" >> apply_to_batches(self._lister(folder), batch_size=_FOLDERS_PER_BATCH)
         )
 
     def _check_read_for(self, task: Task | None) -> None:
@@ -114,6 +117,13 @@ class ListImages(beam.PTransform):
             | "GroupByName" >> beam.GroupByKey()
             | "Join" >> apply(join.label_partition)
         )
+
+
+class ListPages(ListImages):
+    """As `ListImages`, but in `ImagePage`s where it can. Only `WriteImageShards` takes those."""
+
+    def _lister(self, folder: ImageFolder) -> Callable[[list[ListingTask]], Iterable[Any]]:
+        return folder.list_images if self._tables else folder.list_pages
 
 
 class ListArchive(ListImages):

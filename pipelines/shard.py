@@ -13,7 +13,7 @@ import apache_beam as beam
 from pipelines.job.destination import Destination
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.label_file import LabelFile
-from pipelines.listing import ListArchive, ListImages, ListParts, Table, label_files
+from pipelines.listing import ListArchive, ListPages, ListParts, Table, label_files
 from pipelines.options import ShardOptions
 from pipelines.runners.beam_options import parse_beam_options, runner_name, runs_in_this_process
 from pipelines.runners.results import plain_errors, run_and_fetch, watching_receipts
@@ -84,7 +84,7 @@ def shard_images(
     listing |= {"classes": settings.classes, "task": settings.task}
     with scratch.reserved():
         return run_sharding(
-            ListArchive(archive, src, **listing) if archive else ListImages(src, **listing),
+            ListArchive(archive, src, **listing) if archive else ListPages(src, **listing),
             dest,
             replace(settings, name=settings.name or (archive.name if archive else base_name(src))),
             loader=loader,

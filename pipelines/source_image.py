@@ -1,7 +1,7 @@
 """What a source hands to `WriteImageShards`: references to images, never their bytes."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -89,6 +89,32 @@ class SourceImage:
     ignored: str | None = None  # A reason to only count this file.
     rejected: tuple[str, str] | None = None  # A (reason, detail) that is known without reading.
     warnings: tuple[str, ...] = ()  # The summary shows each once, however many images have it.
+
+
+class ImagePage(NamedTuple):
+    """Image files that differ only in id, path, size and version. They plan faster together."""
+
+    first: SourceImage
+    ids: list[str]
+    entries: list[Entry]
+
+    def images(self) -> Iterator[SourceImage]:
+        like = self.first
+        for id, entry in zip(self.ids, self.entries, strict=True):
+            yield SourceImage(
+                id=id,
+                path=entry.path,
+                size=entry.size,
+                version=entry.version,
+                label=like.label,
+                split=like.split,
+                ignored=like.ignored,
+                warnings=like.warnings,
+            )
+
+
+def num_files(listed: SourceImage | ImagePage) -> int:
+    return len(listed.ids) if isinstance(listed, ImagePage) else 1
 
 
 def checksum_in(version: str) -> int | None:

@@ -29,7 +29,7 @@ from pipelines.runners.beam_internals import turn_off_timed_flush
 from pipelines.runners.beam_options import runs_in_this_process
 from pipelines.runners.results import hide_expected_tracebacks
 from pipelines.runners.steps import Spread, apply, apply_to_batches, gathered, monitor_of, start
-from pipelines.source_image import Loader
+from pipelines.source_image import Loader, num_files
 from pipelines.updating import matching
 from pipelines.updating.base import find_base, hashes_known, list_base
 from pipelines.updating.exchange import keep_if, run_round
@@ -78,7 +78,7 @@ class WriteImageShards(beam.PTransform):
         turn_off_timed_flush(images.pipeline)
         job = self._job(images.pipeline, base)
         listed = images | "Hash" >> apply_to_batches(
-            partition_rows, batch_size=_FILES_PER_BATCH, job=job
+            partition_rows, batch_size=_FILES_PER_BATCH, size_of=num_files, job=job
         )
         if base:
             job = replace(job, base_hashes=hashes_known(job, base, contents))

@@ -66,6 +66,7 @@ def cut_partition(
             shard=spec,
             partition=partition,
             num_rows=len(rows),
+            source_bytes=sum(row.size for row in rows),
             first_order=rows[0].order if rows else 0,
             pack=pickle.dumps(rows),
             kept=kept.get((split, number)),

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from pipelines.job.context import Job
 from pipelines.labels.class_names import escape_stray_bytes
 from pipelines.labels.kinds import LABEL_KINDS
@@ -15,13 +17,22 @@ from pipelines.planning.column_types import values_of
 from pipelines.planning.groups import GroupSplits, group_key
 from pipelines.planning.labelling import label_of
 from pipelines.planning.mask_survey import with_mask_values
-from pipelines.planning.rows import HASH_BITS, Row, partition_of_group, seeded_hash
+from pipelines.planning.rows import (
+    HASH_BITS,
+    Row,
+    of_type,
+    partition_of,
+    partition_of_group,
+    seeded_hash,
+)
 from pipelines.source_image import (
     BROKEN_LINK,
     MISSING,
+    ImagePage,
     SourceBoxes,
     SourceImage,
     SourceMask,
+    num_files,
     read_file,
 )
 from tfrecord_kit.errors import OptionError, option
@@ -34,11 +45,16 @@ class SourceWarnings(NamedTuple):
 
 
 def partition_rows(
-    images: list[SourceImage], *, job: Job
+    listed: list[SourceImage | ImagePage], *, job: Job
 ) -> Iterator[tuple[int, bytes | GroupSplits | SourceWarnings]]:
     """Yields, by partition: packs of rows, where the groups went, and what the source warns of."""
     options, partitions = job.options, defaultdict(list)
     groups: dict[int, dict[tuple[str, str], str]] = defaultdict(dict)
+    pages = of_type(ImagePage, listed)
+    images = [each for each in listed if not isinstance(each, ImagePage)]
+    for page in pages:
+        for row in _rows_of(page, options):
+            partitions[partition_of(row.order)].append(row)
     if LABEL_KINDS[options.task].has_masks:
         images = list(with_mask_values(images, job))
     for image in _with_sizes(images, are_files=job.encoder.loader.load is read_file):
@@ -46,9 +62,10 @@ def partition_rows(
         partitions[row.partition].append(row)
         if row.group and not (row.ignored or row.rejected):
             groups[partition_of_group(row.group)][row.group, row.split] = row.id
-    job.monitor.count_listed(len(images))
+    job.monitor.count_listed(sum(map(num_files, pages)) + len(images))
     yield from ((partition, pickle.dumps(rows)) for partition, rows in partitions.items())
     yield from ((partition, GroupSplits(members)) for partition, members in groups.items())
+    images += [page.first for page in pages]
     warnings = {text for image in images for text in image.warnings}
     if (options.folds or options.val_fraction) and any(map(is_fold, {i.split for i in images})):
         warnings.add(
@@ -81,6 +98,24 @@ def _row_of(image: SourceImage, options: ShardOptions) -> Row:
         ignored=image.ignored,
         annotation=image.label if isinstance(image.label, SourceBoxes | SourceMask) else None,
     )
+
+
+def _rows_of(page: ImagePage, options: ShardOptions) -> Iterator[Row]:
+    like, seed = _row_of(page.first, options), options.seed
+    split, draw = like.split, like.draw
+    for id, entry in zip(map(escape_stray_bytes, page.ids), page.entries, strict=True):
+        if draw is not None:
+            split, draw = split_of(page.first, id, options)
+        yield structs.replace(
+            like,
+            id=id,
+            path=entry.path,
+            size=entry.size,
+            version=entry.version,
+            order=seeded_hash("order", seed, id),
+            split=split,
+            draw=draw,
+        )
 
 
 def split_of(image: SourceImage, key: str, options: ShardOptions) -> tuple[str, int | None]:

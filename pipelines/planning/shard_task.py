@@ -33,6 +33,7 @@ class ShardSlice(NamedTuple):
     shard: ShardSpec
     partition: int
     num_rows: int
+    source_bytes: int
     first_order: int
     pack: bytes
     kept: Shard | None
@@ -76,6 +77,10 @@ class ShardTask(NamedTuple):
     @property
     def num_rows(self) -> int:
         return sum(part.num_rows for part in self.slices)
+
+    @property
+    def source_bytes(self) -> int:
+        return sum(part.source_bytes for part in self.slices)
 
     @property
     def cut(self) -> str:

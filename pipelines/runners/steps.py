@@ -45,10 +45,16 @@ def apply(function: Callable[..., Iterable[Any]], **arguments: Any) -> beam.PTra
 
 
 def apply_to_batches(
-    function: Callable[..., Iterable[Any]], *, batch_size: int, **arguments: Any
+    function: Callable[..., Iterable[Any]],
+    *,
+    batch_size: int,
+    size_of: Callable[[Any], int] | None = None,
+    **arguments: Any,
 ) -> beam.PTransform:
-    """As `apply`, for lists of up to `batch_size` elements of one bundle."""
-    return _InBatches(functools.partial(function, **arguments), batch_size)
+    """As `apply`, for lists of one bundle's elements. Each counts as 1, or as its `size_of`."""
+    return _InBatches(
+        _ApplyToBatches(functools.partial(function, **arguments), batch_size, size_of)
+    )
 
 
 def gathered(label: str, *collections: beam.PCollection) -> beam.PCollection:
@@ -58,15 +64,15 @@ def gathered(label: str, *collections: beam.PCollection) -> beam.PCollection:
 
 
 class _InBatches(beam.PTransform):
-    def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
+    def __init__(self, step: "_ApplyToBatches") -> None:
         super().__init__()
-        self._function, self._batch_size = function, batch_size
+        self._step = step
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         # An older DaskRunner drops what finish_bundle emits, so nothing may be held back for it.
-        drops = runs_on_dask(elements.pipeline) and Version(beam.__version__) < Version("2.78")
-        size = 1 if drops else self._batch_size
-        return elements | "Apply" >> beam.ParDo(_ApplyToBatches(self._function, size))
+        if runs_on_dask(elements.pipeline) and Version(beam.__version__) < Version("2.78"):
+            self._step.batch_size = 1
+        return elements | "Apply" >> beam.ParDo(self._step)
 
 
 class Spread(beam.PTransform):
@@ -95,22 +101,29 @@ class _Apply(_Step):
 
 
 class _ApplyToBatches(_Step):
-    def __init__(self, function: Callable[[list[Any]], Iterable[Any]], batch_size: int) -> None:
+    def __init__(
+        self,
+        function: Callable[[list[Any]], Iterable[Any]],
+        batch_size: int,
+        size_of: Callable[[Any], int] | None,
+    ) -> None:
         super().__init__(function)
-        self._batch_size = batch_size
+        self.batch_size, self._size_of = batch_size, size_of
 
     def start_bundle(self) -> None:
         self._batch: list[Any] = []
+        self._size = 0
 
     def process(self, element: Any) -> Iterable[Any]:
         self._batch.append(element)
-        return self._flush() if len(self._batch) >= self._batch_size else ()
+        self._size += self._size_of(element) if self._size_of else 1
+        return self._flush() if self._size >= self.batch_size else ()
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from map(GlobalWindows.windowed_value(None).with_value, self._flush())
 
     def _flush(self) -> Iterable[Any]:
-        batch, self._batch = self._batch, []
+        batch, self._batch, self._size = self._batch, [], 0
         return self._function(batch) if batch else ()
 
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 
-from pipelines.source_image import BROKEN_LINK, SourceImage
+from pipelines.source_image import BROKEN_LINK, ImagePage, SourceImage, num_files
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.images import SNIFF_BYTES, has_image_extension, sniff_format
@@ -49,11 +49,17 @@ class ImageFolder:
     dest: str | None
 
     def list_images(self, tasks: list[ListingTask]) -> Iterator[SourceImage]:
+        return _unpaged(self.list_pages(tasks))
+
+    def list_pages(self, tasks: list[ListingTask]) -> Iterator[ImagePage | SourceImage]:
         """In a bucket, the first pages of many tasks are fetched at once."""
 
-        def begun(task: ListingTask) -> Iterator[SourceImage]:
-            images = self.images(task)
-            return chain(list(islice(images, 2 * _PAGE)), images)
+        def begun(task: ListingTask) -> Iterator[ImagePage | SourceImage]:
+            rest, first, count = self._pages(task), [], 0
+            while count < 2 * _PAGE and (listed := next(rest, None)):
+                first.append(listed)
+                count += num_files(listed)
+            return chain(first, rest)
 
         return chain.from_iterable(map_requests(begun, tasks, near=self.root))
 
@@ -76,27 +82,26 @@ class ImageFolder:
         return any(not image.ignored for image in self.images(ListingTask(path=folder), page=32))
 
     def images(self, task: ListingTask, page: int = _PAGE) -> Iterator[SourceImage]:
+        return _unpaged(self._pages(task, page))
+
+    def _pages(self, task: ListingTask, page: int = _PAGE) -> Iterator[ImagePage | SourceImage]:
+        """Files that need more than their task to describe them come singly."""
         skipped = len(join(self.root, "x")) - 1
         for entries in batched(self.files(task), page):
-            nameless = []
+            ids, plain, nameless = [], [], []
             for entry in entries:
                 id = entry.path[skipped:]
-                hidden = is_hidden(id)
-                image = SourceImage(
-                    id=id,
-                    path=entry.path,
-                    label=task.label,
-                    split=task.split,
-                    size=entry.size,
-                    version=entry.version,
-                    ignored="hidden" if hidden else task.ignored,
-                    rejected=BROKEN_LINK if entry.is_broken_link else None,
-                    warnings=task.warnings,
-                )
-                if hidden or has_image_extension(id):
-                    yield image
+                if is_hidden(id):
+                    yield replace(_image(id, entry, task), ignored="hidden")
+                elif not has_image_extension(id):
+                    nameless.append(_image(id, entry, task))
+                elif entry.version and not entry.is_broken_link:
+                    ids.append(id)
+                    plain.append(entry)
                 else:
-                    nameless.append(image)
+                    yield _image(id, entry, task)
+            if ids:
+                yield ImagePage(_image(ids[0], plain[0], task), ids, plain)
             yield from map_requests(self._sniffed, nameless, near=self.storage_path)
 
     def _sniffed(self, image: SourceImage) -> SourceImage:
@@ -148,3 +153,22 @@ class ImageFolder:
             if os.path.commonpath([target, os.path.realpath(above)]) == target:
                 return True
         return False
+
+
+def _image(id: str, entry: Entry, task: ListingTask) -> SourceImage:
+    return SourceImage(
+        id=id,
+        path=entry.path,
+        label=task.label,
+        split=task.split,
+        size=entry.size,
+        version=entry.version,
+        ignored=task.ignored,
+        rejected=BROKEN_LINK if entry.is_broken_link else None,
+        warnings=task.warnings,
+    )
+
+
+def _unpaged(listed: Iterable[ImagePage | SourceImage]) -> Iterator[SourceImage]:
+    for each in listed:
+        yield from each.images() if isinstance(each, ImagePage) else [each]

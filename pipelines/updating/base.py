@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from msgspec import structs
 from xxhash import xxh3_64_intdigest
 
 from pipelines.job.context import Job, KnownHashes, start_afresh
@@ -153,19 +154,18 @@ def _damaged(job: Job, cause: Exception) -> DataError:
 def origins_of(part: BaseShard, job: Job) -> OriginsLine:
     """A shard's line of the side file, less what no longer holds for this job."""
     if part.line is None:
-        return OriginsLine(
-            part.shard.crc32c, None, placed_in(part.shard, _scanned(part, job)), [], []
-        )
+        examples = placed_in(part.shard, map(structs.astuple, _scanned(part, job)))
+        return OriginsLine(part.shard.crc32c, None, examples, [], [])
     line = _decoded(zlib.decompress(part.line), part.shard, job)
     if not line.knows_contents:  # Such a line also spells each group as its source did.
         line = line._replace(examples=_regrouped(line.examples), former=_regrouped(line.former))
     if part.is_lost:
-        line = line._replace(examples=[origin._replace(shard="") for origin in line.examples])
+        line = line._replace(examples=[structs.replace(o, shard="") for o in line.examples])
     elif not line.knows_contents:
         line = line._replace(examples=_with_stored_contents(line.examples, part, job))
     if line.loader != job.encoder.loader_version or not line.knows_contents:
         line = line._replace(
-            examples=[origin._replace(version=UNKNOWN_VERSION) for origin in line.examples]
+            examples=[structs.replace(origin, version=UNKNOWN_VERSION) for origin in line.examples]
         )
     if line.loader != job.encoder.loader_version or not part.is_same_writer:
         line = line._replace(rejects=[reject._replace(size=-1) for reject in line.rejects])
@@ -173,7 +173,7 @@ def origins_of(part: BaseShard, job: Job) -> OriginsLine:
 
 
 def _regrouped(origins: list[Origin]) -> list[Origin]:
-    return [origin._replace(group=group_key(origin.group)) for origin in origins]
+    return [structs.replace(origin, group=group_key(origin.group)) for origin in origins]
 
 
 def _with_stored_contents(origins: list[Origin], part: BaseShard, job: Job) -> list[Origin]:
@@ -184,7 +184,7 @@ def _with_stored_contents(origins: list[Origin], part: BaseShard, job: Job) -> l
         for origin in _scanned(part, job) if copied else ():
             stored[origin.id] = origin.content_hash
     return [
-        o._replace(content_hash=stored[o.id]) if o.id in copied and o.id in stored else o
+        structs.replace(o, content_hash=stored[o.id]) if o.id in copied and o.id in stored else o
         for o in origins
     ]
 

@@ -67,7 +67,9 @@ def _hashed(candidate: Candidate, *, job: Job) -> Candidate:
             elif isinstance(loaded, bytes):
                 open_image(loaded)  # Most bad files show it in their header.
     except RejectedImage as error:
-        return candidate._replace(row=structs.replace(row, rejected=(error.reason, error.detail)))
-    return candidate._replace(
-        source_hash=digest, content_hash=content, key=key, content_key=content_key
+        return structs.replace(
+            candidate, row=structs.replace(row, rejected=(error.reason, error.detail))
+        )
+    return structs.replace(
+        candidate, source_hash=digest, content_hash=content, key=key, content_key=content_key
     )

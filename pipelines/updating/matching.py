@@ -9,9 +9,9 @@ candidates, to be paired with the unmatched examples: those that no such row sta
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from pipelines.job.context import Job
 from pipelines.planning.copies import DUPLICATE, as_duplicate, rank_of
@@ -28,7 +28,6 @@ from pipelines.planning.rows import (
 from pipelines.updating.base import origins_of
 from pipelines.updating.exchange import Inputs, Outputs
 from pipelines.updating.losses import Removed
-from pipelines.updating.mixing import stratum_of
 from pipelines.updating.schema import PartitionSchema
 from tfrecord_kit.format.origins import KnownReject, Origin
 
@@ -42,7 +41,7 @@ _COPIES, _VOTES, _PLACES, _GROUPED, _MATCHED = "copies", "votes", "places", "gro
 _MEMBER, _PAST_MEMBER, _ORIGINAL, _SAME_ID = range(4)
 
 
-class Candidate(NamedTuple):
+class Candidate(Struct, frozen=True, gc=False):
     """A row that may be new or changed, and what the rounds have found of it so far."""
 
     row: Row
@@ -59,7 +58,7 @@ class Candidate(NamedTuple):
     drawn: str | None = None
 
 
-class _Copy(NamedTuple):
+class _Copy(Struct, frozen=True, order=True, gc=False):
     """An image of the base that the source still has."""
 
     content_hash: int
@@ -73,7 +72,7 @@ def send_origins(parts: list[bytes], *, job: Job) -> Iterator[tuple[int, Any]]:
     for part in parts:
         line = origins_of(pickle.loads(part), job)
         for origin in (*line.examples, *line.former):
-            outputs.send(_ORIGINS, partition_of_id(origin.id, seed), tuple(origin))
+            outputs.send(_ORIGINS, partition_of_id(origin.id, seed), origin)
         for reject in line.rejects:
             outputs.send(_REJECTS, partition_of_id(reject.id, seed), reject)
         yield from outputs.flush(only_if_full=True)
@@ -81,8 +80,10 @@ def send_origins(parts: list[bytes], *, job: Job) -> Iterator[tuple[int, Any]]:
 
 
 def match_ids(inputs: Inputs, outputs: Outputs, job: Job) -> None:
-    origins = sorted(map(Origin._make, inputs.take(_ORIGINS)), key=_rank)
-    by_id = {origin.id: origin for origin in reversed(origins)}
+    origins = inputs.take(_ORIGINS)
+    by_id = {origin.id: origin for origin in origins}
+    if len(by_id) < len(origins):  # A former example had the id too.
+        by_id = {origin.id: origin for origin in sorted(origins, key=_rank, reverse=True)}
     rejects = {reject.id: reject for reject in inputs.take(_REJECTS)}
     schemas = inputs.take_all(PartitionSchema)
     stayed = set()
@@ -101,16 +102,12 @@ def match_ids(inputs: Inputs, outputs: Outputs, job: Job) -> None:
         if row.rejected:
             outputs.send_row(as_rejected(row, reject))
             continue
-        schema = schemas[0]  # A partition has one if it has any image.
-        row = structs.replace(row, stored_label=row.targets or schema.labels[row.label])
-        stratum = stratum_of(row.stored_label, schema.num_classes)
-        candidate = Candidate(
-            row, schema.records.labels_hash(row), stratum, origin, reject, copy_of
-        )
+        # A partition has a schema if it has any image.
+        candidate = Candidate(row, *schemas[0].hash_and_stratum(row), origin, reject, copy_of)
         if origin and _is_untouched(row, origin, job) and (origin.drawn or row.draw is None):
             stayed.add(id(origin))
             _send_place(row, origin.drawn, outputs)
-            outputs.send(_COPIES, partition_of(origin.content_hash), tuple(_copy_of(row, origin)))
+            outputs.send(_COPIES, partition_of(origin.content_hash), _copy_of(row, origin))
             outputs.send_row(_matched(candidate, origin, origin.drawn, origin))
         else:
             outputs.send(UNREAD, inputs.partition, candidate)
@@ -134,7 +131,7 @@ def match_files(inputs: Inputs, outputs: Outputs, job: Job) -> None:
 def match_contents(inputs: Inputs, outputs: Outputs, job: Job) -> None:
     unmatched = _by(inputs.take(_UNMATCHED), lambda origin: origin.content_hash)
     candidates = _by(inputs.take(CANDIDATES), _content_key)
-    stayed = _by(map(_Copy._make, inputs.take(_COPIES)), lambda copy: copy.content_hash)
+    stayed = _by(inputs.take(_COPIES), lambda copy: copy.content_hash)
     for key in candidates.keys() | unmatched.keys():
         same_files = [candidate for candidate in candidates[key] if candidate.origin]
         paired, unpaired = _pair([a for a in candidates[key] if not a.origin], unmatched[key])
@@ -182,7 +179,7 @@ def _place(candidate: Candidate, original: str | None, outputs: Outputs) -> None
     else:
         drawn = drawn or original or (same_id.drawn if same_id else None)
         _send_place(row, drawn, outputs)
-        outputs.send(_MATCHED, row.partition, candidate._replace(drawn=drawn))
+        outputs.send(_MATCHED, row.partition, structs.replace(candidate, drawn=drawn))
 
 
 def match_groups(inputs: Inputs, outputs: Outputs, job: Job) -> None:
@@ -192,7 +189,8 @@ def match_groups(inputs: Inputs, outputs: Outputs, job: Job) -> None:
     for candidate in inputs.take(_GROUPED):
         row = candidate.row
         places[row.group, splits.get(row.group, row.split)] = row.id
-        outputs.send(_MATCHED, row.partition, candidate._replace(drawn=splits.get(row.group)))
+        placed = structs.replace(candidate, drawn=splits.get(row.group))
+        outputs.send(_MATCHED, row.partition, placed)
     if places:
         inputs.left.append(GroupSplits(places))
 
@@ -203,10 +201,10 @@ def settle(inputs: Inputs, outputs: Outputs, job: Job) -> None:
     for candidate in inputs.take(_MATCHED):
         origin = candidate.origin if candidate.origin and candidate.origin.split else None
         if origin:
-            origin = origin._replace(content_hash=candidate.content_hash)
+            origin = structs.replace(origin, content_hash=candidate.content_hash)
         before = origin or removed.pop(candidate.row.id, None)
         is_same_file = origin and origin.source_hash in (candidate.key, candidate.source_hash)
-        origin = origin and origin._replace(source_hash=candidate.source_hash)
+        origin = origin and structs.replace(origin, source_hash=candidate.source_hash)
         outputs.send_row(
             _matched(candidate, origin if is_same_file else None, candidate.drawn, before)
         )
@@ -265,7 +263,7 @@ def _pair(
         single = []
         for candidate in candidates:
             if origins := waiting.get(name_of(candidate.row.id)):
-                paired.append(candidate._replace(origin=origins.pop()))
+                paired.append(structs.replace(candidate, origin=origins.pop()))
             else:
                 single.append(candidate)
         candidates = single

@@ -1,15 +1,18 @@
 """The labels and columns of the updated dataset, which extend those of its base."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from pipelines.job.context import Job
 from pipelines.planning.column_types import ColumnStats, add_values, find_column_types
 from pipelines.planning.labelling import LabelKey, find_labelling
 from pipelines.planning.records import RecordEncoder
-from pipelines.planning.rows import rows_in
+from pipelines.planning.rows import Row, rows_in
 from pipelines.updating.base import look_at_base
+from pipelines.updating.mixing import stratum_of
 from tfrecord_kit.format.example import StoredLabel
 from tfrecord_kit.format.features import Column
 
@@ -23,12 +26,25 @@ class LabelsFound(NamedTuple):
     columns: dict[str, ColumnStats]
 
 
-class PartitionSchema(NamedTuple):
+@dataclass
+class PartitionSchema:
     """What it takes to tell whether a row's record would still hold what it does."""
 
     labels: dict[LabelKey, StoredLabel]
     num_classes: int
     records: RecordEncoder
+    _by_label: dict[LabelKey, tuple[int, int]] = field(default_factory=dict)
+
+    def hash_and_stratum(self, row: Row) -> tuple[int, int]:
+        """The `labels_hash` that the row's record would have, and its label's stratum."""
+        if row.targets or row.columns or row.annotation or row.label not in self._by_label:
+            label = row.targets or self.labels[row.label]
+            digest = self.records.labels_hash(structs.replace(row, stored_label=label))
+            found = digest, stratum_of(label, self.num_classes)
+            if row.targets or row.columns or row.annotation:
+                return found
+            self._by_label[row.label] = found
+        return self._by_label[row.label]
 
 
 def list_labels(group: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, LabelsFound]]:

@@ -3,9 +3,10 @@
 import gzip
 import json
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from tfrecord_kit.format.example import StoredLabel
@@ -15,7 +16,7 @@ _VERSION = 2  # The lines of version 1 don't say so, and lack `content_hash`.
 _FORMER_FIELDS, _EXAMPLE_FIELDS = 5, 13
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, gc=False):
     """An example, or with only the first five fields one that the dataset no longer holds."""
 
     id: str
@@ -73,8 +74,8 @@ def labels_hash(label: StoredLabel, columns: bytes) -> int:
 def encode_line(line: OriginsLine) -> bytes:
     """A gzip member. Those of all shards, end to end, are the file."""
     keys = line._asdict() | {
-        "examples": [origin[:_EXAMPLE_FIELDS] for origin in line.examples],
-        "former": [origin[:_FORMER_FIELDS] for origin in line.former],
+        "examples": [structs.astuple(origin)[:_EXAMPLE_FIELDS] for origin in line.examples],
+        "former": [structs.astuple(origin)[:_FORMER_FIELDS] for origin in line.former],
     }
     text = json.dumps(keys, separators=(",", ":"), check_circular=False) + "\n"
     return gzip.compress(text.encode(), compresslevel=1, mtime=0)
@@ -102,11 +103,13 @@ def decode_line(text: bytes, shard: Shard) -> OriginsLine:
     return line
 
 
-def placed_in(shard: Shard, examples: Iterable[Any]) -> list[Origin]:
+def placed_in(shard: Shard, examples: Iterable[Sequence[Any]]) -> list[Origin]:
     """A shard's origins with their offsets, from the fields of each in order."""
     origins, offset = [], 0
     for values in examples:
-        origin = Origin._make((*values[:_EXAMPLE_FIELDS], shard.split, shard.name, offset))
+        if len(values) < _EXAMPLE_FIELDS:
+            raise IndexError(values)
+        origin = Origin(*(*values[:_EXAMPLE_FIELDS], shard.split, shard.name, offset))
         origins.append(origin)
         offset += origin.record_bytes
     return origins

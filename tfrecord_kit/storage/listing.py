@@ -13,7 +13,7 @@ _SYSTEM_NAMES = {
 
 def is_hidden(path: str) -> bool:
     """Whether any part of a name, or of a path below the user's folder, is hidden."""
-    return any(name.startswith(".") or name.lower() in _SYSTEM_NAMES for name in path.split("/"))
+    return "/." in f"/{path}" or not _SYSTEM_NAMES.isdisjoint(path.lower().split("/"))
 
 
 def visible_files(folder: str, *, skip: Collection[str] = ()) -> Iterator[Entry]:
