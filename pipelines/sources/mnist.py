@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions
 from pipelines.source_image import Loader, SourceImage
-from pipelines.sources.download import download, is_url
 from pipelines.sources.idx import MAX_IDX_BYTES, parse_idx
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.other_commands import advice_for
-from tfrecord_kit.errors import DataError, OptionError, option
+from tfrecord_kit.errors import DataError, OptionError, StorageError, option
 from tfrecord_kit.storage import absolute, base_name, join, storage_for
 
 MIRROR = "https://storage.googleapis.com/cvdf-datasets/mnist"
@@ -82,8 +81,7 @@ def open_mnist(
     source: str | os.PathLike[str] | None, options: ShardOptions
 ) -> Iterator[OpenedSource]:
     """The arrays stay in memory until the block ends."""
-    folder = MIRROR if source is None else os.fspath(source)
-    folder = folder.rstrip("/") if is_url(folder) else absolute(folder)
+    folder = absolute(MIRROR if source is None else source)
     try:
         digits = _open_digits(folder, options.classes, verify=source is None)
         encoding = options.encoding or ("jpeg" if options.quality else "raw")
@@ -96,7 +94,7 @@ def open_mnist(
             list_part=digits.list_split,
             loader=Loader(load=digits.load, channels=1, version=str(sizes)),
             options=replace(options, name=name, classes=classes, encoding=encoding),
-            reads=[] if is_url(folder) else [folder],
+            reads=[] if _is_url(folder) else [folder],
         )
     finally:
         with _LOCK:
@@ -130,17 +128,28 @@ def _find(folder: str, stem: str, *, dimensions: int, verify: bool) -> _IdxFile:
             file = _load(join(folder, name), dimensions)
         except FileNotFoundError:
             continue
+        except StorageError as error:
+            if not verify:
+                raise
+            raise StorageError(
+                f"{error} Or fetch the files another way and give their folder as "
+                f"{option('source')}."
+            ) from error
         if verify and file.checksum != _CHECKSUMS[stem]:
             raise DataError(
                 f"{file.location}: the download doesn't have MNIST's checksum. Try again, or "
                 f"fetch the files another way and give their folder as {option('source')}."
             )
         return file
-    advice = "" if is_url(folder) else advice_for(folder, otherwise="", tried="mnist")
+    advice = "" if _is_url(folder) else advice_for(folder, otherwise="", tried="mnist")
     raise DataError(
         f"{folder}: there is no {names[2]} or {names[3]}, gzipped or not. "
         + (advice or f"Give as {option('source')} the folder that holds the four IDX files.")
     )
+
+
+def _is_url(folder: str) -> bool:
+    return not storage_for(folder).can_list
 
 
 def _load(location: str, dimensions: int) -> _IdxFile:
@@ -151,8 +160,6 @@ def _load(location: str, dimensions: int) -> _IdxFile:
 
 
 def _read(location: str) -> bytes:
-    if is_url(location):
-        return download(location, max_bytes=MAX_IDX_BYTES)
     storage = storage_for(location)
     entry = storage.stat(location)
     if entry is None or entry.is_dir:  # Kaggle's copy has folders of the same names too.

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 
 from pipelines import shard_mnist
-from pipelines.sources import download, mnist
+from pipelines.sources import mnist
 from tests.support.cli import run, run_json
 from tests.support.sharding import pretend_release
 from tests.support.sources import stored_examples
 from tfrecord_kit import open_dataset
 from tfrecord_kit.errors import DataError, OptionError, StorageError
 from tfrecord_kit.images import decode_pixels
+from tfrecord_kit.storage import retries
 
 RNG = np.random.default_rng(0)
 ARRAYS = {
@@ -61,7 +62,7 @@ def mirror(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.breaks, server.folder = 0, folder
         monkeypatch.setattr(mnist, "MIRROR", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(download, "_SECONDS_BEFORE_RETRIES", (0, 0))
+        monkeypatch.setattr(retries, "_FIRST_PAUSE_SECONDS", 0.001)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -142,7 +143,7 @@ def test_a_missing_file_is_named(tmp_path, mirror, over_http):
 def test_a_download_is_retried_and_checked(tmp_path, mirror, monkeypatch):
     checksums = {stem: hashlib.sha256(a.tobytes()).hexdigest() for stem, a in ARRAYS.items()}
     monkeypatch.setattr(mnist, "_CHECKSUMS", checksums)
-    mirror.breaks = 2
+    mirror.breaks = 3
 
     shard_mnist(tmp_path / "out")
 
@@ -156,10 +157,11 @@ def test_a_download_that_is_not_mnist_is_refused_unless_its_url_was_given(tmp_pa
     assert shard_mnist(tmp_path / "out", source=mnist.MIRROR + "/").written == 16
 
 
-def test_a_download_that_keeps_breaking_says_what_to_do(tmp_path, mirror):
-    mirror.breaks = 99
+def test_a_download_that_keeps_breaking_says_what_to_do(tmp_path, mirror, monkeypatch):
+    monkeypatch.setattr(retries, "_RETRY_SECONDS", 0.01)
+    mirror.breaks = 9999
 
-    with pytest.raises(StorageError, match=r"broke off after 10 of.*--source"):
+    with pytest.raises(StorageError, match=r"(?s)IncompleteRead.*--source"):
         shard_mnist(tmp_path / "out")
 
 
