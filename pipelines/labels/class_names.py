@@ -1,5 +1,6 @@
 """How ids and class names are spelled, and how classes are ordered."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -27,12 +28,14 @@ def _storable(match: re.Match[str]) -> str:
     return match[0].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def clean_class_name(name: str) -> str:
+@functools.lru_cache(maxsize=1 << 16)
+def clean_class_name(name: str, file: str = "") -> str:
     cleaned = class_name(escape_stray_bytes(name))
     if len(cleaned.splitlines()) != 1:
         cause = "has a line break" if cleaned else "is blank"
+        start = f"{file}: the" if file else "The"
         raise DataError(
-            f"The class name {name!r} {cause}, which would shift the labels in TFDS. Rename it."
+            f"{start} class name {name!r} {cause}, which would shift the labels in TFDS. Rename it."
         )
     return cleaned
 

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pipelines.labels.cells import is_gap, number_in, without_point_zero
@@ -11,14 +12,16 @@ from pipelines.labels.label_file import LabelFile
 from pipelines.labels.stated_types import stated_columns, typed
 from pipelines.labels.table import Table, TableRow
 from pipelines.source_image import SourceBoxes
+from pipelines.sources.annotated.box_forms import MAX_SHARE, BoxForm, corners_of, fitting_forms
 from pipelines.sources.annotated.download import BAD_ANNOTATION, Download
 from pipelines.sources.annotated.files import split_named
 from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.split_names import declared_split, storable_split
+from tfrecord_kit.images.geometry import Size
 from tfrecord_kit.storage import base_name
 
 # Headings, as patterns for their letters and digits.
-_FORMS = {
+_FORMS: dict[BoxForm, tuple[str, ...]] = {
     "two corners": (
         "xmin|minx|x1|left",
         "ymin|miny|y1|top",
@@ -42,7 +45,7 @@ class BoxColumns:
     """The places of a table's columns."""
 
     def __init__(self, table: LabelFile, header: list[str]) -> None:
-        self._path, self._header = table.path, header
+        self._path, self._header = str(table.path), header
         self._plain = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
         self._taken: set[int] = set()
         self.form, self.numbers = self._box_columns()
@@ -66,7 +69,7 @@ class BoxColumns:
             if self.label is None and any(self._plain[n] for n in self._free()):
                 raise self._error("no heading says which column has the classes", "label_column")
 
-    def _box_columns(self) -> tuple[str, list[int | None]]:
+    def _box_columns(self) -> tuple[BoxForm, list[int | None]]:
         for form, patterns in _FORMS.items():
             # Beside w and h, width and height are the image's.
             found = [self._find([f"b?box({p})", f"(?!width|height)({p})", p]) for p in patterns]
@@ -120,32 +123,57 @@ class BoxColumns:
             ]
         return ({name: own[n] for name, own in values.items()} for n in range(len(rows)))
 
-    def corners(self, row: TableRow) -> tuple[float, ...] | None:
+    def settle_form(self, rows_by_image: dict[str, list[TableRow]], download: Download) -> None:
+        """Goes by the boxes where the headings are only x and y, or bbox."""
+        heading = self._plain[self.numbers[0] or 0]
+        if not heading.endswith("x") or self.form != "corner":
+            return
+        is_listed = heading == "bbox"
+        forms: list[BoxForm] = ["corner", "centre", "two corners"]
+        fitting = fitting_forms(forms[: 2 + is_listed], rows_by_image, self._boxes_in, download)
+        if fitting[1:] and not (is_listed and fitting[0] == "corner"):  # Which is COCO's.
+            if is_listed:
+                cause = "bbox isn't COCO's corner and size, and could be a centre or two corners"
+                fix = "Put its numbers in four columns, such as xmin,ymin,xmax,ymax"
+            else:
+                x, y = (self._header[n or 0] for n in self.numbers[:2])
+                cause = f"{x} and {y} could be a box's corner or its centre: the boxes don't show"
+                fix = "Rename those headings to xmin and ymin, or to x_center and y_center"
+            raise DataError(f"{self._path}: {cause}. {fix}.")
+        self.form = fitting[0]
+
+    def _boxes_in(self, rows: list[TableRow]) -> tuple[list[Sequence[float]], Size]:
+        with suppress(ValueError):  # Its image will be rejected.
+            return list(filter(None, map(self._numbers_in, rows))), self._size_in(rows[0])
+        return [], (0, 0)
+
+    def _size_in(self, row: TableRow) -> Size:
+        sides = (without_point_zero(row.cell(n)) for n in self.size)
+        height, width = (int(side) if side.isdecimal() and len(side) < 10 else 0 for side in sides)
+        return height, width
+
+    def _numbers_in(self, row: TableRow) -> tuple[float, ...] | None:
         """None for the row of an image with no objects. Raises ValueError."""
         cells = [row.cell(n) for n in self.numbers]
         cells = cells if cells[1:] else re.findall(r"[^\s,;()\[\]]+", cells[0])
-        if all(not cell or is_gap(cell) for cell in cells):
+        if all(map(is_gap, cells)):
             return None
         try:
-            x, y, a, b = (float(cell.replace(",", ".")) for cell in cells)
+            x, y, a, b = [float(cell.replace(",", ".")) for cell in cells]
         except ValueError:
             raise ValueError(f"row {row.number} hasn't four numbers for its box") from None
-        if self.form == "centre":
-            x, y = x - a / 2, y - b / 2
-        return (x, y, a, b) if self.form == "two corners" else (x, y, x + a, y + b)
+        return x, y, a, b
 
     def objects(self, rows: list[TableRow]) -> SourceBoxes:
-        boxed = [(row, corners) for row in rows if (corners := self.corners(row))]
+        boxed = [(row, numbers) for row in rows if (numbers := self._numbers_in(row))]
         names = ["object" if self.label is None else row.cell(self.label) for row, _ in boxed]
         if "" in names:
             raise ValueError(f"row {boxed[names.index('')][0].number} has a box and no class")
-        sides = (without_point_zero(rows[0].cell(n)) for n in self.size)
-        height, width = (int(side) if side.isdecimal() else 0 for side in sides)
         return SourceBoxes.of(
-            [corners for _, corners in boxed],
-            [clean_class_name(without_point_zero(name)) for name in names],
+            [corners_of(self.form, *numbers) for _, numbers in boxed],
+            [clean_class_name(without_point_zero(name), self._path) for name in names],
             [row.cell(self.crowd).lower() in ("1", "1.0", "true") for row, _ in boxed],
-            (height, width),
+            self._size_in(rows[0]),
         )
 
 
@@ -164,9 +192,10 @@ def import_box_tables(download: Download, tables: Sequence[LabelFile]) -> None:
             is_remark = not id and (row.num_filled == 1 or name.lower() == "total")
             if row.cells != header.cells and not is_remark:
                 by_image[id, "" if id else name].append(row)
+        columns.settle_form({id: each for (id, _), each in by_image.items() if id}, download)
         described = {key: _described(columns, each, source) for key, each in by_image.items()}
         labels = [each["label"] for each in described.values() if "label" in each]
-        are_shares = all(label.corners().max(initial=0) <= 1.5 for label in labels)
+        are_shares = all(label.corners().max(initial=0) <= MAX_SHARE for label in labels)
         further = columns.further([each[0] for each in by_image.values()])
         for ((id, name), each), values in zip(described.items(), further, strict=True):
             each["columns"] = values

@@ -56,7 +56,7 @@ class CocoFile(Struct):
 
     @property
     def has_objects(self) -> bool:
-        return self.annotations is not None and bool(self.categories or not self.has_captions)
+        return bool(self.annotations) and bool(self.categories or not self.has_captions)
 
 
 def parse_coco(data: bytes, path: str, encoding: str | None = None) -> CocoFile | None:
@@ -91,6 +91,7 @@ def import_coco(
     files = download.annotations
     ids = files.named(r".*\.json")
     ids = [id for id in ids if not _OTHER_TASKS.match(base_name(id))] or ids
+    ids += [id for id in files.named(r"image_info_.*\.json") if id not in ids]
     parsed, checksums = {}, []
     for id, data in files.read(ids):
         if coco := parse_coco(data, files.path_of(id), download.encoding):
@@ -111,10 +112,13 @@ def import_coco(
     if not with_objects:
         download.options = replace(download.options, task=None)
     else:
-        download.name_classes(_classes(parsed[id] for id in with_objects))
+        download.name_classes(_classes({files.path_of(id): parsed[id] for id in with_objects}))
+    unlabelled = [id for id in order if not parsed[id].annotations]
     with download.outlines(sorted(checksums)) as (path, outlines):
         for id in with_objects or with_captions:
             importer.add_file(id, parsed.pop(id), path, outlines)
+    for id in unlabelled:
+        importer.add_unlabelled(id, parsed[id])
 
 
 class _Importer:
@@ -136,29 +140,24 @@ class _Importer:
     ) -> None:
         download, split = self._download, _split_of(source)
         where = download.annotations.path_of(source)
-        names = {_plain(c.id): clean_class_name(str(c.name)) for c in coco.categories or ()}
+        names = {_plain(c.id): clean_class_name(str(c.name), where) for c in coco.categories or ()}
         by_image = _by_image(coco.annotations or ())
         self._check_images(coco.images, where)
-        repeats = 0
+        repeats, has_objects = 0, coco.has_objects
         for entry in coco.images:
             id, found = self._find(entry, source), by_image.pop(_plain(entry.get("id")), [])
             if not split and id in self._in_splits:
                 repeats += 1
                 continue
-            described: dict[str, Any] = {
-                "columns": {k: typed(entry.get(k), c) for k, c in self._columns.items()}
-            }
-            if self._captions:
-                described["columns"]["caption"] = self._captions.get(id) or None
+            described = self._described(entry, id, split)
             objects = [each for each in found if each.caption is None or each.bbox]
             try:
-                if coco.has_objects:
+                if has_objects:
                     classes = [_name_of(each, names, where) for each in objects]
                     described["label"] = _label(entry, objects, classes, path, outlines)
             except ValueError as cause:
                 described["rejected"] = BAD_ANNOTATION, f"In {source}, {cause}."
-            group = entry.get(self._group or "")
-            download.add(id, _file_name(entry), source, split=split, group=group, **described)
+            download.add(id, _file_name(entry), source, **described)
             if split and id:
                 self._in_splits.add(id)
         if repeats:
@@ -170,6 +169,31 @@ class _Importer:
                 f"Left out {plural(orphans, 'annotation')} of {source}, whose image_id, such as "
                 f"{next(iter(by_image))!r}, is no image's."
             )
+
+    def add_unlabelled(self, source: str, coco: CocoFile) -> None:
+        """A file with no annotation at all withholds them, as a contest's test file does.
+
+        Such files overlap, and their images are often a download of their own.
+        """
+        download, split = self._download, _split_of(source)
+        download.reasons[source] = "annotation"
+        if coco.annotations is None and not split:  # COCO's unlabeled2017 is no part of train.
+            return
+        ids = [self._find(entry, source) for entry in coco.images]
+        for id, entry in zip(ids, coco.images, strict=True):
+            if id and id not in download.added:
+                download.add(id, _file_name(entry), source, **self._described(entry, id, split))
+        if absent := ids.count(None):
+            count = plural(absent, "unlabelled image")
+            download.warnings.append(f"{source} lists {count} that the source lacks.")
+
+    def _described(
+        self, entry: dict[str, Any], id: str | None, split: str | None
+    ) -> dict[str, Any]:
+        columns = {name: typed(entry.get(name), column) for name, column in self._columns.items()}
+        if self._captions:
+            columns["caption"] = self._captions.get(id) or None
+        return {"columns": columns, "split": split, "group": entry.get(self._group or "")}
 
     def _check_images(self, images: list[dict[str, Any]], where: str) -> None:
         if len({_plain(entry.get("id")) for entry in images}) < len(images):
@@ -233,16 +257,16 @@ def _name_of(annotation: _Annotation, names: dict[Any, str], where: str) -> str:
     return name
 
 
-def _classes(files: Iterable[CocoFile]) -> dict[Any, str]:
+def _classes(files: dict[str, CocoFile]) -> dict[Any, str]:
     """Classes go by name, since each file may number them in its own way."""
     names: dict[Any, str] = {}
-    for coco in files:
+    for path, coco in files.items():
         categories = coco.categories or []
         used = {_plain(id) for id in {each.category_id for each in coco.annotations or ()}}
         parents = {category.supercategory for category in categories}
         known = set(names.values())
         for category in sorted(categories, key=lambda c: (len(str(c.id)), str(c.id))):
-            id, name = _plain(category.id), clean_class_name(str(category.name))
+            id, name = _plain(category.id), clean_class_name(str(category.name), path)
             is_roboflows_parent = id == 0 and id not in used and category.name in parents
             is_own_parent = category.supercategory == category.name
             if name not in known and (is_own_parent or not is_roboflows_parent):

@@ -4,7 +4,7 @@ import pickle
 import posixpath
 import re
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -13,20 +13,23 @@ from typing import Any
 from pipelines.annotations.mask_classes import BACKGROUND
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions
-from pipelines.source_image import MISSING, SourceImage
-from pipelines.sources.annotated.files import Files, split_named, split_of, stem_of
+from pipelines.source_image import MISSING, SourceBoxes, SourceImage
+from pipelines.sources.annotated.files import Files, split_named, split_of
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.packed.scratch import Scratch, ScratchWriter
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import DataError, option
-from tfrecord_kit.format.split_names import other_words
+from tfrecord_kit.format.split_names import other_words, split_rank
 from tfrecord_kit.images import has_image_extension
 from tfrecord_kit.storage import base_name
 
 BAD_ANNOTATION = "bad_annotation"
 _IMAGES_PER_PART = 500
+_COPY = "copy_of_held_out"
+_MAX_COPIES, _MAX_SHARE_OF_COPIES = 10, 0.2
 _LEFT_OUT = {
+    _COPY: "that Roboflow named as copies of a photo in a held-out split",
     "not_annotated": "that no annotation is for",
     "in_no_split": "that no split's list names",
 }
@@ -136,7 +139,9 @@ class Download:
                 f"{self.images.root}: it holds none of the annotated images{example}. Give their "
                 f"folder with {option('images')}."
             )
-        listed = [*self._grouped(), *self._ignored()]
+        self._drop_withheld_labels()
+        self._keep_copies_together()
+        listed = [*self.added.values(), *self._ignored()]
         listed[0] = replace(listed[0], warnings=(*listed[0].warnings, *self.warnings))
         parts = batched(listed, _IMAGES_PER_PART)
         return OpenedSource(
@@ -147,21 +152,47 @@ class Download:
             reads=[self.images.root],
         )
 
-    def _grouped(self) -> Iterator[SourceImage]:
-        """Roboflow's augmented copies of a photo share the name before `.rf.`."""
-        is_drawn = self.options.folds or self.options.val_fraction
-        splits = defaultdict(set)
+    def _drop_withheld_labels(self) -> None:
+        """A held-out split with no box at all is unlabelled, and not a set of backgrounds."""
+        counts: Counter[str | None] = Counter()
         for image in self.added.values():
-            photo, is_copy, _ = stem_of(image.id).partition(".rf.")
-            if is_copy:
-                splits[photo].add(image.split)
-            joins = is_copy and is_drawn and image.split in (None, "train", "validation")
-            yield replace(image, group=photo) if joins and not image.group else image
-        if shared := [photo for photo, found in splits.items() if len(found) > 1]:
-            self.warnings.append(
-                f"The source has {plural(len(shared), 'photo name')} in several splits, such as "
-                f"{shared[0]}. If those are copies of one photo, they inflate the scores."
+            if isinstance(image.label, SourceBoxes):
+                counts[image.split] += len(image.label.names)
+        withheld = {split for split, n in counts.items() if not n and split_rank(split or "")}
+        for id, image in self.added.items():
+            if image.split in withheld:
+                self.added[id] = replace(image, label=None)
+
+    def _keep_copies_together(self) -> None:
+        """Roboflow's augmented copies of a photo share the name before `.rf.`."""
+        options, photos = self.options, defaultdict(list)
+        for id, image in self.added.items():
+            if ".rf." in (name := base_name(id)) and not image.rejected:
+                photos[name.partition(".rf.")[0]].append(image)
+        drawn = ("train", "validation") if options.folds or options.val_fraction else ()
+        leaks = {}
+        for photo, copies in photos.items():
+            splits = [image.split or "train" for image in copies]
+            keeper = max(sorted(splits), key=split_rank)
+            for image, split in zip(copies, splits, strict=True):
+                if split in drawn:
+                    self.added[image.id] = replace(image, group=image.group or photo)
+                if split != keeper and not (split in drawn and keeper in drawn):
+                    leaks[image.id] = copies[splits.index(keeper)].id
+        if options.keep_duplicates:
+            return
+        # Different photos may share a name too, as the frames of several videos do.
+        if len(leaks) > max(_MAX_COPIES, _MAX_SHARE_OF_COPIES * len(self.added)):
+            raise DataError(
+                f"{self.images.root}: {len(leaks):,} of its {len(self.added):,} images are named "
+                f"as Roboflow's copies of a photo in another split, such as {min(leaks)} and "
+                f"{leaks[min(leaks)]}. Copies would inflate the scores, so export it again with "
+                "each photo in one split. If those are different photos, give "
+                f"{option('keep_duplicates', True)}."
             )
+        for id in leaks:
+            del self.added[id]
+            self.reasons[id] = _COPY
 
     def _ignored(self) -> Iterator[SourceImage]:
         left_out = defaultdict(list)

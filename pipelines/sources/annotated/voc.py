@@ -8,6 +8,7 @@ from pipelines.source_image import SourceBoxes
 from pipelines.sources.annotated.download import BAD_ANNOTATION, Download, pixels_in, without_ending
 from pipelines.sources.annotated.masks import pair_masks, read_legend
 from tfrecord_kit.errors import DataError, option
+from tfrecord_kit.format.text_file import class_name
 
 _MASK_FOLDERS = re.compile("Segmentation(Class|Object)/")
 _CLASSES = (
@@ -31,8 +32,10 @@ def parse_voc(text: str) -> tuple[str, SourceBoxes] | None:
         )
         # Corners count from 1 and are inclusive, but equal ones are a stray click.
         corners.append((x1, y1, x2, y2) if (x1, y1) == (x2, y2) else (x1 - 1, y1 - 1, x2, y2))
-        if not (name := each.findtext("name", "").strip()):
+        if not (name := class_name(each.findtext("name", ""))):
             raise ValueError("an object has no name")
+        if name.splitlines()[1:]:
+            raise ValueError("an object's name has a line break")
         names.append(clean_class_name(name))
         difficult.append(each.findtext("difficult", "").strip().lower() in ("1", "true"))
     height, width = (round(_number(root, f"size/{tag}", "0")) for tag in ("height", "width"))

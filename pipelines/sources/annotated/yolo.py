@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,10 @@ from pipelines.sources.annotated.download import BAD_ANNOTATION, Download, witho
 from pipelines.sources.annotated.files import split_of
 from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.split_names import usual_split
+from tfrecord_kit.format.text_file import class_name
 
 _NAME_LISTS = r"(classes|labels)\.txt|.*\.names|_darknet\.labels"
+_FIRST_NUMBER = re.compile(r"^[ \t]*(\d{1,9})\b", re.MULTILINE | re.ASCII)
 _LABELS_FOLDER = re.compile(r"^(.*/)?labels/", re.IGNORECASE)
 
 
@@ -44,8 +46,6 @@ def parse_yolo(text: str, names: Mapping[int, str], *, has_keypoints: bool = Fal
 
 def import_yolo(download: Download) -> None:
     files, config = download.annotations, _config(download)
-    names = _names(download, config)
-    download.name_classes(names)
     images = {}
     for id in files.named(r"(?!(classes|labels)\.txt).*\.txt"):
         name = _LABELS_FOLDER.sub(r"\1images/", without_ending(id))
@@ -59,7 +59,10 @@ def import_yolo(download: Download) -> None:
             f"{files.root}: it holds no .txt files that are named like its images, as YOLO's "
             f"labels are. Give their folder with {option('annotations')}."
         )
-    for id, text in sorted(files.texts(images, download.encoding)):
+    texts = dict(sorted(files.texts(images, download.encoding)))
+    names = _names(download, config, texts.values())
+    download.name_classes(names)
+    for id, text in texts.items():
         try:
             objects = parse_yolo(text, names, has_keypoints="kpt_shape" in config)
             download.add(*images[id], id, label=objects)
@@ -81,6 +84,7 @@ def import_yolo(download: Download) -> None:
 
 
 def _config(download: Download) -> dict[str, Any]:
+    """The YAML file's keys, and its own `file`."""
     found, files = {}, download.source
     for id, text in files.texts(files.named(r".*\.ya?ml"), download.encoding):
         if re.search(r"\bnames\b", text):
@@ -91,7 +95,8 @@ def _config(download: Download) -> dict[str, Any]:
                 raise DataError(f"{files.path_of(id)}: it isn't YAML ({cause}). Mend it.") from None
             if isinstance(config, dict) and isinstance(config.get("names"), list | dict):
                 _check_names(config["names"], files.path_of(id))
-                found[id], download.reasons[id] = config, "annotation"
+                found[id] = config | {"file": files.path_of(id)}
+                download.reasons[id] = "annotation"
     _check_agree(download, {id: config["names"] for id, config in found.items()})
     return found[min(found)] if found else {}
 
@@ -103,19 +108,37 @@ def _check_names(names: list[Any] | dict[str, Any], path: str) -> None:
             raise DataError(f"{path}: `names` must go from numbers to names. Mend it.")
 
 
-def _names(download: Download, config: dict[str, Any]) -> dict[int, str]:
+def _names(download: Download, config: dict[str, Any], labels: Iterable[str]) -> dict[int, str]:
     own, files, given = config.get("names"), download.source, download.options.classes
+    path = config.get("file", "")
     if own is None:
         texts = files.texts(files.named(_NAME_LISTS), download.encoding)
-        lists = {id: text.strip().splitlines() for id, text in texts}
-        _check_agree(download, lists)
+        lists = {id: list(map(class_name, text.splitlines())) for id, text in texts}
+        _check_agree(download, {id: list(filter(None, lines)) for id, lines in lists.items()})
         download.reasons |= dict.fromkeys(lists, "annotation")
-        own = lists[min(lists)] if lists else []
+        path, lines = (files.path_of(min(lists)), lists[min(lists)]) if lists else ("", [])
+        own = _numbered(lines, path, () if given else labels)
     pairs = own.items() if isinstance(own, dict) else enumerate(own)
-    names = dict(sorted((int(number), clean_class_name(name)) for number, name in pairs))
+    names = dict(sorted((int(number), clean_class_name(name, path)) for number, name in pairs))
     # A list of the same names only orders them. Any other names the numbers.
     is_order = given is not None and len(given) == len(names) and {*given} == {*names.values()}
     return dict(enumerate(given)) if given and not is_order else names
+
+
+def _numbered(lines: list[str], path: str, labels: Iterable[str]) -> dict[int, str]:
+    """Some tools give a blank line a number, and others don't. The labels show which it was."""
+    by_line = {number: name for number, name in enumerate(lines) if name}
+    closed_up = dict(enumerate(by_line.values()))
+    if by_line == closed_up:
+        return by_line
+    used = {int(number) for text in labels for number in _FIRST_NUMBER.findall(text)}
+    fitting = [names for names in (closed_up, by_line) if used <= names.keys()]
+    if not fitting or any(fitting[0][number] != fitting[-1][number] for number in used):
+        raise DataError(
+            f"{path}: line {lines.index('') + 1} is blank, and the labels don't show whether it "
+            "counts as a class. Delete the line, or put a name on it."
+        )
+    return fitting[0]
 
 
 def _check_agree(download: Download, names: dict[str, Any]) -> None:
