@@ -74,6 +74,7 @@ class RecordSource:
         records = _array_records(shard) if self.is_array_record else placed_records(shard)
         with file.scratch.writer() if file.scratch else nullcontext() as scratch:
             for record in records:
+                offset = scratch.position if scratch else record.offset
                 if scratch:
                     scratch.add(frame(record.payload))
                 image = SourceImage(
@@ -83,7 +84,7 @@ class RecordSource:
                     group=file.groups.get(record.number),
                     size=len(record.payload),
                     version=entry.version,
-                    offset=record.offset,
+                    offset=offset,
                     ignored=file.ignored.get(record.number),
                     warnings=self.warnings,
                 )

@@ -18,6 +18,7 @@ from pipelines.sources.record_files import RecordFile, RecordSource
 from pipelines.sources.selection import Place, Selection, Selector
 from tfrecord_kit.checking.adopt import name_of
 from tfrecord_kit.checking.contents import Contents, ExampleReader, contents_of
+from tfrecord_kit.checking.slicing import part_of
 from tfrecord_kit.dataset.model import StoredDataset, StoredShard
 from tfrecord_kit.dataset.origins import origins_in
 from tfrecord_kit.dataset.schema import RecordSchema
@@ -93,6 +94,7 @@ def open_records(
             f"{stored.root}: its task is {stored.schema.task}. Leave out {option('task')}. If "
             "other people's labels are tags, `tfrk adopt --task multilabel` says so."
         )
+    stored = part_of(stored, selection.split)
     selection.check(stored, options)
     contents = contents_of(stored, survey=not selection.takes_all, progress=progress)
     schema = contents.reader.schema
@@ -222,4 +224,5 @@ def _by_shard(groups: dict[Place, str], stored: StoredDataset) -> list[dict[int,
 
 
 def _scratch_for(shard: StoredShard, scratch: Scratch) -> ScratchFile | None:
-    return scratch.file_for(shard.entry, num_bytes=shard.num_bytes) if shard.compression else None
+    part = shard.entry, shard.kept
+    return scratch.file_for(part, num_bytes=shard.num_bytes) if shard.compression else None

@@ -19,7 +19,7 @@ from pipelines.source_image import SourceImage
 from tfrecord_kit.checking.contents import Contents
 from tfrecord_kit.common.checks import check_whole
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.dataset.model import StoredDataset, StoredShard
+from tfrecord_kit.dataset.model import Splits, StoredDataset, StoredShard
 from tfrecord_kit.errors import DataError, OptionError, option
 from tfrecord_kit.format.text_file import class_name, read_lines
 from tfrecord_kit.storage import absolute
@@ -35,6 +35,7 @@ Place = tuple[str, int]
 class Selection:
     """Each field is the `tfrk shard records` flag of that name."""
 
+    split: Splits | None = None
     keep_classes: Sequence[str] = ()
     per_class: int | None = None
     drop_ids: str | os.PathLike[str] | Iterable[str] | None = None  # A file, or the ids.
@@ -48,6 +49,7 @@ class Selection:
 
     @property
     def takes_all(self) -> bool:
+        """Whether it takes every example of its splits or slices."""
         return not (self.keep_classes or self.per_class or self.drop_similar) and (
             self.drop_ids is None
         )
@@ -125,7 +127,7 @@ class Selector:
     def _left(self) -> Iterator[_Example]:
         for shard in self._stored.shards:
             survey, ignored = self._contents.surveys[shard.path], self.ignored[shard.path]
-            for number, (id, classes) in enumerate(zip(survey.ids, survey.classes, strict=True)):
+            for number, id, classes in zip(survey.numbers, survey.ids, survey.classes, strict=True):
                 if number not in ignored:
                     yield _Example(shard, number, id, survey.new_ids.get(number, id), classes)
 

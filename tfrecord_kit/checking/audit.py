@@ -105,14 +105,16 @@ def shard_problems(scan: DatasetScan, index: Index | None) -> Problems:
     by_shard: dict[str, list[Problem]] = defaultdict(list)
     for problem in scan.problems.listed:
         by_shard[problem.shard].append(problem)
-    positions = {file.name: position for position, file in enumerate(scan.inventory.shards)}
+    manifest = scan.inventory.manifest
+    positions = {shard: n for n, shard in enumerate(manifest.shards if manifest else ())}
     index = np.zeros((0, 3), np.int64) if index is None else index
     problems = Problems(count=scan.problems.unlisted)
     problems.extend(missing_shards(scan.inventory))
     for shard in scan.shards:
         found = by_shard[shard.file.name]
         if not shard.is_torn:
-            found += _manifest_mismatch(shard, blocks_of(index, positions[shard.file.name]))
+            position = positions[shard.file.listed] if shard.file.listed else 0
+            found += _manifest_mismatch(shard, blocks_of(index, position))
         elif found and (difference := _size_difference(shard.file)):
             found[-1] = found[-1]._replace(reason=f"{found[-1].reason}; the shard {difference}")
         problems.extend(found)
@@ -122,8 +124,13 @@ def shard_problems(scan: DatasetScan, index: Index | None) -> Problems:
 def count_problems(scan: DatasetScan) -> Iterator[Problem]:
     """Wrong class counts in the manifest. Only worth asking if the shards have no problem."""
     manifest = scan.inventory.manifest
-    for name, split in manifest.splits.items() if manifest else ():
-        if scan.counts(name, len(split.class_counts)) != split:
+    if manifest is None:
+        return
+    whole = {shard.file.listed for shard in scan.shards if shard.file.kept is None}
+    partial = {shard.split for shard in manifest.shards if shard not in whole}
+    for name in scan.inventory.splits:
+        split = manifest.splits[name]
+        if name not in partial and scan.counts(name, len(split.class_counts)) != split:
             yield Problem(naming.MANIFEST, f"has other class counts than the records of {name!r}")
 
 

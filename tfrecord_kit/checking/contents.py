@@ -12,12 +12,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfrecord_kit.checking.scan.scanning import named_classes
+from tfrecord_kit.checking.slicing import keeps
 from tfrecord_kit.common.progress import Progress
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.foreign.columns import COLUMN_TYPES
 from tfrecord_kit.dataset.model import StoredDataset, StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
-from tfrecord_kit.errors import DataError
+from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.format.compression import open_records
 from tfrecord_kit.format.example import (
     SIZE_KEYS,
@@ -59,10 +60,14 @@ class PlacedRecord(NamedTuple):
 
 
 def placed_records(shard: StoredShard) -> Iterator[PlacedRecord]:
+    """Its records, or those that a slice keeps."""
     offset = count = 0
     with open_records(shard.path, shard.compression) as stream:
         for count, payload in enumerate(read_records(stream, shard.path), start=1):
-            yield PlacedRecord(shard.path, count - 1, offset, payload)
+            if keeps(shard, count - 1):
+                yield PlacedRecord(shard.path, count - 1, offset, payload)
+            if shard.kept and count == shard.kept[-1].stop:
+                return
             offset += len(payload) + FRAMING_BYTES
     if shard.num_records not in (None, count):
         raise DataError(
@@ -159,6 +164,7 @@ def _column_value(stored: StoredFeatures, column: Column) -> Any:
 class ShardSurvey:
     """What a pass over a shard found of each of its records."""
 
+    numbers: list[int] = field(default_factory=list)  # In the shard.
     ids: list[str] = field(default_factory=list)
     classes: list[tuple[int, ...] | None] = field(default_factory=list)  # None with no label.
     new_ids: dict[int, str] = field(default_factory=dict)  # Where an earlier record has the id.
@@ -182,6 +188,12 @@ class Contents(NamedTuple):
 
 def contents_of(stored: StoredDataset, *, survey: bool = False, progress: bool = False) -> Contents:
     """Our own manifest tells all. Other people's records, and joined datasets, take a pass."""
+    if stored.mixture:
+        raise OptionError(
+            f"{stored.root}: weights apply only in reading, and files can't hold them. Give a list "
+            "of the paths to write each example once, or write each dataset alone and give the "
+            "weights to open_dataset."
+        )
     schema = stored.schema
     is_ours = schema.columns_are_promised and not stored.joined
     if is_ours and not survey:
@@ -267,6 +279,7 @@ def _survey(reader: ExampleReader, shard: StoredShard) -> ShardSurvey:
         with record.parsed() as stored:
             label = reader.label(stored, shard)
             numbers = tuple(reader.class_numbers(label, shard))
+        survey.numbers.append(record.number)
         survey.ids.append(reader.id(stored, shard, record.number))
         survey.classes.append(None if label is None else numbers)
         key = schema.inferred.name_key
@@ -328,7 +341,7 @@ def _rename_repeats(parts: list[ShardSurvey]) -> Iterator[str]:
     counts = Counter(id for part in parts for id in part.ids)
     seen: Counter[str] = Counter()
     for part in parts:
-        for number, id in enumerate(part.ids):
+        for number, id in zip(part.numbers, part.ids, strict=True):
             if counts[id] > 1:
                 seen[id] += 1
                 while seen[id] > 1 and f"{id}~{seen[id]}" in counts:

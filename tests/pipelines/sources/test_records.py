@@ -286,3 +286,14 @@ def test_an_unusual_image_key_is_asked_for_with_the_commands_own_flag(tmp_path):
     src = write_records(tmp_path / "src/a.tfrecord", [{"scan": b"pixels", "label": 0}])
     for command in (["export"], ["shard", "records"]):
         assert "with --image-key." in run(*command, src, tmp_path / "out").stderr
+
+
+@pytest.mark.parametrize("write", [shard_records, export_dataset])
+def test_a_mixtures_weights_are_refused_and_not_lost(tmp_path, write):
+    for n, name in enumerate("ab"):
+        write_records(tmp_path / name / "train.tfrec", [{"image": photo(n), "label": 0}])
+
+    with pytest.raises(OptionError, match="weights apply only in reading"):
+        write({tmp_path / "a": 0.9, tmp_path / "b": 0.1}, tmp_path / "out")
+
+    assert not (tmp_path / "out").exists()

@@ -12,10 +12,11 @@ from tfrecord_kit.checking.contents import Contents, contents_of, placed_records
 from tfrecord_kit.checking.export.file_names import FileNames
 from tfrecord_kit.checking.export.layouts import LAYOUTS, FolderLayout, OutputFile
 from tfrecord_kit.checking.export.table import ExportTable
+from tfrecord_kit.checking.slicing import count_kept, part_of
 from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.common.progress import Progress
 from tfrecord_kit.common.threads import ordered_map
-from tfrecord_kit.dataset.model import StoredDataset
+from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import OptionError
@@ -44,17 +45,19 @@ def export_dataset(
     path: PathOrPaths,
     folder: str | os.PathLike[str],
     *,
+    split: Splits | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
     progress: bool = False,
 ) -> ExportReport:
     """`folder` must be new or empty, or hold an unfinished export of the same dataset."""
-    stored, folder = open_stored(path, image_key=image_key, label_key=label_key), absolute(folder)
+    stored = part_of(open_stored(path, image_key=image_key, label_key=label_key), split)
+    folder = absolute(folder)
     _check_is_free(folder, stored)
     contents = contents_of(stored, progress=progress)
     export = _Export(stored, contents)
     export.notes.write(folder)
-    total = sum(shard.num_records or 0 for shard in stored.shards) or None
+    total = sum(count_kept(shard) or 0 for shard in stored.shards) or None
     with (
         Progress("Exporting", total=total, enabled=progress) as bar,
         storage_for(folder).writer(join(folder, export.table_file)) as table,
@@ -62,7 +65,7 @@ def export_dataset(
         _write_files(folder, export.files(table, bar))
     empty = tuple(name for name in export.notes.classes if name not in export.classes_seen)
     replace(export.notes, is_complete=True, empty_classes=empty).write(folder)
-    counts = {split: export.counts[split] for split in stored.ordered_splits}
+    counts = {name: export.counts[name] for name in stored.ordered_splits}
     return ExportReport(folder, counts, export.table_file, export.notes.command, contents.warnings)
 
 

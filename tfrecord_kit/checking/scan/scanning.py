@@ -146,7 +146,7 @@ def _plan(scan: DatasetScan, options: ScanOptions, scratch: str, total: int) -> 
     share = max(MIN_TASK_BYTES, total // (workers * _TASKS_PER_WORKER))
     for file in inventory.present:
         count = round(file.num_bytes / share)
-        count = count if count > 1 and _can_be_cut(file) else 1
+        count = count if count > 1 and file.kept is None and _can_be_cut(file) else 1
         starts = [file.num_bytes * n // count for n in range(count)]
         for start, stop in zip(starts, [*starts[1:], NO_END], strict=True):
             yield ScanTask(

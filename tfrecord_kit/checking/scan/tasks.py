@@ -17,6 +17,7 @@ from tfrecord_kit.checking.scan.record_check import (
 )
 from tfrecord_kit.checking.scan.record_log import LogWriter, RecordLog
 from tfrecord_kit.checking.scan.stats import RecordStats
+from tfrecord_kit.checking.slicing import keeps
 from tfrecord_kit.dataset.model import StoredShard
 from tfrecord_kit.dataset.schema import RecordSchema
 from tfrecord_kit.format.example import BadRecordError
@@ -28,8 +29,11 @@ from tfrecord_kit.images import sniff_format
 
 _BATCH_RECORDS, _BATCH_BYTES = 64, 4_000_000  # Enough to keep the batch decoder's lanes full.
 
-_Found = tuple[int, bytes, CheckedRecord | str]
-"""A record's offset, its payload or what is left of it, and its contents or what is wrong."""
+_Found = tuple[int, bytes, CheckedRecord | str | None]
+"""A record's offset, its payload or what is left of it, and its contents or what is wrong.
+
+The last is None for an intact record outside a slice.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,14 +76,14 @@ def run_task(task: ScanTask) -> ScanResult:
         if not task.starts_at_record:
             scan.scanner.skip_to_a_record()
         result = ScanResult(begin=scan.scanner.offset, compression=scan.compression)
-        found = (_check(task, result, offset, payload) for offset, payload in scan.scanner)
+        found = (_check(task, result, number, *each) for number, each in enumerate(scan.scanner))
         decodes = task.options.decode and holds_files(task.schema)
         for offset, payload, checked in _decoded(task, found) if decodes else found:
             if isinstance(checked, str):
                 ids = ids_in(payload, task.schema.keys)
                 result.lost += max(1, len(ids))
                 result.problems.add(Problem(file.name, checked, result.records, offset, ids))
-            else:
+            elif checked:
                 result.stats.count(checked)
                 log.add(result.records, offset, len(payload) + FRAMING_BYTES, checked)
                 if kind := checked.header and checked.header.special:
@@ -92,10 +96,14 @@ def run_task(task: ScanTask) -> ScanResult:
         return result
 
 
-def _check(task: ScanTask, result: ScanResult, offset: int, payload: bytes | Damage) -> _Found:
+def _check(
+    task: ScanTask, result: ScanResult, number: int, offset: int, payload: bytes | Damage
+) -> _Found:
     if isinstance(payload, Damage):
         result.is_torn = True
         return offset, payload.remains, payload.reason
+    if not keeps(task.file, number):
+        return offset, payload, None
     record, schema, options = parse_record(payload), task.schema, task.options
     if record is None:
         return offset, payload, NOT_AN_EXAMPLE
@@ -110,8 +118,8 @@ def _check(task: ScanTask, result: ScanResult, offset: int, payload: bytes | Dam
 def _decoded(task: ScanTask, found: Iterator[_Found]) -> Iterator[_Found]:
     """The same records, with those whose images won't decode marked as bad."""
 
-    def file_in(checked: CheckedRecord | str) -> bytes | None:
-        image = None if isinstance(checked, str) else checked.image
+    def file_in(checked: CheckedRecord | str | None) -> bytes | None:
+        image = checked.image if isinstance(checked, CheckedRecord) else None
         return image if task.options.decode in ("all", sniff_format(image or b"")) else None
 
     for batch in _batches(found):

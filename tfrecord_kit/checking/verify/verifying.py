@@ -1,18 +1,19 @@
 """Gathers the problems and the warnings into one report."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfrecord_kit.checking import audit, recovery
 from tfrecord_kit.checking.problems import Problem, Problems
 from tfrecord_kit.checking.scan.record_check import ScanOptions, expected_schema, holds_files
 from tfrecord_kit.checking.scan.scanning import DatasetScan, scan_dataset
+from tfrecord_kit.checking.slicing import part_of
 from tfrecord_kit.checking.verify import advice
 from tfrecord_kit.checking.verify.duplicates import duplicate_warnings
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.dataset.locating import UnusableManifestError, locate
-from tfrecord_kit.dataset.model import Inventory
+from tfrecord_kit.dataset.model import Inventory, Splits
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format import naming
 from tfrecord_kit.format.index import Index
@@ -62,6 +63,7 @@ class VerifyReport:
 def verify_records(
     path: str,
     *,
+    split: Splits | None = None,
     quick: bool = False,
     decode: bool = False,
     similar: bool = False,
@@ -78,12 +80,13 @@ def verify_records(
             inventory = recovery.locate_without_manifest(error)
         except DataError:  # The format is newer, or only the manifest knew where the shards are.
             return report
-    report.shards = len(inventory.present)
+    part = _part(inventory, path, split) if split else inventory
+    report.shards = len(part.present)
     index, index_problems = audit.checked_index(inventory)
     report.problems.extend(index_problems)
     if quick:
-        report.problems.extend(audit.missing_shards(inventory))
-        report.problems.extend(audit.listing_problems(inventory))
+        report.problems.extend(audit.missing_shards(part))
+        report.problems.extend(audit.listing_problems(part))
         report.warnings += _warnings_without_reading(inventory)
     else:
         schema, options = (
@@ -97,7 +100,7 @@ def verify_records(
             from tfrecord_kit.checking.verify.similar import with_fingerprints  # Loads Numba.
 
             options = with_fingerprints(options, inventory, schema)
-        with scan_dataset(inventory, schema, options, progress=progress) as scan:
+        with scan_dataset(part, schema, options, progress=progress) as scan:
             _report_problems(scan, index, report)
             report.warnings += _warnings(scan, decode)
             if similar:
@@ -109,6 +112,15 @@ def verify_records(
     )
     report.warnings += [*audit.scope_warnings(inventory), *advice.awkward_shards(inventory)]
     return report
+
+
+def _part(inventory: Inventory, path: str, split: Splits) -> Inventory:
+    """Whole splits may be damaged. A slice needs every shard's count, so the dataset must open."""
+    if inventory.is_sliced(split):
+        from tfrecord_kit.dataset.opening import open_stored
+
+        inventory = open_stored(path)
+    return replace(part_of(inventory, split), tfds_folder=None)  # Or other splits would be missed.
 
 
 def _report_problems(scan: DatasetScan, index: Index | None, report: VerifyReport) -> None:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import click
 
+from tfrecord_kit.cli.checking.split_flag import split_option
 from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.key_options import key_options
 from tfrecord_kit.cli.output import json_option, show, show_json, show_table, warn
@@ -14,11 +15,10 @@ from tfrecord_kit.common.text import plural
 @click.command(epilog=examples("tfrk export out/photos out/photo-files"))
 @click.argument("data")
 @click.argument("folder", metavar="DIR")
+@split_option
 @key_options
 @json_option
-def export(
-    data: str, folder: str, image_key: str | None, label_key: str | None, as_json: bool
-) -> None:
+def export(data: str, folder: str, as_json: bool, **choices: str | None) -> None:
     """Write a dataset's images as files, and its labels beside them.
 
     DATA is a dataset, or anybody's TFRecords. DIR is a new or empty folder, which gets a folder
@@ -26,7 +26,7 @@ def export(
     """
     from tfrecord_kit.checking.export.exporting import export_dataset
 
-    report = export_dataset(data, folder, image_key=image_key, label_key=label_key, progress=True)
+    report = export_dataset(data, folder, progress=True, **choices)
     if as_json:
         show_json(asdict(report))
         return

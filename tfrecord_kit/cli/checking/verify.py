@@ -3,6 +3,7 @@
 import click
 
 from tfrecord_kit.cli.checking.grid_flag import png_name
+from tfrecord_kit.cli.checking.split_flag import split_option
 from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import json_option, remark, show, show_json
 
@@ -25,9 +26,16 @@ from tfrecord_kit.cli.output import json_option, remark, show, show_json
 @click.option(
     "--grid", metavar="OUT.png", callback=png_name, help="Draw the groups that --similar finds."
 )
+@split_option
 @json_option
 def verify(
-    path: str, quick: bool, decode: bool, similar: bool, grid: str | None, as_json: bool
+    path: str,
+    quick: bool,
+    decode: bool,
+    similar: bool,
+    grid: str | None,
+    split: str | None,
+    as_json: bool,
 ) -> None:
     """Check every record, and list all damage.
 
@@ -42,7 +50,7 @@ def verify(
     from tfrecord_kit.checking.verify.verifying import verify_records
 
     report = verify_records(
-        path, quick=quick, decode=decode, similar=similar, grid=grid, progress=True
+        path, split=split, quick=quick, decode=decode, similar=similar, grid=grid, progress=True
     )
     if grid:
         remark(
