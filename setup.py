@@ -59,7 +59,7 @@ setup(
     extras_require={
         "tensorflow": ["tensorflow>=2.19.1", *TRAINING],
         "tpu": ["tensorflow-tpu==2.19.1", "tensorflow-metadata<1.18", *TPU_LOOK_UP, *TRAINING],
-        "jax": ["jax>=0.7", *TRAINING],
+        "jax": ["jax>=0.7", "scipy", *TRAINING],  # Keras imports SciPy there, and doesn't say so.
         "torch": ["torch>=2.4"],
         "s3": S3,
         "dask": ["apache-beam[dask]>=2.75"],
