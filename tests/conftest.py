@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.gcs import gcs, gcs_server  # noqa: F401
+from tests.support.profiling import brief  # noqa: F401
 from tests.support.s3 import s3, s3_server  # noqa: F401
+from tests.support.waiting import free_address, new_threads  # noqa: F401
 from tfrecord_kit.common.machine import usable_cores
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -27,6 +30,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of the modules that are loaded, so the examples would depend
+# on which tests a process had run before. It has no setting for that.
+providers._get_local_constants = providers.Constants
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

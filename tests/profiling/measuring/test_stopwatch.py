@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.support.waiting import wait_for
+from tfrecord_kit.common import deadline
 from tfrecord_kit.profiling.measuring import stopwatch
 from tfrecord_kit.profiling.measuring.probe import NoElementsError, Probe
 from tfrecord_kit.profiling.measuring.stopwatch import measure
+from tfrecord_kit.profiling.tf_data.internals import Interrupter
 from tfrecord_kit.profiling.tf_data.probe import DatasetProbe
 
 
@@ -91,17 +94,34 @@ def test_an_empty_dataset_is_said_to_be_empty(make):
         measure(make(), 1, timeout=600)
 
 
-def test_a_search_that_never_ends_is_cancelled_rather_than_left_spinning():
-    never = tf.data.Dataset.range(5).repeat().filter(lambda x: x < 0)
-    before = set(threading.enumerate())
+@pytest.mark.parametrize("has_begun", [True, False])
+def test_a_search_that_never_ends_is_cancelled_rather_than_left_spinning(
+    monkeypatch, new_threads, has_begun
+):
+    late, given_up, skip_one = threading.Event(), threading.Event(), Interrupter.skip_one
+
+    def note_the_search():
+        late.set()
+        return 0
+
+    def after_the_deadline(*arguments):
+        late.set()
+        given_up.wait()
+        return skip_one(*arguments)
+
+    def search(_):
+        return tf.numpy_function(note_the_search, [], tf.int64)
+
+    never = tf.data.Dataset.range(1).map(search).cache().repeat().filter(lambda x: x < 0)
+    monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: 1e6 * late.is_set()))
+    if not has_begun:
+        monkeypatch.setattr(Interrupter, "skip_one", after_the_deadline)
 
     with pytest.raises(NoElementsError, match="yielded nothing"):
-        measure(DatasetProbe(dataset=never), 0.1, timeout=0.2)
+        measure(DatasetProbe(dataset=never), 0.1, timeout=600)
+    given_up.set()
 
-    for thread in set(threading.enumerate()) - before:
-        if thread.name == "tfrk-deadline":
-            thread.join(120)
-            assert not thread.is_alive()
+    wait_for(lambda: not new_threads())
 
 
 @pytest.mark.parametrize(

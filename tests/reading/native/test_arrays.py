@@ -1,7 +1,6 @@
 import gc
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -15,10 +14,12 @@ from hypothesis import strategies as st
 
 from tests.support.datasets import write_dataset
 from tests.support.reading import all_ids, assert_same_batches, first, ids_in
+from tests.support.waiting import LONG, wait_for
 from tfrecord_kit import Host, Shuffle, TfrecordKitError, augment, open_dataset
 from tfrecord_kit.common.threads import ByteBudget
 from tfrecord_kit.reading import plans
 from tfrecord_kit.reading.native import decoding, shard_reads, windows, workload
+from tfrecord_kit.reading.native.buffers import BufferPool
 
 EVERY_STEP = "random_resized_crop,flip,affine,rand_augment,trivial_augment,erase,hue,mixup,cutmix"
 
@@ -191,12 +192,15 @@ def test_a_host_counts_from_zero():
 def test_large_images_wait_for_room_however_many_threads_there_are(tmp_path, monkeypatch):
     data = open_dataset(write_dataset(tmp_path, {"train": [6]}, encoding="png", size=(100, 100)))
     monkeypatch.setattr(decoding, "_DECODING", ByteBudget(2 * 100 * 100 * 6))
-    decode, at_once, seen = cv2.imdecode, set(), []
+    decode, at_once, seen, have_met = cv2.imdecode, set(), [], threading.Event()
 
     def counted(*arguments):
         at_once.add(threading.get_ident())
-        threading.Event().wait(0.002)  # Gives the other threads their chance.
         seen.append(len(at_once))
+        if len(at_once) > 1:
+            have_met.set()
+        assert have_met.wait(LONG)
+        threading.Event().wait(0.002)  # Gives a third thread its chance.
         at_once.remove(threading.get_ident())
         return decode(*arguments)
 
@@ -223,26 +227,26 @@ def test_many_threads_and_large_batches_keep_few_windows_in_memory(data, monkeyp
     assert max(counts) <= 5 < len(counts)
 
 
-def test_a_dropped_iterator_leaves_no_thread(data):
-    before = set(threading.enumerate())
+def test_a_dropped_iterator_leaves_no_thread(data, new_threads):
     for arrays in data.train_arrays(batch_size=2), data.eval_arrays("train", batch_size=1):
         iterator = iter(arrays)
         next(iterator)
-        assert set(threading.enumerate()) - before
+        assert new_threads()
 
         del iterator
 
-        assert not set(threading.enumerate()) - before
+        assert not new_threads()
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-def test_an_iterator_may_be_collected_on_one_of_its_own_threads(data):
-    before, dropped, collected = set(threading.enumerate()), threading.Event(), threading.Event()
+def test_an_iterator_may_be_collected_on_one_of_its_own_threads(data, new_threads):
+    has_begun, dropped, collected = (threading.Event() for _ in range(3))
     calls = iter(range(10**6))
 
     def collect(images, seed):
         if next(calls) == 1:
-            dropped.wait(60)
+            has_begun.set()
+            dropped.wait(LONG)
             gc.collect()
             collected.set()
         return images
@@ -250,13 +254,12 @@ def test_an_iterator_may_be_collected_on_one_of_its_own_threads(data):
     cycle = [iter(data.train_arrays(batch_size=2, augment=[collect], parallelism=1))]
     cycle.append(cycle)
     next(cycle[0])
+    assert has_begun.wait(LONG)
     del cycle
     dropped.set()
 
-    assert collected.wait(60)
-    for thread in set(threading.enumerate()) - before:
-        thread.join(60)
-    assert not set(threading.enumerate()) - before
+    assert collected.wait(LONG)
+    wait_for(lambda: not new_threads())
 
 
 def test_an_iterator_that_was_interrupted_says_so_instead_of_ending(data):
@@ -291,7 +294,7 @@ threading.Thread(target=train).start()
 def test_exit_interrupts_work_ahead_but_lets_a_users_thread_read_on(folder):
     command = [sys.executable, "-c", EXITING_SCRIPT, folder]
 
-    assert subprocess.check_output(command, text=True, timeout=120) == "3\n"
+    assert subprocess.check_output(command, text=True, timeout=LONG) == "3\n"
 
 
 def test_numpys_integers_are_as_good_as_pythons(data):
@@ -322,12 +325,23 @@ def test_a_subclass_of_a_step_is_that_step(data):
 
 
 INTERRUPTED_SCRIPT = """
-import sys, threading
+import itertools, os, signal, sys, threading, time
 from tfrecord_kit import open_dataset
+from tfrecord_kit.common import threads
+
+threads._SECONDS_TO_ABANDON = 600  # However busy the machine is.
+calls = itertools.count()
+
+def press_ctrl_c(images, seed):
+    if next(calls) == 3:
+        while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "wait":
+            time.sleep(0.001)
+        os.kill(os.getpid(), signal.SIGINT)
+    return images
+
 try:
-    for step, _ in enumerate(open_dataset(sys.argv[1]).train_arrays(batch_size=64, augment="flip")):
-        if step == 3:
-            print("reading", flush=True)
+    for _ in open_dataset(sys.argv[1]).train_arrays(batch_size=64, augment=["flip", press_ctrl_c]):
+        pass
 except KeyboardInterrupt:
     pass
 print(threading.active_count(), "tensorflow" in sys.modules)
@@ -336,12 +350,20 @@ print(threading.active_count(), "tensorflow" in sys.modules)
 
 def test_ctrl_c_ends_every_thread_and_tensorflow_was_never_imported(folder):
     command = [sys.executable, "-c", INTERRUPTED_SCRIPT, folder]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout.readline() == "reading\n"
 
-        process.send_signal(signal.SIGINT)
+    assert subprocess.check_output(command, text=True, timeout=LONG) == "1 False\n"
 
-        assert process.communicate(timeout=60)[0] == "1 False\n"
+
+def test_dropping_a_batch_runs_no_python_in_which_ctrl_c_would_be_lost():
+    pool, events = BufferPool((4,), np.uint8, kept=1), []
+    address = (batch := pool.take()).ctypes.data
+
+    sys.setprofile(lambda _frame, event, _argument: events.append(event))
+    del batch
+    sys.setprofile(None)
+
+    assert "call" not in events
+    assert pool.take().ctypes.data == address
 
 
 WITHOUT_NUMBA_SCRIPT = """

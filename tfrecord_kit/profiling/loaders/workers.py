@@ -37,3 +37,4 @@ def stop_workers(*, but: Collection[BaseProcess]) -> None:
     for worker in workers:
         worker.join(1)
         worker.kill()
+        worker.join()

@@ -48,6 +48,7 @@ class Interrupter:
 
     def __init__(self) -> None:
         self._manager: Any = None
+        self._is_interrupted = False
 
     def skip_one(self, iterator: Any) -> bool:
         """Fetches and drops an element. False if there is none."""
@@ -55,6 +56,8 @@ class Interrupter:
             fetch = self._cancellable_fetch(iterator)
         except (ImportError, AttributeError):
             fetch = iterator.get_next
+        if self._is_interrupted:  # While the iterator was being made, with nothing yet to cancel.
+            self.interrupt()
         try:
             fetch()
         except tf.errors.OutOfRangeError:
@@ -64,6 +67,7 @@ class Interrupter:
         return True
 
     def interrupt(self) -> None:
+        self._is_interrupted = True
         if (manager := self._manager) is not None:
             manager.start_cancel()
 

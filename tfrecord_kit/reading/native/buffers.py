@@ -18,13 +18,19 @@ class BufferPool:
         self._shape, self._dtype = shape, np.dtype(dtype)
         self._num_bytes = math.prod(shape) * self._dtype.itemsize
         self._free: deque[memoryview] = deque(maxlen=kept)
+        self._lent: dict[int, tuple[object, memoryview]] = {}  # By the id of the weak reference.
+        self._dropped: list[object] = []
 
     def take(self) -> NDArray[Any]:
         """An uninitialised array. Only one thread may call this."""
+        while self._dropped:
+            self._free.append(self._lent.pop(id(self._dropped.pop()))[1])
         memory = self._free.pop() if self._free else self._allocate()
         # Every view, and every tensor that shares the memory, keeps this array alive.
         lease = np.frombuffer(memory, np.uint8)
-        weakref.finalize(lease, self._free.append, memory).atexit = False
+        # A callback in Python would swallow a Ctrl-C that came while it ran.
+        reference = weakref.ref(lease, self._dropped.append)
+        self._lent[id(reference)] = reference, memory
         return lease.view(self._dtype).reshape(self._shape)
 
     def _allocate(self) -> memoryview:

@@ -1,7 +1,16 @@
+"""Runs of the profiler that take no time, and never run out of it."""
+
 import pytest
 
 from tfrecord_kit.common.machine import has_tensorflow
 from tfrecord_kit.profiling.measuring.budget import Budget
+
+# The same for a process of its own, whatever its --seconds.
+BRIEF = """
+from tfrecord_kit.profiling.measuring.budget import Budget
+Budget.pass_seconds = lambda *_, **__: 0.01
+Budget.left = 900.0
+"""
 
 
 @pytest.fixture
