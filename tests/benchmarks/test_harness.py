@@ -6,13 +6,14 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.__main__ import main
-from benchmarks.harness.commands import Command
+from benchmarks.harness.commands import Command, _TreeWatcher
 from benchmarks.harness.context import BenchmarkError, Context
 from benchmarks.harness.residents import Call, Stream
 from benchmarks.harness.rounds import Row, measure
 from benchmarks.harness.written import describe_records
 from benchmarks.rows import all_rows
 from tests.support.datasets import write_dataset
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -87,14 +88,14 @@ def test_a_streams_children_are_measured_stopped_and_ended_with_it(race, tmp_pat
 
     def look(_printed):
         child = psutil.Process(int(notes.read_text().split()[0]))
-        seen.append((child, child.status()))
+        wait_for(lambda: child.status() == psutil.STATUS_STOPPED)  # Only once it is given a core.
+        seen.append(child)
         return {"kind": "batches of 256×8×8×3 with 256 labels"}
 
     reader = Stream("tests.benchmarks.fakes:batches_from_a_child", {"notes": notes})
     (turn,) = race({"reader": reader, "rival": python("", check=look)})["reader"]
 
-    ((child, status),) = seen
-    assert status == psutil.STATUS_STOPPED
+    (child,) = seen
     assert turn.cpu_seconds >= 0.035  # Of 0.06, counted in ticks of 0.01.
     assert turn.peak_bytes > turn.largest_process_bytes > 200e6
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
@@ -122,12 +123,25 @@ def test_a_call_reports_its_own_figures(race):
     assert (turn.value, turn.images, turn.figure("graph_bytes")) == (2.0, 7, 5000)
 
 
-def test_a_commands_memory_is_summed_over_its_processes_and_excludes_ours(race):
-    # Both hold their memory for several polls. The harness must end the one that is left behind.
+def test_a_commands_memory_is_summed_over_its_processes_and_excludes_ours(
+    race, tmp_path, monkeypatch
+):
+    full, seen, poll, polls = tmp_path / "full", tmp_path / "seen", _TreeWatcher._poll, []
+
+    def counted(watcher, process):
+        if len(polls) == 4:  # Twice each.
+            seen.touch()
+        if full.exists():
+            polls.append(process)
+        return poll(watcher, process)
+
+    monkeypatch.setattr(_TreeWatcher, "_poll", counted)
+    # The harness must end the one that is left behind.
     code = (
         "import os, time; r, w = os.pipe(); child = os.fork(); data = b'x' * 60_000_000\n"
         "os.read(r, 1) if child else os.write(w, b'.')\n"
-        "time.sleep(2 if child else 600)"
+        f"open({str(full)!r}, 'w') if child else time.sleep(600)\n"
+        f"while not os.path.exists({str(seen)!r}): time.sleep(0.01)"
     )
 
     (turn,) = race({"two": python(code)})["two"]

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import resource
 import subprocess
 import sys
 
@@ -24,7 +23,8 @@ from tfrecord_kit.format.salvage import files
 
 # One process runs them all, to pay for start-up once.
 UNDER_A_CAP = """
-import json, sys
+import json, resource, sys
+resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2)
 sys.modules["tensorflow"] = sys.modules["apache_beam"] = None
 from tests.support.cli import run
 results = [run(*command) for command in json.loads(sys.argv[1])]
@@ -64,7 +64,6 @@ def test_hostile_files_get_clear_errors_under_2_gb_and_without_tensorflow(tmp_pa
 
     process = subprocess.run(
         [sys.executable, "-c", UNDER_A_CAP, json.dumps([command for command, _ in cases] + fine)],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2),
         cwd=pytestconfig.rootpath,
         capture_output=True,
         text=True,

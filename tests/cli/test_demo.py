@@ -1,11 +1,13 @@
 import json
-import os
 
 from tests.support.cli import run_process
+from tests.support.profiling import BRIEF
+from tests.support.sharding import make_classes
+from tests.support.waiting import running_first
 
 
 def test_the_demo_goes_from_drawn_images_to_a_model_that_has_learnt(tmp_path):
-    result = run_process("demo", cwd=tmp_path)
+    result = run_process("demo", cwd=tmp_path, env=running_first(tmp_path, BRIEF))
 
     assert result.returncode == 0, result.stderr
     commands = [line.split()[2] for line in result.stdout.splitlines() if line.startswith("$ ")]
@@ -16,11 +18,12 @@ def test_the_demo_goes_from_drawn_images_to_a_model_that_has_learnt(tmp_path):
 
 
 def test_without_tensorflow_the_demo_does_the_steps_that_it_can(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['tensorflow'] = None")
+    photos = make_classes(tmp_path / "photos", cats=8, dogs=8)
+    variables = running_first(tmp_path, f"import sys; sys.modules['tensorflow'] = None{BRIEF}")
 
-    result = run_process("demo", cwd=tmp_path, env={"PYTHONPATH": os.fspath(tmp_path)})
+    result = run_process("demo", photos, cwd=tmp_path, env=variables)
 
     assert result.returncode == 1
     assert (tmp_path / "out" / "demo" / "dataset" / "manifest.json").exists()
-    assert "$ tfrk inspect" in result.stdout
+    assert "$ tfrk train" in result.stdout
     assert 'pip install ".[tensorflow]"' in result.stderr

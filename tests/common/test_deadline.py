@@ -24,10 +24,13 @@ def test_a_call_that_hangs_is_given_up_on(seconds):
 
 def test_work_that_was_given_up_on_ends_before_python_shuts_down():
     script = """
-import time
+import itertools, threading, time
 from tfrecord_kit.common.deadline import OverdueError, within
 
+time.process_time = itertools.count().__next__  # It seems to compute, however busy the machine is.
+
 def work():
+    threading.main_thread().join()
     time.sleep(0.1)
     print("finished")
 

@@ -62,7 +62,6 @@ def test_children_skip_the_script_and_clean_up_when_their_parent_is_stopped(tmp_
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as parent:
         try:
             assert [parent.stderr.readline() for _ in range(2)] == ["working\n"] * 2

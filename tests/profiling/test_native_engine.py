@@ -2,12 +2,13 @@
 
 import gzip
 import sys
-import threading
 
 import pytest
 
 from tests.support.cli import run, run_json, run_process
 from tests.support.datasets import write_dataset
+from tests.support.profiling import BRIEF
+from tests.support.waiting import running_first
 from tfrecord_kit import open_dataset, profile
 from tfrecord_kit.augment import NumpyStep
 from tfrecord_kit.errors import DataError, OptionError
@@ -26,12 +27,13 @@ def data(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("data"))
 
 
-def test_without_tensorflow_it_is_the_default_and_gives_stages_and_advice(data, monkeypatch):
+def test_without_tensorflow_it_is_the_default_and_gives_stages_and_advice(
+    data, monkeypatch, new_threads
+):
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     monkeypatch.setattr(reader_fixes, "_WORTH_TRYING", 0)
     monkeypatch.setattr(samples, "_MOST_RECORDS", 64)
     flags = ("--batch-size", 8, "--image-size", 8, "--augment", "flip", "--seconds", 900)
-    threads = set(threading.enumerate())
 
     result = run_json("profile", data, *flags)
 
@@ -42,19 +44,14 @@ def test_without_tensorflow_it_is_the_default_and_gives_stages_and_advice(data, 
     assert result["megabytes_per_s"] == pytest.approx(result["images_per_s"] * record_bytes / 1e6)
     tried = {each["kind"] for each in result["advice"] + result["no_gain"]}
     assert tried - {"parallelism"} == {"resize", "raw", "cache_decoded", "cache_encoded"}
-    assert set(threading.enumerate()) <= threads
+    assert not new_threads()
 
 
 def test_the_command_loads_no_tensorflow_for_it(data, tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
     flags = ("--batch-size", 4, "--no-advice", "--seconds", 900)
-    (tmp_path / "sitecustomize.py").write_text(
-        "from tfrecord_kit.profiling.measuring.budget import Budget\n"
-        "Budget.pass_seconds = lambda *_, **__: 0.01"
-    )
-    path = ":".join([str(tmp_path), *sys.path])
 
-    result = run_process("profile", data, *flags, env={"PYTHONPATH": path})
+    result = run_process("profile", data, *flags, env=running_first(tmp_path, BRIEF))
 
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith(f"{data}, on the native engine")
@@ -80,28 +77,26 @@ def test_uncounted_records_in_a_bucket_are_weighed_as_they_are_read(data, gcs):
     assert 100 < result.megabytes_per_s * 1e6 / result.images_per_s < len(shard) / 2
 
 
-def test_a_damaged_shard_is_named_and_no_thread_is_left(tmp_path):
+def test_a_damaged_shard_is_named_and_no_thread_is_left(tmp_path, new_threads):
     shard = next(write_dataset(tmp_path, {"train": [12]}).glob("*-train.*"))
     damaged = bytearray(shard.read_bytes())
     damaged[100] ^= 1
     shard.write_bytes(damaged)
-    threads = set(threading.enumerate())
 
     with pytest.raises(DataError, match=f"{shard.name}: record 0"):
         profile(tmp_path, **NATIVE)
 
-    assert set(threading.enumerate()) <= threads
+    assert not new_threads()
 
 
-def test_a_pass_that_runs_out_of_time_leaves_no_thread(data, monkeypatch):
+def test_a_pass_that_runs_out_of_time_leaves_no_thread(data, monkeypatch, new_threads):
     monkeypatch.setattr(Probe, "grace", Probe.grace * 300)  # However busy the machine is.
     probe = Probe(dataset=open_dataset(data).train_arrays(batch_size=4))
-    threads = set(threading.enumerate())
 
     with pytest.raises(NoElementsError):
         measure(probe, 1, timeout=1e-6)
 
-    assert set(threading.enumerate()) <= threads
+    assert not new_threads()
 
 
 @pytest.mark.parametrize(

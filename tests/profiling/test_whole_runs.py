@@ -76,15 +76,15 @@ def test_a_dataset_is_profiled_stage_by_stage(tmp_path):
     assert result["verdict"].startswith("Input-bound")
 
 
-def test_the_native_engine_is_tried_against_the_graph_engine_and_leaves_no_thread(tmp_path):
+def test_the_native_engine_is_tried_against_the_graph_engine_and_leaves_no_thread(
+    tmp_path, new_threads
+):
     data = write_dataset(tmp_path / "data", encoding="raw")
-    threads = set(threading.enumerate())
 
     result = profile(data, batch_size=8, cache="decoded", engine="graph", seconds=900)
 
     assert "engine" in [tried.kind for tried in result.advice + result.no_gain]
-    left = set(threading.enumerate()) - threads
-    assert not [thread for thread in left if thread.name == "tfrk-map"]
+    assert not [thread for thread in new_threads() if thread.name == "tfrk-map"]
 
 
 def test_foreign_records_in_a_bucket_are_profiled_and_the_page_goes_there_too(tmp_path, gcs):

@@ -3,7 +3,6 @@
 import gc
 import gzip
 import io
-import threading
 
 import numpy as np
 import pytest
@@ -279,16 +278,12 @@ def test_an_iterator_outlives_its_dataset_and_a_collection(data):
     assert [len(first(iterator, 5)) for iterator in iterators] == [5, 5]
 
 
-def test_a_dropped_tf_data_iterator_leaves_no_thread(data):
-    def ours():
-        return {t for t in threading.enumerate() if t.name == "tfrk-map"}
-
-    before = ours()
+def test_a_dropped_tf_data_iterator_leaves_no_thread(data, new_threads):
     iterator = iter(data.train_batches(batch_size=4, engine="native"))
     next(iterator)
-    assert ours() - before
+    assert new_threads()
 
     del iterator
     gc.collect()
 
-    assert not ours() - before
+    assert not new_threads()

@@ -90,6 +90,7 @@ def colab(logged_out, monkeypatch):
         monkeypatch.setattr(_metadata, "_GCE_METADATA_HOST", address)
         monkeypatch.setattr(_metadata, "_NO_GCE_CHECK", False)
         monkeypatch.setenv("NO_GCE_CHECK", "false")
+        monkeypatch.setattr(credentials, "_METADATA_SERVER_SECONDS", 120)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()

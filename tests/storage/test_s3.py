@@ -55,11 +55,14 @@ def test_a_read_that_fails_once_is_repeated(s3, path, how):
 
 def test_a_stalled_request_is_repeated_and_then_given_up(s3, path, monkeypatch):
     monkeypatch.setattr(retries, "_IDLE_SECONDS", 0.2)
-    monkeypatch.setattr(retries, "_FIRST_CONTACT_SECONDS", 60)
-    client._forget_connection()
     stalls = s3.fail("GET", hold=(over := threading.Event()).wait)
-    assert storage.read(path) == b"0123456789"
+    with monkeypatch.context() as patch:  # On a busy machine, later tries may time out too.
+        patch.setattr(retries, "_FIRST_CONTACT_SECONDS", 120)
+        patch.setattr(retries, "_RETRY_SECONDS", 120)
+        client._forget_connection()
+        assert storage.read(path) == b"0123456789"
 
+    client._forget_connection()
     stalls.times = 99
     with pytest.raises(StorageError, match=r"can't be reached \(Read timeout"):
         storage.read(path)

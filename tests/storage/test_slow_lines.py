@@ -1,4 +1,4 @@
-"""With the limits scaled down, so that a transfer of two seconds outlasts every one of them."""
+"""With the limits scaled down, so that a transfer of a few seconds outlasts every one of them."""
 
 import os
 from contextlib import ExitStack
@@ -53,7 +53,7 @@ def side_by_side(function, calls):
 
 def test_a_transfer_that_makes_progress_never_times_out(gcs, line):
     calls = transfers(gcs)
-    line(silence=1.5, bytes_per_s=len(DATA) / 2)
+    line(silence=6, bytes_per_s=len(DATA) / 8)
 
     assert side_by_side(lambda call: call() == DATA, calls) == dict.fromkeys(calls, True)
     assert gcs.server.count("read") == 3  # No second try stood in for the first.

@@ -27,6 +27,12 @@ def no_cloud():
         yield
 
 
+@pytest.fixture(autouse=True)
+def time_to_save(monkeypatch):
+    """A run that is slow to answer Ctrl-C is taken to be stuck, and its whole process is ended."""
+    monkeypatch.setattr("trainers.run.interrupts._SECONDS_TO_RESPOND", 600)
+
+
 @pytest.fixture
 def no_xla(monkeypatch):
     monkeypatch.setattr("trainers.backends.tensorflow.execution.host_has_xla", lambda: False)

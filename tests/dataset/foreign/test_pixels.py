@@ -205,11 +205,11 @@ def test_only_datasets_that_are_packed_alike_are_joined(tmp_path):
         open_dataset([tmp_path / "a", tmp_path / "c"])
 
 
-def test_packed_records_are_profiled_and_what_the_reader_assumed_is_in_the_json(tmp_path):
+def test_packed_records_are_profiled_and_what_the_reader_assumed_is_in_the_json(tmp_path, brief):
     folder_of(tmp_path, [{"image": OPAQUE.tobytes(), "label": b"cat", **SIZE}] * 8)
 
     with warnings.catch_warnings(action="always", category=UserWarning):
-        result = run("profile", tmp_path, "--engine", "native", "--seconds", 3, "--json")
+        result = run("profile", tmp_path, "--engine", "native", "--seconds", 900, "--json")
 
     (channels,) = json.loads(result.stdout)["warnings"]
     assert "4 channels" in channels

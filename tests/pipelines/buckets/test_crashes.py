@@ -1,4 +1,3 @@
-import json
 import re
 import signal
 import subprocess
@@ -9,7 +8,7 @@ import pytest
 
 from pipelines import shard_images
 from tests.support.buckets import objects_in, whole_build
-from tests.support.cli import TFRK, run_process
+from tests.support.cli import TFRK, run_json, run_process
 from tfrecord_kit.dataset.own_manifest import own_manifest
 from tfrecord_kit.errors import DataError, TfrecordKitError
 
@@ -77,12 +76,12 @@ def test_a_job_killed_during_an_upload_keeps_its_finished_shards(gcs, source):
 
     receipt_stored = threading.Event()
     gcs.server.intercept = kill_at_the_last_shard
-    arguments = ["shard", "images", source, gcs.path("set"), "--min-shards", "2", "--json"]
+    arguments = ["shard", "images", source, gcs.path("set"), "--min-shards", "2"]
     with subprocess.Popen([TFRK, *arguments], stderr=subprocess.DEVNULL) as job:
         assert job.wait() == -signal.SIGKILL
     gcs.server.reset()
 
-    assert json.loads(run_process(*arguments).stdout)["shards_reused"] == 1
+    assert run_json(*arguments)["shards_reused"] == 1
     shard_images(source, gcs.path("unbroken"), min_shards=2)
     assert objects_in(gcs, "set") == objects_in(gcs, "unbroken")
 

@@ -17,10 +17,9 @@ from pipelines import shard_images
 from pipelines.job.destination import Claim, Destination
 from tests.support.cli import TFRK
 from tests.support.sharding import contents_of, make_classes, make_files, manifest_of, photo, stored
+from tests.support.waiting import LONG, running_first, wait_for
 from tfrecord_kit.dataset.own_manifest import own_manifest
 from tfrecord_kit.errors import DataError, StorageError
-from tfrecord_kit.images import ImageOptions
-from tfrecord_kit.images.bulk import open_together
 from tfrecord_kit.storage import local, lock
 from tfrecord_kit.storage.lock import Lock
 
@@ -39,13 +38,6 @@ def unbroken(src, **options):
     dest = src.parent / f"unbroken {sorted(options.items())}"
     shard_images(src, dest, **options)
     return contents_of(dest)
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("replaces", [False, True], ids=["new", "overwrite"])
@@ -89,28 +81,29 @@ def test_a_job_killed_before_any_one_of_its_writes_or_deletes_resumes(src, tmp_p
 )
 def test_a_stopped_job_leaves_no_process_behind(tmp_path, out, stop, workers):
     src = make_files(tmp_path / "photos", {"a/0.jpg": photo(0, (1500, 1500))})
-    open_together([photo(0)], ImageOptions())  # A worker that is compiling can't tidy up in time.
+    # A worker that is compiling, or short of CPU, would be ended before it has tidied up.
+    patient = f"from tfrecord_kit.common import processes; processes._SECONDS_TO_UNWIND = {LONG}"
     for n in range(1, 5000):  # Minutes of work.
         (src / f"a/{n}.jpg").hardlink_to(src / "a/0.jpg")
     flags = ["--workers", str(workers), "--min-shards", "2", "--shard-size", "100GB"]
     job = subprocess.Popen(
         [TFRK, "shard", "images", src, out, *flags],
+        env=os.environ | running_first(tmp_path, patient),
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         wait_for(lambda: len(list(out.glob(".tfrk-partial-*"))) == 2)
         children = psutil.Process(job.pid).children(recursive=True)
         # A terminal interrupts the whole group; the kernel kills one process.
         (os.killpg if stop == signal.SIGINT else os.kill)(job.pid, stop)
-        _, stderr = job.communicate(timeout=30)  # The children hold stderr open too.
+        _, stderr = job.communicate(timeout=LONG)  # The children hold stderr open too.
     finally:
         job.kill()
 
     assert len(children) == (2 if workers == 8 else 0)
-    wait_for(lambda: not any(map(is_running, children)), seconds=10)
+    wait_for(lambda: not any(map(is_running, children)))
     assert job.returncode != 0
     assert "Traceback" not in stderr
     assert [path.name for path in out.iterdir()] == ["_work"]

@@ -88,12 +88,11 @@ def test_an_endless_generator_is_closed_at_the_end():
     assert next(batches, None) is None
 
 
-def test_our_own_arrays_are_an_iterable_like_any_other(tmp_path):
+def test_our_own_arrays_are_an_iterable_like_any_other(tmp_path, new_threads):
     arrays = open_dataset(write_dataset(tmp_path / "data")).train_arrays(batch_size=4)
-    threads = set(threading.enumerate())
 
     assert "counted as 4" in profile(arrays, seconds=900).notes[0]
-    assert set(threading.enumerate()) <= threads
+    assert not new_threads()
 
 
 def test_grains_workers_are_counted_and_stopped(new_children):

@@ -4,6 +4,7 @@ TensorFlow has no setting for an emulator, so the same port is also an HTTPS pro
 GCS's host names and refuses all others.
 """
 
+import itertools
 import json
 import random
 import socket
@@ -73,9 +74,9 @@ class GcsServer(ThreadingHTTPServer):
         self.emulator.page_size = 1000
 
     def fail(self, share, faults=FAULTS, seed=0):
-        """From now on, that share of the requests meets one of the faults."""
-        chance = random.Random(seed)
-        self.intercept = lambda _: chance.choice(faults) if chance.random() < share else None
+        """From now on, that share of the requests meets the faults, each in its turn."""
+        chance, in_turn = random.Random(seed), itertools.cycle(faults)
+        self.intercept = lambda _: next(in_turn) if chance.random() < share else None
 
     def count(self, *kinds):
         return sum(request.kind in kinds or not kinds for request in self.requests)

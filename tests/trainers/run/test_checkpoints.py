@@ -2,7 +2,7 @@ import json
 import shutil
 import signal
 import subprocess
-import time
+import sys
 import zipfile
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import trainers
-from tests.support.cli import TFRK, run, run_json
+from tests.support.cli import run, run_json
 from tests.support.datasets import BUILD
 from tests.support.training import (
     FLAGS,
@@ -72,25 +72,34 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+# In the middle of writing the checkpoint of step 8.
+KILLED = """
+import itertools, os, signal, sys
+from tfrecord_kit.cli.main import main
+
+def kill(event, arguments, saves=itertools.count(1)):
+    if event == "os.rename" and str(arguments[1]).endswith("checkpoint.zip") and next(saves) == 8:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(kill)
+main()
+"""
+
+
 def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(data, tmp_path):
     pytest.importorskip("tensorflow")  # On JAX, a new process wouldn't have this one's 8 devices.
     layers = *normalised_convolution(), keras.layers.Dropout(0.5)
     backbone = save_backbone(tmp_path / "net.keras", *layers)
     flags = [*FLAGS, "--augment", "flip", "--backbone", backbone, "--steps-per-epoch", 20]
     command = ["train", "finetune", data, *flags, "--lr", 0.01, "--val-split", "none", "--out"]
-    killed = [TFRK, *command, tmp_path / "killed", "--checkpoint-seconds", 1e-9]
-    with subprocess.Popen(
-        list(map(str, killed)), env=with_the_same_kernels(), stderr=subprocess.DEVNULL
-    ) as process:
-        while not (tmp_path / "killed" / "checkpoint.zip").exists() and process.poll() is None:
-            time.sleep(0.005)
-        process.kill()
-    step = stored_state(tmp_path / "killed")["step"]
+    killed = map(str, [*command, tmp_path / "killed", "--checkpoint-seconds", 1e-9])
+    process = subprocess.run([sys.executable, "-c", KILLED, *killed], env=with_the_same_kernels())
+    assert (process.returncode, stored_state(tmp_path / "killed")["step"]) == (-signal.SIGKILL, 7)
 
     resumed = run_json(*command, tmp_path / "killed")
     unbroken = run_json(*command, tmp_path / "unbroken")
 
-    assert 0 < resumed["resumed_from_step"] == step < resumed["steps"] == 40
+    assert (resumed["resumed_from_step"], resumed["steps"]) == (7, 40)
     # Relative too: a variance in the thousands can't be held to an absolute 1e-4 in float32.
     assert_same_weights(tmp_path / "killed", tmp_path / "unbroken", tolerance=1e-4, relative=1e-4)
     losses = [[epoch["loss"] for epoch in each["history"]] for each in (resumed, unbroken)]

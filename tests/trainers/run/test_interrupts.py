@@ -16,18 +16,23 @@ from trainers.run import checkpointer, interrupts
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
-# Like a wait inside TensorFlow, this wait for a mutex lets no handler run.
+# Like a wait inside TensorFlow, this wait for a condition lets no handler run.
 STUCK = """
-import ctypes, signal
+import ctypes, signal, threading
 from trainers.run import interrupts
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 interrupts._SECONDS_TO_RESPOND = 0.05
-mutex, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+mutex, never, libc = (ctypes.c_int64 * 8)(), (ctypes.c_int64 * 8)(), ctypes.CDLL(None)
+
+def tell():
+    libc.pthread_mutex_lock(mutex)  # It is free once the wait has begun.
+    print("waiting", flush=True)
+
 with interrupts.HeldSignals(lambda: print("saved", flush=True)):
     libc.pthread_mutex_lock(mutex)
-    print("waiting", flush=True)
-    libc.pthread_mutex_lock(mutex)
+    threading.Thread(target=tell).start()
+    libc.pthread_cond_wait(never, mutex)
 """
 
 
@@ -71,7 +76,6 @@ def test_sigterm_and_then_the_end_of_an_ssh_session_give_a_checkpoint(
         monkeypatch.setattr(sys, "stderr", HungUp())
 
     monkeypatch.setattr("tfrecord_kit.common.progress._SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr(interrupts, "_SECONDS_TO_RESPOND", 600)
 
     with pytest.raises(SystemExit):
         train_tiny(data, tmp_path, callbacks=[AtStep7(preempt)], progress=True)
@@ -89,7 +93,8 @@ def test_a_loop_that_cannot_answer_leaves_its_snapshot_and_resumes_exactly(
             raise ConnectionError("Another worker has stopped already.")
         threading.Event().wait(600)
 
-    monkeypatch.setattr(interrupts, "_SECONDS_TO_RESPOND", 0.05)
+    if fault == "a stall":
+        monkeypatch.setattr(interrupts, "_SECONDS_TO_RESPOND", 0.05)
     monkeypatch.setattr(checkpointer, "_SHARE_OF_TIME_FOR_SNAPSHOTS", 1)
 
     with pytest.raises(SystemExit):
@@ -119,7 +124,6 @@ def test_a_process_that_is_stuck_outside_python_saves_and_ends(number):
     with subprocess.Popen([sys.executable, "-c", STUCK], stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
-            threading.Event().wait(0.05)
             process.send_signal(number)
             said, _ = process.communicate(timeout=60)
         finally:

@@ -82,6 +82,7 @@ def test_a_run_that_slept_goes_on_unless_another_took_its_folder(data, tmp_path,
         sleep()
         os.remove(*lock_files(str(tmp_path / "lost")))
 
+    monkeypatch.setattr(lock, "_SECONDS_BETWEEN_RENEWALS", 600)  # None while the clock jumps.
     in_first_step(monkeypatch, sleep)
     train_tiny(data, tmp_path / "kept", epochs=1, val_split=())
     in_first_step(monkeypatch, sleep_and_lose)

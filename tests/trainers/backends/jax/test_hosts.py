@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -35,10 +34,8 @@ print(json.dumps([devices.is_chief, jax.config.read("jax_cuda_visible_devices")]
 """
 
 
-def two_workers(variables_of):
+def two_workers(address, variables_of):
     """Each one's `is_chief`, and the GPUs that it would use."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
     shared = dict.fromkeys(("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"), address)
     processes = [
         subprocess.Popen(
@@ -76,13 +73,16 @@ def mpi(number):
     }
 
 
-def test_the_first_worker_is_the_chief_whatever_jaxs_number_for_it():
+def test_the_first_worker_is_the_chief_whatever_jaxs_number_for_it(free_address):
     def reversed_workers(number):
         task = {"type": "worker", "index": 1 - number}
         cluster = {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}
         return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})}
 
-    assert [is_chief for is_chief, _ in two_workers(reversed_workers)] == [False, True]
+    assert [is_chief for is_chief, _ in two_workers(free_address(), reversed_workers)] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,10 @@ def test_the_first_worker_is_the_chief_whatever_jaxs_number_for_it():
     ],
     ids=["one for each machine", "both on one"],
 )
-def test_a_process_that_has_its_machine_to_itself_takes_all_its_gpus(variables_of, gpus):
-    assert two_workers(variables_of) == [[True, gpus[0]], [False, gpus[1]]]
+def test_a_process_that_has_its_machine_to_itself_takes_all_its_gpus(
+    free_address, variables_of, gpus
+):
+    assert two_workers(free_address(), variables_of) == [[True, gpus[0]], [False, gpus[1]]]
 
 
 class PodMetadata(BaseHTTPRequestHandler):

@@ -2,10 +2,8 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-import threading
 from itertools import count, islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,10 +44,8 @@ def test_with_no_tensorflow_a_run_learns_on_all_of_jaxs_devices_and_scores_exact
 
 
 def test_neither_replicas_nor_steps_per_call_nor_a_resume_change_the_steps(
-    finished, data, tmp_path
+    finished, data, tmp_path, new_threads
 ):
-    threads = threading.active_count()
-
     train_tiny(data, tmp_path, hardware=ONE, epochs=1)
     metrics = train_tiny(data, tmp_path, hardware=TWO, steps_per_execution=3)
 
@@ -58,7 +54,7 @@ def test_neither_replicas_nor_steps_per_call_nor_a_resume_change_the_steps(
     assert_same_weights(tmp_path, finished[0], tolerance=1e-4)
     unbroken = json.loads((finished[0] / "metrics.json").read_text())
     assert metrics["loss"] == pytest.approx(unbroken["loss"], rel=1e-3)
-    assert threading.active_count() <= threads
+    assert not new_threads()
 
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
@@ -160,13 +156,12 @@ def test_bench_the_synthetic_rate_and_the_doctor_work(data, monkeypatch):
     assert "loss of" in details["training step"]
 
 
-def test_two_processes_resume_a_run_and_end_where_one_does(data, tmp_path):
+def test_two_processes_resume_a_run_and_end_where_one_does(data, tmp_path, free_address):
     from tfrecord_kit import Shuffle
 
     train_tiny(data, tmp_path / "one", hardware=ONE, shuffle=Shuffle(streams=2))
     train_tiny(data, tmp_path / "two", hardware=ONE, shuffle=Shuffle(streams=2), epochs=1)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = free_address()
     flags = "--out", tmp_path / "two", *FLAGS, "--steps-per-execution", 3, "--json"
 
     def start(index):

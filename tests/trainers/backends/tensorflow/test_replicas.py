@@ -1,7 +1,6 @@
 """Real replicas: a CPU split into logical devices, and two worker processes on loopback."""
 
 import json
-import socket
 
 import keras
 import pytest
@@ -124,15 +123,11 @@ def test_bench_times_every_mode_on_replicas(split_cpu):
     assert sum(row["images_per_s"] > 0 for row in rows) == (8 if host_has_xla() else 6)
 
 
-def test_two_worker_processes_agree_with_one_and_resume(data, tmp_path, no_pictures):
+def test_two_worker_processes_agree_with_one_and_resume(data, tmp_path, no_pictures, free_address):
     command = ["train", "dense", data, *FLAGS, "--shuffle-streams", 2, "--steps-per-execution", 3]
     shared = [*command, "--out", tmp_path / "shared", "--strategy", "multi-worker"]
     run_json(*command, "--out", tmp_path / "shared", "--epochs", 1)
-    with (
-        socket.create_server(("127.0.0.1", 0)) as one,
-        socket.create_server(("127.0.0.1", 0)) as two,
-    ):
-        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (one, two)]}
+    cluster = {"worker": [free_address(), free_address()]}
     configs = [{"cluster": cluster, "task": {"type": "worker", "index": n}} for n in (0, 1)]
 
     environments = [{"TF_CONFIG": json.dumps(each), "no_proxy": "127.0.0.1"} for each in configs]

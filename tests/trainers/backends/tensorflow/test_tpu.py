@@ -16,6 +16,7 @@ from tensorflow.python.tpu.client import client as tpu_client
 from tests.support.cli import run, run_json
 from tests.support.tpu_api import TpuApi
 from tests.support.training import FLAGS, stored_arrays
+from tests.support.waiting import wait_for
 from trainers import Hardware
 from trainers.backends.tensorflow import environment
 from trainers.backends.tensorflow.backend import TensorFlowBackend
@@ -203,6 +204,7 @@ def test_a_look_up_that_hangs_times_out(tpu):
 
     with pytest.raises(DeviceError, match=r"no answer within 0.05 s\n.*tpu_timeout="):
         start_devices(Hardware(tpu="mine", tpu_timeout=0.05))
+    wait_for(lambda: tpu.calls)  # A look-up that began any later would miss the stand-in.
 
 
 def test_a_worker_that_is_down_is_noticed_before_connecting(tpu):
