@@ -149,6 +149,7 @@ def shard_records(
     image_key: str | None = None,
     label_key: str | None = None,
     columns: Sequence[str] = (),
+    split: str | Sequence[str] | None = None,
     keep_classes: Sequence[str] = (),
     per_class: int | None = None,
     drop_ids: str | os.PathLike[str] | Iterable[str] | None = None,
@@ -168,6 +169,7 @@ def shard_records(
     from tfrecord_kit.dataset.opening import open_stored
 
     selection = Selection(
+        split=split,
         keep_classes=keep_classes,
         per_class=per_class,
         drop_ids=drop_ids,

@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
+from tfrecord_kit.cli.checking.split_flag import split_option
 from tfrecord_kit.cli.help_pages import SectionedCommand, examples
 from tfrecord_kit.cli.key_options import key_options
 from tfrecord_kit.cli.sharding.options import SECTIONS, comma_list, shard_options
 from tfrecord_kit.cli.sharding.start import run_job
 
-_CHOICES = {"Which examples": "--keep-classes --per-class --drop-ids --drop-similar"}
+_CHOICES = {"Which examples": "--split --keep-classes --per-class --drop-ids --drop-similar"}
 
 
 @click.command(
@@ -22,6 +23,7 @@ _CHOICES = {"Which examples": "--keep-classes --per-class --drop-ids --drop-simi
 )
 @click.argument("src")
 @click.argument("dest")
+@split_option
 @click.option("--keep-classes", **comma_list("Keep only the examples of these classes."))
 @click.option(
     "--per-class", type=int, metavar="K", help="Keep at most K training examples of each class."
