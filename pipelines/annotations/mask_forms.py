@@ -51,7 +51,9 @@ def read_mask(file: Any, id: str) -> MaskCodes:
             palette = image.getpalette() if image.mode == "P" else None
             is_plain = image.mode in ("P", "L", "LA", "RGB", "RGBA", "F") or image.mode[0] == "I"
             pixels = np.atleast_3d(np.asarray(image if is_plain else image.convert("RGB")))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of Pillow's decoders has its own kinds.
         raise RejectedImage("corrupt", f"It can't be decoded: {error}.") from None
     if not header.lossless:
         return MaskCodes(turned_mask(_thresholded(pixels, id), header.orientation), is_lossy=True)

@@ -57,7 +57,9 @@ def _any_file(data: bytes) -> NDArray[Any]:
     try:
         with Image.open(io.BytesIO(data), formats=("PNG", "GIF", "BMP")) as image:
             pixels = np.array(image)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow lets out many kinds.
         raise ValueError(f"is no whole PNG file ({type(error).__name__})") from None
     if pixels.ndim == 3:
         if pixels.shape[2] > 2 and (pixels[..., :3] != pixels[..., :1]).any():

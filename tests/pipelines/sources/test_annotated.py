@@ -38,6 +38,7 @@ from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.example import Record, features_by_key, one_value
 from tfrecord_kit.format.manifest import find_manifest
 from tfrecord_kit.format.records import read_records
+from tfrecord_kit.images import RejectedImage
 
 
 def unpacked(folder, files):
@@ -382,6 +383,13 @@ def test_each_form_of_mask_gives_its_classes(masks, lines, classes, inside):
 def test_masks_that_stay_ambiguous_stop_the_job(masks, lines, cause):
     with pytest.raises(DataError, match=f"a.jpg: .*{cause}"):
         classes_in(masks, lines)
+
+
+def test_a_damaged_mask_is_rejected_whatever_its_decoder_raises():
+    header, mark, coded = picture(rectangle(), "AVIF").partition(b"mdat")
+
+    with pytest.raises(RejectedImage, match="can't be decoded"):
+        read_mask(header + mark + bytes(len(coded)), "a")
 
 
 @pytest.mark.parametrize(
