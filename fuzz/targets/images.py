@@ -20,7 +20,7 @@ from tfrecord_kit.images import ImageOptions, decode_pixels, normalise, probe
 from tfrecord_kit.images.appearance import appearance_of
 from tfrecord_kit.images.decoders.jpeg_markers import read_layout
 from tfrecord_kit.images.formats import sniff_format
-from tfrecord_kit.images.storing import decode_as_stored, without_metadata
+from tfrecord_kit.images.storing import decode_as_stored, open_image, without_metadata
 
 WORDS = [
     *(bytes([0xFF, marker]) for marker in b"\xc0\xc2\xc3\xc9\xd0\xd8\xd9\xda\xdb\xdd\xe0\xe1\xe2"),
@@ -79,6 +79,8 @@ def _stripping(data: bytes, _folder: Path) -> None:
     bare, format_name = without_metadata(file), sniff_format(file)
     if format_name not in ("jpeg", "png") or is_large(file):
         return
+    if format_name == "jpeg" and not open_image(file).is_intact():
+        return  # It is never copied, and its scan may seem to end at the damage.
     pixels = decode_as_stored(file, 3)
     try:
         assert np.array_equal(decode_as_stored(bare, 3), pixels)
