@@ -61,9 +61,8 @@ def test_adopted_records_get_counts_whole_epochs_and_resuming(tmp_path):
     epoch = ids(0, 3)
     assert sorted(epoch) == sorted(b"photo%d" % n for n in range(12))
     assert ids(2, 1) == epoch[8:]
-    assert [batch[1].numpy().tolist() for batch in data.eval_batches("test", batch_size=1)] == [
-        [-1]
-    ]
+    (test,) = data.eval_batches("test", batch_size=1, features=["label"])
+    assert test["label"].numpy().tolist() == [-1]
 
 
 @pytest.mark.parametrize("cut", [2, 200])

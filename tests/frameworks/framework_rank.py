@@ -9,9 +9,10 @@ from pathlib import Path
 import lightning
 import torch
 import torchmetrics
-from accelerate import Accelerator
+from accelerate import Accelerator, DataLoaderConfiguration
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tfrecord_kit import TfrecordKitError, open_dataset
 from tfrecord_kit.frameworks import to_torch, torch_loader
@@ -25,6 +26,26 @@ def ids_of(batch):
 
 def train_loader(data):
     return torch_loader(data.train_arrays(**OPTIONS))
+
+
+def or_refusal(run):
+    try:
+        return run()
+    except TfrecordKitError as error:
+        return str(error)
+
+
+def learning_rates(data, **options):
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**options))
+    loader, optimizer = train_loader(data), torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 6)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / len(loader))
+    loader, optimizer, scheduler = accelerator.prepare(loader, optimizer, scheduler)
+    rates = []
+    for _ in loader:
+        rates += scheduler.get_last_lr()
+        optimizer.step()
+        scheduler.step()
+    return rates
 
 
 def under_accelerate(data, out):
@@ -65,10 +86,9 @@ def under_accelerate(data, out):
     results["mean label"] = sum(labels) / 21 if len(labels) == 21 else None
 
     own = DataLoader(to_torch(data.eval_arrays(batch_size=8)), batch_size=None)
-    try:
-        list(accelerator.prepare(own))
-    except TfrecordKitError as error:
-        results["to_torch"] = str(error)
+    results["to_torch"] = or_refusal(lambda: list(accelerator.prepare(own)))
+    results["rates"] = learning_rates(data, split_batches=True)
+    results["rates by default"] = or_refusal(lambda: learning_rates(data))
     return results
 
 
@@ -127,8 +147,21 @@ def under_lightning(data, out):
     }
     for run, name in (("resumed in an epoch", "step=8"), ("resumed after an epoch", "epoch=1")):
         results[run] = fit(train_loader(data), out / f"{name}.ckpt")[1].trained_on
-    own = DataLoader(to_torch(data.train_arrays(**OPTIONS)), batch_size=None)
-    results["to_torch"] = fit(own, max_epochs=2, limit_train_batches=2)[1].trained_on
+
+    def fit_own(checkpoint=None, kind=DataLoader, workers=0, start_step=0, **options):
+        dataset = to_torch(data.train_arrays(start_step=start_step, **OPTIONS))
+        own = kind(dataset, batch_size=None, num_workers=workers)
+        options |= {"max_epochs": 2, "limit_train_batches": 2}
+        return or_refusal(
+            lambda: fit(own, checkpoint and out / checkpoint, **options)[1].trained_on
+        )
+
+    results["to_torch"] = fit_own(callbacks=ModelCheckpoint(out, "own {epoch}", save_top_k=-1))
+    results["own resumed"] = [fit_own("own epoch=0.ckpt", workers=n) for n in (0, 1)]
+    results["own resumed by start_step"] = fit_own("own epoch=0.ckpt", start_step=2)
+    saving = ModelCheckpoint(out, "stateful {step}", save_top_k=-1, every_n_train_steps=1)
+    fit_own(kind=StatefulDataLoader, callbacks=saving)
+    results["stateful resumed"] = fit_own("stateful step=1.ckpt", StatefulDataLoader)
     return results
 
 

@@ -152,6 +152,7 @@ def test_validation_is_exact(reports, framework):
     [
         ("lightning", "resumed in an epoch", 8, 18),
         ("lightning", "resumed after an epoch", 12, 18),
+        ("lightning", "own resumed by start_step", 2, 4),
         ("accelerate", "resumed", 8, 14),
         ("accelerate", "resumed by skipping", 8, 18),
         ("accelerate", "resumed by set_epoch", 8, 18),
@@ -174,3 +175,15 @@ def test_to_torch_goes_on_under_lightning(reports):
 
 def test_to_torch_under_accelerate_stops_and_says_what_to_use(reports):
     assert all("torch_loader(arrays)" in report["accelerate"]["to_torch"] for report in reports)
+
+
+def test_lightning_resumes_to_torch_only_with_a_state(data, reports):
+    for rank, report in enumerate(report["lightning"] for report in reports):
+        assert all("start_step=2" in refusal for refusal in report["own resumed"])
+        assert report["stateful resumed"][0] in steps_of(data, 1, 3, rank)
+
+
+def test_accelerates_schedule_lasts_the_epoch_or_is_refused(reports):
+    for report in (report["accelerate"] for report in reports):
+        assert report["rates"] == pytest.approx([6, 5, 4, 3, 2, 1])
+        assert "split_batches=True" in report["rates by default"]

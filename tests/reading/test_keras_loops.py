@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.checking import labelled, write_records
+from tests.support.checking import labelled, photo, write_records
 from tests.support.datasets import write_dataset
 from tests.support.reading import all_ids, assert_same_batches, context, first, ids_in, take
 from tfrecord_kit import Shuffle, TfrecordKitError, open_dataset
@@ -133,16 +133,18 @@ def test_replicas_that_divide_the_batches_themselves_get_no_padding(data, monkey
     assert [len(images) for images, _, _ in batches] == [8, 2]
 
 
+@pytest.mark.parametrize("kept", [0, 4])
 @pytest.mark.parametrize("has_manifest", [True, False])
-def test_a_partly_labelled_split_is_refused_unless_it_is_read_by_id(tmp_path, has_manifest):
+def test_a_split_that_lacks_labels_is_refused_unless_read_by_id(tmp_path, has_manifest, kept):
     if has_manifest:
-        write_dataset(tmp_path, {"validation": [6]}, label_of=lambda n: -1 if n > 3 else 1)
+        write_dataset(tmp_path, {"validation": [6]}, label_of=lambda n: 1 if n < kept else -1)
     else:
-        write_records(tmp_path / "val.tfrec", labelled(range(4)) + labelled([4, 5], label=-1))
+        records = labelled(range(kept)) + labelled(range(kept, 6), label=-1)
+        write_records(tmp_path / "val.tfrec", records)
     data = open_dataset(tmp_path)
 
     for read in (data.eval_batches, data.eval_arrays):
-        with pytest.raises(TfrecordKitError, match=r"only some examples .* with_ids=True"):
+        with pytest.raises(TfrecordKitError, match=r"with no label.* with_ids=True"):
             read(batch_size=6)
         ((_, labels, weights, _),) = read(batch_size=6, with_ids=True)
         assert (list(labels[4:]), min(weights)) == ([-1, -1], 1)
@@ -152,9 +154,20 @@ def test_a_partly_labelled_split_is_refused_unless_it_is_read_by_id(tmp_path, ha
 def test_a_missing_label_past_the_sample_stops_evaluation(tmp_path, monkeypatch, engine):
     monkeypatch.setattr(unlabelled, "_SAMPLED_RECORDS", 2)
     write_records(tmp_path / "val.tfrec", labelled(range(4)) + labelled([4], label=-1))
-    write_records(tmp_path / "test.tfrec", labelled(range(5), label=-1))
     data = open_dataset(tmp_path)
 
-    with pytest.raises(tf.errors.OpError, match="only some examples"):
+    with pytest.raises(tf.errors.OpError, match="with no label"):
         take(data.eval_batches(batch_size=2, engine=engine))
-    assert len(take(data.eval_batches("test", batch_size=2, engine=engine))) == 3
+
+
+def test_keras_predicts_on_records_with_no_label_as_the_refusal_says(tmp_path):
+    path = write_records(tmp_path / "test.tfrec", [{"image": photo(n)} for n in range(5)])
+    data, model = open_dataset(path), model_that_says_one()
+    options = {"split": data.splits, "batch_size": 2, "image_size": 16}
+
+    with pytest.raises(TfrecordKitError, match=r"with no label.*features=\['image'\]"):
+        data.eval_batches(**options)
+    batches = data.eval_batches(features=["image"], **options)
+
+    assert model.predict(batches.map(lambda batch: batch["image"]), verbose=0).shape == (5, 3)
+    assert len(take(open_dataset(path, label_key="").eval_batches(**options))) == 3

@@ -10,8 +10,8 @@ from numbers import Real
 from typing import Any
 
 from tfrecord_kit.dataset.locating import locate
-from tfrecord_kit.dataset.model import Component, StoredDataset
-from tfrecord_kit.errors import OptionError
+from tfrecord_kit.dataset.model import Component, Splits, StoredDataset
+from tfrecord_kit.errors import DataError, OptionError
 from tfrecord_kit.storage import absolute, base_name
 
 Weights = Mapping[Any, float]
@@ -60,6 +60,17 @@ def as_mixture(joined: StoredDataset, shares: list[tuple[str, Fraction]]) -> Sto
     identity = repr([(str(each.share), files_of(each)) for each in components])
     build = hashlib.sha256(identity.encode()).hexdigest()[:8]
     return _with_stated_images(replace(joined, mixture=tuple(components), build=build))
+
+
+def check_each_has(stored: StoredDataset, split: Splits, *, fix: str) -> None:
+    """Refuses to score a mixture on a split that only some of its datasets have."""
+    numbers = set(stored.shard_numbers(split))
+    for lacking in (each for each in stored.mixture if numbers.isdisjoint(each.shards)):
+        raise DataError(
+            f"{lacking.path} has no split {' or '.join(map(repr, stored.split_names(split)))}, so "
+            "the mixture's score would be that of its other datasets. Hold out a part of each, "
+            f"with the splits train[:90%] and train[90%:]. To score only the others, {fix}."
+        )
 
 
 def _with_stated_images(mixed: StoredDataset) -> StoredDataset:

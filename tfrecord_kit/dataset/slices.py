@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfrecord_kit.errors import OptionError
 
 _BOUND = r"(?:-?\d[\d_]*(?:shard)?|-?\d*\.?\d+%)"
-_SLICE = re.compile(rf"([^\[\]]+)\[(?:({_BOUND})?:({_BOUND})?|(\d{1, 9})shard)\]")
+_SLICE = re.compile(rf"([^\[\]]+)\[(?:({_BOUND})?:({_BOUND})?|(\d{{1,9}})shard)\]")
 
 
 class Slice(NamedTuple):
@@ -50,6 +50,13 @@ def parse_slices(text: str, splits: Collection[str]) -> list[Slice]:
             "train[:4shard]."
         )
     name, begin, end, shard = match.group(0, 2, 3, 4)
+    if split == "all" and split not in splits:
+        if shard or not all(bound.endswith("%") for bound in (begin, end) if bound):
+            raise OptionError(
+                f"{text!r} may count in each split, or in all of them together. Give percentages, "
+                "as in all[:50%], or name the splits, as in train[:100]+test[:100]."
+            )
+        return [Slice(each + name.removeprefix(split), each, begin, end) for each in splits]
     if shard:
         begin, end = f"{shard}shard", f"{int(shard) + 1}shard"
     return [Slice(name, split, begin, end)]

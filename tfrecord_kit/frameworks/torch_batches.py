@@ -9,8 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import IterableDataset, get_worker_info
 
+from tfrecord_kit.common.text import plural
 from tfrecord_kit.common.threads import ThreadedIterator
 from tfrecord_kit.errors import OptionError
+from tfrecord_kit.frameworks.torch_guards import batches_before_resuming
 from tfrecord_kit.frameworks.torch_ranks import own_rank
 from tfrecord_kit.frameworks.torch_workers import WorkerSteps
 from tfrecord_kit.reading.faults import as_plain_errors
@@ -22,6 +24,8 @@ from tfrecord_kit.reading.plans import ReadPlan, TrainPlan
 
 class RankDataset(IterableDataset):
     """A dataset that reads its rank's share, unless the arrays were given a host."""
+
+    reads_ahead = True  # On its own threads, which the profiler can't see.
 
     def __init__(self, arrays: BatchArrays) -> None:
         self._arrays = arrays
@@ -63,8 +67,12 @@ class TorchBatches(RankDataset):
     def __init__(self, arrays: BatchArrays) -> None:
         super().__init__(arrays)
         self._threads_divided = False
+        self._trained_on = 0  # As a spawned worker was told.
         if isinstance(arrays, TrainArrays) and arrays.position.workers is None:
             arrays.position.workers = WorkerSteps(arrays.position.step)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_trained_on": batches_before_resuming()}
 
     def __iter__(self) -> "WorkerBatches":
         arrays, worker = self.own_arrays(), get_worker_info()
@@ -72,7 +80,8 @@ class TorchBatches(RankDataset):
             threads = -(-arrays.plan.threads // worker.num_workers)
             self._arrays = arrays.with_options(parallelism=threads)
             self._threads_divided = True
-        return WorkerBatches(self._arrays, worker, has_replicas=self.has_replicas)
+        trained_on = self._trained_on or batches_before_resuming()
+        return WorkerBatches(self._arrays, worker, trained_on, has_replicas=self.has_replicas)
 
 
 class SizedTorchBatches(TorchBatches):
@@ -85,17 +94,30 @@ class SizedTorchBatches(TorchBatches):
 class WorkerBatches:
     """One pass, in a worker or with none. `StatefulDataLoader` saves and restores its state."""
 
-    def __init__(self, arrays: BatchArrays, worker: Any, *, has_replicas: bool) -> None:
+    def __init__(
+        self, arrays: BatchArrays, worker: Any, trained_on: int, *, has_replicas: bool
+    ) -> None:
         self._arrays, self._worker, self._has_replicas = arrays, worker, has_replicas
         self._every = worker.num_workers if worker else 1
         self._position, self._start_step, self._step = None, 0, 0
         if isinstance(arrays, TrainArrays):
             self._position, self._start_step = arrays.position, arrays.plan.options.start_step
             self._step = arrays.position.current()
-        self._may_differ = False  # From the replicas' step, by what each one's workers fetched.
+        self._refusal: str | None = None  # Of that step, unless a state gives another.
         if worker and self._position:
             self._step = self._position.workers.join(worker)
-            self._may_differ = has_replicas and self._step > self._position.step
+            if has_replicas and self._step > self._position.step:
+                self._refusal = (
+                    "Several ranks must read the same rows, but each one's workers dropped another "
+                    "number of batches with the last iterator. Use torch_loader(arrays), or "
+                    "num_workers=0."
+                )
+        if self._position and not self._start_step and self._step < trained_on:
+            self._refusal = (
+                f"Lightning is resuming after {plural(trained_on, 'batch', 'batches')}, but has no "
+                "state for this DataLoader, which would give them again. Give it "
+                f"torch_loader(arrays), or give train_arrays start_step={trained_on}."
+            )
         self._step += worker.id if worker else 0
         self._batches = self._opened()
 
@@ -103,12 +125,8 @@ class WorkerBatches:
         return self
 
     def __next__(self) -> Any:
-        if self._may_differ:
-            raise OptionError(
-                "Several ranks must read the same rows, but each one's workers dropped another "
-                "number of batches with the last iterator. Use torch_loader(arrays), or "
-                "num_workers=0."
-            )
+        if self._refusal:
+            raise OptionError(self._refusal)
         with as_plain_errors():
             batch = next(self._batches)
         if self._worker and self._position:
@@ -122,7 +140,7 @@ class WorkerBatches:
         return state_at(self._step, self._arrays.plan)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._step, self._may_differ = step_in(state, self._arrays.plan), False
+        self._step, self._refusal = step_in(state, self._arrays.plan), None
         self._batches.close()
         if self._position and not self._worker:
             self._position.go_to(self._step)

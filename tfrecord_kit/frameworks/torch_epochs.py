@@ -13,6 +13,7 @@ from tfrecord_kit.common.text import plural
 from tfrecord_kit.common.threads import owns_threads
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.frameworks.torch_batches import RankDataset, as_tensors, state_at, step_in
+from tfrecord_kit.frameworks.torch_guards import check_schedulers
 from tfrecord_kit.reading.fields import Batch, Layout, rows_of
 from tfrecord_kit.reading.native.arrays import EvalArrays, TrainArrays
 
@@ -75,6 +76,7 @@ class TrainEpoch(RankDataset):
 
     @owns_threads
     def one_pass(self) -> Generator[Any, None, None]:
+        check_schedulers()
         arrays, self._given, self._is_restored = self._train_arrays(), 0, False
         length = len(self)
         with closing(arrays.iterator(arrays.steps, has_replicas=self.has_replicas)) as batches:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tfrecord_kit.common.checks import whole_number
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.dataset.mixtures import Weights
+from tfrecord_kit.dataset.mixtures import Weights, check_each_has
 from tfrecord_kit.dataset.model import Splits, StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.record_files import PathOrPaths
@@ -22,7 +22,7 @@ from tfrecord_kit.reading.options import (
 )
 from tfrecord_kit.reading.order.spans import count_examples
 from tfrecord_kit.reading.plans import EvalPlan
-from tfrecord_kit.reading.unlabelled import check_evenly_labelled
+from tfrecord_kit.reading.unlabelled import check_all_labelled
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -41,15 +41,18 @@ def open_dataset(
     Paths are local or in a bucket. The keys are needed only where the usual ones don't apply.
     `label_key=""` reads no labels. `{path: weight}` mixes datasets: see docs/mixing.md.
     """
-    return ImageDataset(open_stored(path, image_key=image_key, label_key=label_key))
+    stored = open_stored(path, image_key=image_key, label_key=label_key)
+    return ImageDataset(stored, wants_labels=label_key != "")
 
 
 class ImageDataset:
     """A dataset, as `open_dataset` gives it. Wherever a split is taken, a list reads as one."""
 
-    def __init__(self, stored: StoredDataset, *, own_loop: bool = False) -> None:
+    def __init__(
+        self, stored: StoredDataset, *, own_loop: bool = False, wants_labels: bool = True
+    ) -> None:
         """`own_loop` is for the trainers, which count their steps and score only labelled rows."""
-        self._stored, self._own_loop = stored, own_loop
+        self._stored, self._own_loop, self._wants_labels = stored, own_loop, wants_labels
 
     def __repr__(self) -> str:
         return f"<ImageDataset {self._stored.root!r}, splits {self.splits}>"
@@ -157,13 +160,18 @@ class ImageDataset:
         return explain(self._stored, error)
 
     def _must_watch_labels(self, options: EvalBatchOptions) -> bool:
-        """Refuses labels that can't be scored. True where only reading them all can tell."""
+        """Refuses a split that can't be scored. True where only reading all its labels can tell."""
+        stored = self._stored
+        if not self._own_loop:
+            check_each_has(stored, options.split, fix="open the same paths as a list")
         if options.with_ids or not options.asks_for("label"):  # Predictions need no labels.
             return False
-        _check_labels_readable(self._stored, options.split)
+        _check_labels_readable(stored, options.split)
         if self._own_loop or options.features:
             return False
-        return not check_evenly_labelled(self._stored, options.split)
+        if not stored.schema.label and (options.columns or not self._wants_labels):
+            return False
+        return not check_all_labelled(stored, options.split)
 
 
 def check_labelled(stored: StoredDataset, split: Splits, *, other_fix: str = "") -> None:

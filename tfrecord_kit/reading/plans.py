@@ -150,7 +150,7 @@ class EvalPlan(ReadPlan):
         share: HostShare,
         watches_labels: bool = False,
     ) -> None:
-        """With `watches_labels`, reading stops if only some of the examples have labels."""
+        """With `watches_labels`, reading stops at an example with no label."""
         super().__init__(stored, options, share, crop_fraction=options.crop_fraction)
         self.watches_labels = watches_labels and not self.spatial_label
         counted = all(shard.num_records is not None for shard in stored.shards_of(options.split))

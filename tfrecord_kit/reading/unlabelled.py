@@ -14,27 +14,25 @@ from tfrecord_kit.reading.faults import features_in
 _SAMPLED_RECORDS = 128
 
 
-def partly_labelled(stored: StoredDataset, split: Splits) -> DataError:
+def lacks_labels(stored: StoredDataset, split: Splits) -> DataError:
     return DataError(
-        f"{stored.root}: only some examples of split {split!r} have a label, and a score would "
-        "count the others as wrong. Evaluate a split that is all labelled. To predict, or to "
-        "leave those rows out yourself, give with_ids=True or features=."
+        f"{stored.root}: split {split!r} has examples with no label, which a score would count as "
+        "wrong. Evaluate a split that is all labelled. To predict, or to leave those rows out "
+        "yourself, give with_ids=True or features=. Keras's predict takes "
+        "eval_batches(..., features=['image']).map(lambda batch: batch['image'])."
     )
 
 
-def check_evenly_labelled(stored: StoredDataset, split: Splits) -> bool:
-    """Refuses a partly labelled split. False where only reading all of it can rule that out."""
+def check_all_labelled(stored: StoredDataset, split: Splits) -> bool:
+    """Refuses a split that lacks any label. False where only reading all of it can tell."""
     names = stored.split_names(split)
-    if not stored.schema.label:
-        return True
-    if is_counted := set(names) <= stored.split_counts.keys():
-        total = sum(stored.split_counts[name].num_examples for name in names)
-        is_mixed = 0 < sum(map(stored.unlabelled, names)) < total
-    else:
+    is_counted = set(names) <= stored.split_counts.keys()
+    if not stored.schema.label or any(map(stored.unlabelled, names)):
+        raise lacks_labels(stored, split)
+    if not is_counted:
         with closing(labels_given(stored, split)) as given:
-            is_mixed = len(set(islice(given, _SAMPLED_RECORDS))) > 1
-    if is_mixed:
-        raise partly_labelled(stored, split)
+            if not all(islice(given, _SAMPLED_RECORDS)):
+                raise lacks_labels(stored, split)
     return is_counted
 
 

@@ -45,7 +45,8 @@ def test_labels_of_each_kind_read_as_classes_before_and_after_adopting(tmp_path,
         assert sorted(take(loose.train_batches(batch_size=3, engine=engine), 1)[0][1]) == [0, 1, 2]
         data = open_dataset(tmp_path)
         assert evaluated(data, engine, batch_size=4)[1] == [2, 0, 1]
-        assert take(data.eval_batches("test", batch_size=1, engine=engine))[0][1] == [-1]
+        (test,) = take(data.eval_batches("test", batch_size=1, features=["label"], engine=engine))
+        assert test["label"] == [-1]
 
 
 def test_a_class_that_comes_late_or_only_in_another_split_is_found(tmp_path):
@@ -114,8 +115,8 @@ def test_a_feature_with_an_empty_name_is_not_taken_for_the_label(tmp_path, value
 
     assert (data.task, data.examples()[0]["label"]) == ("classification", -1)
     for engine in ENGINES:
-        batches = data.eval_batches("train", batch_size=2, engine=engine)
-        assert [list(labels) for _, labels, *_ in batches] == [[-1, -1]]
+        batches = data.eval_batches("train", batch_size=2, features=["label"], engine=engine)
+        assert [list(batch["label"]) for batch in batches] == [[-1, -1]]
     assert "the records show no labels" in refusal("adopt", tmp_path, "--task", "multilabel")
 
 

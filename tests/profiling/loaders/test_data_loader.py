@@ -19,8 +19,10 @@ from torch.utils.data import (  # noqa: E402
 )
 
 from tests.profiling.support import evidence_for  # noqa: E402
-from tfrecord_kit import profile  # noqa: E402
+from tests.support.datasets import write_dataset  # noqa: E402
+from tfrecord_kit import frameworks, open_dataset, profile  # noqa: E402
 from tfrecord_kit.errors import DataError  # noqa: E402
+from tfrecord_kit.profiling.advice.loader_fixes import LoaderFixes  # noqa: E402
 from tfrecord_kit.profiling.loaders.clocks import StageTime  # noqa: E402
 from tfrecord_kit.profiling.measuring.budget import Budget  # noqa: E402
 from tfrecord_kit.profiling.measuring.timings import Pass  # noqa: E402
@@ -253,6 +255,16 @@ def test_workers_that_wait_are_multiplied_and_those_that_restart_are_kept():
     assert keep.kind == "persistent_workers"
     assert none.probe.measure(0.01, timeout=900).images > 0
     assert "num_workers=0" in none.how
+
+
+def test_the_readers_own_loaders_are_not_told_to_add_workers(tmp_path):
+    arrays = open_dataset(write_dataset(tmp_path)).train_arrays(batch_size=4)
+
+    for loader in frameworks.torch_loader(arrays), DataLoader(frameworks.to_torch(arrays), None):
+        subject = TorchLoader(loader, "loader")
+        assert not subject.notes
+        assert not list(LoaderFixes(loader, subject._copy, evidence_for(subject, "all")).propose())
+    assert "can't overlap" in TorchLoader(DataLoader(Stream(), 4), "loader").notes[0]
 
 
 def test_an_iterable_dataset_gets_no_workers_that_might_repeat_its_examples():

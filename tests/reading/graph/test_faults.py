@@ -124,13 +124,13 @@ def test_explain_says_so_when_the_data_is_not_at_fault(shard):
     assert "out of memory" in str(explained)
 
 
-def test_a_split_with_no_labels_evaluates_but_does_not_train(shard):
+def test_a_split_with_no_labels_is_read_by_id_but_does_not_train(shard):
     manifest = find_manifest(str(shard.parent))
     unlabelled = {"train": Split(num_examples=60, class_counts=(0, 0, 0), num_unlabelled=60)}
     contents = encode_manifest(dataclasses.replace(manifest, splits=unlabelled))
     (shard.parent / "manifest.json").write_bytes(contents)
     data = open_dataset(shard.parent)
 
-    assert len(take(data.eval_batches("train", batch_size=30, engine="graph"))) == 2
+    assert len(take(data.eval_batches("train", batch_size=30, with_ids=True, engine="graph"))) == 2
     with pytest.raises(TfrecordKitError, match="60 examples with no label"):
         data.train_batches(batch_size=4, engine="graph")

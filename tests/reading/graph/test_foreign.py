@@ -149,12 +149,13 @@ def test_a_tfds_directory_gives_its_classes_and_counts(tmp_path):
         open_dataset(tmp_path)
 
 
-def test_a_test_set_with_no_labels_evaluates_but_never_trains_in_silence(tmp_path):
+def test_a_test_set_with_no_labels_is_read_by_id_but_never_trains_in_silence(tmp_path):
     write_records(tmp_path / "train.tfrec", range(2))
     write_records(tmp_path / "test.tfrec", range(5), ("image", "other", "id"))
     data = open_dataset(tmp_path)
 
-    assert take(data.eval_batches("test", batch_size=5, engine="graph"))[0][1].tolist() == [-1] * 5
+    (batch,) = take(data.eval_batches("test", batch_size=5, with_ids=True, engine="graph"))
+    assert batch[1].tolist() == [-1] * 5
     with pytest.raises(tf.errors.InvalidArgumentError) as caught:
         take(data.train_batches("test", batch_size=5, engine="graph"), 1)
     assert "test.tfrec: record 0 at byte 0 has no feature 'label'" in str(

@@ -151,13 +151,13 @@ def test_an_image_of_another_size_than_the_manifests_is_named(tmp_path, encoding
     assert_both_fail(data, f"record 0 at byte 0 .*{fault}")
 
 
-def test_a_record_with_no_label_evaluates_but_never_trains_in_silence(shard):
+def test_a_record_with_no_label_is_read_but_never_trains_in_silence(shard):
     data = open_dataset(f"{shard.parent}/*-00001-of-*")
     record = Record()
     record.features.feature.add(key="image").value.bytes_list.value.append(JPEG)
     shard.write_bytes(frame(record.SerializeToString()))
 
-    assert first(data.eval_arrays("train", batch_size=1), 1)[0][1] == [-1]
+    assert first(data.eval_arrays("train", batch_size=1, features=["label"]), 1)[0]["label"] == [-1]
     with pytest.raises(TfrecordKitError, match="record 0 at byte 0 has no single int value"):
         first(data.train_arrays(batch_size=1), 1)
 

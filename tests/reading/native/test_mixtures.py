@@ -169,3 +169,15 @@ def test_a_dataset_that_is_named_twice_or_lacks_the_split_is_refused(root, tmp_p
     data = open_dataset({root / "pets": 1, named(tmp_path, ["a", "b"], {"test": [4]}): 1})
     with pytest.raises(DataError, match="can't give its share"):
         data.train_arrays(batch_size=2)
+
+
+def test_a_split_that_one_dataset_lacks_is_scored_only_as_a_list(root, tmp_path):
+    web = named(tmp_path / "web", ["ant", "dog"], {"train": [10]}, picture_of=lambda _, n: 900 + n)
+    paths = [web, root / "pets"]
+    mixed, listed = open_dataset(dict.fromkeys(paths, 1)), open_dataset(paths)
+
+    with pytest.raises(DataError, match=rf"{web} has no split 'validation'.* as a list"):
+        mixed.eval_arrays(batch_size=2)
+
+    assert len(mixed.eval_arrays("train[90%:]", batch_size=2)) == 2
+    assert (len(listed.eval_arrays(batch_size=2)), listed.classes) == (1, mixed.classes)

@@ -31,6 +31,8 @@ def numbers_in(batches):
         ("train[7:9] + train[:3]+train[3:4]", [0, 1, 2, 3, 7, 8]),
         (["train[48:]", "test"], [48, 49, *range(5)]),
         ("all", [*range(50), *range(5)]),
+        ("all[:40%]", [*range(20), 0, 1]),
+        ("all[40%:]", [*range(20, 50), 2, 3, 4]),
         ("train[5:5]", []),
     ],
 )
@@ -131,3 +133,9 @@ def test_records_with_no_index_are_sliced_too(tmp_path):
         assert sorted(labels) == sorted(expected)
     with pytest.raises(OptionError, match="training on a slice needs an index"):
         open_dataset(packed).train_arrays("train[4:9]", batch_size=5)
+
+
+@pytest.mark.parametrize("split", ["all[:5]", "all[10%:9]", "all[1shard]"])
+def test_a_count_of_all_the_splits_is_refused(data, split):
+    with pytest.raises(OptionError, match=r"in each split, or in all .* all\[:50%\]"):
+        data.num_examples(split)

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.loaders.copying import Names
-from tfrecord_kit.profiling.loaders.data_loader import DataLoaderCopy, LoaderSettings
+from tfrecord_kit.profiling.loaders.data_loader import DataLoaderCopy, LoaderSettings, reads_ahead
 from tfrecord_kit.profiling.loaders.probe import LoaderProbe
 from tfrecord_kit.profiling.loaders.samples import Effect, LoaderSample
 from tfrecord_kit.profiling.results import Hint
@@ -43,14 +43,16 @@ class LoaderFixes:
     def _worker_counts(self) -> Proposals:
         diagnosis, now = self._diagnosis, self._settings.num_workers
         counts = []
-        if diagnosis.cause in ("storage", "waiting"):
+        if reads_ahead(self._loader):
+            counts.append(0)
+        elif diagnosis.cause in ("storage", "waiting"):
             to_fill_cores = round(max(now, 1) * diagnosis.cores / max(diagnosis.cores_in_use, 0.01))
             counts.append(
                 min(to_fill_cores, max(_MOST_WORKERS_PER_CORE * diagnosis.cores, 2 * now))
             )
         elif not diagnosis.cores <= now <= 2 * diagnosis.cores:
             counts.append(diagnosis.cores)
-        if diagnosis.bottleneck == WORKERS_STAGE:
+        if diagnosis.bottleneck == WORKERS_STAGE and 0 not in counts:
             counts.insert(0, 0)
         for count in (count for count in counts if count != now):
             if isinstance(self._loader.dataset, IterableDataset) and now < 2 <= count:
@@ -65,14 +67,18 @@ class LoaderFixes:
 
     def _workers(self, count: int) -> Candidate:
         how = f"DataLoader(..., num_workers={count})"
+        cost = "memory for each worker"
         if not count:
+            cost = "loading can't overlap with training"
+            if reads_ahead(self._loader):
+                cost = "any collate_fn then runs between training steps"
             how += ", with no persistent_workers, prefetch_factor or multiprocessing_context"
         return self._candidate(
             dataclasses.replace(self._settings, num_workers=count),
             kind="num_workers",
             change=f"Use {plural(count, 'worker')} in place of {self._settings.num_workers}",
             how=how,
-            cost="memory for each worker" if count else "loading can't overlap with training",
+            cost=cost,
         )
 
     def _persistence(self) -> Proposals:

@@ -25,6 +25,11 @@ class LoaderSettings:
     orders: Orders = field(default_factory=dict)
 
 
+def reads_ahead(loader: DataLoader) -> bool:
+    """Whether its dataset is `to_torch`'s or `torch_loader`'s, whose threads need no workers."""
+    return getattr(loader.dataset, "reads_ahead", False) is True
+
+
 class DataLoaderCopy(BatchSource):
     owns_workers = True
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from tfrecord_kit.profiling.advice.candidates import Candidate, Evidence, Proposals
 from tfrecord_kit.profiling.advice.loader_fixes import WORKERS_STAGE, LoaderFixes
 from tfrecord_kit.profiling.loaders.clocks import StageTime
-from tfrecord_kit.profiling.loaders.data_loader import DataLoaderCopy, LoaderSettings
+from tfrecord_kit.profiling.loaders.data_loader import DataLoaderCopy, LoaderSettings, reads_ahead
 from tfrecord_kit.profiling.loaders.samples import random_state_kept
 from tfrecord_kit.profiling.measuring.budget import Budget
 from tfrecord_kit.profiling.measuring.diagnosis import Diagnosis
@@ -28,7 +28,7 @@ class TorchLoader(AnyIterable):
         )
         self._loader, self._copy = loader, copy or DataLoaderCopy(loader, settings)
         super().__init__(self._copy, name, type(loader).__name__)
-        if not loader.num_workers:
+        if not (loader.num_workers or reads_ahead(loader)):
             self.notes.append(
                 "With no workers, loading can't overlap with the training step, so the accelerator "
                 "waits for every batch, whatever the rate."

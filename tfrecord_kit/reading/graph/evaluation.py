@@ -12,7 +12,7 @@ from tfrecord_kit.reading.graph.streaming import records_in_file_order
 from tfrecord_kit.reading.graph.windows import Examples
 from tfrecord_kit.reading.order.blocks import BlockMap
 from tfrecord_kit.reading.plans import EvalPlan
-from tfrecord_kit.reading.unlabelled import partly_labelled
+from tfrecord_kit.reading.unlabelled import lacks_labels
 
 
 @without_autograph
@@ -26,7 +26,7 @@ def eval_graph(plan: EvalPlan) -> tf.data.Dataset:
         chunks, lambda chunk: _padded(steps.decode(steps.parse(chunk)), chunk_size, plan)
     )
     chunks = chunks.cache() if options.cache == "decoded" else chunks
-    chunks = _evenly_labelled(chunks, plan) if plan.watches_labels else chunks
+    chunks = _all_labelled(chunks, plan) if plan.watches_labels else chunks
     # A TPU needs one static shape, and dropping the short batch would score only part of the split.
     if blocks:
         num_steps = -(-blocks.num_records // options.batch_size)
@@ -66,17 +66,16 @@ def padded_as_needed(batches: tf.data.Dataset, plan: EvalPlan) -> tf.data.Datase
     return batches.map(real_rows)
 
 
-def _evenly_labelled(chunks: tf.data.Dataset, plan: EvalPlan) -> tf.data.Dataset:
-    message, label = str(partly_labelled(plan.stored, plan.options.split)), plan.stored.schema.label
+def _all_labelled(chunks: tf.data.Dataset, plan: EvalPlan) -> tf.data.Dataset:
+    message, label = str(lacks_labels(plan.stored, plan.options.split)), plan.stored.schema.label
     assert label
 
-    def check(seen: tf.Tensor, chunk: Examples) -> tuple[tf.Tensor, Examples]:
-        given = label.are_given(chunk["label"])
-        seen |= tf.reduce_any(tf.stack([given, ~given]) & (chunk["weight"] > 0), axis=1)
-        with tf.control_dependencies([tf.Assert(~tf.reduce_all(seen), [message])]):
-            return tf.identity(seen), chunk
+    def check(chunk: Examples) -> Examples:
+        is_sound = label.are_given(chunk["label"]) | (chunk["weight"] == 0)
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(is_sound), [message])]):
+            return chunk | {"weight": tf.identity(chunk["weight"])}
 
-    return chunks.scan(tf.constant([False, False]), check)
+    return chunks.map(check)
 
 
 def _own_records(blocks: BlockMap, plan: EvalPlan) -> tf.data.Dataset:

@@ -28,7 +28,7 @@ from tfrecord_kit.reading.native.windows import (
 from tfrecord_kit.reading.order.spans import count_examples
 from tfrecord_kit.reading.plans import EvalPlan, ReadPlan, TrainPlan
 from tfrecord_kit.reading.position import Position, Read
-from tfrecord_kit.reading.unlabelled import partly_labelled
+from tfrecord_kit.reading.unlabelled import lacks_labels
 
 _T = TypeVar("_T")
 Batches = Generator[Batch, None, None]
@@ -198,16 +198,15 @@ class EvalArrays(BatchArrays):
 
     def steps(self, first: int = 0, every: int = 1) -> Batches:
         batches = self._steps(first, every)
-        return self._evenly_labelled(batches) if self.plan.watches_labels else batches
+        return self._all_labelled(batches) if self.plan.watches_labels else batches
 
-    def _evenly_labelled(self, batches: Batches) -> Batches:
-        stored, label, seen = self.plan.stored, self.plan.stored.schema.label, set[bool]()
+    def _all_labelled(self, batches: Batches) -> Batches:
+        stored, label = self.plan.stored, self.plan.stored.schema.label
         assert label
         with closing(batches):
             for batch in batches:
-                seen.update(label.are_given(batch["label"])[batch["weight"] > 0].tolist())
-                if len(seen) > 1:
-                    raise partly_labelled(stored, self.plan.options.split)
+                if not label.are_given(batch["label"])[batch["weight"] > 0].all():
+                    raise lacks_labels(stored, self.plan.options.split)
                 yield batch
 
     def _steps(self, first: int, every: int) -> Batches:
