@@ -1,5 +1,7 @@
 """`torch_loader`, alone and under real Lightning and Accelerate on two ranks."""
 
+import copy
+import gc
 import socket
 import sys
 from itertools import islice
@@ -12,6 +14,7 @@ from tests.support.datasets import write_dataset
 from tests.support.reading import all_ids, first, ids_in
 from tfrecord_kit import Host, TfrecordKitError, open_dataset
 from tfrecord_kit.frameworks import to_torch, torch_loader
+from tfrecord_kit.reading.native.arrays import TrainArrays
 
 torch = pytest.importorskip("torch")
 OPTIONS = {"batch_size": 8, "with_ids": True}
@@ -35,6 +38,21 @@ def test_each_pass_is_an_epoch_that_goes_on_from_the_last_batch(data):
     assert isinstance(loader, torch.utils.data.DataLoader)
     assert len(loader) == data.steps_per_epoch(batch_size=8)
     assert passes == [steps_of(data, 0, 6), steps_of(data, 6, 8), steps_of(data, 8, 14)]
+
+
+def test_whole_passes_share_one_reader_until_the_place_changes(data, monkeypatch, new_threads):
+    opened, steps = [], TrainArrays.steps
+    monkeypatch.setattr(TrainArrays, "steps", lambda a, n, *_: opened.append(n) or steps(a, n))
+    arrays = data.train_arrays(**OPTIONS)
+    loader = torch_loader(arrays)
+
+    passes = [ids_by_step(islice(batches, 6)) for batches in (loader, loader, arrays, loader)]
+    copied = ids_by_step(copy.deepcopy(loader.dataset))
+    del loader
+    gc.collect()
+
+    assert (opened, bool(new_threads())) == ([0, 12, 18, 24], False)
+    assert joined(*passes, copied) == ids_in(first(data.train_arrays(**OPTIONS), 30))
 
 
 def test_set_epoch_goes_to_that_epoch_from_anywhere(data):

@@ -1,8 +1,9 @@
 """What `torch_loader` returns."""
 
+import os
 import sys
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import islice, pairwise
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ import numpy as np
 from torch.utils.data import DataLoader, get_worker_info
 
 from tfrecord_kit.common.text import plural
-from tfrecord_kit.common.threads import owns_threads
+from tfrecord_kit.common.threads import ThreadedIterator, owns_threads
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.frameworks.torch_batches import RankDataset, as_tensors, state_at, step_in
 from tfrecord_kit.frameworks.torch_guards import check_schedulers
@@ -58,11 +59,16 @@ class TrainEpoch(RankDataset):
         super().__init__(arrays)
         self._given = 0  # Batches of a pass that is unfinished.
         self._is_restored = self._has_caught_up = False
+        # A whole pass's iterator, by its place. It has read ahead, so the next pass starts at once.
+        self._kept: dict[object, ThreadedIterator[Batch]] = {}
         if not len(self):
             raise OptionError(
                 f"An epoch has no whole batch, since the split has only "
                 f"{plural(arrays.num_examples(), 'example')}. Lower batch_size."
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_kept": {}}
 
     def __len__(self) -> int:
         return self._train_arrays().steps_per_epoch()
@@ -78,13 +84,22 @@ class TrainEpoch(RankDataset):
     def one_pass(self) -> Generator[Any, None, None]:
         check_schedulers()
         arrays, self._given, self._is_restored = self._train_arrays(), 0, False
-        length = len(self)
-        with closing(arrays.iterator(arrays.steps, has_replicas=self.has_replicas)) as batches:
-            for batch in islice(batches, length):
-                self._given = (self._given + 1) % length
+        length, batches = len(self), self._kept.pop(self._place(), None)
+        self._kept.clear()
+        batches = batches or arrays.iterator(arrays.steps, has_replicas=self.has_replicas)
+        with ExitStack() as unfinished:
+            unfinished.callback(batches.close)
+            for given, batch in enumerate(islice(batches, length), 1):
+                self._given = given % length
                 if not self._given:
                     arrays.position.handed_out = 0  # A whole pass is no peek, however short.
+                    self._kept = {self._place(): batches}
+                    unfinished.pop_all()
                 yield _delivered(batch, arrays.plan.layout)
+
+    def _place(self) -> object:
+        arrays = self._train_arrays()
+        return os.getpid(), arrays, arrays.position.current()
 
     def go_to(self, step: int) -> None:
         self._train_arrays().position.go_to(step)

@@ -115,8 +115,9 @@ def test_a_feature_with_an_empty_name_is_not_taken_for_the_label(tmp_path, value
 
     assert (data.task, data.examples()[0]["label"]) == ("classification", -1)
     for engine in ENGINES:
-        batches = data.eval_batches("train", batch_size=2, features=["label"], engine=engine)
-        assert [list(batch["label"]) for batch in batches] == [[-1, -1]]
+        with pytest.raises(TfrecordKitError, match="has examples with no label"):
+            data.eval_batches("train", batch_size=2, engine=engine)
+        assert evaluated(open_dataset(tmp_path, label_key=""), engine)[1] == [-1, -1]
     assert "the records show no labels" in refusal("adopt", tmp_path, "--task", "multilabel")
 
 
