@@ -1,10 +1,14 @@
 import errno
+import fcntl
+import itertools
 import os
+import random
 import shutil
 
 import pytest
 
 from tfrecord_kit.errors import StorageError
+from tfrecord_kit.storage import streaming_file
 from tfrecord_kit.storage.local import LocalStorage
 
 storage = LocalStorage()
@@ -79,6 +83,25 @@ def test_a_write_that_the_disk_loses_midway_fails_the_file(tmp_path, monkeypatch
     with pytest.raises(StorageError, match="shard: Input/output error"):
         storage.write(f"{tmp_path}/shard", bytes(9_000_000))
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("refused", ["nothing", "the flag", "the write"])
+def test_a_long_file_is_whole_whether_or_not_the_disk_takes_direct_writes(
+    tmp_path, monkeypatch, refused
+):
+    data, set_flags = random.Random(0).randbytes(9_000_001), fcntl.fcntl
+    if refused == "the flag":
+        refuse = failing_with(errno.EINVAL)
+        monkeypatch.setattr(fcntl, "fcntl", lambda *call: (refuse if call[2] else set_flags)(*call))
+    elif refused == "the write":  # It isn't a whole number of the disk's blocks.
+        monkeypatch.setattr(streaming_file, "_PART_BYTES", 1_000_003)
+
+    with storage.writer(f"{tmp_path}/shard") as stream:
+        for begin, end in itertools.pairwise([0, 5, 70_000, 70_001, 8_400_000, len(data)]):
+            stream.write(data[begin:end])
+            assert stream.tell() == end
+
+    assert (tmp_path / "shard").read_bytes() == data
 
 
 def test_a_folder_removed_during_a_write_is_not_taken_for_a_missing_input(tmp_path):

@@ -7,16 +7,15 @@ import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tfrecord_kit.errors import StorageError
 from tfrecord_kit.storage.base import Entry, Storage
+from tfrecord_kit.storage.streaming_file import UNSUPPORTED, StreamingFile
 
 TEMPORARY_PREFIX = ".tfrk-partial-"
 
-_BYTES_BETWEEN_SYNCS = 8_000_000
 _FIXES = {
     errno.ENOSPC: "Free some space, then run the same command again.",
     errno.EDQUOT: "Free some space, then run the same command again.",
@@ -25,8 +24,6 @@ _FIXES = {
     errno.EMFILE: "Raise the limit with `ulimit -n`.",
 }
 _MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-# What FAT, SMB and FUSE mounts answer when asked for a hard link or a flush that they lack.
-_UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)
 
 
 class LocalStorage(Storage):
@@ -129,7 +126,7 @@ class LocalStorage(Storage):
             try:
                 os.link(os.path.realpath(source), temporary)
             except OSError as error:
-                if error.errno not in (*_UNSUPPORTED, errno.EXDEV, errno.EMLINK):
+                if error.errno not in (*UNSUPPORTED, errno.EXDEV, errno.EMLINK):
                     raise
                 with self.open(source) as original, _durable(temporary) as stream:
                     shutil.copyfileobj(original, stream)
@@ -168,62 +165,19 @@ def _publish_if_absent(temporary: str, path: str) -> None:
     try:
         os.link(temporary, path)  # Unlike O_EXCL, nobody can see it half written.
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in UNSUPPORTED:
             raise
         open(path, "xb").close()  # The next best: it is empty for a moment, and then whole.
         os.replace(temporary, path)
 
 
-class _SyncingFile(io.FileIO):
-    """A file that is synced while it is written, which leaves little to wait for at its end."""
-
-    def __init__(self, path: str) -> None:
-        self._syncer = ThreadPoolExecutor(1)
-        self._syncing: Future[None] | None = None
-        self._unsynced = 0
-        super().__init__(path, "w")
-
-    def write(self, data: Any) -> int:
-        count = super().write(data)
-        self._unsynced += count
-        if self._unsynced >= _BYTES_BETWEEN_SYNCS and (not self._syncing or self._syncing.done()):
-            self._await_sync()
-            self._syncing, self._unsynced = self._syncer.submit(self._sync_and_forget), 0
-        return count
-
-    def sync(self) -> None:
-        self._await_sync()
-        self._fsync()
-
-    def close(self) -> None:
-        self._syncer.shutdown()
-        super().close()
-
-    def _await_sync(self) -> None:
-        if self._syncing:
-            self._syncing.result()  # The system reports a lost write to one fsync only.
-
-    def _sync_and_forget(self) -> None:
-        self._fsync()
-        # Reusing these pages costs less than taking new ones, and evicts nobody else's.
-        with suppress(AttributeError, OSError):  # It is only advice, and macOS lacks it.
-            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def _fsync(self) -> None:
-        try:
-            os.fsync(self.fileno())
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
-
-
 @contextmanager
 def _durable(path: str) -> Iterator[BinaryIO]:
-    file = _SyncingFile(path)
-    with io.BufferedWriter(file, 1 << 20) as stream:
+    file = StreamingFile(path)
+    with io.BufferedWriter(file) as stream:
         yield stream
         stream.flush()
-        file.sync()
+        file.finish()
 
 
 @contextmanager

@@ -118,7 +118,7 @@ def is_running(process):
 
 @pytest.mark.parametrize("room", [1, 3, 7])
 def test_a_full_disk_is_named_and_the_job_resumes_once_there_is_room(src, out, monkeypatch, room):
-    files, new_file = iter(range(room)), local._SyncingFile
+    files, new_file = iter(range(room)), local.StreamingFile
 
     def with_little_room(path):
         if next(files, None) is None:
@@ -126,7 +126,7 @@ def test_a_full_disk_is_named_and_the_job_resumes_once_there_is_room(src, out, m
         return new_file(path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(local, "_SyncingFile", with_little_room)
+        patch.setattr(local, "StreamingFile", with_little_room)
         with pytest.raises(StorageError, match=r"No space left on device\. Free some space"):
             shard_images(src, out, min_shards=2)
     assert manifest_of(out) is None
