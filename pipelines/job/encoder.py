@@ -1,5 +1,6 @@
 """From a reference to an image that is fit to store."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -44,8 +45,8 @@ class ImageEncoder:
             raise RejectedImage(*image.rejected)  # type: ignore[arg-type]
         return self.loader.load(image)
 
-    def open_together(self, loaded: list[Any]) -> list[Any]:
-        """What to give `normalise` in their place, which then has less to do."""
+    def open_together(self, loaded: list[Any]) -> Iterable[Any]:
+        """What to give `normalise` in their place, one by one, which then has less to do."""
         if not self.in_bulk:
             return loaded
         from tfrecord_kit.images.bulk import open_together  # Late, since it loads Numba.

@@ -6,6 +6,7 @@ from pipelines.options import ShardOptions, drawn_splits
 from tfrecord_kit.format.origins import source_hash
 from tfrecord_kit.format.split_names import split_rank
 from tfrecord_kit.images import without_metadata
+from tfrecord_kit.images.image_file import ImageFile
 
 DUPLICATE = "duplicate"
 """The reason for leaving out a copy of an image that another split holds."""
@@ -13,7 +14,8 @@ DUPLICATE = "duplicate"
 
 def content_hash(loaded: Any) -> int:
     """The hash of a file without its metadata, or of pixels."""
-    return source_hash(without_metadata(loaded) if isinstance(loaded, bytes) else loaded)
+    is_file = isinstance(loaded, bytes | ImageFile)
+    return source_hash(without_metadata(loaded) if is_file else loaded)
 
 
 def rank_of(split: str, options: ShardOptions) -> int:

@@ -30,6 +30,8 @@ from tfrecord_kit.storage import is_remote, storage_for
 
 # A thread takes a chunk of images at a time, which the batch decoder needs.
 _CHUNK_BYTES = 4_000_000
+_LARGE_CHUNK_BYTES = 16_000_000  # Up to here it grows until each of the decoder's lanes has one.
+_LANES = 4
 _BYTES_PER_ROW = 2_000
 _CHUNKS_PER_THREAD = 4
 _BASE_BYTES_AHEAD = 32_000_000
@@ -243,7 +245,7 @@ class ShardWriter:
         self._encoder.check_scale(image, row.id)
         stored = xxh3_64_intdigest(image.data)
         source = stored if image.data is loaded else source_hash(loaded)
-        hashes = _Hashes(source, stored if image.is_bare_copy else content_hash(loaded), stored)
+        hashes = _Hashes(source, stored if image.is_bare_copy else content_hash(opened), stored)
         return image, hashes, place(row, loaded, mask, self._encoder) if row.annotation else None
 
 
@@ -304,10 +306,10 @@ def _chunks(task: ShardTask, max_rows: int) -> Iterator[list[Row]]:
     for row in task.rows():
         chunk.append(row)
         size += _memory_of(row)
-        loads += row.origin is None or bool(
-            row.annotation
-        )  # Old records are fetched many at a time.
-        if size >= _CHUNK_BYTES or loads >= max_rows:
+        # Old records are fetched many at a time.
+        loads += row.origin is None or bool(row.annotation)
+        is_full = size >= (_LARGE_CHUNK_BYTES if len(chunk) % _LANES else _CHUNK_BYTES)
+        if is_full or loads >= max_rows:
             yield chunk
             chunk, size, loads = [], 0, 0
     if chunk:

@@ -16,6 +16,7 @@ from pipelines.writing.shard_writer import ShardWriter, write_one_shard
 from tfrecord_kit.common.machine import available_memory
 from tfrecord_kit.common.processes import Worker, WorkerLostError
 from tfrecord_kit.errors import TfrecordKitError, option
+from tfrecord_kit.images.storing import WORTH_BULK_BYTES
 from tfrecord_kit.storage import is_remote, map_requests
 
 # The codecs release the interpreter's lock, but the Python between their calls holds it.
@@ -23,6 +24,7 @@ _CORES_PER_PROCESS = 4
 _CORES_PER_PROCESS_FROM_A_BUCKET = 2  # Google's client holds it for much of each read.
 # Even two threads wait for it, so a long job has a process for each core, up to a few.
 _BYTES_WORTH_A_PROCESS = 400_000_000  # They repay starting it, and loading Numba in it.
+_WORK_OF_A_FILE = 15_000  # Its Python takes as long as checking so many bytes.
 _MOST_PROCESSES_OF_ONE_CORE = 8
 _MEMORY_FOR_A_PROCESS = 500_000_000  # It takes about half, and its images need room too.
 # While one shard is flushed or uploaded, the next keeps the cores busy.
@@ -58,13 +60,9 @@ def threads_for_shard(position: int, *, shards: int, processes: int, cores: int)
     return -(-cores // sharing)
 
 
-def _processes_worth_starting(tasks: list[ShardTask], cores: int) -> int:
+def _processes_worth_starting(num_bytes: int, cores: int) -> int:
     room = max(available_memory(), 0) // _MEMORY_FOR_A_PROCESS
     most = min(cores, room, _MOST_PROCESSES_OF_ONE_CORE)
-    num_bytes = 0
-    for task in tasks:
-        if not task.kept and num_bytes < most * _BYTES_WORTH_A_PROCESS:
-            num_bytes += sum(row.size for row in task.rows())
     return min(most, num_bytes // _BYTES_WORTH_A_PROCESS)
 
 
@@ -76,9 +74,13 @@ class WriterPool:
         self._cores = job.threads(tasks[0].shard.shards_in_job)
         remote = is_remote(tasks[0].first_path())
         per_process = _CORES_PER_PROCESS_FROM_A_BUCKET if remote else _CORES_PER_PROCESS
-        worthwhile = _processes_worth_starting(tasks, self._cores)
+        num_bytes = sum(
+            task.source_bytes + _WORK_OF_A_FILE * task.num_rows for task in tasks if not task.kept
+        )
+        worthwhile = _processes_worth_starting(num_bytes, self._cores)
         self._processes = min(len(tasks), max(worthwhile, -(-self._cores // per_process)))
-        self._in_bulk = bool(worthwhile) or not job.owns_machine  # A worker goes on to more shards.
+        # A cluster's worker goes on to more shards.
+        self._in_bulk = num_bytes >= WORTH_BULK_BYTES or not job.owns_machine
         self._positions = iter(range(len(tasks)))
         self._failed = threading.Event()
 

@@ -5,10 +5,10 @@ import random
 import numpy as np
 import pytest
 
+from tests.support.bulk import WIDE_GAMUT, assert_same_either_way, outcomes, with_any_metadata
 from tests.support.images import exif_with, picture, saved
 from tests.support.jpegs import mutated
-from tfrecord_kit.images import ImageOptions, RejectedImage, StoredImage, normalise
-from tfrecord_kit.images.bulk import open_together
+from tfrecord_kit.images import ImageOptions, StoredImage, bulk
 from tfrecord_kit.images.decoders import jpeg
 
 GRAIN = np.random.default_rng(0).integers(0, 60, (45, 70, 3), dtype=np.uint8)
@@ -23,16 +23,6 @@ PLAIN = {
 }
 
 
-def outcomes(files, options, *, in_bulk):
-    results = []
-    for file in open_together(files, options) if in_bulk else files:
-        try:
-            results.append(normalise(file, options))
-        except RejectedImage as error:
-            results.append((error.reason, error.detail))
-    return results
-
-
 def test_flawless_files_are_copied_or_resized_without_libjpeg(monkeypatch):
     monkeypatch.delattr(jpeg.JpegFile, "_turbo_decode")
     files = list(PLAIN.values())
@@ -44,14 +34,32 @@ def test_flawless_files_are_copied_or_resized_without_libjpeg(monkeypatch):
     assert {(image.height, image.width) for image in resized} == {(9, 9)}
 
 
-@pytest.mark.parametrize("options", [{"resize": (8, 13)}, {"resize": (60, 50)}, {"short_side": 20}])
-def test_resized_files_have_the_same_bytes_either_way(options):
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({}, {"keep_metadata": True}, {"quality": 70}, {"encoding": "png"}, {"short_side": 20}),
+        *({"resize": (8, 13)}, {"resize": (60, 50)}, {"resize": (30, 30), "fit": "pad"}),
+    ],
+)
+@pytest.mark.parametrize("room", [12_000_000, 20_000, 100])
+def test_files_have_the_same_bytes_either_way(options, room, monkeypatch):
+    monkeypatch.setattr(bulk, "_MAX_PIXEL_BYTES", room)
     files = [*PLAIN.values(), *(saved(NOISY, "jpeg", exif=exif_with(n)) for n in range(1, 9))]
     files += [saved(NOISY, "png"), saved(NOISY, "jpeg", progressive=True), b"no image"]
+    files += [saved(NOISY[:n, : 70 - n], "jpeg", icc_profile=WIDE_GAMUT) for n in (9, 33, 45)]
 
-    expected = outcomes(files, ImageOptions(**options), in_bulk=False)
+    assert_same_either_way(files, ImageOptions(**options))
 
-    assert outcomes(files, ImageOptions(**options), in_bulk=True) == expected
+
+def test_metadata_in_any_order_is_read_and_stripped_as_it_is_file_by_file():
+    rng = random.Random(0)
+    files = [with_any_metadata(rng.choice(list(PLAIN.values())), rng) for _ in range(300)]
+
+    stored = assert_same_either_way(files, ImageOptions())
+
+    conversions = {word for image in stored for word in getattr(image, "conversions", ())}
+    assert conversions >= {"orientation", "colour_profile"}
+    assert sum(getattr(image, "is_bare_copy", False) for image in stored) > 50
 
 
 @pytest.mark.parametrize("name", [*PLAIN, "progressive"])
@@ -60,6 +68,5 @@ def test_a_damaged_file_fares_as_it_does_with_libjpeg(name):
     files = [mutated(original, rng) for _ in range(300)]
 
     for options in ImageOptions(), ImageOptions(resize=(40, 16)):
-        expected = outcomes(files, options, in_bulk=False)
-        assert outcomes(files, options, in_bulk=True) == expected
+        expected = assert_same_either_way(files, options)
         assert {isinstance(outcome, StoredImage) for outcome in expected} == {True, False}

@@ -1,9 +1,10 @@
-"""Sets the batch decoder beside libjpeg-turbo. The fuzzer uses this too.
+"""Sets the batch decoder and the encoder beside libjpeg-turbo. The fuzzer uses this too.
 
 Run as a module, it compares them on sound and damaged files, with whatever settings Numba has.
 """
 
 import io
+import math
 import random
 
 import numpy as np
@@ -11,11 +12,13 @@ import simplejpeg
 from PIL import Image
 
 from tfrecord_kit.images.geometry import Crop
-from tfrecord_kit.images.jpeg import decoder
+from tfrecord_kit.images.image_file import JpegSettings
+from tfrecord_kit.images.jpeg import decoder, encoder
 from tfrecord_kit.images.jpeg.headers import read_headers
 from tfrecord_kit.images.programs import empty_program, no_outputs
 from tfrecord_kit.images.resizing import cropped
 
+SAMPLINGS = "444", "422", "420"
 PIECES = (b"\0", b"\xff", b"\xff\0", b"\xff\xff", b"\xff\xd0", b"\xff\xd9", b"\xff\xc4", bytes(40))
 
 
@@ -97,6 +100,34 @@ def decoded_whole(file, channels=3, scale=1, copies=1):
     return decoded_together([file] * copies, (*size, channels), scales=scale).all()
 
 
+def checked_together(files):
+    """Asserts that the check passes only what libjpeg-turbo does. Gives which it passes."""
+    data, spans = decoder.side_by_side(files)
+    jobs, count = decoder.jobs_for(read_headers(data, spans)), len(files)
+    nothing = np.empty((count, 0, 0, 1), np.uint8)
+
+    decoder.decode(data, jobs, nothing, empty_program(count), no_outputs(count))
+
+    for file, end in zip(files, jobs["scan_end"], strict=True):
+        if end:
+            simplejpeg.decode_jpeg(file, "GRAY", min_height=1, min_width=1)
+    return jobs["scan_end"] != 0
+
+
+def compare_encoding(rng):
+    """Our encoder's bytes with libjpeg-turbo's, for any size, sampling and quality."""
+    shape = rng.randint(1, 70), rng.randint(1, 70), rng.choice([1, 3, 3, 3])
+    pixels = np.frombuffer(rng.randbytes(math.prod(shape)), np.uint8).reshape(shape)
+    # Black and white give the largest coefficients, and faint noise the longest runs of zeros.
+    pixels = rng.choice([pixels, (pixels >> 7) * 255, pixels >> 5, pixels & 0 | pixels[:1]])
+    quality, sampling = rng.choice([1, 90, 100, rng.randint(1, 100)]), rng.choice(SAMPLINGS)
+    options = {"subsampling": SAMPLINGS.index(sampling)} if shape[2] == 3 else {}
+    picture = Image.fromarray(pixels if shape[2] == 3 else pixels[..., 0])
+    picture.save(expected := io.BytesIO(), "jpeg", quality=quality, **options)
+
+    assert encoder.encode(pixels, JpegSettings(quality, sampling)) == expected.getvalue()
+
+
 def any_box(rng, height, width):
     top, left = rng.uniform(0, height - 0.5), rng.uniform(0, width - 0.5)
     return top, left, rng.uniform(0.5, height - top), rng.uniform(0.5, width - left)
@@ -119,16 +150,21 @@ def compare_sound_files(seed, rounds=40):
         files = [any_jpeg(rng) for _ in range(rng.randint(1, 12))]
         assert decoded_in_any_way(files, rng, checks_all=rng.random() < 0.5).all()
         assert decoded_whole(files[0], rng.choice([1, 3, 3]), rng.choice([1, 1, 2, 4, 8]))
+        assert checked_together(files).all()
 
 
 def compare_damaged_files(seed, rounds=150):
     rng, decoded = random.Random(seed), []
     for _ in range(rounds):
         jpeg = any_jpeg(rng, 50)
-        decoded += list(decoded_in_any_way([mutated(jpeg, rng) for _ in range(12)], rng))
+        files = [mutated(jpeg, rng) for _ in range(12)]
+        decoded += list(decoded_in_any_way(files, rng))
+        assert checked_together(files)[decoded[-12:]].all()
     assert 0.05 < np.mean(decoded) < 0.6
 
 
 if __name__ == "__main__":
     compare_sound_files(0)
     compare_damaged_files(0)
+    for seed in range(100):
+        compare_encoding(random.Random(seed))

@@ -26,6 +26,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SECONDS_TO_UNWIND = 3.0
+_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",  # Or each child would start one for every core, and use none.
+    # glibc would give each chunk's memory back, and the next would fault it in page by page.
+    "MALLOC_MMAP_THRESHOLD_": "32000000",
+    "MALLOC_TOP_PAD_": "32000000",
+}
 # Ctrl-C is the parent's to handle.
 _START = """
 import importlib, signal, sys
@@ -57,8 +63,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=2,  # Whatever a library prints must stay out of a command's output.
                 pass_fds=[theirs.fileno()],
-                # Each child would otherwise start a BLAS thread for every core, and use none.
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | _ENVIRONMENT,
             )
 
     def call(

@@ -103,6 +103,15 @@ def read_big_endian(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def write_big_endian(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, arguments: Any) -> None:
+        pointer = _pointer(context, builder, array, arguments[0], arguments[1], _I64(8))
+        builder.store(builder.bswap(arguments[2]), builder.bitcast(pointer, _I64.as_pointer()), 1)
+
+    return types.none(array, types.int64, types.int64), generate
+
+
+@intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """`array[index : index + lanes]`, where `lanes` is a constant."""
     vector = _VectorType(array.dtype, lanes.literal_value)
@@ -130,12 +139,12 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def copy(_: Any, target: Any, to: Any, source: Any, at: Any, count: Any) -> Any:
-    """`target[to : to + count] = source[at : at + count]`, for bytes that don't overlap."""
+    """`target[to : to + count] = source[at : at + count]`, for parts that don't overlap."""
 
     def generate(context: Any, builder: Any, sig: Any, arguments: Any) -> None:
         into = _pointer(context, builder, target, arguments[0], arguments[1], arguments[4])
         out_of = _pointer(context, builder, source, arguments[2], arguments[3], arguments[4])
-        cgutils.raw_memcpy(builder, into, out_of, arguments[4], 1)
+        cgutils.raw_memcpy(builder, into, out_of, arguments[4], target.dtype.bitwidth // 8)
 
     return types.none(target, types.int64, source, types.int64, types.int64), generate
 
@@ -202,15 +211,14 @@ def shuffler(picks: Iterable[int]) -> Callable[[Vector, Vector], Vector]:
 
 
 @intrinsic
-def first_equal(_: Any, vector: Any, value: Any) -> Any:
-    """The first lane that holds `value`, or else the number of lanes."""
+def mask_of_equal(_: Any, vector: Any, value: Any) -> Any:
+    """An int64 whose bit n says whether lane n holds `value`."""
 
     def generate(context: Any, builder: Any, sig: Any, arguments: Any) -> Any:
         equal = builder.icmp_unsigned(
             "==", arguments[0], _spread(builder, arguments[1], vector.llvm)
         )
-        mask = builder.bitcast(equal, ir.IntType(vector.lanes))
-        return builder.zext(builder.cttz(mask, _I1(0)), _I64)
+        return builder.zext(builder.bitcast(equal, ir.IntType(vector.lanes)), _I64)
 
     return types.int64(vector, types.int64), generate
 
@@ -273,6 +281,14 @@ def shift_right(_: Any, bits: Any, count: Any) -> Any:
         return builder.lshr(arguments[0], builder.and_(arguments[1], _I64(63)))
 
     return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, sig: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], _I1(0))
+
+    return types.int64(types.int64), generate
 
 
 @intrinsic

@@ -4,8 +4,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tfrecord_kit.images import colour
-from tfrecord_kit.images.decoders.jpeg_markers import END_OF_IMAGE, read_layout
+from tfrecord_kit.images.decoders.jpeg_markers import read_layout
 from tfrecord_kit.images.image_file import ImageFile
+from tfrecord_kit.images.jpeg.markers import END_OF_IMAGE
 from tfrecord_kit.images.orientation import turned_size
 from tfrecord_kit.images.rejection import RejectedImage
 from tfrecord_kit.images.storing import open_image, probe

@@ -74,7 +74,7 @@ def fitted_sizes(sizes: NDArray[Any], frames: ArrayLike, fit: Fit) -> NDArray[np
 
 def padded(pixels: NDArray[Any], size: Size) -> NDArray[Any]:
     """An image [H, W, C] at the top left of a black one of that size."""
-    below, beside = np.subtract(size, pixels.shape[:2])
+    below, beside = size[0] - pixels.shape[0], size[1] - pixels.shape[1]
     return np.pad(pixels, [(0, below), (0, beside), (0, 0)]) if below or beside else pixels
 
 

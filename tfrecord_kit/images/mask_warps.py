@@ -57,7 +57,7 @@ def warp_mask(
         old_x = int(_place(way[0], y) * _ONE) + begin * step_x
         old_y = int(_place(way[1], y) * _ONE) + begin * step_y
         if (old_y >> 32, old_x, begin, end) == above and y and not step_y:
-            simd.copy(flat, at, flat, at - columns, columns * flat.itemsize)
+            simd.copy(flat, at, flat, at - columns, columns)
             continue
         above = old_y >> 32, old_x, begin, end
         _fill(flat, at, at + begin, _GAP)
@@ -96,10 +96,11 @@ def _run_end(source: NDArray[Any], at: int, width: int) -> int:
     while at < width and at + _LANES <= len(source):
         some = load(source, at, _LANES)
         gaps = simd.maximum(some, value) - simd.minimum(some, value)
-        same = simd.first_equal(simd.minimum(gaps, 1), 1)
-        at += same
-        if same < _LANES:
+        others = simd.mask_of_equal(simd.minimum(gaps, 1), 1)
+        if others:
+            at += simd.trailing_zeros(others)
             break
+        at += _LANES
     while at < width and read(source, at) == value:
         at += 1
     return min(at, width)

@@ -5,18 +5,15 @@ Every iPhone photo has one, and table look-ups convert it several times faster t
 
 import functools
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tfrecord_kit.common.arrays import Floats
 from tfrecord_kit.images.image_file import Pixels
 
-_Floats = NDArray[np.float64]
-
 _LEVELS = np.linspace(0, 1, 256)
-_LINEAR_WHITE = 2**16 - 1
-_BAND_PIXELS = 65_536  # Few enough for the steps to stay in the cache.
 _SRGB_TO_XYZ_D50 = [
     [0.43607, 0.38515, 0.14307],
     [0.22249, 0.71687, 0.06061],
@@ -31,8 +28,8 @@ _CODED_PRIMARIES_TO_SRGB = {
 
 @dataclass(frozen=True)
 class MatrixProfile:
-    curves: _Floats  # Linear light, by level and channel.
-    to_srgb: _Floats  # Between linear values.
+    curves: Floats  # Linear light, by level and channel.
+    to_srgb: Floats  # Between linear values.
 
     def is_like_srgb(self) -> bool:
         """True for sRGB's many makes, and for cameras' profiles that only round it differently."""
@@ -40,20 +37,13 @@ class MatrixProfile:
         return bool(same_primaries and np.abs(_srgb_level(self.curves).T - _LEVELS).max() < 0.04)
 
     @functools.cached_property
-    def _to_linear(self) -> NDArray[np.uint16]:
-        table = np.rint(self.curves * _LINEAR_WHITE).astype(np.uint16)[None]
-        # One table for all channels is faster.
-        return table[..., 0].copy() if (table == table[..., :1]).all() else table
+    def _convert(self) -> Callable[[Pixels], Pixels]:
+        from tfrecord_kit.images.colour_tables import ColourTables  # Late, since it loads Numba.
+
+        return ColourTables(self.curves, self.to_srgb, _srgb_level).convert
 
     def __call__(self, pixels: Pixels) -> Pixels:
-        import cv2
-
-        to_linear, rows = self._to_linear, 1 + _BAND_PIXELS // pixels.shape[1]
-        converted = np.empty(pixels.shape, np.uint8)
-        for top in range(0, len(pixels), rows):
-            linear = cv2.transform(cv2.LUT(pixels[top : top + rows], to_linear), self.to_srgb)
-            cv2.LUT(linear, _srgb_table(), converted[top : top + rows])
-        return converted
+        return self._convert(pixels)
 
 
 def from_icc(profile: bytes) -> MatrixProfile | None:
@@ -74,6 +64,7 @@ def from_icc(profile: bytes) -> MatrixProfile | None:
     return MatrixProfile(curves.clip(0, 1), np.linalg.solve(_SRGB_TO_XYZ_D50, to_xyz).astype(float))
 
 
+@functools.cache
 def from_coded_primaries(primaries: int) -> MatrixProfile | None:
     """The profile for which HEIC, AVIF and PNG files may give only a number."""
     if primaries not in _CODED_PRIMARIES_TO_SRGB:
@@ -82,7 +73,7 @@ def from_coded_primaries(primaries: int) -> MatrixProfile | None:
     return MatrixProfile(np.stack([linear] * 3, 1), np.array(_CODED_PRIMARIES_TO_SRGB[primaries]))
 
 
-def _curve(tag: bytes) -> _Floats:
+def _curve(tag: bytes) -> Floats:
     if tag.startswith(b"curv"):
         points = np.frombuffer(tag, ">u2", int.from_bytes(tag[8:12]), 12)
         if len(points) < 2:
@@ -98,14 +89,9 @@ def _curve(tag: bytes) -> _Floats:
     return np.asarray(power + c if kind < 3 else np.where(d <= _LEVELS, power + e, c * _LEVELS + f))
 
 
-def _numbers(tag: bytes, offset: int, count: int) -> _Floats:
+def _numbers(tag: bytes, offset: int, count: int) -> Floats:
     return np.asarray(np.frombuffer(tag, ">i4", count, offset) / 65536)
 
 
-def _srgb_level(linear: _Floats) -> _Floats:
+def _srgb_level(linear: Floats) -> Floats:
     return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
-
-
-@functools.cache
-def _srgb_table() -> Pixels:
-    return np.rint(255 * _srgb_level(np.linspace(0, 1, _LINEAR_WHITE + 1))).astype(np.uint8)

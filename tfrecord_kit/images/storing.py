@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 
 from tfrecord_kit.errors import option
 from tfrecord_kit.images import colour, resizing
@@ -14,7 +13,7 @@ from tfrecord_kit.images.decoders.jpeg import JpegFile
 from tfrecord_kit.images.decoders.jpeg_markers import read_layout
 from tfrecord_kit.images.decoders.png import PngFile, png_size
 from tfrecord_kit.images.formats import explain_other_file, sniff_format
-from tfrecord_kit.images.geometry import Crop, padded
+from tfrecord_kit.images.geometry import Crop, Size, padded
 from tfrecord_kit.images.image_file import ImageFile, JpegSettings, Pixels
 from tfrecord_kit.images.options import ImageEncoding, ImageOptions
 from tfrecord_kit.images.orientation import turned_size
@@ -25,6 +24,9 @@ from tfrecord_kit.images.rejection import (
     storage_obstacle,
 )
 from tfrecord_kit.images.scale import Extent, ValueRange
+
+WORTH_BULK_BYTES = 100_000_000
+"""So many bytes of files repay the 0.4 s that a process takes to load the batch decoder."""
 
 _DEFAULT_JPEG = JpegSettings(quality=90, sampling="420")
 _BYTES_PER_PIXEL_TO_ENCODE = 10
@@ -45,6 +47,14 @@ class StoredImage(NamedTuple):
     type_range: ValueRange | None = None  # Their type's, if it has an agreed white.
 
 
+class _Decision(NamedTuple):
+    upright: Size
+    size: Size  # As it is stored.
+    resized: bool
+    encoding: ImageEncoding
+    may_copy: bool
+
+
 def normalise(
     file: bytes | ImageFile, options: ImageOptions, *, reserve: _Reserve = nullcontext
 ) -> StoredImage:
@@ -55,11 +65,8 @@ def normalise(
     """
     source = open_image(file) if isinstance(file, bytes) else file
     source.stretch, source.value_range = options.stretch, options.value_range
-    upright = turned_size((source.height, source.width), source.orientation)
-    size = resizing.stored_size(upright, options)
-    resized = bool(options.resize) or size != upright
-    encoding = _choose_encoding(size, options, lossless=source.lossless and not resized)
-    if not resized and may_copy(source, encoding, options):
+    upright, size, resized, encoding, may_copy = _decide(source, options)
+    if may_copy:
         with reserve(source.memory_to_check()):
             if source.is_intact():
                 keep = options.keep_metadata
@@ -83,6 +90,21 @@ def normalise(
     )
 
 
+def crop_to_store(source: ImageFile, options: ImageOptions) -> Crop | None:
+    """What `normalise` will decode of the upright image. None if it hopes to copy the file."""
+    decision = _decide(source, options)
+    return None if decision.may_copy else resizing.stored_crop(decision.upright, options)
+
+
+def _decide(source: ImageFile, options: ImageOptions) -> _Decision:
+    upright = turned_size((source.height, source.width), source.orientation)
+    size = resizing.stored_size(upright, options)
+    resized = bool(options.resize) or size != upright
+    encoding = _choose_encoding(size, options, lossless=source.lossless and not resized)
+    may_copy = not resized and _may_copy(source, encoding, options)
+    return _Decision(upright, size, resized, encoding, may_copy)
+
+
 def normalise_pixels(
     pixels: Pixels, options: ImageOptions, *, reserve: _Reserve = nullcontext
 ) -> StoredImage:
@@ -103,12 +125,14 @@ def normalise_pixels(
     return StoredImage(data, encoding, *size, ("resized",) if size != original else ())
 
 
-def without_metadata(data: bytes) -> bytes:
+def without_metadata(data: bytes | ImageFile) -> bytes:
     """A JPEG or PNG as `normalise` copies it: the same bytes, however its metadata was edited.
 
     The orientation and the colour profile go too. Nothing is decoded or checked, and any other
     file, or one whose headers are damaged, is returned as it is.
     """
+    if isinstance(data, ImageFile):
+        return data.copy(keep_metadata=False)
     with suppress(RejectedImage):
         if sniff_format(data) in ("jpeg", "png"):
             return open_image(data).copy(keep_metadata=False)
@@ -218,7 +242,7 @@ def _choose_encoding(
     return encoding
 
 
-def may_copy(source: ImageFile, encoding: ImageEncoding, options: ImageOptions) -> bool:
+def _may_copy(source: ImageFile, encoding: ImageEncoding, options: ImageOptions) -> bool:
     return (
         source.format == encoding
         and not (options.quality and encoding == "jpeg")
@@ -243,14 +267,13 @@ def _jpeg_settings(options: ImageOptions, full_size: ImageFile | None = None) ->
 def _encode(pixels: Pixels, encoding: ImageEncoding, jpeg: JpegSettings) -> bytes:
     if encoding == "raw":
         return pixels.tobytes()
-    grey = pixels.shape[2] == 1
     if encoding == "jpeg":
-        colourspace, sampling = ("GRAY", "Gray") if grey else ("RGB", jpeg.sampling)
-        contiguous = np.ascontiguousarray(pixels)
-        return bytes(simplejpeg.encode_jpeg(contiguous, jpeg.quality, colourspace, sampling, False))
+        from tfrecord_kit.images.jpeg import encoder  # Late, since it loads Numba.
+
+        return encoder.encode(pixels, jpeg)
     from PIL import Image
 
-    stream = io.BytesIO()
+    stream, grey = io.BytesIO(), pixels.shape[2] == 1
     Image.fromarray(pixels[..., 0] if grey else pixels).save(stream, "png", compress_level=3)
     return stream.getvalue()
 

@@ -93,6 +93,7 @@ def test_a_long_job_has_a_process_for_each_core_and_gives_the_same_bytes(tmp_pat
     assert not in_bulk
 
     monkeypatch.setattr(write, "_BYTES_WORTH_A_PROCESS", 1000)
+    monkeypatch.setattr(write, "WORTH_BULK_BYTES", 1000)
     summary = shard_images(src, tmp_path / "long", min_shards=2, workers=2)
 
     assert list(in_bulk.values()) == [True, True]

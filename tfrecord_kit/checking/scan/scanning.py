@@ -26,11 +26,11 @@ from tfrecord_kit.format.records import HEADER, MAX_RECORD_BYTES, payload_length
 from tfrecord_kit.format.salvage.scanner import NO_END
 from tfrecord_kit.format.split_names import split_rank
 from tfrecord_kit.images.appearance import describe_special
+from tfrecord_kit.images.storing import WORTH_BULK_BYTES
 from tfrecord_kit.storage import storage_for
 
 WORTH_PROCESSES_BYTES = 64_000_000
 MIN_TASK_BYTES = 4_000_000
-WORTH_BULK_BYTES = 100_000_000  # For each worker: loading the batch decoder takes it 0.4 s.
 _TASKS_PER_WORKER = 4
 _DECODING_COST = 16  # Roughly how many times slower a byte is to decode, or to inflate.
 

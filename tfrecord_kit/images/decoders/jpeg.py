@@ -9,6 +9,7 @@ import simplejpeg
 from tfrecord_kit.images.decoders import jpeg_markers, jpeg_metadata
 from tfrecord_kit.images.decoders.jpeg_quality import own_settings
 from tfrecord_kit.images.image_file import ImageFile, JpegSettings, Pixels
+from tfrecord_kit.images.jpeg.markers import END_OF_IMAGE
 from tfrecord_kit.images.orientation import exif_orientation, xmp_orientation
 from tfrecord_kit.images.rejection import check_pixel_count, cut_off, damaged, unsupported
 
@@ -29,7 +30,6 @@ class JpegFile(ImageFile):
             self._layout = layout = jpeg_markers.read_layout(data)
             self.conversions.append("repaired")
         self.data = data
-        self.intact_up_to = 0  # The scan's end, once the batch decoder has found no flaw.
         self.height, self.width, self.lossless = layout.height, layout.width, layout.lossless
         self.exif_orientation = exif_orientation(layout.exif)
         self.text_orientation = xmp_orientation(layout.xmp)
@@ -57,12 +57,12 @@ class JpegFile(ImageFile):
 
     def is_intact(self) -> bool:
         # The smallest grey decode still reads every coded bit, and does little else.
-        return bool(self.intact_up_to) or self._decode_strictly("GRAY", 8) is not None
+        return self._decode_strictly("GRAY", 8) is not None
 
     def copy(self, *, keep_metadata: bool) -> bytes:
         if keep_metadata:
             return self.data
-        return jpeg_metadata.stripped(self.data, self._layout, self.intact_up_to)
+        return jpeg_metadata.stripped(self.data, self._layout)
 
     def decode(self, shrink: float) -> Pixels:
         factor = _fast_shrink(shrink)
@@ -93,7 +93,7 @@ class JpegFile(ImageFile):
         return None
 
     def _decode_with_end_marker(self, colourspace: str, factor: int) -> Pixels:
-        data = self.data + jpeg_markers.END_OF_IMAGE
+        data = self.data + END_OF_IMAGE
         try:
             pixels = self._turbo_decode(data, colourspace, factor)
         except ValueError:

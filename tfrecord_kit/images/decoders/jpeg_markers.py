@@ -5,6 +5,7 @@ import struct
 from dataclasses import dataclass, field
 
 from tfrecord_kit.images.jpeg.markers import (
+    ADOBE,
     APP0,
     APP1,
     APP2,
@@ -13,14 +14,16 @@ from tfrecord_kit.images.jpeg.markers import (
     COM,
     DQT,
     EOI,
+    EXIF,
+    ICC,
+    JFIF,
     NO_MARKER,
     SOI,
     SOS,
+    XMP,
     segment_at,
 )
 from tfrecord_kit.images.rejection import cut_off, damaged, unsupported
-
-END_OF_IMAGE = b"\xff\xd9"
 
 _JFIF, _EXIF_OR_XMP, _ICC, _ADOBE, _JPEG_LS = APP0, APP1, APP2, APP14, 0xF7
 _METADATA = frozenset(range(APP0, APP15 + 1)) | {COM}
@@ -141,18 +144,18 @@ def _read_segment(layout: JpegLayout, marker: int, body: bytes, end: int) -> Non
 def _read_tables_or_metadata(layout: JpegLayout, marker: int, body: bytes, end: int) -> None:
     if marker == DQT:
         layout.quantisation += body
-    elif marker == _JFIF and body.startswith(b"JFIF\0") and len(body) >= _JFIF_BYTES:
+    elif marker == _JFIF and body.startswith(JFIF) and len(body) >= _JFIF_BYTES:
         layout.has_jfif = True
         if body[5] != 1:  # libjpeg warns of any other major version.
             version = end - len(body) + 5
             layout.repairs.append((version, version + 1, b"\x01"))
-    elif marker == _ADOBE and body.startswith(b"Adobe"):
+    elif marker == _ADOBE and body.startswith(ADOBE):
         layout.adobe_transform = body[11:12] or layout.adobe_transform
-    elif marker == _EXIF_OR_XMP and body.startswith(b"Exif\0"):
+    elif marker == _EXIF_OR_XMP and body.startswith(EXIF):
         layout.exif = layout.exif or body[6:]
-    elif marker == _EXIF_OR_XMP and body.startswith(b"http://ns.adobe.com/xap/1.0/"):
+    elif marker == _EXIF_OR_XMP and body.startswith(XMP):
         layout.xmp = layout.xmp or body
-    elif marker == _ICC and body.startswith(b"ICC_PROFILE\0"):
+    elif marker == _ICC and body.startswith(ICC):
         layout.profile_parts.append(body[12:])
         layout.profile_spans.append((end - len(body) - 4, end))
 

@@ -10,6 +10,7 @@ In the order in which to read them:
 - `huffman` turns the scans into coefficients, `idct` those into samples, and `colour` those into
   pixels.
 - `decoder` drives them, a run of MCUs at a time.
+- `encoder` and `fdct` go the other way, for the writer.
 
 Whatever is unusual or in doubt is declined, and the caller then asks libjpeg-turbo. The names, and
 the references such as F.2.2, are those of the standard, ITU-T T.81.

@@ -94,7 +94,7 @@ def _decode(
             started += 1
         if not busy:
             return len(jobs) - done
-        lane = work.lanes[huffman.decode_until_one_stops(work)]
+        lane = work.lanes[huffman.decode_until_one_stops(work, not shape[0])]
         n = lane.job
         if not _next_run(work, lane, data, jobs[n], images[n]):
             huffman.make_idle(work, lane)
@@ -114,7 +114,7 @@ def _begin_image(work: Any, lane: Any, data: Bytes, job: Any, shape: tuple[int, 
     lane.top_mcu = lane.bottom_mcu = 0
     if shape[0] and not _choose_part(work, lane, job, shape):
         return False
-    if not huffman.begin_scan(work, lane, data, header):
+    if not huffman.begin_scan(work, lane, data, header, not shape[0]):
         return False
     lane.row = lane.column = 0
     if job.checks_all:
@@ -202,8 +202,10 @@ def _begin_run(lane: Any, data: Bytes, header: Any) -> None:
 def _next_run(work: Any, lane: Any, data: Bytes, job: Any, image: Pixels) -> bool:
     """Works on the run that has ended, and begins the next. False once the job is over."""
     header = job.header
-    if not huffman.end_run(lane, header):
+    if not huffman.end_run(lane):
         return False
+    if len(image):
+        huffman.add_predictions(lane, header)
     if lane.is_wanted and not idct.transform_run(work, lane):
         return False
     lane.column += lane.run

@@ -30,6 +30,9 @@ HEADER = np.dtype(
         ("v", int64),
         ("restart_interval", int64),
         ("scan", int64),  # Where the entropy-coded data begins.
+        # Where the metadata ends. It is 0 if some comes later, or if the spans below aren't all.
+        ("tables", int64),
+        *((f"{name}{end}", int64) for name in ("exif", "xmp", "profile") for end in ("", "_end")),
         ("quantization_tables", int64, 3),  # Where each component's tables are.
         ("dc_tables", int64, 3),
         ("ac_tables", int64, 3),
@@ -37,7 +40,11 @@ HEADER = np.dtype(
 )
 
 _MAX_SIDE = 65_500  # libjpeg's.
-_JFIF, _ICC, _ADOBE = (np.frombuffer(n, uint8) for n in (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe"))
+_MAX_SEGMENTS = 1_000
+_JFIF, _EXIF, _XMP, _ICC, _ADOBE = (
+    np.frombuffer(name, uint8)
+    for name in (markers.JFIF, markers.EXIF, markers.XMP, markers.ICC, markers.ADOBE)
+)
 _RGB_IDS = int.from_bytes(b"RGB")
 # The places in `tables` of the four tables of each kind.
 _DC, _AC, _QUANTIZATION = 0, 4, 8
@@ -67,8 +74,9 @@ def _read_header(jpeg: Bytes, header: Any, tables: NDArray[int64]) -> None:
     if marker != markers.SOI or end != header.begin + 2:
         return
     frame, is_sound, profile_parts, profile_count = 0, True, 0, 0
+    header.tables, segments = end, 0
     while marker != markers.SOS:
-        marker, at, end = _segment_at(jpeg, end)
+        (marker, at, end), segments = _segment_at(jpeg, end), segments + 1
         if marker in (markers.NO_MARKER, markers.SOI, markers.EOI) or end > len(jpeg):
             header.has_metadata = True  # Stray bytes may hide some.
             return
@@ -86,8 +94,22 @@ def _read_header(jpeg: Bytes, header: Any, tables: NDArray[int64]) -> None:
             is_sound = is_sound and read(jpeg, at + 13) == profile_count > 0
         else:
             is_sound &= _read_other_segment(jpeg, marker, at, end, tables, header)
-        header.has_metadata |= marker in (markers.APP1, markers.APP2)
-    header.is_taken = is_sound and profile_parts == profile_count
+        if markers.APP0 <= marker <= markers.APP15 or marker == markers.COM:
+            _note_metadata(jpeg, marker, at, end, header)
+    header.is_taken = is_sound and profile_parts == profile_count and segments < _MAX_SEGMENTS
+
+
+@subroutine
+def _note_metadata(jpeg: Bytes, marker: int, at: int, end: int, header: Any) -> None:
+    header.has_metadata |= marker in (markers.APP1, markers.APP2)
+    is_usual = header.tables == at - 4
+    if marker == markers.APP1 and _starts_with(jpeg, at, end, _EXIF):
+        is_usual, header.exif, header.exif_end = is_usual and not header.exif, at + 6, end
+    elif marker == markers.APP1 and _starts_with(jpeg, at, end, _XMP):
+        is_usual, header.xmp, header.xmp_end = is_usual and not header.xmp, at, end
+    elif marker == markers.APP2 and _starts_with(jpeg, at, end, _ICC):
+        is_usual, header.profile, header.profile_end = is_usual and not header.profile, at + 14, end
+    header.tables = end if is_usual else 0
 
 
 @subroutine

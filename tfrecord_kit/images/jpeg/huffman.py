@@ -10,6 +10,9 @@ names its own table, and a table's entry says all that is to be done:
 The bias depends on the first bit after the code, so the lookup includes that bit. An entry is
 missing where a code is too long for the lookup, or invalid. The slot after a run names a table in
 which all are missing, and that is what ends the loop.
+
+A file that is only checked needs no coefficients. So an entry can stand for a pair of symbols,
+wherever both codes fit in the lookup, which saves a third of the steps.
 """
 
 from typing import Any
@@ -35,10 +38,13 @@ from tfrecord_kit.images.jpeg.workspace import (
     TABLES,
 )
 
-_DC, _AC = 1, 2  # A table's class. An unused table has 0.
+_DC, _AC, _AC_PAIRS = 1, 2, 3  # A table's class. An unused table has 0.
+_PAIR_REACH = 4  # The most slots that a pair's first symbol takes. It mustn't end the block.
+_PAIRED_SLOTS = 64 - _PAIR_REACH
 _ZRL = 0xF0  # Sixteen zeros.
 
 Entry = tuple[int, int, int]  # Take, zeros and bias. Each has its own array, to save unpacking.
+_Place = tuple[int, int]  # A lane's bit and slot.
 _MISSING = 1, 0, 0
 _STAY = 0, -1, 0  # It takes no bits, and skips back over its own slot.
 
@@ -81,6 +87,8 @@ def _build_table(work: Any, table: int, data: Bytes, bits: int, kind: int) -> bo
                 at += 1 << (LOOKUP_BITS - length - 1)
         code, place = (code + count) << 1, place + count
     _fill(work, at, end - at, _MISSING)
+    if kind == _AC_PAIRS:
+        _pair_up(work, table)
     store(work.specifications, specification, kind)
     simd.copy(work.specifications, specification + 1, data, bits, 16 + place)
     return True
@@ -92,6 +100,26 @@ def _fill(work: Any, at: int, count: int, entry: Entry) -> None:
         store(work.takes, at + n, entry[0])
         store(work.zeros, at + n, entry[1])
         store(work.biases, at + n, entry[2])
+
+
+@subroutine
+def _pair_up(work: Any, table: int) -> None:
+    """Adds to each entry the symbol after it, where the lookup has that one's whole code."""
+    at, size, filled = table << LOOKUP_BITS, 1 << LOOKUP_BITS, 0
+    simd.copy(work.single_takes, 0, work.takes, at, size)
+    simd.copy(work.single_zeros, 0, work.zeros, at, size)
+    for length in range(1, LOOKUP_BITS + 1):  # The longest stands for the missing entries.
+        end = read(work.code_limits, 17 * table + length) << (LOOKUP_BITS - length)
+        for n in range(filled, size if length == LOOKUP_BITS else end):
+            store(work.code_lengths, n, length)
+        filled = end
+    for first in range(size):
+        take, zeros = read(work.single_takes, first), read(work.single_zeros, first)
+        if take < 0 and zeros < _PAIR_REACH:
+            second = (first << -take) % size
+            if read(work.code_lengths, second) - take <= LOOKUP_BITS:
+                store(work.takes, at + first, take + read(work.single_takes, second))
+                store(work.zeros, at + first, zeros + 1 + read(work.single_zeros, second))
 
 
 @subroutine
@@ -111,7 +139,7 @@ def _table_for(work: Any, data: Bytes, bits: int, kind: int) -> int:
     for lane in range(LANES):
         for n in range(3):
             component = work.lanes[lane].components[n]
-            in_use |= 1 << component.dc_table | 1 << component.ac_table
+            in_use |= 1 << component.dc_table | 1 << component.ac_table | 1 << component.pair_table
     table = FIRST_TABLE
     while in_use >> table & 1:  # The lane that asks has given up its own, so one is free.
         table += 1
@@ -119,16 +147,19 @@ def _table_for(work: Any, data: Bytes, bits: int, kind: int) -> int:
 
 
 @subroutine
-def begin_scan(work: Any, lane: Any, data: Bytes, header: Any) -> bool:
+def begin_scan(work: Any, lane: Any, data: Bytes, header: Any, only_checks: bool) -> bool:
     """Gives each slot its table and its destination. False if a table is invalid."""
     for n in range(3):
-        lane.components[n].dc_table = lane.components[n].ac_table = 0
+        component = lane.components[n]
+        component.dc_table = component.ac_table = component.pair_table = 0
     for n in range(header.components):
         component = lane.components[n]
         component.dc_table = _table_for(work, data, header.dc_tables[n], _DC)
         component.ac_table = _table_for(work, data, header.ac_tables[n], _AC)
         if not (component.dc_table and component.ac_table):
             return False
+        if only_checks:
+            component.pair_table = _table_for(work, data, header.ac_tables[n], _AC_PAIRS)
     slot = 0
     for mcu in range(RUN):
         first_block = 0  # A component's blocks lie in `coefficients` as they do in the image.
@@ -143,6 +174,9 @@ def begin_scan(work: Any, lane: Any, data: Bytes, header: Any) -> bool:
                 store(
                     lane.selectors, slot, simd.full(64, component.ac_table << LOOKUP_BITS, uint16)
                 )
+                if only_checks:
+                    pairs = simd.full(_PAIRED_SLOTS, component.pair_table << LOOKUP_BITS, uint16)
+                    store(lane.selectors, slot, pairs)
                 store(lane.selectors, slot, component.dc_table << LOOKUP_BITS)
                 slot += 64
             first_block += RUN * component.h * component.v
@@ -184,10 +218,12 @@ def _refill(lane: Any, data: Bytes, end: int) -> None:
         if at + 32 <= end:
             vector = load(data, at, 32)
             store(lane.scan, to, vector)
-            plain = simd.first_equal(vector, 0xFF)
-            to, at = to + plain, at + plain
-            if plain == 32:
+            found = simd.mask_of_equal(vector, 0xFF)
+            if not found:  # A constant step, so that the next load needn't wait for this one.
+                to, at = to + 32, at + 32
                 continue
+            plain = simd.trailing_zeros(found)
+            to, at = to + plain, at + plain
         if at + 1 >= end or (read(data, at) == 0xFF and read(data, at + 1)):
             lane.at_marker = True
             break
@@ -231,8 +267,15 @@ def begin_run(lane: Any, data: Bytes, header: Any) -> None:
 
 
 @inlined
-def end_run(lane: Any, header: Any) -> bool:
-    """Adds the DC predictions (F.2.1.3.1). False if a code was invalid, or the data ran out."""
+def end_run(lane: Any) -> bool:
+    """False if a code was invalid, or the data ran out."""
+    lane.to_restart -= lane.run
+    return bool(lane.slot == lane.stop and lane.bit <= 8 * lane.filled)
+
+
+@inlined
+def add_predictions(lane: Any, header: Any) -> None:
+    """F.2.1.3.1: a block's DC coefficient is coded as the difference from the last one's."""
     slot = 0
     for _ in range(lane.run):
         for n in range(header.components):
@@ -242,26 +285,29 @@ def end_run(lane: Any, header: Any) -> bool:
                 component.prediction += read(lane.coefficients, at)
                 store(lane.coefficients, at, component.prediction)
                 slot += 64
-    lane.to_restart -= lane.run
-    return bool(lane.slot == lane.stop and lane.bit <= 8 * lane.filled)
 
 
 @subroutine
-def decode_until_one_stops(work: Any) -> int:
+def decode_until_one_stops(work: Any, only_checks: bool) -> int:
     """Gives the lane whose run has ended, or which met an invalid code. One must not be idle."""
+    return _take_turns(work, False) if only_checks else _take_turns(work, True)  # A loop for each.
+
+
+@inlined
+def _take_turns(work: Any, stores: bool) -> int:
     a, b, c, d = work.lanes[0], work.lanes[1], work.lanes[2], work.lanes[3]
     at_a, at_b, at_c, at_d = (a.bit, a.slot), (b.bit, b.slot), (c.bit, c.slot), (d.bit, d.slot)
     while True:
-        stopped, (goes_on, at_a) = 0, _decode_symbol(work, a, at_a)
+        stopped, (goes_on, at_a) = 0, _decode_symbol(work, a, at_a, stores)
         if not goes_on:
             break
-        stopped, (goes_on, at_b) = 1, _decode_symbol(work, b, at_b)
+        stopped, (goes_on, at_b) = 1, _decode_symbol(work, b, at_b, stores)
         if not goes_on:
             break
-        stopped, (goes_on, at_c) = 2, _decode_symbol(work, c, at_c)
+        stopped, (goes_on, at_c) = 2, _decode_symbol(work, c, at_c, stores)
         if not goes_on:
             break
-        stopped, (goes_on, at_d) = 3, _decode_symbol(work, d, at_d)
+        stopped, (goes_on, at_d) = 3, _decode_symbol(work, d, at_d, stores)
         if not goes_on:
             break
     (a.bit, a.slot), (b.bit, b.slot), (c.bit, c.slot), (d.bit, d.slot) = at_a, at_b, at_c, at_d
@@ -269,7 +315,7 @@ def decode_until_one_stops(work: Any) -> int:
 
 
 @inlined
-def _decode_symbol(work: Any, lane: Any, at: tuple[int, int]) -> tuple[bool, tuple[int, int]]:
+def _decode_symbol(work: Any, lane: Any, at: _Place, stores: bool) -> tuple[bool, _Place]:
     bit, slot = at
     bits = simd.read_big_endian(lane.scan, shift_right(bit, 3)) << (bit & 7)
     selector = read(lane.selectors, slot)
@@ -282,7 +328,8 @@ def _decode_symbol(work: Any, lane: Any, at: tuple[int, int]) -> tuple[bool, tup
             return False, at
     # libjpeg too puts a coefficient that is past the block's end in its last place.
     slot = min(slot + zeros, slot | 63)
-    store(lane.coefficients, read(lane.destinations, slot), shift_right(bits, take) + bias)
+    if stores:
+        store(lane.coefficients, read(lane.destinations, slot), shift_right(bits, take) + bias)
     return True, (bit - take, slot + 1)
 
 

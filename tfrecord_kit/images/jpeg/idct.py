@@ -53,7 +53,7 @@ def transform_run(work: Any, lane: Any) -> bool:
                         size,
                     )
                 at += 128
-    return bool(simd.first_equal(simd.minimum(largest, _MAX_COLUMN_SUM), _MAX_COLUMN_SUM) == 16)
+    return bool(not simd.mask_of_equal(simd.minimum(largest, _MAX_COLUMN_SUM), _MAX_COLUMN_SUM))
 
 
 @inlined
@@ -83,7 +83,7 @@ def _inverse(rows: Rows, size: int) -> Rows:
     extra = (size < 8) + (size < 4) + (size < 2)
     rows = _pass(rows, size, 1 << (10 + extra), 11 + extra)
     level_shift = 128 << (18 + extra)
-    return _pass(_transposed(rows), size, level_shift + (1 << (17 + extra)), 18 + extra)
+    return _pass(transposed(rows), size, level_shift + (1 << (17 + extra)), 18 + extra)
 
 
 @inlined
@@ -91,15 +91,10 @@ def _pass(rows: Rows, size: int, bias: int, shift: int) -> Rows:
     """In one dimension. The constants have 13 bits of fraction. Only `size` rows mean anything."""
     f0, f1, f2, f3, f4, f5, f6, f7 = rows
     if size == 8:  # Loeffler, Ligtenberg and Moschytz's factorisation.
-        both = (f2 + f6) * 4433
-        inner, outer = both - f6 * 15137, both + f2 * 6270
+        inner, outer = rotated_even(f2, f6)
         total, difference = ((f0 + f4) << 13) + bias, ((f0 - f4) << 13) + bias
         e0, e1, e2, e3 = total + outer, difference + inner, difference - inner, total - outer
-        all_odd = (f1 + f3 + f5 + f7) * 9633
-        f17, f35 = (f1 + f7) * -7373, (f3 + f5) * -20995
-        f37, f15 = all_odd - (f3 + f7) * 16069, all_odd - (f1 + f5) * 3196
-        o0, o1 = f1 * 12299 + f17 + f15, f3 * 25172 + f35 + f37
-        o2, o3 = f5 * 16819 + f35 + f15, f7 * 2446 + f17 + f37
+        o0, o1, o2, o3 = rotated_odd(f1, f3, f5, f7)
         s0, s1, s2, s3 = e0 + o0, e1 + o1, e2 + o2, e3 + o3
         f4, f5 = (e3 - o3) >> shift, (e2 - o2) >> shift
         f6, f7 = (e1 - o1) >> shift, (e0 - o0) >> shift
@@ -118,7 +113,24 @@ def _pass(rows: Rows, size: int, bias: int, shift: int) -> Rows:
 
 
 @inlined
-def _transposed(rows: Rows) -> Rows:
+def rotated_even(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """This step and the next are the same in the forward transform."""
+    both = (a + b) * 4433
+    return both - b * 15137, both + a * 6270
+
+
+@inlined
+def rotated_odd(
+    a: Vector, b: Vector, c: Vector, d: Vector
+) -> tuple[Vector, Vector, Vector, Vector]:
+    every = (a + b + c + d) * 9633
+    ad, bc = (a + d) * -7373, (b + c) * -20995
+    bd, ac = every - (b + d) * 16069, every - (a + c) * 3196
+    return a * 12299 + ad + ac, b * 25172 + bc + bd, c * 16819 + bc + ac, d * 2446 + ad + bd
+
+
+@inlined
+def transposed(rows: Rows) -> Rows:
     a, b, c, d, e, f, g, h = rows
     a, b, c, d = _low_1(a, b), _high_1(a, b), _low_1(c, d), _high_1(c, d)
     e, f, g, h = _low_1(e, f), _high_1(e, f), _low_1(g, h), _high_1(g, h)

@@ -6,6 +6,11 @@ SOF0, SOF1, SOF2, DHT = 0xC0, 0xC1, 0xC2, 0xC4
 RST0, SOI, EOI, SOS, DQT, DRI = 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
 APP0, APP1, APP2, APP14, APP15, COM = 0xE0, 0xE1, 0xE2, 0xEE, 0xEF, 0xFE
 NO_MARKER = 0
+END_OF_IMAGE = bytes([0xFF, EOI])
+
+# What application segments begin with.
+JFIF, EXIF, XMP = b"JFIF\0", b"Exif\0", b"http://ns.adobe.com/xap/1.0/"
+ICC, ADOBE = b"ICC_PROFILE\0", b"Adobe"
 
 
 def segment_at(jpeg: Any, position: int) -> tuple[int, int, int]:

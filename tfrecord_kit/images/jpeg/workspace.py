@@ -22,7 +22,7 @@ SCAN_BYTES = 16_384
 
 LOOKUP_BITS = 10
 STOP_TABLE, IDLE_TABLE, FIRST_TABLE = 0, 1, 2
-TABLES = FIRST_TABLE + 6 * LANES  # Each of three components may have two of its own.
+TABLES = FIRST_TABLE + 9 * LANES  # Each of three components may have three of its own.
 SPECIFICATION_BYTES = 1 + 16 + 256  # The class, BITS and HUFFVAL.
 
 MAX_COLUMNS = 8_192  # Of the part that is decoded, after scaling.
@@ -46,7 +46,7 @@ COMPONENT = _record(
         *_integers("size"),  # The side of a block in samples: 8, or fewer when scaled.
         *_integers("rows columns"),  # Of samples, in the whole image.
         *_integers("prediction"),  # The last DC coefficient.
-        *_integers("dc_table ac_table"),
+        *_integers("dc_table ac_table pair_table"),
     ],
 )
 
@@ -87,6 +87,9 @@ WORKSPACE = _record(
         ("sums", uint16, 4 * (3 * MAX_COLUMNS + MARGIN)),  # The resampler's scratch.
         ("rows", uint8, 4 * (3 * MAX_COLUMNS + MARGIN)),
         ("block_rows", uint8, 128),  # A pair of blocks' samples, on their way into place.
+        ("code_lengths", int8, 1 << LOOKUP_BITS),  # For each entry of the table being paired,
+        ("single_takes", int8, 1 << LOOKUP_BITS),  # and its entries as they were.
+        ("single_zeros", int8, 1 << LOOKUP_BITS),
         ("lanes", LANE, LANES),
         ("code_limits", int32, 17 * TABLES),  # For each length, the code after its last.
         ("code_offsets", int32, 17 * TABLES),  # From a code to its symbol's place in HUFFVAL.

@@ -6,7 +6,7 @@ The tests are cheap and err on the side of stopping. `tfrk adopt` makes exact on
 import tensorflow as tf
 
 from tfrecord_kit.format.features import Image
-from tfrecord_kit.images.decoders.jpeg_markers import END_OF_IMAGE
+from tfrecord_kit.images.jpeg.markers import END_OF_IMAGE
 from tfrecord_kit.reading.graph.unpacking import checked
 
 DOUBTFUL_IMAGE = (
