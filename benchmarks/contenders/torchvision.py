@@ -18,10 +18,13 @@ def batches(
     workers: int,
     rand_augment: bool = False,
     evaluation: bool = False,
+    saturation: bool = False,
 ) -> Iterator[tuple[Any, Any]]:
     steps = [v2.RandomResizedCrop(224, antialias=False), v2.RandomHorizontalFlip()]
     if evaluation:
         steps = [v2.Resize(256), v2.CenterCrop(224)]
+    if saturation:  # The photos have their size already.
+        steps = [v2.RandomHorizontalFlip(), v2.ColorJitter(saturation=(0, 2))]
     if rand_augment:
         steps.append(v2.RandAugment(num_ops=2, magnitude=10))
     folder = ImageFolder(photos, v2.Compose(steps), loader=partial(decode_image, mode="RGB"))

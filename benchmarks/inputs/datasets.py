@@ -76,16 +76,23 @@ def array_record(context: Context, source: Path) -> Path:
     return context.prepared(f"{source.name}_array_record", build) / name
 
 
+def stored_photos(context: Context, dataset: Path) -> Path:
+    """The JPEGs of a dataset's training split, in a folder per class."""
+
+    def build(folder: Path) -> None:
+        for number, (jpeg, label) in enumerate(examples_in(train_shards(dataset))):
+            (folder / str(label)).mkdir(exist_ok=True)
+            (folder / str(label) / f"{number}.jpg").write_bytes(jpeg)
+
+    return context.prepared(f"{dataset.name}_photos", build)
+
+
 def beton(context: Context, dataset: Path) -> Path:
     """The JPEGs of a dataset's training split, in FFCV's format."""
     name = "photos.beton"
 
     def build(folder: Path) -> None:
-        jpegs = context.scratch()
-        for number, (jpeg, label) in enumerate(examples_in(train_shards(dataset))):
-            label_folder = jpegs / str(label)
-            label_folder.mkdir(exist_ok=True)
-            (label_folder / f"{number}.jpg").write_bytes(jpeg)
+        jpegs = stored_photos(context, dataset)
         run(ffcv_python(), "-m", "benchmarks.contenders.ffcv", jpegs, folder / name)
 
     return context.prepared(f"{dataset.name}_beton", build) / name
