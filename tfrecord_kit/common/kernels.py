@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -62,7 +63,8 @@ class _Cache(FunctionCache):
         self._compiled, self._package = compiled, function.__module__.partition(".")[0]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # Numba would also import all that it can compile, and SciPy, which takes it 0.2 s.
+        rtsys.initialize(target_context)
         with suppress(OSError):
             stored = self._path(sig, target_context.codegen()).read_bytes()
             digest, payload = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
