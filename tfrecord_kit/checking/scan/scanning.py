@@ -128,7 +128,7 @@ def scan_dataset(
     with tempfile.TemporaryDirectory(prefix="tfrk-") as scratch:
         tasks = list(_plan(scan, options, scratch, total))
         is_compressed = any(file.name.endswith("z") for file in inventory.shards)
-        slow = options.decode or options.features or options.log_writer or is_compressed
+        slow = options.decode or options.features or is_compressed
         heavy = total * (_DECODING_COST if slow else 1) > WORTH_PROCESSES_BYTES
         with (
             Progress("Reading", total=total, unit="bytes", enabled=progress) as bar,

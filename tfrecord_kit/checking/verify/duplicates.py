@@ -1,5 +1,7 @@
 """Finds identical images that lie in two splits, or have two labels, in bounded memory."""
 
+import os
+import tempfile
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,8 +11,10 @@ from tfrecord_kit.checking.scan.scanning import DatasetScan, ShardScan
 from tfrecord_kit.common.duplicates import CLASH_KINDS, find_clashes
 
 _MAX_NAMED = 100
-_ROWS_IN_MEMORY = 1_000_000
+_ROWS_IN_MEMORY = 250_000
 _PLACED_ROW = np.dtype([("row", ROW), ("log", "<i4"), ("split", "<i4")])
+
+_Logs = list[tuple[ShardScan, RecordLog]]
 
 
 def duplicate_warnings(scan: DatasetScan) -> list[str]:
@@ -44,32 +48,43 @@ def duplicate_warnings(scan: DatasetScan) -> list[str]:
     return named["label"] + named["split"]
 
 
-def _parts(scan: DatasetScan, logs: list[tuple[ShardScan, RecordLog]]) -> Iterator[Rows]:
-    """The rows, in parts by their digests' remainders, each sorted to put duplicates together."""
-    splits, count = scan.inventory.ordered_splits, -(-scan.total.records // _ROWS_IN_MEMORY)
-    for remainder in range(count):
-        gathered, size, limit = [np.zeros(0, _PLACED_ROW)], 0, 2 * _ROWS_IN_MEMORY
-        for number, (shard, log) in enumerate(logs):
-            for rows in log.rows():
-                chosen = rows[rows["digest"] % count == remainder]
-                placed = np.zeros(len(chosen), _PLACED_ROW)
-                placed["row"], placed["log"] = chosen, number
-                placed["split"] = splits.index(shard.file.split)
-                gathered.append(placed)
-                size += len(placed)
-                if size > limit:  # One image is there millions of times.
-                    gathered = [_sorted_distinct(gathered)]
-                    size = len(gathered[0])
-                    limit = max(limit, 2 * size)
-        yield _sorted_distinct(gathered)
+def _parts(scan: DatasetScan, logs: _Logs) -> Iterator[Rows]:
+    """The rows, in parts by ranges of their digests, each sorted to put duplicates together."""
+    count = -(-scan.total.records // _ROWS_IN_MEMORY)
+    if count <= 1:
+        yield from _sorted_batches(scan, logs)
+        return
+    bounds = np.array([2**64 * n // count for n in range(1, count)], np.uint64)
+    with tempfile.TemporaryDirectory(prefix="tfrk-") as folder:
+        paths = [os.path.join(folder, str(n)) for n in range(count)]
+        for rows in _sorted_batches(scan, logs):
+            parts = np.split(rows, rows["row"]["digest"].searchsorted(bounds))
+            for path, part in zip(paths, parts, strict=True):
+                with open(path, "ab") as stream:
+                    stream.write(part.tobytes())
+        for path in paths:
+            yield _sorted_distinct(np.fromfile(path, _PLACED_ROW))
 
 
-def _sorted_distinct(gathered: list[Rows]) -> Rows:
-    rows = np.concatenate(gathered)
-    keys = np.stack([rows["split"], rows["row"]["label"], rows["row"]["digest"].view(np.int64)])
+def _sorted_batches(scan: DatasetScan, logs: _Logs) -> Iterator[Rows]:
+    """Each batch has an image once, so one that is there millions of times fills no part."""
+    splits, gathered, size = scan.inventory.ordered_splits, list[bytes](), 0
+    for number, (shard, log) in enumerate(logs):
+        for rows in log.rows():
+            if size >= _ROWS_IN_MEMORY:
+                yield _sorted_distinct(np.frombuffer(b"".join(gathered), _PLACED_ROW))
+                gathered, size = [], 0
+            placed = np.empty(len(rows), _PLACED_ROW)
+            placed["row"], placed["log"] = rows, number
+            placed["split"] = splits.index(shard.file.split)
+            gathered.append(placed.tobytes())
+            size += len(rows)
+    yield _sorted_distinct(np.frombuffer(b"".join(gathered), _PLACED_ROW))
+
+
+def _sorted_distinct(rows: Rows) -> Rows:
+    keys = [rows["split"], rows["row"]["label"], rows["row"]["digest"]]
     order = np.lexsort(keys)
-    keys = keys[:, order]
     is_new = np.ones(len(rows), dtype=bool)
-    is_new[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
-    distinct: Rows = rows[order[is_new]]
-    return distinct
+    is_new[1:] = np.any([np.diff(key[order]) for key in keys], axis=0)
+    return rows.take(order[is_new])
