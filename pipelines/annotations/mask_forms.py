@@ -101,7 +101,7 @@ def _codes(pixels: NDArray[Any]) -> NDArray[Any]:
         if alpha.min() < alpha.max():  # The shape may be in it alone.
             is_plain = not pixels.any() or (pixels == pixels[0, 0]).all()
             pixels = alpha if is_plain else pixels * (alpha > 0)
-    if (pixels[..., 1:] != pixels[..., :1]).any():
+    if pixels.shape[2] > 1 and (pixels[..., 1:] != pixels[..., :1]).any():
         return _packed(pixels)
     grey = pixels[..., 0]
     if grey.dtype == np.uint8:

@@ -1,13 +1,15 @@
 """What an importer works on: a download's images and annotation files, and what it has paired."""
 
+import math
 import pickle
 import posixpath
 import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from typing import Any
 
 from pipelines.annotations.mask_classes import BACKGROUND
@@ -26,6 +28,8 @@ from tfrecord_kit.storage import base_name
 
 BAD_ANNOTATION = "bad_annotation"
 _IMAGES_PER_PART = 500
+_FIELDS = [each.name for each in fields(SourceImage)]
+_fields_of = attrgetter(*_FIELDS)  # Tuples pickle several times as fast.
 _COPY = "copy_of_held_out"
 _MAX_COPIES, _MAX_SHARE_OF_COPIES = 10, 0.2
 _LEFT_OUT = {
@@ -145,7 +149,7 @@ class Download:
         listed[0] = replace(listed[0], warnings=(*listed[0].warnings, *self.warnings))
         parts = batched(listed, _IMAGES_PER_PART)
         return OpenedSource(
-            parts=[zlib.compress(pickle.dumps(part), 1) for part in parts],
+            parts=[zlib.compress(pickle.dumps([*map(_fields_of, part)]), 1) for part in parts],
             list_part=_unpacked,
             loader=self.images.loader,
             options=replace(self.options, name=self.options.name or name),
@@ -201,7 +205,7 @@ class Download:
                 unused = "not_annotated" if id in self.images.by_id else "not_chosen"
                 reason = self.reasons.get(id) or file.ignored or unused
                 left_out[reason].append(id)
-                yield replace(file, ignored=reason)
+                yield SourceImage(id=id, path=file.path, ignored=reason, warnings=file.warnings)
         for reason, words in _LEFT_OUT.items():
             if ids := left_out[reason]:
                 self.warnings.append(
@@ -210,14 +214,18 @@ class Download:
 
 
 def _unpacked(part: bytes) -> Iterable[SourceImage]:
-    return list(pickle.loads(zlib.decompress(part)))
+    rows = pickle.loads(zlib.decompress(part))
+    return [SourceImage(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
 
 
 def pixels_in(text: str, name: str) -> float:
     """A side or a coordinate, which the file calls `name`. Raises ValueError."""
-    with suppress(ValueError):
-        if abs(number := float(text.replace(",", "."))) < 2**31:
-            return number
+    try:
+        number = float(text.replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if abs(number) < 2**31:
+        return number
     raise ValueError(f"{name} is {text!r:.40}, and no number of pixels")
 
 

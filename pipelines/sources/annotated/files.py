@@ -1,6 +1,5 @@
 """The files of a download, in a folder or an archive, and which image a name stands for."""
 
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -23,6 +22,12 @@ from tfrecord_kit.storage.archives.tars import open_tar
 _TRAIN_AND_VAL = re.compile(r"(?i)train(ing)?[ _+-]?(and)?[ _-]?val")
 
 
+class _DownloadFolder(ImageFolder):
+    def starts_like_an_image(self, path: str) -> bool:
+        """Each image may have an annotation file, which would otherwise be fetched twice."""
+        return not path.endswith((".txt", ".xml", ".json")) and super().starts_like_an_image(path)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Files:
     """Some files of one folder or archive, by their paths in it."""
@@ -39,7 +44,7 @@ class Files:
         if entry is None or not entry.is_dir:
             cause = "this is no folder or archive" if entry else "there is no such folder"
             raise DataError(f"{root}: {cause}. Give the download as it came, or unpacked.")
-        listed = ImageFolder(root=root, dest=dest).images(ListingTask(path=root))
+        listed = _DownloadFolder(root=root, dest=dest).images(ListingTask(path=root))
         return cls(root=root, by_id=_sorted(listed), loader=Loader())
 
     @classmethod
@@ -113,7 +118,7 @@ class Files:
         name = class_name(name).replace("\\", "/")
         split = split or split_of(near)
         found = next(filter(None, map(self._by_key.get, _keys_of(name))), [])
-        if split == "train" and split_of(name) != "test":
+        if found and split == "train" and split_of(name) != "test":
             # Splits number their images alike, so a missing one may have a namesake there.
             found = [id for id in found if split_of(id) != "test"]
         if len(found) < 2:
@@ -157,12 +162,12 @@ def stem_of(path: str) -> str:
 def _keys_of(path: str) -> list[str]:
     """With its folder first, since every video may have a frame of this name."""
     stem = stem_of(path).casefold()
-    return [f"{folder}/{stem}" for folder in path.split("/")[-2:-1]] + [stem]
+    return [f"{path.rsplit('/', 2)[-2]}/{stem}", stem] if "/" in path else [stem]
 
 
 def split_of(path: str) -> str | None:
     """The split that a file's folders name."""
-    return _folder_split(posixpath.dirname(path))
+    return _folder_split(path.rpartition("/")[0])
 
 
 def split_named(name: str) -> str | None:

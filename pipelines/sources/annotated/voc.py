@@ -27,9 +27,7 @@ def parse_voc(text: str) -> tuple[str, SourceBoxes] | None:
         return None
     corners, names, difficult = [], [], []
     for each in root.findall("object"):  # Not their parts, which have boxes too.
-        x1, y1, x2, y2 = (
-            _number(each, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")
-        )
+        x1, y1, x2, y2 = _numbers(each, "bndbox", ("xmin", "ymin", "xmax", "ymax"))
         # Corners count from 1 and are inclusive, but equal ones are a stray click.
         corners.append((x1, y1, x2, y2) if (x1, y1) == (x2, y2) else (x1 - 1, y1 - 1, x2, y2))
         if not (name := class_name(each.findtext("name", ""))):
@@ -38,12 +36,17 @@ def parse_voc(text: str) -> tuple[str, SourceBoxes] | None:
             raise ValueError("an object's name has a line break")
         names.append(clean_class_name(name))
         difficult.append(each.findtext("difficult", "").strip().lower() in ("1", "true"))
-    height, width = (round(_number(root, f"size/{tag}", "0")) for tag in ("height", "width"))
+    height, width = map(round, _numbers(root, "size", ("height", "width"), "0"))
     return root.findtext("filename", ""), SourceBoxes.of(corners, names, difficult, (height, width))
 
 
-def _number(element: ElementTree.Element, path: str, default: str = "") -> float:
-    return pixels_in(element.findtext(path, "").strip() or default, path)
+def _numbers(
+    element: ElementTree.Element, child: str, tags: tuple[str, ...], default: str = ""
+) -> list[float]:
+    """A path such as bndbox/xmin would take ElementTree's slow way."""
+    found = element.find(child)
+    texts = ("" if found is None else found.findtext(tag, "").strip() for tag in tags)
+    return [pixels_in(t or default, f"{child}/{tag}") for t, tag in zip(texts, tags, strict=True)]
 
 
 def import_voc(download: Download) -> None:
