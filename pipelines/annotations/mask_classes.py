@@ -12,6 +12,7 @@ from tfrecord_kit.errors import DataError, option
 BACKGROUND = "background"
 _MAX_STEPS = 32
 _IGNORED_NAMES = ("ignore", "ignored", "void")
+_NUMBERED = re.compile(r"\d[\d.eE+]*[,;\t]")
 _RGB = r"\(?(?P<r>\d{1,3})[\s,;]+(?P<g>\d{1,3})[\s,;]+(?P<b>\d{1,3})\)?"
 _COLOUR = rf"(?:{_RGB}|#(?P<hex>[0-9a-fA-F]{{6}}))"
 _LINES = tuple(
@@ -49,6 +50,12 @@ def parse_legend(lines: Sequence[str]) -> Legend:
     if not entries or not all(
         re.search(r"^(#|sep=|```)|[,;\t]", line) for line in others
     ):  # Headings.
+        if any(map(_NUMBERED.match, lines)):  # As bare names, they would all be shifted.
+            line = next(filter(_NUMBERED.match, others), None) or others[-1]
+            raise DataError(
+                f"The masks' list of classes has the line {line!r:.80}, which isn't a value with "
+                f"its name. Write each as `1,road`, there or in a file for {option('classes')}."
+            )
         return Legend(dict(enumerate(lines)), {})
     legend = Legend({}, {})
     for place, entry in enumerate(entries):

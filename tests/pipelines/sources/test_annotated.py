@@ -393,6 +393,14 @@ def test_a_damaged_mask_is_rejected_whatever_its_decoder_raises():
 
 
 @pytest.mark.parametrize(
+    "lines", [("value,name", "0E+00,sky", "1E+00,road"), ("0,", "1,"), ('0,"sky', 'up"', "1,road")]
+)
+def test_a_table_of_values_is_never_taken_for_bare_names(lines):
+    with pytest.raises(DataError, match="isn't a value with its name"):
+        classes_in([picture(rectangle(1))], lines)
+
+
+@pytest.mark.parametrize(
     ("image", "mask"),
     [
         ("a.jpg", "a.png"),
