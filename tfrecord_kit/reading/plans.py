@@ -33,7 +33,7 @@ from tfrecord_kit.reading.options import (
 from tfrecord_kit.reading.order.blocks import BlockMap, map_blocks
 from tfrecord_kit.reading.order.epochs import EpochOrder, OrderOps
 from tfrecord_kit.reading.order.files import check_can_stream, needs_index
-from tfrecord_kit.reading.order.sorted_records import fit_to_shuffle
+from tfrecord_kit.reading.order.shuffle_source import fit_to_shuffle
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _OVERHEAD_PER_RECORD = 100

@@ -10,42 +10,18 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tfrecord_kit.dataset.model import Splits, StoredDataset, StoredShard
-from tfrecord_kit.errors import DataError, option
 from tfrecord_kit.format.example import BadRecordError, features_by_key
 from tfrecord_kit.format.index import BlockCutter
 from tfrecord_kit.format.labels import looks_sorted
 from tfrecord_kit.format.records import record_sizes
 from tfrecord_kit.format.salvage.scanner import Damage
 from tfrecord_kit.reading.faults import record_is_missing
-from tfrecord_kit.reading.hosts import HostShare
-from tfrecord_kit.reading.options import TrainBatchOptions
-from tfrecord_kit.reading.order.counts import record_counts
 from tfrecord_kit.storage import map_requests, storage_for
 
 _PLACES, _RECORDS_PER_PLACE = 32, 12  # Enough to show a class that only one place has.
 
 _examined: WeakKeyDictionary[StoredDataset, dict[frozenset[str], StoredDataset | None]]
 _examined = WeakKeyDictionary()
-
-
-def fit_to_shuffle(
-    stored: StoredDataset, options: TrainBatchOptions, share: HostShare
-) -> StoredDataset:
-    """The dataset to train on. If it is sorted it is marked so, and on a disk it gets an index."""
-    shards = stored.shards_of(options.split)
-    if stored.mixture or stored.is_sliced(options.split):  # Neither can be streamed.
-        return _indexed(marked_if_sorted(stored, options.split), shards)
-    is_small = share.count == 1 and sum(s.num_bytes for s in shards) <= options.shuffle.window_bytes
-    if is_small and not any(shard.compression for shard in shards):
-        return stored
-    marked = marked_if_sorted(stored, options.split)
-    if marked.index is not None or options.cache or not marked.sorted_by_class:
-        return marked
-    if is_small:
-        plain_bytes = sum(record_counts(stored, options.split)) * stored.sampled_record_bytes
-        if plain_bytes <= options.shuffle.window_bytes:
-            return stored
-    raise _refusal(stored, is_compressed=any(shard.compression for shard in shards))
 
 
 def marked_if_sorted(stored: StoredDataset, split: Splits) -> StoredDataset:
@@ -61,19 +37,8 @@ def marked_if_sorted(stored: StoredDataset, split: Splits) -> StoredDataset:
             not stored.manifest and any(_is_sorted(stored, own) for own in sampled)
         )
         marked = replace(stored, sorted_by_class=True)
-        examined[splits] = _indexed(marked, shards) if is_sorted else None
+        examined[splits] = with_index(marked, shards) if is_sorted else None
     return examined[splits] or stored
-
-
-def _refusal(stored: StoredDataset, *, is_compressed: bool) -> DataError:
-    fix = "Decompress the files" if is_compressed else "Run `tfrk adopt` on them"
-    doubt = " If they aren't sorted, `tfrk adopt` will find that, and then they can be streamed."
-    return DataError(
-        f"{stored.root}: the records {'are' if stored.sorted_by_class else 'seem to be'} sorted by "
-        f"class, and with no index each batch would hold few classes. {fix}, or give "
-        f"{option('cache', 'encoded')} if they fit in memory."
-        + (doubt if is_compressed and not stored.manifest else "")
-    )
 
 
 def _is_sorted(stored: StoredDataset, shards: list[StoredShard]) -> bool:
@@ -110,7 +75,7 @@ def _labels_from(stored: StoredDataset, shard: StoredShard, start: int) -> Itera
                 yield numbers.get(label, label)
 
 
-def _indexed(stored: StoredDataset, shards: list[StoredShard]) -> StoredDataset:
+def with_index(stored: StoredDataset, shards: list[StoredShard]) -> StoredDataset:
     """The dataset with an index of these shards, if a quick pass over a disk can make one."""
     if stored.index is not None or stored.is_remote or any(shard.compression for shard in shards):
         return stored
