@@ -15,6 +15,7 @@ from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.labels.label_file import LabelFile
 from pipelines.listing import ListArchive, ListPages, ListParts, Table, label_files
 from pipelines.options import ShardOptions
+from pipelines.runners.beam_internals import shorten_sampler_waits
 from pipelines.runners.beam_options import parse_beam_options, runner_name, runs_in_this_process
 from pipelines.runners.results import plain_errors, run_and_fetch, watching_receipts
 from pipelines.runners.steps import monitor_of
@@ -335,6 +336,7 @@ def run_sharding(
         except ValueError as error:
             raise OptionError(f"Beam refused the options after `--`: {error}") from error
         stack.callback(shutil.rmtree, pipeline.local_tempdir, ignore_errors=True)
+        shorten_sampler_waits(pipeline)
         monitor = monitor_of(pipeline, show_progress=progress)
         stack.callback(monitor.stop)
         write = WriteImageShards(dest, options, loader=loader, is_benchmark=is_benchmark)

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -14,6 +15,20 @@ from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.errors import OptionError, missing_extra
 
 _DASK_MODULE = "apache_beam.runners.dask.dask_runner"  # Beam knows this runner by no short name.
+
+
+class _Options(PipelineOptions):
+    """Options that keep their views. Beam asks for hundreds, and builds a parser for each."""
+
+    def view_as(self, cls: type[PipelineOptions]) -> PipelineOptions:
+        # Beam's __setattr__ takes only options. A view shares its values, so it never gets stale.
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "_views"}
 
 
 def parse_beam_options(beam_args: Sequence[str]) -> PipelineOptions:
@@ -51,7 +66,7 @@ def runs_on_dask(pipeline: beam.Pipeline) -> bool:
 
 def _parsed(flags: list[str]) -> PipelineOptions:
     try:
-        options = PipelineOptions(flags)
+        options = _Options(flags)
         options.get_all_options()
     except SystemExit:  # argparse has said why.
         raise OptionError("Beam refused the options after `--`.") from None

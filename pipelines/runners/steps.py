@@ -17,7 +17,7 @@ from apache_beam.transforms.window import GlobalWindows
 from packaging.version import Version
 
 from pipelines.job.monitor import JobMonitor
-from pipelines.runners.beam_options import runs_on_dask
+from pipelines.runners.beam_options import runs_in_this_process, runs_on_dask
 from tfrecord_kit.errors import COMMAND_LINE
 from tfrecord_kit.storage.gcs.credentials import BILLED_PROJECT
 
@@ -79,6 +79,8 @@ class Spread(beam.PTransform):
     """Deals elements out to the workers. DaskRunner ignores Beam's own Reshuffle."""
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
+        if runs_in_this_process(elements.pipeline):
+            return elements
         groups = elements | "Key" >> apply(_keyed_by_contents) | beam.GroupByKey()
         return groups | "Unkey" >> apply(_values)
 
