@@ -1,4 +1,7 @@
-"""A function for each source, which runs it into `WriteImageShards` and waits for the job."""
+"""A function for each source, which runs it into `WriteImageShards` and waits for the job.
+
+Each imports its source late, so that a folder of images starts without the others.
+"""
 
 import os
 import shutil
@@ -6,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 
@@ -20,23 +23,19 @@ from pipelines.runners.beam_options import parse_beam_options, runner_name, runs
 from pipelines.runners.results import plain_errors, run_and_fetch, watching_receipts
 from pipelines.runners.steps import monitor_of
 from pipelines.source_image import Loader
-from pipelines.sources.annotated.box_table import import_box_tables
-from pipelines.sources.annotated.download import Download
-from pipelines.sources.annotated.opening import open_download
 from pipelines.sources.exported import finished_export, with_export_defaults
-from pipelines.sources.mnist import open_mnist
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.packed.archives import find_archive
-from pipelines.sources.packed.fields import FieldChoices
-from pipelines.sources.packed.parquet import open_parquet
 from pipelines.sources.packed.scratch import Scratch
-from pipelines.sources.packed.webdataset import open_webdataset
 from pipelines.summary import ShardSummary
 from pipelines.transforms import WriteImageShards
 from tfrecord_kit.common.checks import wrong_option
 from tfrecord_kit.dataset.record_files import PathOrPaths
 from tfrecord_kit.errors import OptionError, option
 from tfrecord_kit.storage import absolute, base_name, parent
+
+if TYPE_CHECKING:
+    from pipelines.sources.annotated.download import Download
 
 
 def shard_images(
@@ -107,6 +106,8 @@ def shard_mnist(
 
     `options` are `ShardOptions`' fields. `classes` names the labels 0, 1, 2 and so on.
     """
+    from pipelines.sources.mnist import open_mnist
+
     settings = job_settings(dest, options)
     with open_mnist(source, settings) as digits:
         return shard_opened(digits, dest, beam_args, progress, is_benchmark=True)
@@ -128,7 +129,7 @@ def shard_tfds(
 
     TFDS prepares it first if need be. `options` are `ShardOptions`' fields.
     """
-    from pipelines.sources.tfds import open_tfds  # Late, because TFDS is slow to import.
+    from pipelines.sources.tfds import open_tfds
 
     settings, dest = job_settings(dest, options), absolute(dest)
     source = open_tfds(
@@ -164,7 +165,6 @@ def shard_records(
 
     `drop_ids` is a file of ids, or the ids themselves. `options` are `ShardOptions`' fields.
     """
-    # Late, so that other sources start without them.
     from pipelines.sources.records import open_records
     from pipelines.sources.selection import Selection
     from tfrecord_kit.dataset.opening import open_stored
@@ -202,6 +202,9 @@ def shard_webdataset(
 
     `options` are `ShardOptions`' fields.
     """
+    from pipelines.sources.packed.fields import FieldChoices
+    from pipelines.sources.packed.webdataset import open_webdataset
+
     choices = FieldChoices(image_key, label_key, columns, group_column, split_column)
     open_source = partial(open_webdataset, absolute(src), choices, encoding=text_encoding)
     return _shard_packed(open_source, absolute(dest), options, beam_args, progress)
@@ -221,6 +224,9 @@ def shard_parquet(
     **options: Any,
 ) -> ShardSummary | None:
     """`src` is a Parquet file, a folder of them or a glob. `options` are `ShardOptions`' fields."""
+    from pipelines.sources.packed.fields import FieldChoices
+    from pipelines.sources.packed.parquet import open_parquet
+
     choices = FieldChoices(image_key, label_key, columns, group_column, split_column)
     open_source = partial(open_parquet, absolute(src), choices)
     return _shard_packed(open_source, absolute(dest), options, beam_args, progress)
@@ -229,6 +235,8 @@ def shard_parquet(
 def _shard_box_tables(
     src: str, dest: str, tables: Sequence[LabelFile], options: dict[str, Any]
 ) -> ShardSummary | None:
+    from pipelines.sources.annotated.box_table import import_box_tables
+
     if LABEL_KINDS[options["task"]].has_masks or not all(table.path for table in tables):
         raise OptionError(
             f"{option('task', 'detection')} needs {option('labels')}, a table with a row for each "
@@ -240,7 +248,7 @@ def _shard_box_tables(
 
 
 def shard_download(
-    importer: Callable[[Download], None],
+    importer: Callable[["Download"], None],
     tasks: Sequence[str],
     src: str | os.PathLike[str],
     dest: str | os.PathLike[str],
@@ -253,6 +261,8 @@ def shard_download(
     **options: Any,
 ) -> ShardSummary | None:
     """Runs an importer of boxes or masks. The first of its `tasks` is the default."""
+    from pipelines.sources.annotated.opening import open_download
+
     src, dest, task = absolute(src), absolute(dest), options.get("task") or tasks[0]
     if task not in tasks:
         raise wrong_option("task", f"{' or '.join(tasks)} for this format", task)

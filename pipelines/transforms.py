@@ -16,6 +16,7 @@ from pipelines.job.context import Job
 from pipelines.job.destination import Destination
 from pipelines.job.encoder import ImageEncoder
 from pipelines.job.memory import MemoryBudget
+from pipelines.job.packs import PackStore
 from pipelines.job.release import writer_fingerprint
 from pipelines.listing import check_same_task
 from pipelines.options import ShardOptions, image_options
@@ -44,6 +45,7 @@ from tfrecord_kit.format.naming import dataset_name
 from tfrecord_kit.storage import absolute, base_name
 
 _FILES_PER_BATCH = 50_000
+_BASE_BYTES_PER_BATCH = 8_000_000
 _MAX_NAME_LENGTH = 100  # Leaves room, in a file name, for the split and the numbers.
 
 
@@ -84,7 +86,7 @@ class WriteImageShards(beam.PTransform):
             job = replace(job, base_hashes=hashes_known(job, base, contents))
             listed = _matched(listed, job)
         if job.options.stratify:
-            listed = _stratified(listed, job.options)
+            listed = _stratified(listed, job)
         # An empty pack, so that the planner runs even if the source has nothing.
         rows = (listed, start(images, (0, pickle.dumps([])))) | "Rows" >> beam.Flatten()
         return _written(rows, _planned(rows, job), job)
@@ -109,6 +111,7 @@ class WriteImageShards(beam.PTransform):
                 value_range=value_range,
             ),
             monitor=monitor,
+            packs=PackStore(is_local=owns_machine),
             owns_machine=owns_machine,
             keeps_duplicates=self._options.keep_duplicates or self._is_benchmark,
             base=base.build if base else None,
@@ -128,7 +131,7 @@ def _planned(rows: beam.PCollection, job: Job) -> beam.PCollection:
 
 def _written(rows: beam.PCollection, plan: beam.PCollection, job: Job) -> beam.PCollection:
     """Cuts the rows into shards, writes and publishes those, and gives the summary."""
-    plans = plan | "SendPartitionPlans" >> apply(send_partition_plans)
+    plans = plan | "SendPartitionPlans" >> apply(send_partition_plans, job=job)
     slices = gathered("GroupForCut", rows, plans) | "Cut" >> apply(cut_partition, job=job)
     receipts = gathered("GroupByShard", slices) | "Write" >> _on_all_cores(write_shards, job)
     if not job.keeps_duplicates:
@@ -159,7 +162,10 @@ def _matched(rows: beam.PCollection, job: Job) -> beam.PCollection:
         start(rows, None, "StartBase")
         | "ListBase" >> apply(list_base, job=job)
         | "SpreadBase" >> Spread()
-        | "SendOrigins" >> _on_all_cores(matching.send_origins, job)
+        | "SendOrigins"
+        >> apply_to_batches(
+            matching.send_origins, batch_size=_BASE_BYTES_PER_BATCH, size_of=len, job=job
+        )
     )
     labels = gathered("GroupForLabels", rows) | "ListLabels" >> apply(list_labels)
     schemas = gathered("GatherLabels", labels) | "SendSchemas" >> apply(send_schemas, job=job)
@@ -179,8 +185,9 @@ def _matched(rows: beam.PCollection, job: Job) -> beam.PCollection:
     return (stayed, candidates) | "Matched" >> beam.Flatten()
 
 
-def _stratified(rows: beam.PCollection, options: ShardOptions) -> beam.PCollection:
+def _stratified(rows: beam.PCollection, job: Job) -> beam.PCollection:
+    options = job.options
     undrawn = gathered("GroupForUndrawn", rows) | "ListUndrawn" >> apply(list_undrawn)
     splits = gathered("GatherUndrawn", undrawn) | "Draw" >> apply(draw_splits, options=options)
     grouped = gathered("GroupForSplits", rows, splits)
-    return grouped | "TakeSplits" >> apply(take_splits, options=options)
+    return grouped | "TakeSplits" >> apply(take_splits, job=job)

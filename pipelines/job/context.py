@@ -6,6 +6,7 @@ from typing import Literal
 from pipelines.job.destination import Claim, Destination
 from pipelines.job.encoder import ImageEncoder
 from pipelines.job.monitor import JobMonitor
+from pipelines.job.packs import PackStore
 from pipelines.options import ShardOptions
 from tfrecord_kit.common.machine import usable_cores
 from tfrecord_kit.errors import option
@@ -32,6 +33,7 @@ class Job:
     options: ShardOptions
     encoder: ImageEncoder
     monitor: JobMonitor
+    packs: PackStore
     owns_machine: bool  # Otherwise the runner keeps the cores busy, with a shard for each.
     keeps_duplicates: bool
     base: str | None = None  # The build that --update starts from, if DEST holds one.

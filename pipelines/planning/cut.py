@@ -22,8 +22,12 @@ class FormerExamples(NamedTuple):
     origins: list[Origin]
 
 
-def send_partition_plans(plan: ShardingPlan) -> Iterator[tuple[int, PartitionPlan]]:
-    return ((partition_plan.partition, partition_plan) for partition_plan in plan.partition_plans)
+class _PlanPack(NamedTuple):
+    pack: bytes
+
+
+def send_partition_plans(plan: ShardingPlan, *, job: Job) -> Iterator[tuple[int, _PlanPack]]:
+    return ((part.partition, _PlanPack(job.packs.pack([part]))) for part in plan.partition_plans)
 
 
 def cut_partition(
@@ -31,10 +35,10 @@ def cut_partition(
 ) -> Iterator[tuple[str, ShardSlice]]:
     """Yields (shard name, slice)."""
     partition, values = group[0], list(group[1])
-    if not (plans := of_type(PartitionPlan, values)):
+    if not (plans := of_type(_PlanPack, values)):
         return
-    plan, layout = plans[0], plans[0].layout
-    splits = defaultdict(list)
+    plan: PartitionPlan = pickle.loads(plans[0].pack)[0]
+    layout, splits = plan.layout, defaultdict(list)
     for row in rows_in(values):
         if not row.ignored:
             splits[row.split].append(row)
@@ -63,12 +67,12 @@ def cut_partition(
             value_range=layout.value_range,
         )
         part = ShardSlice(
-            shard=spec,
+            shard_pack=job.packs.pack([spec]),
             partition=partition,
             num_rows=len(rows),
             source_bytes=sum(row.size for row in rows),
             first_order=rows[0].order if rows else 0,
-            pack=pickle.dumps(rows),
+            pack=job.packs.pack(rows),
             kept=kept.get((split, number)),
             former=former if (split, number) == host else [],
         )

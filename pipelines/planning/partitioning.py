@@ -1,6 +1,5 @@
 """The first step: makes each `SourceImage` a row, with its split and its place in the order."""
 
-import pickle
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -63,7 +62,7 @@ def partition_rows(
         if row.group and not (row.ignored or row.rejected):
             groups[partition_of_group(row.group)][row.group, row.split] = row.id
     job.monitor.count_listed(sum(map(num_files, pages)) + len(images))
-    yield from ((partition, pickle.dumps(rows)) for partition, rows in partitions.items())
+    yield from ((partition, job.packs.pack(rows)) for partition, rows in partitions.items())
     yield from ((partition, GroupSplits(members)) for partition, members in groups.items())
     images += [page.first for page in pages]
     warnings = {text for image in images for text in image.warnings}

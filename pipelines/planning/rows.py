@@ -1,7 +1,7 @@
 """The one record that stands for an image from the listing to its shard, and how it travels.
 
-A row holds where the image is, and never its bytes. Rows cross Beam's shuffles in pickled packs,
-by partition. That is a fixed range of the order, so the planner can work from a summary of each.
+A row holds where the image is, and never its bytes. Rows cross Beam's shuffles in packs, by
+partition. That is a fixed range of the order, so the planner can work from a summary of each.
 """
 
 import hashlib

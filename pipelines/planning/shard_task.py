@@ -4,10 +4,11 @@ import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from pipelines.job.packs import for_another_process
 from pipelines.planning.records import RecordEncoder
 from pipelines.planning.rows import Match, Row
 from tfrecord_kit.format.manifest import Shard
@@ -30,7 +31,7 @@ class ShardSpec(NamedTuple):
 class ShardSlice(NamedTuple):
     """The rows that one partition gives to one shard."""
 
-    shard: ShardSpec
+    shard_pack: bytes  # Of its `ShardSpec`, which only one slice of many needs to unpack.
     partition: int
     num_rows: int
     source_bytes: int
@@ -68,11 +69,15 @@ class ShardTask(NamedTuple):
     def of(cls, parts: Iterable[ShardSlice]) -> "ShardTask":
         slices = sorted(parts, key=lambda part: part.partition)
         return cls(
-            shard=slices[0].shard,
+            shard=pickle.loads(slices[0].shard_pack)[0],
             slices=[part for part in slices if part.num_rows],
             kept=next((part.kept for part in slices if part.kept), None),
             former=[origin for part in slices for origin in part.former],
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        slices = [part._replace(pack=for_another_process(part.pack)) for part in self.slices]
+        return ShardTask, tuple(self._replace(slices=slices))
 
     @property
     def num_rows(self) -> int:

@@ -43,7 +43,7 @@ class PartitionStats:
     partition: int
     digest: bytes
     paths_digest: bytes  # Of the paths that the ids don't spell out.
-    first_rows: list[Row]  # Of those that will be loaded.
+    first_rows: list[Row]  # Of those that will be loaded, if the loader has no version.
     splits: dict[str, SplitStats]
     sample: list[Row]  # The first of the rows whose stored size must be predicted.
     ignored: dict[str, int]  # By reason, as `known_rejects` is.
@@ -102,7 +102,7 @@ def sum_up(partition: int, rows: list[Row], values: list[Any], job: Job) -> Part
         partition=partition,
         digest=digest.digest() if splits else b"",  # Ignored files leave the build as it is.
         paths_digest=_paths_digest(to_load),
-        first_rows=to_load[:FIRST_ROWS],
+        first_rows=to_load[:FIRST_ROWS] if job.encoder.loader_version is None else [],
         splits=dict(splits),
         sample=sample,
         ignored=dict(ignored),

@@ -1,6 +1,5 @@
 """`--stratify`: one step sees a hash and a label for each image, and draws all their splits."""
 
-import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -10,7 +9,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from pipelines.job.context import NO_SOURCE_NAME
+from pipelines.job.context import NO_SOURCE_NAME, Job
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions, drawn_splits
 from pipelines.planning.balancing import Contents, deal_groups
@@ -80,17 +79,15 @@ def draw_splits(
         yield part.partition, DrawnSplits(drawn.tolist())
 
 
-def take_splits(
-    group: tuple[int, Iterable[Any]], *, options: ShardOptions
-) -> Iterator[tuple[int, Any]]:
+def take_splits(group: tuple[int, Iterable[Any]], *, job: Job) -> Iterator[tuple[int, Any]]:
     """Gives the partition's values again, with the drawn splits in its rows."""
-    partition, values, names = group[0], list(group[1]), drawn_splits(options)
+    partition, values, names = group[0], list(group[1]), drawn_splits(job.options)
     numbers = (n for drawn in of_type(DrawnSplits, values) for n in drawn.numbers)
     rows = [
         (structs.replace(row, split=names[next(numbers)]) if _awaits_draw(row) else row)
         for row in rows_in(values)
     ]
-    yield partition, pickle.dumps(rows)
+    yield partition, job.packs.pack(rows)
     yield from ((partition, v) for v in values if not isinstance(v, bytes | DrawnSplits))
 
 

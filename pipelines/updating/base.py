@@ -115,12 +115,13 @@ def list_base(_: None, *, job: Job) -> Iterator[bytes]:
             "knows its images' splits. Restore it, or update the copy that `tfrk repair` makes."
         )
     lines = _lines(job.destination.file(name), job) if name in contents.files else None
+    level = 0 if job.owns_machine else 1  # Only a shuffle repays compressing.
     for shard in manifest.shards:
         yield pickle.dumps(
             BaseShard(
                 shard=shard,
                 is_lost=shard.name in lost,
-                line=zlib.compress(next(lines, b""), 1) if lines else None,
+                line=zlib.compress(next(lines, b""), level) if lines else None,
                 columns=manifest.columns,
                 image=manifest.image,
                 id_key=manifest.keys.id or "id",

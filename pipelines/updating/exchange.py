@@ -15,7 +15,7 @@ _ROWS = "rows"
 
 
 class TaggedPack(NamedTuple):
-    """A pickled list for a later round, and what kind of items it has."""
+    """A pack for a later round, and what kind of items it has."""
 
     tag: str
     pack: bytes
@@ -24,7 +24,8 @@ class TaggedPack(NamedTuple):
 class Outputs:
     """What a round sends on, buffered by partition, since Beam is slow with many small elements."""
 
-    def __init__(self) -> None:
+    def __init__(self, job: Job) -> None:
+        self._packs = job.packs
         self._items: dict[tuple[int, str], list[Any]] = defaultdict(list)
         self._count = 0
 
@@ -42,7 +43,7 @@ class Outputs:
         self._count = 0
         while self._items:
             (partition, tag), items = self._items.popitem()
-            pack = pickle.dumps(items)
+            pack = self._packs.pack(items)
             yield partition, pack if tag == _ROWS else TaggedPack(tag, pack)
 
 
@@ -69,7 +70,7 @@ def run_round(
     step: Callable[[Inputs, Outputs, Job], None],
     job: Job,
 ) -> Iterator[tuple[int, Any]]:
-    outputs = Outputs()
+    outputs = Outputs(job)
     for partition, values in groups:
         job.monitor.check_running()
         inputs = Inputs(partition, values)

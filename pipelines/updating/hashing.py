@@ -31,7 +31,7 @@ def hash_candidates(elements: list[tuple[int, Any]], *, job: Job) -> Iterator[tu
         return
     requests = storage_for(pickle.loads(packs[0])[0].row.path).parallel_requests
     job.monitor.begin("Comparing", unit="files")
-    outputs = Outputs()
+    outputs = Outputs(job)
     for candidate in ordered_map(
         functools.partial(_hashed, job=job),
         (candidate for pack in packs for candidate in pickle.loads(pack)),

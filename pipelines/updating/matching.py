@@ -68,7 +68,7 @@ class _Copy(Struct, frozen=True, order=True, gc=False):
 
 
 def send_origins(parts: list[bytes], *, job: Job) -> Iterator[tuple[int, Any]]:
-    outputs, seed = Outputs(), job.options.seed
+    outputs, seed = Outputs(job), job.options.seed
     for part in parts:
         line = origins_of(pickle.loads(part), job)
         for origin in (*line.examples, *line.former):
@@ -131,7 +131,8 @@ def match_files(inputs: Inputs, outputs: Outputs, job: Job) -> None:
 def match_contents(inputs: Inputs, outputs: Outputs, job: Job) -> None:
     unmatched = _by(inputs.take(_UNMATCHED), lambda origin: origin.content_hash)
     candidates = _by(inputs.take(CANDIDATES), _content_key)
-    stayed = _by(inputs.take(_COPIES), lambda copy: copy.content_hash)
+    wanted = (copy for copy in inputs.take(_COPIES) if copy.content_hash in candidates)
+    stayed = _by(wanted, lambda copy: copy.content_hash)
     for key in candidates.keys() | unmatched.keys():
         same_files = [candidate for candidate in candidates[key] if candidate.origin]
         paired, unpaired = _pair([a for a in candidates[key] if not a.origin], unmatched[key])

@@ -67,23 +67,33 @@ def update_stats(
 def _match_stats(rows: list[Row], values: list[Any]) -> MatchStats:
     stats = MatchStats(BrokenLinks.among(rows, values))
     counts, digest = stats.counts, hashlib.blake2b(digest_size=16)
-    for row in rows:
-        if (match := row.match) is None:
-            continue
-        counts["recorded"] += match.is_recorded
+    matched = [(row, row.match) for row in rows if row.match]
+    counts["recorded"] = sum(match.is_recorded for _, match in matched)
+    # Nearly all rows are alike in these, so each kind is worked out once.
+    kinds: dict[tuple[Any, ...], bytes] = {}
+    sizes: dict[tuple[str, str, int], list[int]] = defaultdict(list)
+    known = grouped = had_group = 0
+    for row, match in matched:
         if row.rejected:
             continue
-        digest.update(ascii((row.group, match.change, match.drawn)).encode())
+        kind = row.group, match.change, match.drawn
+        digest.update(kinds.get(kind) or kinds.setdefault(kind, ascii(kind).encode()))
         counts[match.change or "same"] += 1
-        counts["known"] += match.is_known
-        counts["grouped"] += bool(row.group)
-        counts["had_group"] += bool(match.origin and match.origin.group)
+        origin, shard = match.origin, match.shard
+        known += match.is_known
+        grouped += bool(row.group)
+        had_group += bool(origin and origin.group)
         if match.earlier_split not in (None, row.split):
             counts["moved"] += 1
             stats.first_move = stats.first_move or (row.id, str(match.earlier_split), row.split)
-        mix = stats.mixes[row.split, match.shard]
-        mix.strata[match.stratum] += 1
-        mix.num_bytes += match.origin.record_bytes if match.shard and match.origin else 0
+        sizes[row.split, shard, match.stratum].append(
+            origin.record_bytes if shard and origin else 0
+        )
+    counts.update(known=known, grouped=grouped, had_group=had_group)
+    for (split, shard, stratum), record_bytes in sizes.items():
+        mix = stats.mixes[split, shard]
+        mix.strata[stratum] = len(record_bytes)
+        mix.num_bytes += sum(record_bytes)
     return replace(stats, digest=digest.digest(), mixes=dict(stats.mixes))
 
 

@@ -36,6 +36,7 @@ def send_plan(plan: ShardingPlan) -> Iterator[tuple[int, ShardingPlan]]:
 def commit(
     group: tuple[int, Iterable[ShardingPlan | Receipt]], *, job: Job
 ) -> Iterator[ShardSummary]:
+    job.packs.clear()
     totals = ReceiptTotals()
     with closing(DuplicateSearch()) as search:
         for value in group[1]:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tfrecord_kit import __version__
+from tfrecord_kit.cli import OWN_PROCESS
 from tfrecord_kit.cli.help_pages import examples
 from tfrecord_kit.cli.output import gathering_data_warnings
 from tfrecord_kit.common.deadline import has_abandoned_calls
@@ -102,7 +103,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Class names may be in any script.
     try:
-        tfrk(prog_name="tfrk")
+        tfrk(prog_name="tfrk", obj=OWN_PROCESS)
     except SystemExit as end:
         if end.code in (1, 2) and has_abandoned_calls():
             # One that is still inside XLA while Python shuts down would abort the process.
