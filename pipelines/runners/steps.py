@@ -90,6 +90,9 @@ class _Step(beam.DoFn):
         self._function = function
         self._environment = {key: os.environ.get(key) for key in (BILLED_PROJECT, COMMAND_LINE)}
 
+    def __dir__(self) -> list[str]:
+        return []  # Beam searches each listed method, eight times, for state that no step has.
+
     def setup(self) -> None:
         # A remote worker has none of the launcher's environment, and may have served another.
         if not self._environment[COMMAND_LINE]:
