@@ -274,8 +274,10 @@ def shard_download(
         importer(download)
         archive = download.whole.archive
         source = download.opened(archive.name if archive else base_name(download.whole.root))
-        with download.scratch.reserved():
-            return shard_opened(source, dest, beam_args, progress)
+    scratch = download.scratch
+    del download  # Its listings take more memory than the whole job does.
+    with scratch.reserved():
+        return shard_opened(source, dest, beam_args, progress)
 
 
 def _shard_packed(

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from pipelines.annotations.mask_forms import read_mask, values_in
 from pipelines.job.context import Job
 from pipelines.source_image import MISSING, SourceImage, SourceMask, checksum_in
-from tfrecord_kit.common.threads import ordered_map
+from tfrecord_kit.common.threads import batched, ordered_map
 from tfrecord_kit.format.origins import source_hash
 from tfrecord_kit.images import RejectedImage
 from tfrecord_kit.storage import absolute, storage_for
 
 BAD_MASK = "bad_mask"
+_MASKS_PER_TASK = 32
 _UNREAD = "A dry run unpacks no masks, so it doesn't know their classes, and counts no label."
 
 
@@ -33,7 +35,11 @@ def with_mask_values(images: list[SourceImage], job: Job) -> Iterator[SourceImag
         return replace(image, label=mask._replace(values=values, checksum=source_hash(file)))
 
     requests = storage_for(absolute(images[0].path)).parallel_requests
-    return ordered_map(surveyed, images, threads=job.threads() + requests - 1)
+    # On a disk, handing each mask to a thread would cost more than reading a small one.
+    chunks = batched(images, 1 if requests > 1 else _MASKS_PER_TASK)
+    threads = job.threads() + requests - 1
+    done = ordered_map(lambda chunk: [*map(surveyed, chunk)], chunks, threads=threads)
+    return chain.from_iterable(done)
 
 
 def _looked_up(mask: SourceMask) -> SourceMask:
