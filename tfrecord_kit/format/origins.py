@@ -109,7 +109,8 @@ def placed_in(shard: Shard, examples: Iterable[Sequence[Any]]) -> list[Origin]:
     for values in examples:
         if len(values) < _EXAMPLE_FIELDS:
             raise IndexError(values)
-        origin = Origin(*(*values[:_EXAMPLE_FIELDS], shard.split, shard.name, offset))
+        fields: tuple[Any, ...] = (*values[:_EXAMPLE_FIELDS], shard.split, shard.name, offset)
+        origin = Origin(*fields)
         origins.append(origin)
         offset += origin.record_bytes
     return origins
