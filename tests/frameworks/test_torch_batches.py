@@ -15,6 +15,7 @@ from tests.frameworks.support import TRAIN_IDS, VALIDATION_IDS, joined, run_two
 from tests.support.checking import damage_record, labelled, shards_of, write_records
 from tests.support.datasets import write_dataset
 from tfrecord_kit import Shuffle, TfrecordKitError, open_dataset
+from tfrecord_kit.augment import ExampleStep
 from tfrecord_kit.frameworks import to_torch
 from tfrecord_kit.reading.native import decoding
 
@@ -28,8 +29,8 @@ def loader(arrays, workers, kind=torch.utils.data.DataLoader, **options):
     return kind(to_torch(arrays), batch_size=None, num_workers=workers, **forking, **options)
 
 
-def stateful(arrays, workers):
-    return loader(arrays, workers, stateful_dataloader.StatefulDataLoader)
+def stateful(arrays, workers, **options):
+    return loader(arrays, workers, stateful_dataloader.StatefulDataLoader, **options)
 
 
 def assert_same(tensors, arrays):
@@ -40,19 +41,22 @@ def assert_same(tensors, arrays):
             np.testing.assert_array_equal(np.asarray(member), array)
 
 
-@pytest.mark.parametrize("workers", [0, 1, 3])
-def test_any_number_of_workers_gives_the_same_batches(data, workers):
+IN_TURNS = {"collate_fn": list}  # Any code of the user's makes the workers take turns.
+
+
+@pytest.mark.parametrize(("workers", "more"), [(0, {}), (1, {}), (3, {}), (3, IN_TURNS)])
+def test_any_number_of_workers_gives_the_same_batches(data, workers, more):
     options = {"augment": ["random_resized_crop", "flip"], "start_step": 2, "with_ids": True}
     train, alone = (data.train_arrays(batch_size=5, **options) for _ in range(2))
     expected = list(islice(alone, 25))  # First, so that the workers inherit the kernels.
     validation = data.eval_arrays(batch_size=12, with_ids=True)
 
-    assert_same(islice(loader(train, workers), 25), expected)
-    assert_same(loader(validation, workers), validation)
+    assert_same(islice(loader(train, workers, **more), 25), expected)
+    assert_same(loader(validation, workers, **more), validation)
     assert len(loader(validation, workers)) == 2
 
 
-@pytest.mark.parametrize("options", [{}, {"persistent_workers": True}])
+@pytest.mark.parametrize("options", [{}, {"persistent_workers": True}, IN_TURNS])
 def test_each_pass_of_workers_goes_on_in_order(data, options):
     def ids_of(batches, count):
         return [tuple(batch[-1]) for batch in islice(batches, count)]
@@ -122,21 +126,44 @@ def test_workers_share_records_that_nobody_has_counted(tmp_path):
     assert_same(loader(evaluation, 2), evaluation)
 
 
-def test_each_worker_decodes_only_its_own_with_its_share_of_the_threads(
-    data, tmp_path, monkeypatch
+@pytest.mark.parametrize(
+    ("more", "augment", "decoded"),
+    [({}, [], [48]), (IN_TURNS, [], [16] * 3), ({}, [ExampleStep(lambda x, _: x)], [16] * 3)],
+)
+def test_one_worker_reads_unless_they_run_python(
+    data, tmp_path, monkeypatch, more, augment, decoded
 ):
+    arrays = data.eval_arrays("train", batch_size=2, parallelism=len(decoded), augment=augment)
     decode = decoding.NativeDecoder.decode
 
     def noted(self, stored, first, images, *args):
-        with (tmp_path / f"{os.getpid()}-{threading.get_ident()}").open("a") as notes:
+        with (tmp_path / f"{os.getpid()}-{threading.get_native_id()}").open("a") as notes:
             notes.write("x" * len(images))
         decode(self, stored, first, images, *args)
 
     monkeypatch.setattr(decoding.NativeDecoder, "decode", noted)
 
-    list(loader(data.eval_arrays("train", batch_size=2, parallelism=3), 3))
+    list(loader(arrays, 3, **more))
 
-    assert [len(notes.read_text()) for notes in tmp_path.iterdir()] == [16, 16, 16]
+    counts = [len(notes.read_text()) for notes in tmp_path.iterdir()]
+    assert [count for count in counts if count > 2] == decoded  # An ExampleStep is tried first.
+
+
+def test_a_workers_memory_is_used_again_only_once_no_view_of_it_is_held():
+    from tfrecord_kit.frameworks.torch_handover import Handover
+
+    def received(value):
+        loans.append(handover.lend(torch.full((2, 4, 4, 3), value).movedim(-1, -3)))
+        rebuild, arguments = loans[-1].__reduce__()
+        return rebuild(*arguments)
+
+    handover, loans = Handover(), []
+    view = received(0)[1:, ::2]
+    others = [received(value).sum().item() for value in (1, 2, 3)]
+
+    assert (view.sum().item(), others) == (0, [96, 192, 288])
+    assert len({id(loan.buffer) for loan in loans}) == 2
+    assert received(4).is_contiguous(memory_format=torch.channels_last)
 
 
 def test_a_worker_may_be_forked_while_another_reader_decodes(data):
@@ -185,12 +212,19 @@ def test_mixed_labels_stay_floats_and_training_has_no_length(data):
     assert not hasattr(batches, "__len__")
 
 
-@pytest.mark.parametrize(("workers", "taken"), [(0, 3), (2, 1), (3, 4)])
-def test_a_stateful_loader_resumes_where_it_stopped(data, workers, taken):
-    first = stateful(data.train_arrays(batch_size=4, augment="flip", start_step=5), workers)
+@pytest.mark.parametrize(
+    ("workers", "taken", "before", "after"),
+    [(0, 3, {}, {}), (2, 1, {}, {}), (3, 4, {}, IN_TURNS), (3, 4, IN_TURNS, {})],
+)
+def test_a_stateful_loader_resumes_where_it_stopped(data, workers, taken, before, after):
+    first = stateful(
+        data.train_arrays(batch_size=4, augment="flip", start_step=5), workers, **before
+    )
     list(islice(first, taken))
     # The state holds the step, so the start_step of the second run doesn't count.
-    second = stateful(data.train_arrays(batch_size=4, augment="flip", start_step=20), workers)
+    second = stateful(
+        data.train_arrays(batch_size=4, augment="flip", start_step=20), workers, **after
+    )
 
     second.load_state_dict(first.state_dict())
 

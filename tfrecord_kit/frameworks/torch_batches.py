@@ -7,12 +7,15 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, default_convert, get_worker_info
 
+from tfrecord_kit.augment.plan import is_bare_function
+from tfrecord_kit.augment.steps.base import PythonStep
 from tfrecord_kit.common.text import plural
 from tfrecord_kit.common.threads import ThreadedIterator
 from tfrecord_kit.errors import OptionError
 from tfrecord_kit.frameworks.torch_guards import batches_before_resuming
+from tfrecord_kit.frameworks.torch_handover import Handover
 from tfrecord_kit.frameworks.torch_ranks import own_rank
 from tfrecord_kit.frameworks.torch_workers import WorkerSteps
 from tfrecord_kit.reading.faults import as_plain_errors
@@ -62,11 +65,15 @@ class RankDataset(IterableDataset):
 
 
 class TorchBatches(RankDataset):
-    """A rank's batches. Worker n of N gives n, n + N… and a DataLoader takes them in turn."""
+    """A rank's batches. A DataLoader's first worker gives them all, so each record is read once.
+
+    Its threads use every core. Only users' Python needs more processes, so where workers run any,
+    worker n of N gives n, n + N… and the DataLoader takes them in turn.
+    """
 
     def __init__(self, arrays: BatchArrays) -> None:
         super().__init__(arrays)
-        self._threads_divided = False
+        self._divided: BatchArrays | None = None
         self._trained_on = 0  # As a spawned worker was told.
         if isinstance(arrays, TrainArrays) and arrays.position.workers is None:
             arrays.position.workers = WorkerSteps(arrays.position.step)
@@ -75,13 +82,20 @@ class TorchBatches(RankDataset):
         return super().__getstate__() | {"_trained_on": batches_before_resuming()}
 
     def __iter__(self) -> "WorkerBatches":
-        arrays, worker = self.own_arrays(), get_worker_info()
-        if worker and not self._threads_divided:  # A persistent worker comes here in every epoch.
-            threads = -(-arrays.plan.threads // worker.num_workers)
-            self._arrays = arrays.with_options(parallelism=threads)
-            self._threads_divided = True
+        # A worker's fetcher is the caller, unless another dataset wraps this one.
+        caller = inspect.stack(0)[1].frame.f_locals.get("self")
+        is_untouched = getattr(caller, "collate_fn", None) is default_convert and (
+            getattr(caller, "dataset", None) is self
+        )
         trained_on = self._trained_on or batches_before_resuming()
-        return WorkerBatches(self._arrays, worker, trained_on, has_replicas=self.has_replicas)
+        return WorkerBatches(self, trained_on, is_untouched=is_untouched)
+
+    def divided_among(self, workers: int) -> BatchArrays:
+        """The arrays with one worker's share of the threads. A persistent one keeps its cache."""
+        if self._divided is None:
+            arrays = self.own_arrays()
+            self._divided = arrays.with_options(parallelism=-(-arrays.plan.threads // workers))
+        return self._divided
 
 
 class SizedTorchBatches(TorchBatches):
@@ -94,11 +108,14 @@ class SizedTorchBatches(TorchBatches):
 class WorkerBatches:
     """One pass, in a worker or with none. `StatefulDataLoader` saves and restores its state."""
 
-    def __init__(
-        self, arrays: BatchArrays, worker: Any, trained_on: int, *, has_replicas: bool
-    ) -> None:
-        self._arrays, self._worker, self._has_replicas = arrays, worker, has_replicas
-        self._every = worker.num_workers if worker else 1
+    def __init__(self, dataset: TorchBatches, trained_on: int, *, is_untouched: bool) -> None:
+        """`is_untouched` says that no code of the user's gets the batches in this process."""
+        arrays, worker = dataset.own_arrays(), get_worker_info()
+        self._dataset, self._plan, self._worker = dataset, arrays.plan, worker
+        self._handover = Handover() if worker and is_untouched else None
+        steps = arrays.plan.augment.steps
+        runs_python = any(is_bare_function(s) or isinstance(s, PythonStep) for s in steps)
+        self._every = worker.num_workers if worker and (runs_python or not is_untouched) else 1
         self._position, self._start_step, self._step = None, 0, 0
         if isinstance(arrays, TrainArrays):
             self._position, self._start_step = arrays.position, arrays.plan.options.start_step
@@ -106,7 +123,7 @@ class WorkerBatches:
         self._refusal: str | None = None  # Of that step, unless a state gives another.
         if worker and self._position:
             self._step = self._position.workers.join(worker)
-            if has_replicas and self._step > self._position.step:
+            if dataset.has_replicas and self._step > self._position.step:
                 self._refusal = (
                     "Several ranks must read the same rows, but each one's workers dropped another "
                     "number of batches with the last iterator. Use torch_loader(arrays), or "
@@ -134,29 +151,39 @@ class WorkerBatches:
         self._step += self._every
         if self._position and not self._worker:
             self._step = self._position.step  # A batch that was peeked at may have come again.
-        return as_tensors(batch, self._arrays.plan.layout)
+        return as_tensors(batch, self._plan.layout, self._handover)
 
     def state_dict(self) -> dict[str, Any]:
-        return state_at(self._step, self._arrays.plan)
+        return state_at(self._step, self._plan) | {"every": self._every}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._step, self._refusal = step_in(state, self._arrays.plan), None
+        self._step, self._refusal = step_in(state, self._plan), None
+        if self._worker:  # Each one's step holds only for the turns that they took then.
+            self._every = state.get("every", self._worker.num_workers)
         self._batches.close()
         if self._position and not self._worker:
             self._position.go_to(self._step)
         self._batches = self._opened()
 
     def _opened(self) -> ThreadedIterator[Batch]:
+        dataset, every = self._dataset, self._every
+        arrays = dataset.divided_among(every) if every > 1 else dataset.own_arrays()
         if self._position and not self._worker:
-            return self._arrays.iterator(self._arrays.steps, has_replicas=self._has_replicas)
-        return ThreadedIterator(self._arrays.steps(self._step - self._start_step, self._every))
+            return arrays.iterator(arrays.steps, has_replicas=dataset.has_replicas)
+        batches = ThreadedIterator(arrays.steps(self._step - self._start_step, every))
+        if self._worker and self._worker.id >= every:
+            batches.close()  # The DataLoader goes on without a worker that has no batches.
+        return batches
 
 
-def as_tensors(batch: Batch, layout: Layout) -> Any:
+def as_tensors(batch: Batch, layout: Layout, handover: Handover | None = None) -> Any:
     tensors = {name: _tensor(values) for name, values in batch.items()}
     if "label" in batch and batch["label"].dtype == np.uint8:  # A mask's classes.
         tensors["label"] = torch.from_numpy(batch["label"].astype(np.int64))
-    return layout.arrange(tensors | {n: tensors[n].movedim(-1, -3) for n in layout.pixel_names})
+    tensors |= {name: tensors[name].movedim(-1, -3) for name in layout.pixel_names}
+    if handover:
+        tensors = {name: handover.lend(tensors[name]) for name in layout.array_names}
+    return layout.arrange(tensors)
 
 
 def state_at(step: int, plan: ReadPlan) -> dict[str, Any]:
