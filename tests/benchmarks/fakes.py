@@ -60,7 +60,7 @@ def share_of_the_gil():
 
     def clocked(name, work):
         started = time.thread_time()
-        for _ in range(30):
+        for _ in range(90):  # Enough samples that chance stays far within the test's margin.
             work()
         cpu_seconds[name] = time.thread_time() - started
 
