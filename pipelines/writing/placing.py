@@ -72,7 +72,7 @@ def place(row: Row, image: Any, mask: Any, encoder: ImageEncoder) -> Placed:
     size = stored_size(frame.upright, encoder.options)
     matrix = None if size == frame.upright else stored_crop(frame.upright, encoder.options).matrix
     if isinstance(row.annotation, SourceBoxes):
-        return _place_boxes(row.annotation, _numbers(row), frame, encoder)._replace(matrix=matrix)
+        return _place_boxes(row.annotation, _numbers(row), frame, matrix, encoder)
     assert row.annotation is not None
     with encoder.budget.decoding(frame.size[0] * frame.size[1] * 16):
         classes, counts = (_painted if row.annotation.painted else _read)(row, mask, frame, encoder)
@@ -90,7 +90,11 @@ def _numbers(row: Row) -> dict[str, int]:
 
 
 def _place_boxes(
-    source: SourceBoxes, numbers: Mapping[str, int], frame: _Frame, encoder: ImageEncoder
+    source: SourceBoxes,
+    numbers: Mapping[str, int],
+    frame: _Frame,
+    matrix: Matrices | None,
+    encoder: ImageEncoder,
 ) -> Placed:
     turn = frame.turn_for(source.size, "boxes are", encoder.before_exif)
     drawn_on, given = frame.upright if turn == 1 else frame.size, source.corners()
@@ -110,9 +114,9 @@ def _place_boxes(
         )
         boxes = np.stack([left, top, left + width, top + height], axis=1)
     size = stored_size(frame.upright, encoder.options)
-    matrix = stored_crop(frame.upright, encoder.options).matrix
-    moved = warped_boxes(boxes[None], matrix[None], size)[1][0]
+    moved = boxes if matrix is None else warped_boxes(boxes[None], matrix[None], size)[1][0]
     has_area, kept = areas(boxes) > 0, areas(moved) > 0
+    places = kept.nonzero()[0].tolist()
     counts = {
         "written": kept,
         "clipped": kept & (overhang > _ROUNDING).any(axis=1),
@@ -121,10 +125,11 @@ def _place_boxes(
     }
     objects = Objects(
         boxes=tuple(map(tuple, (moved[kept] / (size[::-1] * 2)).tolist())),
-        labels=tuple(numbers[source.names[n]] for n in np.flatnonzero(kept)),
-        crowd=tuple(bool(source.crowd[n]) for n in np.flatnonzero(kept)),
+        labels=tuple(numbers[source.names[n]] for n in places),
+        crowd=tuple(bool(source.crowd[n]) for n in places),
     )
-    return Placed(objects, Counter({name: int(each.sum()) for name, each in counts.items()}))
+    totals = Counter({name: each.tolist().count(True) for name, each in counts.items()})
+    return Placed(objects, totals, matrix)
 
 
 def _read(
