@@ -18,6 +18,7 @@ from tfrecord_kit.format.features import IGNORED, MaskFile, Objects
 from tfrecord_kit.images import RejectedImage
 from tfrecord_kit.images.box_geometry import areas, warped_boxes
 from tfrecord_kit.images.geometry import Matrices, Size, box_as_stored
+from tfrecord_kit.images.image_file import ImageFile
 from tfrecord_kit.images.orientation import turned_size
 from tfrecord_kit.images.resizing import stored_crop, stored_size
 from tfrecord_kit.images.storing import open_image
@@ -63,9 +64,9 @@ def load_mask(row: Row, encoder: ImageEncoder) -> Any:
 
 
 def place(row: Row, image: Any, mask: Any, encoder: ImageEncoder) -> Placed:
-    """`image` and `mask` are as they were loaded. Raises RejectedImage."""
-    if isinstance(image, bytes):
-        header = open_image(image)
+    """`image` and `mask` are as they were loaded or opened. Raises RejectedImage."""
+    if isinstance(image, bytes | ImageFile):
+        header = open_image(image) if isinstance(image, bytes) else image
         frame = _Frame((header.height, header.width), header.orientation)
     else:
         frame = _Frame(image.shape[:2], 1)

@@ -246,7 +246,7 @@ class ShardWriter:
         stored = xxh3_64_intdigest(image.data)
         source = stored if image.data is loaded else source_hash(loaded)
         hashes = _Hashes(source, stored if image.is_bare_copy else content_hash(opened), stored)
-        return image, hashes, place(row, loaded, mask, self._encoder) if row.annotation else None
+        return image, hashes, place(row, opened, mask, self._encoder) if row.annotation else None
 
 
 def _or_rejection(function: Callable[..., _T], *arguments: Any) -> _T | RejectedImage:
