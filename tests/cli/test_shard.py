@@ -22,7 +22,8 @@ def test_the_process_prints_one_json_object_and_no_noise(src, tmp_path):
     )
 
     assert result.returncode == 0
-    assert [line for line in result.stderr.splitlines() if not line.startswith("Writing")] == []
+    phases = "Listing", "Writing"  # One that lasts long shows its progress.
+    assert [line for line in result.stderr.splitlines() if not line.startswith(phases)] == []
     counts = {"written": 21, "rejected": 1, "ignored": 1, "shards": 2, "shards_reused": 0}
     assert json.loads(result.stdout).items() >= counts.items()
 
