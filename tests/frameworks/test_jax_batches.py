@@ -1,10 +1,7 @@
 """`to_jax`, in one process with several devices, and in two real processes."""
 
-import gc
-import socket
 import subprocess
 import sys
-import threading
 from itertools import islice
 
 import numpy as np
@@ -86,16 +83,14 @@ def test_one_device_may_take_a_hosts_share(data):
     assert_same(given, alone, 3)
 
 
-def test_a_dropped_iterator_leaves_no_thread(data):
-    gc.collect()
-    before = set(threading.enumerate())
+def test_a_dropped_iterator_leaves_no_thread(data, new_threads):
     batches = iter(to_jax(data.train_arrays(batch_size=8)))
     next(batches)
-    assert set(threading.enumerate()) - before
+    assert new_threads()
 
     del batches
 
-    assert not set(threading.enumerate()) - before
+    assert not new_threads()
 
 
 _LEAVE_ITERATORS_OPEN = """
@@ -143,10 +138,8 @@ def test_processes_that_hold_the_same_rows_are_one_host(starts, indexes, count):
 
 
 @pytest.fixture(scope="module")
-def reports(folder, tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    return run_two("jax_process.py", folder, address, out=tmp_path_factory.mktemp("reports"))
+def reports(folder, tmp_path_factory, free_address):
+    return run_two("jax_process.py", folder, free_address(), out=tmp_path_factory.mktemp("reports"))
 
 
 def assembled(reports, case):

@@ -129,15 +129,13 @@ def test_the_rank_comes_from_torch_xla_once_its_runtime_runs(data, monkeypatch, 
 
 
 @pytest.fixture(scope="module")
-def reports(folder, tmp_path_factory):
+def reports(folder, tmp_path_factory, free_address):
     pytest.importorskip("accelerate")
     out = tmp_path_factory.mktemp("reports")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     env = {
         "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
+        "MASTER_PORT": free_address().split(":")[1],
         "WORLD_SIZE": "2",
         "LOCAL_WORLD_SIZE": "2",
         "OMP_NUM_THREADS": "1",

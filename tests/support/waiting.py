@@ -39,7 +39,7 @@ def new_threads(monkeypatch):
     }
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def free_address():
     """Gives a host and port on which a server can listen, and which no other test is given."""
 
