@@ -44,7 +44,7 @@ class TableWarnings(NamedTuple):
     texts: tuple[str, ...]
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """Where a table lies."""
 
     path: str
@@ -98,7 +98,7 @@ class Join:
 
     def label_partition(self, group: tuple[int, Iterable[bytes]]) -> Iterator[SourceImage]:
         items = [item for pack in group[1] for item in pickle.loads(pack)]
-        files = _FileIndex([item for item in items if isinstance(item, SourceImage)], self._src)
+        files = FileIndex([item for item in items if isinstance(item, SourceImage)], self._src)
         rows = [item for item in items if isinstance(item, LabelRow)]
         # Rows that spell out a file come first, so that no looser match takes it from them.
         spelled_out = {files.relative(row.path) for row in rows}.intersection(files.by_id)
@@ -199,12 +199,12 @@ class Join:
         return replace(image, ignored=_UNLISTED, warnings=(warning,) if is_other else ())
 
 
-def _place(table: SourceTable, src: str, *, is_alone: bool) -> _Place:
+def _place(table: SourceTable, src: str, *, is_alone: bool) -> Place:
     inner = table.path.removeprefix(join(src, "x")[:-1])
     split = _split_in_path(inner) if inner != table.path else None
     # With no other name to compare, only a whole word counts, and so not validated.csv.
     named = table.split if not is_alone or split_in(base_name(table.path)) else None
-    return _Place(table.path, parent(table.path), named or split, split is not None, is_alone)
+    return Place(table.path, parent(table.path), named or split, split is not None, is_alone)
 
 
 def partition_by_name(
@@ -219,7 +219,9 @@ def partition_by_name(
         yield partition, pickle.dumps(members)
 
 
-class _FileIndex:
+class FileIndex:
+    """Finds the images that a row may mean."""
+
     def __init__(self, images: list[SourceImage], src: str) -> None:
         self._prefix = join(src, "x")[:-1]
         self.by_id = {image.id: image for image in images}
@@ -232,11 +234,11 @@ class _FileIndex:
     def relative(self, path: str) -> str:
         return path.removeprefix(self._prefix)
 
-    def missing_id(self, row: LabelRow, place: _Place) -> str:
+    def missing_id(self, row: LabelRow, place: Place) -> str:
         is_bare = place.is_in_split and not _split_in_path(row.path)
         return (is_bare and self._beside(row.path, place)) or self.relative(row.path)
 
-    def meant_by(self, row: LabelRow, place: _Place, *, taken: set[str]) -> list[SourceImage]:
+    def meant_by(self, row: LabelRow, place: Place, *, taken: set[str]) -> list[SourceImage]:
         path, beside = self.relative(row.path), self._beside(row.path, place)
         if beside in self.by_id:
             return [self.by_id[beside]]
@@ -251,7 +253,7 @@ class _FileIndex:
         path, beside = (_POINT_ZERO.sub(r"\1", each) for each in (path, _folded(beside)))
         return self._unpadded.whole.get(beside) or self._unpadded.meant_by(path, row, place, taken)
 
-    def _beside(self, path: str, place: _Place) -> str:
+    def _beside(self, path: str, place: Place) -> str:
         """The id that a path has if it starts at the table. Empty if that is outside the source."""
         if path.startswith("/") or "://" in path:
             return ""
@@ -277,7 +279,7 @@ class _Paths:
                         self._by_ending[ending].append(image)
 
     def meant_by(
-        self, path: str, row: LabelRow, place: _Place, taken: set[str]
+        self, path: str, row: LabelRow, place: Place, taken: set[str]
     ) -> list[SourceImage]:
         if path in self.whole:
             return self.whole[path]
@@ -289,7 +291,7 @@ class _Paths:
 
 
 def _in_likeliest_split(
-    images: list[SourceImage], path: str, row: LabelRow, place: _Place
+    images: list[SourceImage], path: str, row: LabelRow, place: Place
 ) -> list[SourceImage]:
     """Competitions number the files of train/ and test/ alike, so a number never crosses over."""
     wanted = row.split or place.split or "train"
