@@ -110,9 +110,13 @@ def _interleaved(rows: Iterable[Row]) -> Iterator[Row]:
     """Spreads the new rows, and those of each old shard in their stored order, over a shard."""
     streams: dict[str, list[tuple[int, Row]]] = defaultdict(list)
     for row in rows:
-        old_shard = row.match.shard if row.match else ""
-        place = row.origin.offset if old_shard and row.origin else row.order
-        streams[old_shard].append((place, row))
+        origin = row.origin
+        if origin and row.match and row.match.shard:
+            streams[origin.shard].append((origin.offset, row))
+        else:
+            streams[""].append((row.order, row))
+    if len(streams) == 1:  # As in every shard that is kept.
+        return map(itemgetter(1), sorted(streams.popitem()[1], key=itemgetter(0)))
     spread = [
         ((position + 0.5) / len(stream), row)
         for stream in streams.values()

@@ -21,7 +21,14 @@ from tfrecord_kit.format import naming
 from tfrecord_kit.format.example import feature_entry, parse_features
 from tfrecord_kit.format.features import Column, Image
 from tfrecord_kit.format.manifest import Manifest, Shard
-from tfrecord_kit.format.origins import Origin, OriginsLine, decode_line, labels_hash, placed_in
+from tfrecord_kit.format.origins import (
+    CURRENT_LINE_END,
+    Origin,
+    OriginsLine,
+    decode_line,
+    labels_hash,
+    placed_in,
+)
 from tfrecord_kit.format.records import FRAMING_BYTES, DamagedRecordError, read_records
 from tfrecord_kit.images import SNIFF_BYTES, sniff_format
 
@@ -89,7 +96,9 @@ def hashes_known(job: Job, base: Manifest, contents: DestinationContents) -> Kno
     if name not in contents.files:
         return "stored"
     first = next(_lines(job.destination.file(name), job), b"")
-    return "content" if _decoded(first, base.shards[0], job).knows_contents else "source"
+    if first.endswith(CURRENT_LINE_END) or _decoded(first, base.shards[0], job).knows_contents:
+        return "content"
+    return "source"
 
 
 def look_at_base(job: Job) -> tuple[Manifest, DestinationContents]:

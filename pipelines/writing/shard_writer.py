@@ -98,11 +98,11 @@ class ShardWriter:
                 return None
             if (row.id, records.labels_hash(row)) != (origin.id, origin.labels_hash):
                 return None
-            entry = origin_of(
-                row, origin, hashes_of(origin), origin.labels_hash, origin.record_bytes
-            )
+            if not (row.match and row.match.is_recorded):
+                hashes = hashes_of(origin)
+                origin = origin_of(row, origin, hashes, origin.labels_hash, origin.record_bytes)
             label = labels[len(tally.origins)] if labels else row.stored_label
-            tally.note_record(row, entry, records.label, label)
+            tally.note_record(row, origin, records.label, label)
             offset += origin.record_bytes
         if offset != kept.num_bytes:
             return None

@@ -14,6 +14,8 @@ from tfrecord_kit.format.manifest import Shard
 
 _VERSION = 2  # The lines of version 1 don't say so, and lack `content_hash`.
 _FORMER_FIELDS, _EXAMPLE_FIELDS = 5, 13
+CURRENT_LINE_END = b',"version":%d}\n' % _VERSION
+"""How `encode_line` ends a line, which tells its version at no cost."""
 
 
 class Origin(Struct, frozen=True, gc=False):

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from pipelines import shard_images
+from pipelines import ListImages, ShardOptions, shard_images
+from pipelines.shard import run_sharding
 from tests.support.sharding import (
     make_classes,
     make_files,
@@ -252,3 +253,16 @@ def test_a_doubled_slash_in_a_bucket_counts_as_one(gcs, tmp_path, with_label_fil
 
     assert stored(tmp_path / "out") == expected
     assert summary.found == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"val_fraction": 0.4}, {"folds": 3, "stratify": True}])
+def test_pages_make_the_same_dataset_as_single_images(src, out, options):
+    make_classes(src, cats=5, dogs=5)
+    make_files(src, {"cats/.hidden.jpg": None, "cats/nameless": None, "loose.jpg": None})
+    os.rename(src / "dogs/0.jpg", os.fsencode(src / "dogs") + b"/caf\xe9.jpg")
+    singly = run_sharding(ListImages(src), out, ShardOptions(name=src.name, **options))
+
+    in_pages = shard_images(src, out, **options)
+
+    assert in_pages.unchanged
+    assert (in_pages.build, in_pages.ignored) == (singly.build, singly.ignored)
