@@ -171,11 +171,11 @@ def take_census(
         labelling, label_counts, job.options, earlier=earlier_classes, has_table=has_table
     )
     num_rows = sum(part.num_rows for parts in splits.values() for part in parts)
-    if (loose := ignored["outside_class_folders"]) > max(num_rows, _FEW_STRAYS):
+    if (loose := ignored["outside_class_folders"] + ignored["outside_split_folders"]) > _FEW_STRAYS:
         raise DataError(
-            f"{NO_SOURCE_NAME}: {loose:,} images lie beside the class folders, which hold only "
-            f"{num_rows:,}. Move them into class folders, move the folders away, or give "
-            f"{option('labels')}."
+            f"{NO_SOURCE_NAME}: {loose:,} images lie beside the folders of the classes or splits, "
+            f"in none of them. To keep them, move them into one, or give {option('labels')}. To "
+            "leave them out, move them out of the source."
         )
     columns, column_warnings = find_column_types((stats.columns for stats in partitions), num_rows)
     return Census(

@@ -170,7 +170,5 @@ def test_stretching_is_another_job_and_is_recorded_only_when_given(tmp_path, out
 def test_a_flat_folder_with_one_small_sub_folder_is_not_cut_down_to_that(tmp_path, out):
     src = make_files(tmp_path / "photos", ["best/0.jpg", *(f"{n}.jpg" for n in range(21))])
 
-    with pytest.raises(
-        DataError, match="21 images lie beside the class folders, which hold only 1"
-    ):
+    with pytest.raises(DataError, match="21 images lie beside the folders of the classes"):
         shard_images(src, out)
