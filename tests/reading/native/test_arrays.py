@@ -18,7 +18,7 @@ from tests.support.waiting import LONG, wait_for
 from tfrecord_kit import Host, Shuffle, TfrecordKitError, augment, open_dataset
 from tfrecord_kit.common.threads import ByteBudget
 from tfrecord_kit.reading import plans
-from tfrecord_kit.reading.native import decoding, shard_reads, windows, workload
+from tfrecord_kit.reading.native import decoding, filling, shard_reads, windows, workload
 from tfrecord_kit.reading.native.buffers import BufferPool
 
 EVERY_STEP = "random_resized_crop,flip,affine,rand_augment,trivial_augment,erase,hue,mixup,cutmix"
@@ -80,6 +80,29 @@ def test_no_batch_depends_on_threads_chunks_or_the_length_of_reads(folder, monke
     monkeypatch.setattr(shard_reads, "_READ_BYTES_ON_DISK", 1)
 
     assert_same_batches(batches(17), expected)
+
+
+def test_a_group_is_prepared_ahead_of_its_turn_and_its_fault_waits_for_that(data, monkeypatch):
+    prepare, prepared = filling.BatchFiller._prepare, []
+
+    def faulty_from_the_ninth(filler, ordered):
+        prepared.append(ordered.indices[0])
+        if ordered.indices[0] >= 8:
+            raise TfrecordKitError("a later group's fault")
+        return prepare(filler, ordered)
+
+    def all_queued_first(fill, chunks, **_options):
+        yield from map(fill, first(chunks, 4))
+
+    monkeypatch.setattr(workload, "_GROUP_ROWS", 8)
+    monkeypatch.setattr(filling.BatchFiller, "_prepare", faulty_from_the_ninth)
+    monkeypatch.setattr(filling, "ordered_map", all_queued_first)
+    batches = iter(data.train_arrays(batch_size=4))
+
+    assert [len(next(batches)[0]) for _ in range(2)] == [4, 4]
+    assert prepared == [0, 8]
+    with pytest.raises(TfrecordKitError, match="a later group's fault"):
+        next(batches)
 
 
 def test_streams_give_the_same_augmented_batches_on_any_number_of_hosts(data):

@@ -6,7 +6,9 @@ take chunks and not batches, so that memory doesn't grow with the batch size tim
 """
 
 import threading
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,9 +61,10 @@ class _Prepared(NamedTuple):
 
 @dataclass
 class _Group:
-    """Examples that are prepared together, by the first thread that needs any of them."""
+    """Examples that are prepared together, by one thread, while the others fill earlier chunks."""
 
     ordered: OrderedRows
+    has_chunks: bool = False
     prepared: _Prepared | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -95,6 +98,7 @@ class BatchFiller:
     def __init__(self, plan: ReadPlan, last_stage: str = "batch") -> None:
         self._plan, self._stop, self._last_stage = plan, threading.Event(), last_stage
         self._lock = threading.Lock()
+        self._upcoming: deque[_Group] = deque()  # They have chunks waiting, and aren't prepared.
         self._chunk_steps: list[tuple[Any, int]] = []
         self._batch_steps: list[tuple[Any, int]] = []
         if last_stage in ("augment", "batch"):
@@ -167,6 +171,9 @@ class BatchFiller:
         """Any rows that the examples leave over are padding."""
         at, rest = 0, None
         for rest in examples:
+            if not rest.group.has_chunks:
+                rest.group.has_chunks = True
+                self._upcoming.append(rest.group)
             while rest:
                 some, rest = rest.split(self._workload.chunk_size)
                 yield Chunk(some, part, slice(at, at := at + some.end - some.begin))
@@ -174,6 +181,7 @@ class BatchFiller:
             yield Chunk(None, part, slice(at, len(part.images)))
 
     def _fill(self, chunk: Chunk) -> Batch | None:
+        self._prepare_ahead()
         examples, part, rows = chunk
         # Results are taken in order, so by this one's turn every chunk before it is done too.
         completes = part.completes if rows.stop == len(part.images) else None
@@ -202,14 +210,21 @@ class BatchFiller:
             part.delivered["image"][rows] = (part.images[rows] * gains + offsets).astype(np.float32)
         return completes
 
-    def _load(self, examples: GroupRange, part: Part, rows: slice) -> None:
-        group, begin, end = examples
+    def _prepare_ahead(self) -> None:
+        """Prepares an upcoming group. Left until its turn, it would keep every thread waiting."""
+        # There may be none. A fault is met again in the group's turn, after the batches before it.
+        with suppress(Exception):
+            self._prepared(self._upcoming.popleft())
+
+    def _prepared(self, group: _Group) -> _Prepared:
         with group.lock:
             group.prepared = group.prepared or self._prepare(group.ordered)
-        (fields, stored, program, moves, masks, views), source = (
-            group.prepared,
-            group.ordered.source,
-        )
+        return group.prepared
+
+    def _load(self, examples: GroupRange, part: Part, rows: slice) -> None:
+        group, begin, end = examples
+        fields, stored, program, moves, masks, views = self._prepared(group)
+        source = group.ordered.source
         own = (
             group.ordered.rows[begin:end] if isinstance(source, DecodedCache) else slice(begin, end)
         )
