@@ -10,6 +10,7 @@ from tests.support.training import SIZE, assert_same_weights, train_tiny, write_
 from tfrecord_kit.errors import DataError
 from tfrecord_kit.format.features import Boxes, Mask, MaskFile
 from trainers.errors import RunError
+from trainers.planning.splits import opened, splits_to_predict, validation_splits
 from trainers.run.run_folder import TRAINED
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -67,3 +68,15 @@ def test_a_classifier_predicts_on_a_dataset_of_boxes_or_masks(tmp_path):
         assert [each.id for each in trainers.predict(tmp_path / "out", data)] == ["0", "1", "2"]
         with pytest.raises(DataError, match="Run `tfrk predict`"):
             trainers.evaluate(tmp_path / "out", data, split="train")
+
+
+def test_a_split_that_one_dataset_lacks_is_scored_only_if_named(tmp_path):
+    web = named(tmp_path / "web", "ab", {"train": [4]}, picture_of=lambda _, n: 90 + n)
+    data, usual = opened({web: 1, named(tmp_path / "clean", "ab"): 1}), ("validation",)
+
+    with pytest.raises(DataError, match=r"web has no split 'validation'.*val.split"):
+        validation_splits(data, None, usual, training=("train",))
+    with pytest.raises(DataError, match="web has no split 'validation'"):
+        splits_to_predict(data, None, usual)
+    assert validation_splits(data, "validation", usual, training=("train",)) == usual
+    assert splits_to_predict(data, "validation", usual) == usual

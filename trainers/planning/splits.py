@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfrecord_kit import ImageDataset
-from tfrecord_kit.dataset.mixtures import Weights
+from tfrecord_kit.dataset.mixtures import Weights, check_each_has
 from tfrecord_kit.dataset.model import StoredDataset
 from tfrecord_kit.dataset.opening import open_stored
 from tfrecord_kit.dataset.slices import parse_slices
@@ -63,7 +63,10 @@ def validation_splits(
     if asked is None:
         trained = data.split_names(training)
         held_out = [split for split in usual if split in data.splits and split not in trained]
-        return next(((split,) for split in held_out if has_labels(data, (split,))), ())
+        found = next(((split,) for split in held_out if has_labels(data, (split,))), ())
+        if found:
+            check_each_has(data, found, fix=f"name the split with {option('val_split')}")
+        return found
     splits = _named(data, asked) if asked else ()
     if splits and not has_labels(data, splits):
         raise DataError(
@@ -101,6 +104,7 @@ def splits_to_predict(
     for choice in usual:
         slices = (each for name in choice for each in parse_slices(name, data.splits))
         if choice and all(each.split in data.splits for each in slices):
+            check_each_has(data, choice, fix=f"name the split with {option('split')}")
             return choice
     if len(data.splits) != 1:
         raise DataError(
