@@ -194,6 +194,18 @@ def _ending(own: OwnModel, signature: Signature) -> str:
     if not _is_own_code(last):
         activation = getattr(last, "activation", None)
         return str(getattr(activation, "__name__", type(last).__name__)).lower()
-    outputs = np.asarray(own.adapted(signature.synthetic_inputs(2), training=False))
-    are_shares = (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3)
-    return "softmax" if are_shares else ""
+    inputs = signature.synthetic_inputs(2)
+
+    def outputs_with_head_moved(by: float) -> Any:
+        head = [each for each in own.model.weights if each.shape[-1:] == (signature.outputs,)]
+        with keras.StatelessScope([(each, each + by) for each in head if "float" in each.dtype]):
+            return np.asarray(own.adapted(inputs, training=False))
+
+    outputs = outputs_with_head_moved(0)
+    if outputs.min() < 0 or outputs.max() > 1:
+        return ""
+    if np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
+        return "softmax"
+    # Logits may lie between 0 and 1 by chance, but only a sigmoid stops at both.
+    extremes = np.sort([outputs_with_head_moved(by) for by in (-1e3, 1e3)], axis=0)
+    return "sigmoid" if np.allclose(extremes.T, (0, 1), atol=1e-3) else ""

@@ -20,7 +20,8 @@ from tests.support.training import (
 )
 from tfrecord_kit.errors import DataError, TfrecordKitError
 from trainers.errors import RunError
-from trainers.networks.own_models import OwnModel
+from trainers.networks.own_models import OwnModel, build_own, check_trainable
+from trainers.networks.signature import Signature
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -48,13 +49,13 @@ def small(shape=(8, 8, 3), outputs=3, *last, activation=None):
 
 
 class Subclassed(keras.Model):
-    def __init__(self, ends_in_softmax=False, **settings):
+    def __init__(self, ending="linear", **settings):
         super().__init__(**settings)
-        self.head, self.ends_in_softmax = layers.Dense(3), ends_in_softmax
+        self.head, self.ending = layers.Dense(3), ending
 
     def call(self, images):
         logits = self.head(keras.ops.mean(images / 255, axis=(1, 2)))
-        return keras.ops.softmax(logits) if self.ends_in_softmax else logits
+        return keras.activations.get(self.ending)(logits)
 
 
 @pytest.fixture
@@ -192,7 +193,8 @@ def frozen(shape, outputs):
         (lambda s, n: small(s, n, layers.Softmax(), layers.Activation("linear")), "a softmax"),
         (lambda s, n: small(s, n, layers.Softmax(), keras.Sequential([layers.Flatten()])), "softm"),
         (with_softmax_op, "ends in a softmax"),
-        (lambda s, n: Subclassed(ends_in_softmax=True), "ends in a softmax"),
+        (lambda s, n: Subclassed("softmax"), "ends in a softmax"),
+        (lambda s, n: Subclassed("sigmoid"), "ends in a sigmoid"),
         (frozen, "no weights to train"),
         (lambda s, n: None, "gives None, which is no keras.Model"),
         (lambda: None, r"shape=\(8, 8, 3\), outputs=3\): TypeError"),
@@ -204,6 +206,16 @@ def test_a_model_that_breaks_the_contract_is_told_so_before_it_trains(data, tmp_
         train_tiny(data, tmp_path / "run", model=build)
 
     assert not (tmp_path / "run").exists()
+
+
+def test_logits_that_begin_between_0_and_1_are_no_sigmoid():
+    signature = Signature((8, 8, 3), 3)
+    own = build_own(Subclassed(), "own", signature)
+    own.model.head.set_weights([np.zeros((3, 3)), np.full(3, 0.5)])
+
+    check_trainable(own, "own", signature, has_classes=True)
+
+    assert own.model.head.bias.numpy().tolist() == [0.5] * 3
 
 
 def test_a_fault_in_the_users_file_is_named_with_its_line(data, source, tmp_path):
