@@ -201,7 +201,7 @@ def _ending(own: OwnModel, signature: Signature) -> str:
         with keras.StatelessScope([(each, each + by) for each in head if "float" in each.dtype]):
             return np.asarray(own.adapted(inputs, training=False))
 
-    outputs = outputs_with_head_moved(0)
+    outputs = np.asarray(own.adapted(inputs, training=False))
     if outputs.min() < 0 or outputs.max() > 1:
         return ""
     if np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
