@@ -175,7 +175,7 @@ def _place(candidate: Candidate, original: str | None, outputs: Outputs) -> None
         drawn = same_id.drawn  # It was edited.
     if row.group and row.draw is not None and not drawn:
         _vote(_ORIGINAL, row.group, original, outputs)
-        _vote(_SAME_ID, row.group, same_id and same_id.drawn, outputs)
+        _vote(_SAME_ID, row.group, same_id.drawn if same_id else None, outputs)
         outputs.send(_GROUPED, partition_of_group(row.group), candidate)
     else:
         drawn = drawn or original or (same_id.drawn if same_id else None)
