@@ -194,6 +194,12 @@ def _value(cell: str) -> str:
 def _find_separator(sample: list[str], path: str) -> str:
     scores = {separator: _score(sample, separator) for separator in (*_SEPARATORS, " ")}
     spaced = sum(bool(_words(line)[1:]) for line in sample)
+    lines = list(filter(None, map(_words, sample)))
+    is_one_column = any(len(words) == 1 for words in lines) and all(
+        has_image_extension(words[-1]) for words in lines
+    )
+    if is_one_column and not any(any(scores[separator]) for separator in _SEPARATORS):
+        return "\t"  # Paths alone, of which some have spaces.
     if spaced > len(sample) / 2 > max(alike for _, alike in scores.values()) * 2:
         return " "
     best = [key for key in _SEPARATORS if scores[key] == max(scores.values()) and any(scores[key])]
