@@ -88,7 +88,11 @@ class ListImages(beam.PTransform):
             start(root, folder)
             | "Divide"
             >> apply(
-                _tasks, has_label_file=bool(self._tables), classes=self._classes, warnings=warnings
+                _tasks,
+                has_label_file=bool(self._tables),
+                classes=self._classes,
+                own_lists=self._choices and replace(self._choices, path=self._src),
+                warnings=warnings,
             )
             | Spread()
             | "List" >> apply_to_batches(self._lister(folder), batch_size=_FOLDERS_PER_BATCH)
@@ -150,9 +154,10 @@ def _tasks(
     *,
     has_label_file: bool,
     classes: Sequence[str] | None,
+    own_lists: LabelFile | None,
     warnings: tuple[str, ...],
 ) -> Iterator[ListingTask]:
-    for task in divide(folder, has_label_file=has_label_file, classes=classes):
+    for task in divide(folder, has_label_file=has_label_file, classes=classes, own_lists=own_lists):
         yield replace(task, warnings=task.warnings + warnings)
 
 
@@ -174,7 +179,12 @@ def _archive_images(
     if choices:
         tables, more = own_tables(choices, task, src=src, folder=folder, has_file=folder.member_at)
         warnings += more
-    tasks = divide(folder, has_label_file=has_label_file or bool(tables), classes=classes)
+    tasks = divide(
+        folder,
+        has_label_file=has_label_file or bool(tables),
+        classes=classes,
+        own_lists=choices and replace(choices, path=src),
+    )
     images = list_archive(archive, folder, tasks, warnings)
     return Join(src, tables, classes, task).label_all(images) if tables else images
 

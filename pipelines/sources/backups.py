@@ -40,7 +40,7 @@ def _why_no_class(tree: FolderTree, path: str, siblings: dict[str, str]) -> str 
     if (copy := _COPY.fullmatch(name)) and (original := copy[1] or copy[3]) in siblings:
         return f"it is named like a backup of {original}"
     if (copy := _MAYBE_COPY.fullmatch(name)) and copy[1] in siblings:
-        own, originals = _images_in(tree, path), _images_in(tree, siblings[copy[1]])
+        own, originals = images_in(tree, path), images_in(tree, siblings[copy[1]])
         if len(own & originals) > len(own) / 2:
             return f"it repeats the names and sizes of the images in {copy[1]}, as a backup does"
     inside = [name_of(folder) for folder in tree.peek(path)]
@@ -54,6 +54,7 @@ def _why_no_class(tree: FolderTree, path: str, siblings: dict[str, str]) -> str 
     return None
 
 
-def _images_in(tree: FolderTree, folder: str) -> set[tuple[str, int | None]]:
+def images_in(tree: FolderTree, folder: str) -> set[tuple[str, int | None]]:
+    """Their names and sizes."""
     images = tree.source.images(ListingTask(path=folder))
     return {(base_name(image.id), image.size) for image in images if not image.ignored}

@@ -19,6 +19,7 @@ from tfrecord_kit.storage.listing import is_hidden
 
 _OWN_NAMES = ("metadata.csv", "metadata.jsonl", "_classes.csv")  # Hugging Face's and Roboflow's.
 WRAPPERS = ("data", "images")
+TRAINVAL = re.compile(r"(?i)train[ _+-]?(and[ _-]?)?val")
 _MAX_ENTRIES = 1000  # A larger folder is asked for each name, and not listed to its end.
 _MAX_DEPTH = 3
 
@@ -34,10 +35,14 @@ class SourceTable:
 
     @property
     def split(self) -> str | None:
-        """The one that its name or its folder's mentions, as val.csv and test/labels.csv do."""
-        stem = re.sub(r"(?i)train[ _+-]?(and[ _-]?)?val", "train", base_name(self.path))
-        named = set(map(joined_split, re.split(r"[\W_](?!out)", stem))) - {None}
-        return named.pop() if len(named) == 1 else declared_split(base_name(parent(self.path)))
+        return split_of_table(self.path)
+
+
+def split_of_table(path: str) -> str | None:
+    """The one that its name or its folder's mentions, as val.csv and test/labels.csv do."""
+    stem = TRAINVAL.sub("train", base_name(path))
+    named = set(map(joined_split, re.split(r"[\W_](?!out)", stem))) - {None}
+    return named.pop() if len(named) == 1 else declared_split(base_name(parent(path)))
 
 
 def named_tables(files: Sequence[LabelFile], task: Task | None) -> list[SourceTable]:

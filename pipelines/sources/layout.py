@@ -1,18 +1,24 @@
 """Divides a source's listing by its split folders and class folders, and skips mere wrappers."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from pipelines.sources.backups import check_no_backup
+from pipelines.labels.label_file import LabelFile
+from pipelines.sources.backups import check_no_backup, images_in
 from pipelines.sources.folder_tree import FolderTree, OpenFolder, name_of
 from pipelines.sources.folders import ImageFolder, ListingTask, SplitDoubt
+from pipelines.sources.listed_splits import SplitLists
 from pipelines.sources.other_commands import check_holds_image_files, check_is_no_webdataset
 from pipelines.sources.split_folders import (
     are_named_alike,
     find_split_folders,
+    holds_annotations,
     is_plain_split,
     named_like_splits,
+    own_split,
     share_a_class,
+    stray_error,
 )
 from tfrecord_kit.common.threads import batched
 from tfrecord_kit.errors import DataError, option
@@ -24,20 +30,37 @@ _WRAPPER_NAMES = ("images", "imgs", "data", "dataset")
 _FILES_PER_TASK = 1000
 _ENOUGH_FOLDERS_TO_SHARE = 8
 _MAX_DEPTH_TO_OPEN = 3
+_MANY_SIZES = 100
 
 
 def divide(
-    source: ImageFolder, *, has_label_file: bool, classes: Sequence[str] | None
+    source: ImageFolder,
+    *,
+    has_label_file: bool,
+    classes: Sequence[str] | None,
+    own_lists: LabelFile | None = None,
 ) -> Iterator[ListingTask]:
-    """The tasks that list a source. A folder in `classes` is a class, whatever it looks like."""
+    """The tasks that list a source. A folder in `classes` is a class, whatever it looks like.
+
+    With `own_lists`, whose path is the source's as the user gave it, its lists of splits count.
+    """
     check_holds_image_files(source)
     tree = FolderTree(source, classes)
+    lists = own_lists and SplitLists(tree, str(own_lists.path), own_lists.text_encoding)
+    tasks: Iterable[ListingTask]
     if has_label_file:
-        return _plain_tasks(tree, ListingTask(path=source.root), depth=1)
-    tasks = list(_labelled_tasks(tree))
-    if not classes:
-        check_is_no_webdataset(source, has_classes=len({task.label for task in tasks} - {None}) > 1)
-    return iter(tasks)
+        tasks = _plain_tasks(tree, ListingTask(path=source.root), depth=1)
+    else:
+        try:
+            tasks = list(_labelled_tasks(tree))
+        except DataError:
+            if lists:
+                lists.check_give_no_labels()
+            raise
+        if not classes:
+            labels = {task.label for task in tasks} - {None}
+            check_is_no_webdataset(source, has_classes=len(labels) > 1)
+    return iter(lists.applied(tasks, has_labels=has_label_file) if lists else tasks)
 
 
 def _labelled_tasks(tree: FolderTree) -> Iterator[ListingTask]:
@@ -55,10 +78,10 @@ def _labelled_tasks(tree: FolderTree) -> Iterator[ListingTask]:
     if not train and tree.with_images(rest.folders, limit=1):
         train = [rest]
         yield from _class_tasks(tree, rest, split=None)
-    else:
-        outside = [*(ListingTask(path=path) for path in rest.folders), *rest.loose]
-        yield from (replace(task, ignored="outside_split_folders") for task in outside)
+        rest = OpenFolder([], [])
     train_classes = {name_of(folder) for opened in train for folder in opened.folders}
+    yield from (replace(task, ignored="outside_split_folders") for task in rest.loose)
+    yield from _further_tasks(tree, rest.folders, splits, train_classes)
     for path, split in splits.items():
         if train and split != "train":
             tasks = _held_out_tasks(tree, by_split[path], split, train_classes)
@@ -66,6 +89,31 @@ def _labelled_tasks(tree: FolderTree) -> Iterator[ListingTask]:
             tasks = _class_tasks(tree, by_split[path], split)
         merged = _merge_warnings(tree, splits, split)
         yield from (replace(task, warnings=task.warnings + merged) for task in tasks)
+
+
+def _further_tasks(
+    tree: FolderTree, folders: list[str], splits: dict[str, str], train_classes: set[str]
+) -> Iterator[ListingTask]:
+    """A folder beside the splits is one more, unless it only annotates or repeats them."""
+    taken = set(splits.values())
+    in_splits = functools.cache(lambda: {each for p in splits for each in images_in(tree, p)})
+    for path in folders:
+        if not tree.holds_images(path) or holds_annotations(path):
+            yield ListingTask(path=path, ignored="annotation" if tree.holds_images(path) else None)
+            continue
+        own = images_in(tree, path)
+        # Uncompressed files are all of one size, which then proves nothing.
+        sizes_tell = len({size for _, size in own}) > min(max(len(own) / 2, 1), _MANY_SIZES)
+        repeated = len(own & in_splits()) if sizes_tell else 0
+        if repeated == len(own):
+            yield ListingTask(path=path, ignored="copy_of_splits")
+            continue
+        if repeated > len(own) / 2:
+            raise stray_error(tree, path, "most of its images seem to be copies of theirs")
+        taken.add(split := own_split(tree, path, taken, train_classes))
+        warning = f"{tree.source.id_of(path)} lies beside the splits, and became the split {split}."
+        for task in _held_out_tasks(tree, tree.unwrapped(path), split, train_classes):
+            yield replace(task, warnings=(*task.warnings, warning))
 
 
 def _top(tree: FolderTree) -> tuple[OpenFolder, dict[str, str]]:
@@ -89,11 +137,15 @@ def _class_parent(tree: FolderTree, opened: OpenFolder) -> OpenFolder:
     lone = tree.lone_folder(opened)
     if not (lone and name_of(lone) not in tree.classes and tree.peek(lone)):
         return opened
+    inner = tree.step_into(lone, opened)
+    below = tree.lone_folder(inner)
+    if below and name_of(below).lower() in _WRAPPER_NAMES and tree.holds_classes(below):
+        return _class_parent(tree, inner)  # As in CUB_200_2011/images/.
     own = (image for task in tree.unwrapped(lone).loose for image in tree.source.images(task))
     if not tree.holds_classes(lone) or any(not image.ignored for image in own):
         return opened
     if name_of(lone).lower() in _WRAPPER_NAMES or tree.classes & tree.folders_in(lone).keys():
-        return tree.step_into(lone, opened)
+        return inner
     raise DataError(
         f"{tree.source.id_of(lone)} would be the only class, though it holds folders that may be "
         f"the classes. Give it as the source, or list the classes in {option('classes')}."

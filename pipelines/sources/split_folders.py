@@ -1,6 +1,7 @@
 """Tells which of some sibling folders are splits, and stops where they could be classes too."""
 
 import re
+from collections.abc import Collection
 from itertools import combinations
 
 from pipelines.sources.folder_tree import FolderTree, name_of
@@ -15,10 +16,9 @@ from tfrecord_kit.format.split_names import (
 )
 
 # Beside test/, these make test_masks/ something other than a split.
-_COMPANION_WORDS = {
-    *("mask", "masks", "label", "labels", "annotation", "annotations", "gt", "truth"),
-    *("backup", "bak", "copy", "old"),
-}
+_ANNOTATION_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations", "gt", "truth"}
+_BACKUP_WORDS = {"backup", "bak", "copy", "old"}
+_COMPANION_WORDS = _ANNOTATION_WORDS | _BACKUP_WORDS
 _NEGATED = re.compile(r"(?:in|not|non|no)[ _-]?(.+)")
 _MAX_OTHER_FOLDERS = 8
 
@@ -36,12 +36,10 @@ def find_split_folders(tree: FolderTree, folders: list[str]) -> dict[str, str]:
             return _with_distinct_names(named)
     if are_named_alike(named) or (len(others) <= len(named) and share_a_class(tree, named, others)):
         trains = [path for path in named if named[path] == "train"]
-        # With no classes in it, train/ beside many others, or trainer/ beside any, may be a class.
-        most_others = _MAX_OTHER_FOLDERS if are_named_alike(plain) else 0
-        if others and (
-            not trains or (len(others) > most_others and not any(map(tree.peek, trains)))
-        ):
-            raise _unsure_error(tree, min(named), others)
+        # With no classes in it, train/ beside bus/ may be a class itself.
+        rivals = [path for path in others if not (trains and holds_annotations(path))]
+        if rivals and not any(_has_classes(tree, path, rivals) for path in trains):
+            raise _unsure_error(tree, min(named), rivals)
         if are_named_alike(plain):  # Beside train/ and val/, test_results/ needs more proof.
             classes = {name for path in plain for name in tree.folders_in(path)}
             named = {p: s for p, s in named.items() if p in plain or _holds_any(tree, p, classes)}
@@ -52,6 +50,49 @@ def find_split_folders(tree: FolderTree, folders: list[str]) -> dict[str, str]:
         return _with_distinct_names(named)
     _check_are_classes(tree, named, others)
     return {}
+
+
+def _has_classes(tree: FolderTree, train: str, others: list[str]) -> bool:
+    """A lone sub-folder that all the others have too, such as images/, is mere nesting."""
+    lone = tree.lone_folder(tree.unwrapped(train))
+    if lone is None or tree.holds_classes(lone):
+        return lone is not None or tree.holds_classes(train)
+    return not all(name_of(lone) in tree.folders_in(path) for path in others)
+
+
+def holds_annotations(folder: str) -> bool:
+    """Whether its name says so, and no more: train_masks and ground_truth, but not with_mask."""
+    words = set(other_words(name_of(folder))) - {"ground"}
+    return bool(words) and words <= _ANNOTATION_WORDS
+
+
+def own_split(tree: FolderTree, path: str, taken: Collection[str], classes: set[str]) -> str:
+    """The split of a further folder beside the splits, such as unseen/. It keeps its name."""
+    name = re.sub(r"[\W_]+", "_", name_of(path).lower()).strip("_")
+    opened = tree.unwrapped(path)
+    inner = {name_of(folder) for folder in tree.with_images(opened.folders)}
+    if _BACKUP_WORDS.intersection(other_words(name_of(path))):
+        cause = "it is named like a backup"
+    elif name in (*taken, "all") or not re.fullmatch("[a-z][a-z0-9_]*", name):
+        cause = "no further split can have its name"
+    elif inner.isdisjoint(classes) and (len(inner) > 1 or any(map(declared_split, inner))):
+        cause = "its folders aren't the classes of train"
+    else:
+        return name
+    raise stray_error(tree, path, cause)
+
+
+def stray_error(tree: FolderTree, path: str, cause: str) -> DataError:
+    return DataError(
+        f"{tree.source.id_of(path)} lies beside the split folders, but {cause}. To keep its "
+        "images, move them into a split's class folders, or into a new split's, such as "
+        f"extra/CLASS/. To leave them out, move it out of the source.{_unpack(tree)}"
+    )
+
+
+def _unpack(tree: FolderTree) -> str:
+    is_folder = tree.source.storage_path == tree.source.root
+    return "" if is_folder else " To move or rename a folder, unpack the archive first."
 
 
 def _check_are_classes(tree: FolderTree, named: dict[str, str], others: list[str]) -> None:
@@ -113,7 +154,7 @@ def _holds_any(tree: FolderTree, path: str, classes: set[str]) -> bool:
 
 
 def _with_distinct_names(named: dict[str, str]) -> dict[str, str]:
-    """Beside test/, test_hard/ keeps its own name. Beside train/, train_small/ is left out."""
+    """Beside test/, test_hard/ keeps its own name. Beside train/, train_small/ is no part of it."""
     taken = {usual_split(name_of(path)) for path in named}
     clashing = {p for p, split in named.items() if split in taken and not usual_split(name_of(p))}
     return {
@@ -127,6 +168,7 @@ def _unsure_error(tree: FolderTree, path: str, others: list[str]) -> DataError:
     beside = f" beside {tree.source.id_of(others[0])}" if others else ""
     return DataError(
         f"{tree.source.id_of(path)}{beside} could be a split or a class. If these folders are "
-        "splits, name them train, validation, test or holdout, or give one of them as the "
-        f"source. If they are classes, list all classes in {option('classes')}."
+        "splits, name them train, validation, test or holdout, and move any that you want left "
+        "out from the source, or give one of them as the source. If they are classes, list all "
+        f"classes in {option('classes')}.{_unpack(tree)}"
     )

@@ -21,7 +21,9 @@ _TWO_WORDS = re.compile(r"(?i)(h[oe]ld)[ _-](out)")
 _TEST_DEV = re.compile(r"(?i)(?<=test)[ _-]dev")  # A part of COCO's test set.
 _CAMEL_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # Not the start of value, valley, valve or device.
-_SPLIT_START = re.compile("train|test|val(?!ue|ley|ve)|eval(uation)?|dev(?=set|data|$)|h[oe]ldout")
+_SPLIT_START = re.compile(
+    "train|test|val(?!ue|ley|ve)|eval(uation)?|(dev|trn|vld|tst)(?=set|data|$)|h[oe]ldout"
+)
 
 
 def usual_split(word: str) -> str | None:

@@ -127,12 +127,14 @@ def test_split_folders_share_one_class_map(src, out):
         "Train/dogs/a.jpg": ("train", "dogs"),
         "VALID/dogs/b.jpg": ("validation", "dogs"),
         "test/c.jpg": ("test", None),
+        "extra/d.jpg": ("extra", None),
     }
-    assert summary.warnings == (
-        "Ignored 1 image beside the split folders, in none of them.",
+    assert set(summary.warnings) == {
+        "extra lies beside the splits, and became the split extra.",
         "The split validation has no images of cats.",
         "The split test has 1 image with no class (label -1).",
-    )
+        "The split extra has 1 image with no class (label -1).",
+    }
     with pytest.raises(OptionError, match="has a validation split already"):
         shard_images(src, out, val_fraction=0.2)
 

@@ -37,7 +37,6 @@ PLAIN_LAYOUTS = {
         "seg_train/__MACOSX/seg_train": "hidden",
         "seg_train": "outside_class_folders",
         "seg_test/seg_test/oak": "test oak",
-        "seg_pred/seg_pred": "outside_split_folders",
     },
     "a source wrapped twice": {"trees/Trees/oak": "- oak", "trees/Trees/yew": "- yew"},
     "a wrapped source of splits": {
@@ -63,9 +62,12 @@ PLAIN_LAYOUTS = {
     "other things beside usual splits": {
         "train/oak": "train oak",
         "val/oak": "validation oak",
-        "train_masks/oak": "outside_split_folders",
-        "test_results": "outside_split_folders",
+        "train_masks/oak": "annotation",
     },
+    "MVTec": {"train/good": "train good", "test/cut": "test cut", "test/good": "test good"}
+    | {"ground_truth/cut": "annotation"},
+    "short words": {"trn/oak": "train oak", "vld/oak": "validation oak", "tst/oak": "test oak"},
+    "short words, with no classes": {"trn": "train -", "TST": "test -"},
     "classes with split words": {"train_station": "- train_station", "test_tube": "- test_tube"},
     "classes that share only hidden folders": {
         **{name: f"- {name}" for name in ("train_station", "test_tube")},
@@ -99,7 +101,6 @@ PLAIN_LAYOUTS = {
         "train/oak": "train oak",
         "test/oak": "test oak",
         "test_hard/oak": "test_hard oak",
-        "test - Copy/oak": "outside_split_folders",
     },
     "names that differ only in the split": {"cars_train": "train -", "cars_test": "test -"},
     "Dogs vs. Cats": {"train": "train -", "test1": "test -"},
@@ -112,11 +113,6 @@ PLAIN_LAYOUTS = {
         "ILSVRC/Data/CLS-LOC/train/n01": "train n01",
         "ILSVRC/Data/CLS-LOC/val": "validation -",
         "ILSVRC/Data/CLS-LOC/test": "test -",
-    },
-    "a copy of the splits beside them": {
-        "train/oak": "train oak",
-        "test/oak": "test oak",
-        "trees/train/oak": "outside_split_folders",
     },
     "a test beside the classes": {"oak": "- oak", "yew": "- yew", "seg_test/oak": "test oak"},
     "splits within the classes": {
@@ -202,6 +198,8 @@ def test_joined_names_that_make_one_split_get_a_warning(src):
             "big/x/train/oak big/x/train/yew big/x/test/oak small",
             "big/x holds a dataset with its own splits",
         ),
+        ("airplane bus test train", "^test beside airplane could be"),
+        ("bus/images test/images train/images", "^test beside bus could be"),
         ("trainer tester baker", "^tester beside baker could be"),
         ("oak/2019 oak/2020", "^oak would be the only class"),
         ("oak yew Backup", "^Backup would become a class, but it is named like a backup"),
@@ -219,6 +217,45 @@ def test_a_folder_that_may_be_no_class_stops_the_job_until_it_is_listed(src, fol
     with pytest.raises(DataError, match=message):
         listed(src)
     assert {image.label for image in listed(src, classes)} == classes
+
+
+SPLITS = ["train/oak/1.jpg", "train/yew/2.jpg", "val/oak/3.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "place"),
+    [
+        ("unseen/oak", "unseen oak"),
+        ("train_extra/yew", "train_extra yew"),
+        ("seg_pred/seg_pred", "seg_pred -"),
+        ("Test results", "test_results -"),
+    ],
+)
+def test_a_further_folder_beside_the_splits_is_a_split_of_its_name(src, folder, place):
+    images = listed(make_files(src, [*SPLITS, f"{folder}/4.jpg"]))
+
+    assert places(images)[folder] == place
+    assert warnings_of(images)[0].endswith(f"became the split {place.split()[0]}.")
+
+
+@pytest.mark.parametrize(
+    "folders", ["val_copy/oak", "all/oak", "2019/oak", "docs/a docs/b", "more/train/oak"]
+)
+def test_a_further_folder_that_is_no_split_stops_the_job(src, folders):
+    make_files(src, [*SPLITS, *(f"{folder}/4.jpg" for folder in folders.split())])
+
+    with pytest.raises(DataError, match=r"To keep its images, .* To leave them out"):
+        listed(src)
+
+
+def test_a_copy_of_the_splits_is_left_out_only_if_it_has_nothing_more(src):
+    files = {name: photo(0) + bytes(n) for n, name in enumerate(SPLITS)}
+    make_files(src, files | {f"trees/{name}": data for name, data in files.items()})
+
+    assert places(listed(src))["trees/val/oak"] == "copy_of_splits"
+    make_files(src, ["trees/val/oak/new.jpg"])
+    with pytest.raises(DataError, match="seem to be copies"):
+        listed(src)
 
 
 def test_an_old_thing_with_images_of_its_own_is_a_class(src):
