@@ -1,7 +1,7 @@
 """What a source hands to `WriteImageShards`: references to images, never their bytes."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -97,20 +97,6 @@ class ImagePage(NamedTuple):
     first: SourceImage
     ids: list[str]
     entries: list[Entry]
-
-    def images(self) -> Iterator[SourceImage]:
-        like = self.first
-        for id, entry in zip(self.ids, self.entries, strict=True):
-            yield SourceImage(
-                id=id,
-                path=entry.path,
-                size=entry.size,
-                version=entry.version,
-                label=like.label,
-                split=like.split,
-                ignored=like.ignored,
-                warnings=like.warnings,
-            )
 
 
 def num_files(listed: SourceImage | ImagePage) -> int:

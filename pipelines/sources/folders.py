@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, repeat
 
 from pipelines.source_image import BROKEN_LINK, ImagePage, SourceImage, num_files
 from tfrecord_kit.common.threads import batched
@@ -155,20 +155,23 @@ class ImageFolder:
         return False
 
 
-def _image(id: str, entry: Entry, task: ListingTask) -> SourceImage:
+def _image(id: str, entry: Entry, like: ListingTask | SourceImage) -> SourceImage:
     return SourceImage(
         id=id,
         path=entry.path,
-        label=task.label,
-        split=task.split,
+        label=like.label,
+        split=like.split,
         size=entry.size,
         version=entry.version,
-        ignored=task.ignored,
+        ignored=like.ignored,
         rejected=BROKEN_LINK if entry.is_broken_link else None,
-        warnings=task.warnings,
+        warnings=like.warnings,
     )
 
 
 def _unpaged(listed: Iterable[ImagePage | SourceImage]) -> Iterator[SourceImage]:
     for each in listed:
-        yield from each.images() if isinstance(each, ImagePage) else [each]
+        if isinstance(each, ImagePage):
+            yield from map(_image, each.ids, each.entries, repeat(each.first))
+        else:
+            yield each
