@@ -165,6 +165,18 @@ def bytes_fetched(gcs, read):
     return [request.response_bytes for request in gcs.server.requests]
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_block_that_a_forked_worker_has_measured_is_not_read_again(tmp_path, monkeypatch):
+    examples = open_dataset(write_dataset(tmp_path, block_bytes=10**6)).examples()
+    examples[-1]  # So that the worker inherits the kernels.
+    worker = multiprocessing.get_context("fork").Process(target=examples.__getitem__, args=[3])
+    worker.start()
+    worker.join()
+    monkeypatch.delattr(type(examples), "_read_ends")
+
+    assert [examples[n]["id"] for n in (0, 19)] == ["train/0", "train/19"]
+
+
 def test_in_a_bucket_only_the_record_is_fetched_once_its_block_is_known(tmp_path, gcs):
     folder = write_dataset(tmp_path, {"train": [20]}, block_bytes=10**6)
     begin, end = spans(shards_of(folder)[0].read_bytes())[11]
@@ -173,14 +185,6 @@ def test_in_a_bucket_only_the_record_is_fetched_once_its_block_is_known(tmp_path
 
     assert bytes_fetched(gcs, lambda: examples[11]) == [end - begin]
     assert bytes_fetched(gcs, lambda: examples.find("train/11")) == [end - begin]
-
-
-def test_offsets_beyond_the_limit_are_forgotten(data, monkeypatch):
-    monkeypatch.setattr("tfrecord_kit.reading.examples._CACHE_BYTES", 1000)
-    examples = data.examples()
-
-    assert ids_at(examples, shuffled(33)) == [f"train/{n}" for n in shuffled(33)]
-    assert examples._offsets.cache_info().currsize == 3
 
 
 def test_threads_may_share_the_examples(data):

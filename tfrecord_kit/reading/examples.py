@@ -1,6 +1,7 @@
 """What `ImageDataset.examples` returns."""
 
 import math
+import mmap
 import operator
 import warnings
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ from tfrecord_kit.reading.plans import EvalPlan
 
 Example = dict[str, Any]
 
-_CACHE_BYTES = 128_000_000  # For the records' offsets, and as much for their ids' hashes.
+_CACHE_BYTES = 128_000_000  # For the hashes of ids.
 _BYTES_PER_CACHED_ARRAY = 300
 _SLOW_TO_INFLATE_BYTES = 1_000_000
 
@@ -87,7 +88,7 @@ class Examples:
             raise IndexError(f"There is no example {position} among {self._length}.")
         with as_plain_errors():
             (number,) = self._map.record_numbers(np.array([position % self._length]))
-            return self._example(self._record_at(int(number)), 0)
+            return next(self._examples(self._record_at(int(number))))
 
     def __iter__(self) -> Iterator[Example]:
         if self._map.kept is not None:
@@ -95,7 +96,7 @@ class Examples:
             return
         for shard in self._plan.stored.shard_numbers(self._plan.options.split):
             for records in self._records_of(shard):
-                yield from (self._example(records, row) for row in range(len(records)))
+                yield from self._examples(records)
 
     def find(self, id: str | bytes) -> Example:
         """The first example with this id. The shards up to its own are read, once."""
@@ -118,12 +119,13 @@ class Examples:
     def _in_slice(self) -> Iterator[Example]:
         for read in block_reads(self._map, *self._map.pieces(0, self._length)):
             for run in stream_file(self._map.shards, read.start, read.kept):
-                records = self._as_records(run)
-                yield from (self._example(records, row) for row in range(len(records)))
+                yield from self._examples(self._as_records(run)) if run.length else ()
 
     def _make_caches(self) -> None:
         blocks = self._map.blocks
-        self._offsets = lru_cache(_arrays_to_keep(blocks.counts))(self._read_offsets)
+        # Where each record ends in its shard, or 0. Forked workers share it, so a block is read
+        # for that once, and not by each of them in each epoch. Only what is written takes memory.
+        self._ends = np.frombuffer(mmap.mmap(-1, 8 * max(int(blocks.counts.sum()), 1)), np.int64)
         shard_counts = np.bincount(blocks.shards, weights=blocks.counts)
         self._id_hashes = lru_cache(_arrays_to_keep(shard_counts))(self._read_id_hashes)
         schema = self._plan.stored.schema
@@ -137,13 +139,16 @@ class Examples:
         if shards[shard].compression:
             with closing(stream_file(shards, ShardPosition(shard, skip=record), 1)) as runs:
                 return self._as_records(next(run for run in runs if run.length))
-        row = position - int(blocks.firsts[block])
-        begin, end = self._offsets(block)[row : row + 2].tolist()
+        first = int(blocks.firsts[block])
+        if not self._ends[max(position - 1, first) : position + 1].all():
+            self._ends[first : first + blocks.counts[block]] = self._read_ends(block)
+        begin = int(self._ends[position - 1] if position > first else self._map.offsets[block])
+        end = int(self._ends[position])
         read = BlockRead(ShardPosition(shard, begin, record), end - begin, 1)
         return self._as_records(read_blocks(shards, read))
 
-    def _read_offsets(self, block: int) -> Integers:
-        """Where in the shard each record of the block begins, and where the last one ends."""
+    def _read_ends(self, block: int) -> Integers:
+        """Where in the shard each record of the block ends."""
         blocks, shards = self._map.blocks, self._map.shards
         shard, count = int(blocks.shards[block]), int(blocks.counts[block])
         record = int(blocks.firsts[block]) - self._first_of(shard)
@@ -153,7 +158,7 @@ class Examples:
             if self._map.indexed
             else stream_file(shards, start, count)
         )
-        return np.concatenate([[start.offset], *(s.offset + s.bounds[1:] for s in runs)])
+        return np.concatenate([run.offset + run.bounds[1:] for run in runs])
 
     def _read_id_hashes(self, shard: int) -> Integers:
         parsers = (RowParser(self._plan, r, np.arange(len(r))) for r in self._records_of(shard))
@@ -171,21 +176,33 @@ class Examples:
         blocks = self._map.blocks
         return int(blocks.firsts[blocks.shards.searchsorted(shard)])
 
-    def _example(self, records: Records, row: int) -> Example:
-        parser, schema = RowParser(self._plan, records, np.array([row])), self._plan.stored.schema
-        image = self._decoder.decode_whole(
-            records.data, parser.images(), fault=lambda _, reason: records.fault(row, reason)
-        )
-        example: Example = {"image": image}
-        for name, (value,) in parser.fields().items():
-            if name != "weight":
-                example[name] = (
-                    _as_text(value) if name == "id" else value if value.shape else value.item()
-                )
+    def _examples(self, records: Records) -> Iterator[Example]:
+        """They are parsed together, which costs little more than one does, and decoded in turn."""
+        parser = RowParser(self._plan, records, np.arange(len(records)))
+        images = self._decoder.decode_whole(records.data, parser.images(), fault=records.fault)
+        fields = parser.fields()
+        del fields["weight"]
+        for row, image in enumerate(images):
+            example: Example = {"image": image}
+            for name, values in fields.items():
+                value = values[row]
+                if name == "id":
+                    example[name] = _as_text(value)
+                else:
+                    example[name] = value.copy() if value.shape else value.item()
+            yield self._completed(example, records, row, parser)
+
+    def _completed(
+        self, example: Example, records: Records, row: int, parser: RowParser
+    ) -> Example:
+        """The example with its boxes or mask, and any features that the plan doesn't parse."""
+        schema = self._plan.stored.schema
         if isinstance(label := self._plan.spatial_label, Spatial):
             try:
                 value = label.read(features_in(records.payload(row)), optional=True)
-                example |= label.as_example(value, image.shape[:2], parser.label_map(0))
+                example |= label.as_example(
+                    value, example["image"].shape[:2], parser.label_map(row)
+                )
             except BadRecordError as error:
                 raise records.fault(row, str(error)) from None
         try:

@@ -5,7 +5,7 @@ Most JPEGs go through the batch decoder. Any other image is decoded on its own b
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -128,16 +128,14 @@ class NativeDecoder:
                 self._decode_one(stored, first + n, images[n])
                 run(program.cut(n, n + 1), images[n : n + 1], outputs[n : n + 1])
 
-    def decode_whole(self, data: Bytes, spans: Integers, *, fault: Fault) -> Pixels:
-        """The one image of `spans` at its stored size, in memory of its own."""
+    def decode_whole(self, data: Bytes, spans: Integers, *, fault: Fault) -> Iterator[Pixels]:
+        """Each image of `spans` at its stored size, in memory of its own."""
         data, headers, kinds = self._headers(data, spans, fault)
-        image = np.empty(
-            (headers["height"][0], headers["width"][0], self._image.channels), np.uint8
-        )
-        self._decode_one(
-            StoredImages(data, kinds, decoder.jobs_for(headers), fault, False), 0, image
-        )
-        return image
+        stored = StoredImages(data, kinds, decoder.jobs_for(headers), fault, False)
+        for n, (height, width) in enumerate(headers[["height", "width"]].tolist()):
+            image = np.empty((height, width, self._image.channels), np.uint8)
+            self._decode_one(stored, n, image)
+            yield image
 
     def _headers(
         self, data: Bytes, spans: Integers, fault: Fault
