@@ -42,7 +42,7 @@ WORDS = [
     *(b".txt", b".mask.png", b"\\ud83d", b"'descr':[('a','<U1')]", b"<M8[s]"),
 ]
 _CODECS = ("UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "LZ4", "BROTLI")
-_MAX_CELL_BYTES = parquet_pages.MAX_FILE_BYTES = 40  # type: ignore[attr-defined]
+parquet_pages.MAX_FILE_BYTES = 40  # type: ignore[attr-defined]
 _CHOICES = FieldChoices(None, None, (), None, None)
 _OPTIONS = ShardOptions()
 _SETTINGS = (
@@ -92,7 +92,7 @@ def _parquet_pages(data: bytes, folder: Path) -> None:
     chunk = SimpleNamespace(
         physical_type="BYTE_ARRAY",
         compression=_CODECS[int.from_bytes(data[:1]) % len(_CODECS)],
-        total_uncompressed_size=_MAX_CELL_BYTES + 1,
+        total_uncompressed_size=10_000,
         total_compressed_size=len(data) - 1,
         dictionary_page_offset=None,
         data_page_offset=1,

@@ -42,15 +42,25 @@ def _page_headers(stream: IO[bytes], chunk: Any) -> Iterator[dict[int, Any]]:
     while position < end:
         stream.seek(position)
         header = _struct(stream)
-        position = stream.tell() + max(header[_STORED_SIZE], 0)
+        _check_size(header[_STORED_SIZE], chunk.total_compressed_size)
+        _check_size(header[_UNPACKED_SIZE], chunk.total_uncompressed_size)
+        position = stream.tell() + header[_STORED_SIZE]
         yield header
+
+
+def _check_size(size: int, whole: int) -> None:
+    """Memory is taken for a size before its bytes are read."""
+    if not 0 <= size <= whole:
+        raise ValueError(size)
 
 
 def _cell_lengths(stream: IO[bytes], header: dict[int, Any], codec: str) -> Iterator[int]:
     """A page whose cells can't be told apart counts as one."""
     stored, size = header[_STORED_SIZE], header[_UNPACKED_SIZE]
     if v2 := header.get(_DATA_PAGE_V2):  # Its levels come first, and are never compressed.
-        levels, encoding = len(stream.read(v2[5] + v2[6])), v2[4]
+        levels, encoding = v2[5] + v2[6], v2[4]
+        _check_size(levels, stored)
+        stream.seek(levels, io.SEEK_CUR)
         stored, size = stored - levels, size - levels
         codec = codec if v2.get(7, True) else "UNCOMPRESSED"
     else:

@@ -1,6 +1,7 @@
 import datetime
 import json
 import re
+from types import SimpleNamespace
 
 import pyarrow
 import pyarrow.parquet
@@ -238,3 +239,29 @@ def test_an_oversized_cell_is_told_from_a_full_page(
     assert len(read(1000)) == 7
     with pytest.raises(DataError, match="a cell of the column 'image' is over the limit"):
         read(1001)
+
+
+_ORDINARY, _HUGE = b"\x15\x64", b"\x15" + b"\xf2" * 7 + b"\x01"  # Thrift's next integer.
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        _HUGE + _ORDINARY,
+        _ORDINARY + _HUGE,
+        _ORDINARY * 2 + b"\x5c" + _ORDINARY * 5 + _HUGE + b"\0",
+    ],
+)
+def test_a_page_that_claims_more_than_its_column_has_is_malformed(tmp_path, monkeypatch, sizes):
+    monkeypatch.setattr(parquet_pages, "MAX_FILE_BYTES", 10)
+    (tmp_path / "a").write_bytes(b"PAR1\x15\0" + sizes + bytes(100))
+    chunk = SimpleNamespace(
+        physical_type="BYTE_ARRAY",
+        compression="SNAPPY",
+        total_uncompressed_size=100,
+        total_compressed_size=100,
+        dictionary_page_offset=4,
+    )
+
+    with pytest.raises(OSError, match="a page's header is malformed"):
+        parquet_pages.has_oversized_cell(str(tmp_path / "a"), chunk)
