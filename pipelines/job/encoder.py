@@ -16,6 +16,7 @@ from tfrecord_kit.images import (
     normalise,
     normalise_pixels,
 )
+from tfrecord_kit.images.formats import may_be_jpeg
 from tfrecord_kit.images.image_file import ImageFile
 from tfrecord_kit.images.scale import Extent
 
@@ -47,7 +48,7 @@ class ImageEncoder:
 
     def open_together(self, loaded: list[Any]) -> Iterable[Any]:
         """What to give `normalise` in their place, one by one, which then has less to do."""
-        if not self.in_bulk:
+        if not (self.in_bulk and any(map(may_be_jpeg, loaded))):
             return loaded
         from tfrecord_kit.images.bulk import open_together  # Late, since it loads Numba.
 

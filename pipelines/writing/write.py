@@ -74,10 +74,10 @@ class WriterPool:
         self._cores = job.threads(tasks[0].shard.shards_in_job)
         remote = is_remote(tasks[0].first_path())
         per_process = _CORES_PER_PROCESS_FROM_A_BUCKET if remote else _CORES_PER_PROCESS
-        num_bytes = sum(
-            task.source_bytes + _WORK_OF_A_FILE * task.num_rows for task in tasks if not task.kept
-        )
-        worthwhile = _processes_worth_starting(num_bytes, self._cores)
+        due = [task for task in tasks if not task.kept]
+        num_bytes = sum(task.source_bytes for task in due)
+        work = num_bytes + _WORK_OF_A_FILE * sum(task.num_rows for task in due)
+        worthwhile = _processes_worth_starting(work, self._cores)
         self._processes = min(len(tasks), max(worthwhile, -(-self._cores // per_process)))
         # A cluster's worker goes on to more shards.
         self._in_bulk = num_bytes >= WORTH_BULK_BYTES or not job.owns_machine

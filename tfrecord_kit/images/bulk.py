@@ -15,6 +15,7 @@ from tfrecord_kit.common.arrays import Bytes
 from tfrecord_kit.images import resizing
 from tfrecord_kit.images.decoders.jpeg import JpegFile
 from tfrecord_kit.images.decoders.jpeg_metadata import BARE_START
+from tfrecord_kit.images.formats import may_be_jpeg
 from tfrecord_kit.images.geometry import Crop
 from tfrecord_kit.images.image_file import ImageFile, JpegSettings, Pixels
 from tfrecord_kit.images.jpeg import decoder
@@ -122,7 +123,7 @@ def open_together(files: Sequence[Any], options: ImageOptions | None) -> Iterato
 
     With no options they are only checked. Pixels stay until the next file is asked for.
     """
-    data, spans = decoder.side_by_side([file if _may_be_jpeg(file) else b"" for file in files])
+    data, spans = decoder.side_by_side([file if may_be_jpeg(file) else b"" for file in files])
     headers = read_headers(data, spans)
     work = {work.place: work for work in _work_on(files, headers, options)}
     filling: dict[int, _Batch] = {}  # By the channels that are wanted.
@@ -142,10 +143,6 @@ def open_together(files: Sequence[Any], options: ImageOptions | None) -> Iterato
         source = work[place].source
         yield source if source.scan_end > 0 else file
         source.cropped = None
-
-
-def _may_be_jpeg(file: Any) -> bool:
-    return isinstance(file, bytes) and file.startswith(BARE_START[:2])
 
 
 def _work_on(

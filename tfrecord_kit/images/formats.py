@@ -62,6 +62,10 @@ def sniff_format(first_bytes: bytes) -> str | None:
     return match.lastgroup if match else None
 
 
+def may_be_jpeg(file: object) -> bool:
+    return isinstance(file, bytes) and file.startswith(b"\xff\xd8")
+
+
 def has_image_extension(name: str) -> bool:
     return name.lower().endswith(_EXTENSIONS)
 

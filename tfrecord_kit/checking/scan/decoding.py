@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tfrecord_kit.images import RejectedImage, sniff_format
+from tfrecord_kit.images import RejectedImage
+from tfrecord_kit.images.formats import may_be_jpeg
 from tfrecord_kit.images.storing import open_image
 
 
 def decoding_faults(files: Sequence[bytes | None], *, in_bulk: bool) -> Iterator[str]:
     """For each file, why it won't decode, or else "". `in_bulk` changes only the speed."""
     opened: Iterable[object] = files
-    if in_bulk and any(data and sniff_format(data) == "jpeg" for data in files):
+    if in_bulk and any(map(may_be_jpeg, files)):
         from tfrecord_kit.images.bulk import open_together  # Late, since it loads Numba.
 
         opened = open_together(files, None)
