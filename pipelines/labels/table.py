@@ -215,7 +215,7 @@ def _find_separator(sample: list[str], path: str) -> str:
 
 
 def _score(sample: list[str], separator: str) -> tuple[bool, int]:
-    """Whether it frees file names from their neighbours, and how many rows it cuts alike."""
+    """Whether it frees file names from their neighbours, and how many lines it cuts alike."""
     try:
         rows = [cells for cells in _split(sample, separator) if sum(map(bool, cells)) > 1]
     except csv.Error:
@@ -223,5 +223,7 @@ def _score(sample: list[str], separator: str) -> tuple[bool, int]:
     others = [other for other in _SEPARATORS if other != separator] if separator == " " else []
     names = [cell for cells in rows for cell in cells if has_image_extension(cell)]
     frees_names = any(not any(other in name for other in others) for name in names)
-    alike = max(Counter(map(len, rows)).values(), default=0)
+    # A quoted cell's lines all count, or the signs within a long caption would outvote the rows.
+    widths = Counter(len(cells) for cells in rows for _ in "".join(cells).splitlines())
+    alike = max(widths.values(), default=0)
     return frees_names, 0 if separator == " " else alike

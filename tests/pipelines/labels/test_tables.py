@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from pipelines.labels.table import Table
 from tests.pipelines.labels.reading import rows_of
 from tfrecord_kit.errors import DataError
 
@@ -185,3 +186,12 @@ def test_what_was_assumed_or_left_out_gets_a_warning(read, warnings, content, op
 def test_a_bad_cell_is_named_by_its_row_and_column(read, content, options, message):
     with pytest.raises(DataError, match=f"labels.csv: .*{message}"):
         read(content, **options)
+
+
+@pytest.mark.parametrize("caption", ["x\na.jpg;b\nc.jpg;d\ne;f", "some words\n" * 9 + "end"])
+def test_a_caption_of_many_lines_does_not_choose_the_separator(tmp_path, caption):
+    (tmp_path / "a.csv").write_text(f'path,caption\na.jpg,"{caption}"\n')
+
+    rows = Table(str(tmp_path / "a.csv"), None).rows()
+
+    assert [row.cells for row in rows] == [["path", "caption"], ["a.jpg", caption]]
