@@ -103,6 +103,12 @@ def num_files(listed: SourceImage | ImagePage) -> int:
     return len(listed.ids) if isinstance(listed, ImagePage) else 1
 
 
+def photo_of(id: str) -> str | None:
+    """Roboflow's augmented copies of a photo share the name before `.rf.`. None for other files."""
+    photo, mark, _ = id.rpartition("/")[2].partition(".rf.")
+    return photo if mark else None
+
+
 def checksum_in(version: str) -> int | None:
     """The image's `source_hash`, if that is what its version is."""
     digits = version.removeprefix(CHECKSUM_PREFIX)

@@ -32,6 +32,7 @@ from pipelines.source_image import (
     SourceImage,
     SourceMask,
     num_files,
+    photo_of,
     read_file,
 )
 from tfrecord_kit.errors import OptionError, option
@@ -79,7 +80,7 @@ def _row_of(image: SourceImage, options: ShardOptions) -> Row:
     id = escape_stray_bytes(image.id)
     label, targets = label_of(image, options.task)
     group = None if image.group is None else group_key(image.group)
-    split, draw = ("", None) if image.ignored else split_of(image, group or id, options)
+    split, draw, group = ("", None, group) if image.ignored else _placed(image, id, group, options)
     return Row(
         id=id,
         path=image.path,
@@ -101,10 +102,10 @@ def _row_of(image: SourceImage, options: ShardOptions) -> Row:
 
 def _rows_of(page: ImagePage, options: ShardOptions) -> Iterator[Row]:
     like, seed = _row_of(page.first, options), options.seed
-    split, draw = like.split, like.draw
+    split, draw, group = like.split, like.draw, like.group
     for id, entry in zip(map(escape_stray_bytes, page.ids), page.entries, strict=True):
         if draw is not None:
-            split, draw = split_of(page.first, id, options)
+            split, draw, group = _placed(page.first, id, None, options)
         yield structs.replace(
             like,
             id=id,
@@ -114,7 +115,17 @@ def _rows_of(page: ImagePage, options: ShardOptions) -> Iterator[Row]:
             order=seeded_hash("order", seed, id),
             split=split,
             draw=draw,
+            group=group,
         )
+
+
+def _placed(
+    image: SourceImage, id: str, group: str | None, options: ShardOptions
+) -> tuple[str, int | None, str | None]:
+    """The split, the draw and the group. Where we draw, the copies of a photo are a group."""
+    drawn_with = group or ((photo := photo_of(id)) and group_key(photo))
+    split, draw = split_of(image, drawn_with or id, options)
+    return split, draw, group if draw is None else drawn_with or None
 
 
 def split_of(image: SourceImage, key: str, options: ShardOptions) -> tuple[str, int | None]:

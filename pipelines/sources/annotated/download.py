@@ -15,7 +15,7 @@ from typing import Any
 from pipelines.annotations.mask_classes import BACKGROUND
 from pipelines.labels.kinds import LABEL_KINDS
 from pipelines.options import ShardOptions
-from pipelines.source_image import MISSING, SourceBoxes, SourceImage
+from pipelines.source_image import MISSING, SourceBoxes, SourceImage, photo_of
 from pipelines.sources.annotated.files import Files, split_named, split_of
 from pipelines.sources.opened import OpenedSource
 from pipelines.sources.packed.scratch import Scratch, ScratchWriter
@@ -168,19 +168,17 @@ class Download:
                 self.added[id] = replace(image, label=None)
 
     def _keep_copies_together(self) -> None:
-        """Roboflow's augmented copies of a photo share the name before `.rf.`."""
+        """Of a photo's copies in the source's own splits, only the held-out ones stay."""
         options, photos = self.options, defaultdict(list)
         for id, image in self.added.items():
-            if ".rf." in (name := base_name(id)) and not image.rejected:
-                photos[name.partition(".rf.")[0]].append(image)
+            if (photo := photo_of(id)) and not image.rejected:
+                photos[photo].append(image)
         drawn = ("train", "validation") if options.folds or options.val_fraction else ()
         leaks = {}
-        for photo, copies in photos.items():
+        for copies in photos.values():
             splits = [image.split or "train" for image in copies]
             keeper = max(sorted(splits), key=split_rank)
             for image, split in zip(copies, splits, strict=True):
-                if split in drawn:
-                    self.added[image.id] = replace(image, group=image.group or photo)
                 if split != keeper and not (split in drawn and keeper in drawn):
                     leaks[image.id] = copies[splits.index(keeper)].id
         if options.keep_duplicates:

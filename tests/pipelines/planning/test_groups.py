@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from pipelines import shard_images
 from pipelines.planning.groups import group_key
-from tests.support.sharding import shard_table, stored
+from tests.support.sharding import make_files, photo, shard_table, stored
 from tfrecord_kit.errors import DataError
 
 SPELLINGS = [
@@ -42,3 +43,16 @@ def test_spellings_are_drawn_together_and_no_update_divides_a_group(tmp_path):
     assert len(set(folds)) == 3
     with pytest.raises(DataError, match=r"1 group would lie in more .* write it afresh"):
         shard(lambda _: "merged")
+
+
+@pytest.mark.parametrize("options", [{"val_fraction": 0.5}, {"folds": 3, "stratify": True}])
+def test_a_drawn_split_keeps_roboflows_copies_of_a_photo_together(tmp_path, options):
+    files = {f"{'ab'[n % 2]}/{n % 12}_jpg.rf.{n:x}.jpg": photo(n) for n in range(48)}
+
+    shard_images(make_files(tmp_path / "photos", files), tmp_path / "out", **options)
+
+    places = {
+        (id.partition(".rf.")[0], split) for id, (split, *_) in stored(tmp_path / "out").items()
+    }
+    assert len(places) == 12
+    assert len({split for _, split in places}) > 1
