@@ -81,8 +81,8 @@ def _check_boxes(source: SourceBoxes) -> None:
     """Boxes are either rejected, or stored as the reader will accept them."""
     encoder: Any = SimpleNamespace(before_exif=True, options=ImageOptions())
     with suppress(RejectedImage):
-        numbers = dict.fromkeys(source.names, 0)
-        objects = placing._place_boxes(source, numbers, placing._Frame(_SIZE, 6), encoder).value
+        numbers, frame = dict.fromkeys(source.names, 0), placing._Frame(_SIZE, 6)
+        objects = placing._place_boxes(source, numbers, frame, None, encoder).value
         assert isinstance(objects, Objects)
         assert all(0 <= x1 < x2 <= 1 and 0 <= y1 < y2 <= 1 for x1, y1, x2, y2 in objects.boxes)
 
