@@ -109,7 +109,7 @@ def test_a_tensor_feature_gives_its_shape(tmp_path, encoding, stored):
     image = tfds.features.Tensor(shape=PIXELS.shape, dtype=np.uint8, encoding=encoding)
     tfds.features.FeaturesDict({"image": image}).save_config(tmp_path)
 
-    data = open_dataset(write_folder(tmp_path, {"image": stored}))
+    data = open_dataset(write_folder(tmp_path, {"image": stored}), label_key="")
 
     for engine in ENGINES:
         np.testing.assert_array_equal(evaluated(data, engine)[0], [PIXELS])
