@@ -40,7 +40,7 @@ class EncodedChunk(NamedTuple):
     tally: RecordTally
 
 
-def chunks_of(task: ShardTask, max_loads: int) -> Iterator[Chunk]:
+def chunks_of(task: ShardTask, max_loads: int, bytes_for_a_thread: int) -> Iterator[Chunk]:
     """Old records don't count as loads, since they are fetched many at a time."""
     rows: list[Row] = []
     size = loads = 0
@@ -50,9 +50,8 @@ def chunks_of(task: ShardTask, max_loads: int) -> Iterator[Chunk]:
         loads += is_loaded
         read = row.size if is_loaded and row.size <= MAX_FILE_BYTES else 0
         size += max(read, row.predicted_bytes) + _BYTES_PER_ROW
-        if loads >= max_loads or size >= (
-            _LARGE_CHUNK_BYTES if len(rows) % _LANES else _CHUNK_BYTES
-        ):
+        may_grow = len(rows) % _LANES and size + size // len(rows) <= bytes_for_a_thread
+        if loads >= max_loads or size >= (_LARGE_CHUNK_BYTES if may_grow else _CHUNK_BYTES):
             yield Chunk(rows, size)
             rows, size, loads = [], 0, 0
     if rows:

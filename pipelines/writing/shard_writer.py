@@ -143,7 +143,9 @@ class ShardWriter:
             _BASE_BYTES_AHEAD + _BYTES_AHEAD_PER_THREAD * self._threads,
             budget.read_ahead_bytes,
         )
-        for fits, chunks in groupby(chunks_of(task, max_rows), lambda c: c.num_bytes <= max_bytes):
+        # Among many processes the share is small, and must still hold a chunk for each thread.
+        every_chunk = chunks_of(task, max_rows, max_bytes // (self._threads + 1))
+        for fits, chunks in groupby(every_chunk, lambda chunk: chunk.num_bytes <= max_bytes):
             if fits:
                 yield from ordered_map(
                     encode,
