@@ -77,8 +77,8 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, monkeypatch):
 
 
 def test_a_write_that_the_disk_loses_midway_fails_the_file(tmp_path, monkeypatch):
-    reports = iter([failing_with(errno.EIO)])  # As Linux does, it tells only the first to ask.
-    monkeypatch.setattr(os, "fsync", lambda descriptor: next(reports, int)(descriptor))
+    reports, set_flags = iter([failing_with(errno.EIO)]), fcntl.fcntl  # In the writing thread.
+    monkeypatch.setattr(fcntl, "fcntl", lambda *call: next(reports, set_flags)(*call))
 
     with pytest.raises(StorageError, match="shard: Input/output error"):
         storage.write(f"{tmp_path}/shard", bytes(9_000_000))

@@ -63,7 +63,7 @@ class Worker:
                 stdin=subprocess.PIPE,
                 stdout=2,  # Whatever a library prints must stay out of a command's output.
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ENVIRONMENT,
+                env=_ENVIRONMENT | os.environ,
             )
 
     def call(

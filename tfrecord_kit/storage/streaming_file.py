@@ -6,7 +6,6 @@ import io
 import mmap
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)
@@ -51,7 +50,12 @@ class StreamingFile(io.RawIOBase):
     def finish(self) -> None:
         """Writes the rest, and waits until the disk has it all."""
         self._await_last_part()
-        self._write_and_sync(self._part[: self._filled])
+        self._write_through_cache(self._part[: self._filled])
+        try:
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
 
     def close(self) -> None:
         self._writer.shutdown()
@@ -61,7 +65,7 @@ class StreamingFile(io.RawIOBase):
 
     def _await_last_part(self) -> None:
         if self._writing:
-            self._writing.result()  # The system reports a lost write only once.
+            self._writing.result()
 
     def _write_part(self, part: memoryview) -> None:
         if self._may_be_direct:
@@ -73,16 +77,9 @@ class StreamingFile(io.RawIOBase):
                     raise
             self._may_be_direct = not part
         if part:
-            self._write_and_sync(part)
-            with suppress(AttributeError, OSError):  # It is only advice, and macOS lacks it.
-                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._write_through_cache(part)
 
-    def _write_and_sync(self, data: memoryview) -> None:
+    def _write_through_cache(self, data: memoryview) -> None:
         fcntl.fcntl(self._file, fcntl.F_SETFL, 0)
         while data:
             data = data[self._file.write(data) :]
-        try:
-            os.fsync(self._file.fileno())
-        except OSError as error:
-            if error.errno not in UNSUPPORTED:
-                raise
