@@ -64,7 +64,8 @@ class ExportTable:
         # A list keeps what the reader of a cell would trim, or take for something else.
         is_bare = value == trimmed(value) == from_text(value) and not value.startswith(("[", '="'))
         is_category = self._schema.columns[name].dtype == "category"
-        return value if is_category or (is_bare and "\0" not in value) else _listed([value])
+        is_bare = is_bare and "\0" not in value and "\ufeff" not in value
+        return value if is_category or is_bare else _listed([value])
 
 
 def _unused(heading: str, taken: set[str]) -> str:
