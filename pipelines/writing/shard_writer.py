@@ -146,7 +146,13 @@ class ShardWriter:
         # Among many processes the share is small, and must still hold a chunk for each thread.
         every_chunk = chunks_of(task, max_rows, max_bytes // (self._threads + 1))
         for fits, chunks in groupby(every_chunk, lambda chunk: chunk.num_bytes <= max_bytes):
-            if fits:
+            if not fits:
+                for chunk in chunks:  # Held until it is written, so nothing may wait behind it.
+                    with budget.holding("large_file", chunk.num_bytes):
+                        yield encode(chunk)
+            elif threads == 1:  # Each is then written while it is still in the CPU's cache.
+                yield from map(encode, chunks)
+            else:
                 yield from ordered_map(
                     encode,
                     chunks,
@@ -155,10 +161,6 @@ class ShardWriter:
                     max_bytes=max_bytes,
                     bytes_of=attrgetter("num_bytes"),
                 )
-                continue
-            for chunk in chunks:  # Held until it is written, so nothing here may wait behind it.
-                with budget.holding("large_file", chunk.num_bytes):
-                    yield encode(chunk)
 
 
 def write_one_shard(
