@@ -142,7 +142,7 @@ ROWS = [
         unit="s",
         contenders=_copy,
         targets=(
-            Speedup(over="TFDS", at_least=2, aim=4),
+            Speedup(over="TFDS", at_least=2.2, aim=4),
             Limit(figure="largest_process_bytes", at_most=500e6),
         ),
     ),
@@ -151,7 +151,7 @@ ROWS = [
         title="Write 36,700 photos, resized to 192 px",
         unit="s",
         contenders=_resize,
-        targets=(Speedup(over="codelab", at_least=2.5),),
+        targets=(Speedup(over="codelab", at_least=2.5, aim=4),),
     ),
     Row(
         name="write-small",
