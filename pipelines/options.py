@@ -21,7 +21,7 @@ _MAX_FOLDS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class ShardOptions:
-    """Each field is the `tfrk shard` flag of that name; docs/sharding.md describes them."""
+    """Each field is the `tfrk shard` flag of that name, which `--help` describes."""
 
     val_fraction: float = 0.0
     folds: int | None = None
