@@ -18,6 +18,7 @@ from xxhash import xxh3_64_intdigest
 from tfrecord_kit.common.kernels import kernel
 from tfrecord_kit.images import RejectedImage, decode_pixels
 from tfrecord_kit.images.appearance import appearance_of
+from tfrecord_kit.images.formats import may_be_jpeg
 from tfrecord_kit.images.geometry import JPEG_SCALES, jpeg_scales, whole
 from tfrecord_kit.images.image_file import Pixels
 from tfrecord_kit.images.jpeg import decoder
@@ -96,7 +97,7 @@ def dot(a: NDArray[np.int8], b: NDArray[np.int8]) -> Any:
 def _shrink_plain_jpegs(images: Sequence[bytes | Pixels], thumbnails: Pixels) -> NDArray[Any]:
     """Fills the thumbnails that the batch decoder can. Gives their images' pixels, or else 0."""
     files = [image if isinstance(image, bytes) else b"" for image in images]
-    if not any(file.startswith(b"\xff\xd8") for file in files):
+    if not any(map(may_be_jpeg, files)):
         return np.zeros(len(files), np.int32)
     data, spans = decoder.side_by_side(files)
     headers = read_headers(data, spans)
